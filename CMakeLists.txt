@@ -22,6 +22,6 @@ endif()
 install(TARGETS core LIBRARY DESTINATION vtasim/_native)
 if(NOT SKBUILD_STATE STREQUAL "editable")  # A checkout reads these folders itself.
   install(DIRECTORY hw/rtl DESTINATION vtasim/tsim)
-  install(DIRECTORY tuning DESTINATION vtasim/autotune
+  install(DIRECTORY tuning DESTINATION vtasim/schedules
           FILES_MATCHING PATTERN "*.toml" PATTERN "*.jsonl")
 endif()

@@ -4,10 +4,10 @@ import statistics
 import sys
 
 from benchmarks.harness import Figure, report, shared
-from vtasim.autotune import best_schedule
 from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device, Image, execute
+from vtasim.schedules import best_schedule
 from vtasim.tsim import Tsim
 
 DESIGNS = {"1x16": Config(), "4x8": Config.from_name("4x8_i8w8a32_15_16_16_18")}

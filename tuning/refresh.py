@@ -7,10 +7,10 @@ import dataclasses
 import sys
 
 from vtasim.autotune import read_log, tune
-from vtasim.autotune.lookup import SHIPPED
 from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
 from vtasim.files import write_text
 from vtasim.isa import Config
+from vtasim.schedules.lookup import SHIPPED
 
 BATCHED = Config.from_name("4x8_i8w8a32_15_16_16_18")
 DESIGNS = [Config(), BATCHED, dataclasses.replace(BATCHED, hw_ver="0.0.1")]

@@ -14,9 +14,9 @@ from tests.support.services import Service, until
 from vtasim import rpc
 from vtasim.agent import board_server
 from vtasim.agent.virtual import stand_in_bitstream
-from vtasim.autotune import read_log
 from vtasim.errors import ProgramError
 from vtasim.fsim import Fsim
+from vtasim.schedules import read_log
 
 C2 = ["bench", "conv2d", "--layer", "C2", "--backend", "pynq", "--json"]
 VIRTUAL = ["server", "--backend", "pynq", "--virtual"]

@@ -5,11 +5,11 @@ import pytest
 from tests.support.designs import BATCHED, DEFAULT
 from tests.support.shared import SHARED, needs_shared
 from tests.support.tuning import LAYER, WORKLOAD, record, write_log
-from vtasim.autotune import best_schedule, read_log
 from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
 from vtasim.compiler.ops import parse_operator
 from vtasim.errors import FileError
 from vtasim.isa import Config
+from vtasim.schedules import best_schedule, read_log
 
 TARGET = f"ext_dev -device=vta -keys=cpu -model=pynq_{DEFAULT.name}"
 TENSORS = [["TENSOR", [1, 2, 8, 8, 1, 16], "int8"], ["TENSOR", [2, 2, 3, 3, 16, 16], "int8"]]

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.designs import BATCHED, DEFAULT
 from tests.support.tuning import LAYER, WORKLOAD, logged_schedules
-from vtasim.autotune.lookup import TUNING
 from vtasim.compiler import Schedule
+from vtasim.schedules.lookup import TUNING
 from vtasim.timing import cycles
 
 QUICK = ("--workers", 1, "--no-plot", "--json")

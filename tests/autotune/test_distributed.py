@@ -35,7 +35,7 @@ main(sys.argv[1:])
 #: A tuner that gets half of its sixth record into the log, and then the signal.
 DOOMED_TUNER = """
 import itertools, os, sys
-from vtasim.autotune.log import LogWriter
+from vtasim.schedules.log import LogWriter
 from vtasim.cli.main import main
 writes, write = itertools.count(1), LogWriter._write
 def doomed(self, data):

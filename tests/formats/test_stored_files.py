@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 WRITERS = [
     "isa.image",
     "isa.disassembler",
-    "autotune.records",
+    "schedules.records",
     "timing.parameters",
     "graph.archive",
 ]

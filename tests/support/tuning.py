@@ -6,9 +6,9 @@ import json
 import numpy as np
 
 from tests.support.designs import DEFAULT
-from vtasim.autotune import Record
 from vtasim.compiler import Conv2D
 from vtasim.fsim import Fsim
+from vtasim.schedules import Record
 
 WORKLOAD = "height=8,width=8,in_filter=32,out_filter=32,hkernel=3,wkernel=3,hpad=1,wpad=1"
 LAYER = Conv2D.parse(WORKLOAD)

@@ -3,12 +3,10 @@
 from typing import TYPE_CHECKING
 
 from vtasim.autotune.errors import TuningError
-from vtasim.autotune.log import read_log
-from vtasim.autotune.lookup import best_schedule
 from vtasim.autotune.outcome import Outcome
 from vtasim.autotune.plot import plot_convergence
-from vtasim.autotune.records import Record
 from vtasim.autotune.search import Search, Tuner
+from vtasim.schedules import Record, best_schedule, read_log
 
 if TYPE_CHECKING:
     from vtasim.autotune.job import tune

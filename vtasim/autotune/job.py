@@ -14,10 +14,7 @@ from typing import TYPE_CHECKING
 from vtasim.autotune import trial
 from vtasim.autotune import warm_start as earlier
 from vtasim.autotune.errors import TuningError
-from vtasim.autotune.log import LogWriter
 from vtasim.autotune.outcome import Outcome
-from vtasim.autotune.rates import rates_for
-from vtasim.autotune.records import WRONG, Record, records_of, schedule_of, timing_label
 from vtasim.autotune.search import Search, Tuner
 from vtasim.autotune.spaces import searchable
 from vtasim.autotune.tuners import tuner_named
@@ -25,6 +22,9 @@ from vtasim.compiler import Operator, Schedule
 from vtasim.files import PathLike, require_writable
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device
+from vtasim.schedules.log import LogWriter
+from vtasim.schedules.rates import rates_for
+from vtasim.schedules.records import WRONG, Record, records_of, schedule_of, timing_label
 from vtasim.timing import PynqTiming, Timing, load_timing
 
 if TYPE_CHECKING:

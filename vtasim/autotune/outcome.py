@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from vtasim.autotune.records import Record
 from vtasim.compiler import Operator, Schedule
+from vtasim.schedules.records import Record, schedule_of
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Outcome:
     @property
     def schedule(self) -> Schedule | None:
         """The best so far."""
-        return Schedule.parse(self.best.schedule) if self.best else None
+        return schedule_of(self.best) if self.best else None
 
     @property
     def speedup(self) -> float | None:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from vtasim.autotune import autotvm
 from vtasim.autotune.errors import TuningError
-from vtasim.autotune.rates import rates_for
 from vtasim.compiler import Operator
 from vtasim.compiler.schedule import KNOBS
 from vtasim.compiler.space import Space
 from vtasim.isa import Config
+from vtasim.schedules import autotvm
+from vtasim.schedules.rates import rates_for
 from vtasim.timing import Timing
 
 #: Tiny tiles of a large layer would take seconds and gigabytes to compile, or not compile at all.

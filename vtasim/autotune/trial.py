@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vtasim.autotune.records import WRONG, Record, timing_label
 from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.ops.operator import Example
 from vtasim.errors import ConfigError, DeviceError, ProgramError, VtaError
 from vtasim.isa import Config, Device, Loaded, Program, Region, Result
+from vtasim.schedules.records import WRONG, Record, timing_label
 from vtasim.timing import PynqTiming, RtlTiming, cycles
 
 DeviceFactory = Callable[[Config], Device]

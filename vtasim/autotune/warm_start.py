@@ -6,13 +6,13 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
-from vtasim.autotune.lookup import by_task, ranked
-from vtasim.autotune.records import Record, records_of, schedule_of
 from vtasim.autotune.search import History
 from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.space import Space
 from vtasim.errors import VtaError
 from vtasim.isa import Config
+from vtasim.schedules.lookup import by_task, ranked
+from vtasim.schedules.records import Record, operator_of, records_of, schedule_of
 
 _MOST_RELATED = 8
 
@@ -34,8 +34,10 @@ def related(
     groups = [group for group in reversed(by_task(alike)) if len(group) > 1]
     histories = []
     for group in sorted(groups, key=lambda g: g[0].workload != str(operator))[:_MOST_RELATED]:
-        with contextlib.suppress(VtaError):  # A workload from another version teaches nothing.
-            history = History(space_of(operator.parse(group[0].workload)))
+        if not (other := operator_of(group[0], operator)):
+            continue
+        with contextlib.suppress(VtaError):  # One of which no schedule fits teaches nothing.
+            history = History(space_of(other))
             for record in group:
                 if schedule := schedule_of(record):
                     history.note(schedule, record.cost)

@@ -54,8 +54,8 @@ def run_benchmark(
     devices: DeviceOptions,
 ) -> None:
     """Exits 1 if any output is wrong."""
-    from vtasim.autotune import best_schedule, read_log
     from vtasim.compiler import Schedule, ScheduleError
+    from vtasim.schedules import best_schedule, read_log
     from vtasim.timing import profile
 
     given = None if options.schedule is None else Schedule.parse(options.schedule)

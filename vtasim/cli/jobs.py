@@ -17,7 +17,7 @@ _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 def find_job(given: Path) -> Path:
     """A file, or else a job that ships, such as `resnet18`."""
-    from vtasim.autotune.lookup import TUNING
+    from vtasim.schedules.lookup import TUNING
 
     if given.exists():
         return given

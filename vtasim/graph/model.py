@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vtasim.autotune import Record, best_schedule
 from vtasim.compiler import Operator, Schedule
 from vtasim.errors import ConfigError, FileError, VtaError
 from vtasim.files import PathLike
@@ -23,6 +22,7 @@ from vtasim.graph.runtime.plan import make_plan
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.signature import Feed, Input, checked, fitted, named_arrays, with_dims
 from vtasim.isa import Config, Device
+from vtasim.schedules import Record, best_schedule
 from vtasim.timing import Timing
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vtasim.autotune import best_schedule
-from vtasim.autotune.rates import rates_for
 from vtasim.compiler import Conv2D, Schedule, ScheduleError, WorkloadError
 from vtasim.errors import ProgramError
 from vtasim.isa import Config, Memory
+from vtasim.schedules import best_schedule
+from vtasim.schedules.rates import rates_for
 from vtasim.sweep.grid import Grid
 from vtasim.timing import PynqTiming, RtlTiming, Timing, cycles, load_timing
 

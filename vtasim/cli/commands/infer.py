@@ -151,11 +151,11 @@ def _compile(
     path: Path, paths: list[Path], options: CompileOptions, devices: DeviceOptions
 ) -> tuple["CompiledModel", "Graph"]:
     """The model, and its float graph to compare with."""
-    from vtasim.autotune import read_log
     from vtasim.graph import compile_model
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.input_files import InputFiles, files_in
     from vtasim.graph.signature import with_dims
+    from vtasim.schedules import read_log
 
     source, config, dims = OnnxModel(path), load_config(options.config), parse_dims(options.dim)
     records = [record for log in options.log or [] for record in read_log(log)]

@@ -12,7 +12,7 @@ from vtasim.errors import FileError
 from vtasim.files import write_text
 
 if TYPE_CHECKING:
-    from vtasim.autotune import Record
+    from vtasim.schedules import Record
 
 app = typer.Typer(help="Read, merge and convert tuning logs.", no_args_is_help=True)
 
@@ -22,8 +22,8 @@ Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Ours or Auto
 @app.command()
 def show(logs: Logs, as_json: JsonFlag = False) -> None:
     """The best schedule of each workload, design and objective."""
-    from vtasim.autotune.lookup import by_task, without_wrong
     from vtasim.cli.tuning import cost_text
+    from vtasim.schedules.lookup import by_task, without_wrong
 
     tasks = by_task(without_wrong(_read(logs)))
     best = [(min(task, key=lambda record: record.cost), len(task)) for task in tasks]
@@ -44,7 +44,7 @@ def import_(
     logs: Logs, out: Annotated[Path, typer.Option(metavar="FILE", help="The log to add them to.")]
 ) -> None:
     """Add the records of other logs to one of ours, leaving out those that it has."""
-    from vtasim.autotune.log import LogWriter
+    from vtasim.schedules.log import LogWriter
 
     records = _read(logs)
     if not records:
@@ -62,9 +62,9 @@ def export(
     logs: Logs, out: Annotated[Path, typer.Option(metavar="FILE", help="The AutoTVM log to write.")]
 ) -> None:
     """Write the schedules that lie within TVM's knobs as an AutoTVM log."""
-    from vtasim.autotune import autotvm
-    from vtasim.autotune.log import holds_our_records
-    from vtasim.autotune.lookup import without_wrong
+    from vtasim.schedules import autotvm
+    from vtasim.schedules.log import holds_our_records
+    from vtasim.schedules.lookup import without_wrong
 
     records, lines, skipped = _read(logs), [], Counter[str]()
     if out.exists() and any(os.path.samefile(out, log) for log in logs):
@@ -84,7 +84,7 @@ def export(
 
 
 def _read(logs: list[Path]) -> list["Record"]:
-    from vtasim.autotune import read_log
+    from vtasim.schedules import read_log
 
     reasons: list[str] = []
     records = [record for log in logs for record in read_log(log, reasons.append)]

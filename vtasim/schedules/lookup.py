@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from vtasim.autotune.log import read_log
-from vtasim.autotune.rates import rates_for
-from vtasim.autotune.records import AUTOTVM, WRONG, Record, records_of, schedule_of, timing_label
 from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.isa import Config
+from vtasim.schedules.log import read_log
+from vtasim.schedules.rates import rates_for
+from vtasim.schedules.records import AUTOTVM, WRONG, Record, records_of, schedule_of, timing_label
 from vtasim.timing import Timing, cycles, load_timing
 
 _PACKAGE = Path(__file__).parent

@@ -6,11 +6,11 @@ import pytest
 
 from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL, WIDE
 from tests.support.tuning import LAYER, TINY, WORKLOAD, record, write_log
-from vtasim.autotune import best_schedule, read_log
-from vtasim.autotune.lookup import SHIPPED
-from vtasim.autotune.rates import rates_for
 from vtasim.check import check
 from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
+from vtasim.schedules import best_schedule, read_log
+from vtasim.schedules.lookup import SHIPPED
+from vtasim.schedules.rates import rates_for
 from vtasim.timing import RtlTiming, cycles
 
 WINNER, LOSER = "tile_h=3,tile_w=5", "tile_h=2"
@@ -106,4 +106,4 @@ def test_a_look_up_imports_nothing_heavy():
     code = "import sys, vtasim.autotune; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = {"xgboost", "matplotlib", "scipy", "distributed", "multiprocessing", "vtasim.rpc"}
-    assert "vtasim.autotune.lookup" in modules and not modules & heavy
+    assert "vtasim.schedules.lookup" in modules and not modules & heavy

@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from vtasim.autotune import autotvm
-from vtasim.autotune.records import FORMAT, Record
 from vtasim.errors import FileError
 from vtasim.files import PathLike, decode_text, read_bytes, require_writable, write_text
+from vtasim.schedules import autotvm
+from vtasim.schedules.records import FORMAT, Record
 
 MAX_LOG_BYTES = 1 << 30
 _OPENING = json.dumps({"format": FORMAT})[:-1]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
+from vtasim.compiler.ops import parse_operator
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
 from vtasim.timing import Timing, load_timing
@@ -110,13 +111,26 @@ def records_of(records: Iterable[Record], operator: Operator, config: Config) ->
         encoding = record.hw_ver == config.hw_ver or record.backend == AUTOTVM
         if record.kind == operator.kind and record.design == design and encoding:
             if record.workload not in same:
-                try:
-                    same[record.workload] = operator.parse(record.workload) == operator
-                except VtaError:
-                    same[record.workload] = False
+                same[record.workload] = operator_of(record, operator) == operator
             if same[record.workload]:
                 found.append(record)
     return found
+
+
+# A record's text becomes an operator and a schedule in these two functions, and nowhere else.
+
+
+def operator_of(record: Record, like: Operator | None = None) -> Operator | None:
+    """None if it has a kind or a setting that this version lacks.
+
+    `like` is an operator of the record's kind, which then need not be one that is built in.
+    """
+    try:
+        if like:
+            return like.parse(record.workload)
+        return parse_operator(record.kind, record.workload)
+    except VtaError:
+        return None
 
 
 def schedule_of(record: Record) -> Schedule | None:

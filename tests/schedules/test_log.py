@@ -3,10 +3,10 @@ import json
 import pytest
 
 from tests.support.tuning import logged_schedules, record, write_log
-from vtasim.autotune import log as log_module
-from vtasim.autotune import read_log
-from vtasim.autotune.log import LogWriter
 from vtasim.errors import FileError
+from vtasim.schedules import log as log_module
+from vtasim.schedules import read_log
+from vtasim.schedules.log import LogWriter
 
 RECORDS = [
     record("tile_h=1"),

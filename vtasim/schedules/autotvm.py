@@ -8,12 +8,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vtasim.autotune.records import AUTOTVM, Record
 from vtasim.compiler import Conv2D, Conv2DTranspose, Dense, Operator, Schedule
-from vtasim.compiler.ops import parse_operator
 from vtasim.compiler.schedule import KNOBS, TVM_KNOBS
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
+from vtasim.schedules.records import AUTOTVM, Record, operator_of, schedule_of
 
 #: How a record's line begins.
 OPENINGS = ('{"i":', '{"input":')
@@ -159,12 +158,14 @@ def to_line(record: Record) -> str:
     """The record in format 0.2."""
     if record.failure:
         raise Unsupported("its trial failed")
+    operator, schedule = operator_of(record), schedule_of(record)
+    if not operator or not schedule:
+        raise Unsupported("this version lacks its operator, or one of its knobs")
     try:
         config = Config.from_name(record.design)
-        name, arguments, choices = template(parse_operator(record.kind, record.workload), config)
-        knobs = vars(Schedule.parse(record.schedule))
     except VtaError as error:
         raise Unsupported(str(error)) from None
+    (name, arguments, choices), knobs = template(operator, config), vars(schedule)
     if any(knobs[knob] not in choices.get(knob, [usual]) for knob, usual in KNOBS.items()):
         raise Unsupported("its schedule is beyond TVM's knobs")
     index = 0
