@@ -30,7 +30,7 @@ class RemoteBoard:
         if about.get("board") not in list(BOARDS):
             raise DeviceError(f"server {device.address} is a board that this vtasim does not know")
         self.facts = BOARDS[about["board"]]
-        self.virtual: str | None = about.get("virtual")
+        self.virtual = device.virtual
 
     def flash(self, bitstream: Bitstream, config: Config, force: bool = False) -> bool:
         """Upload, load and test a bitstream of this design. False if it was loaded already."""

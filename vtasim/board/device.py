@@ -20,7 +20,7 @@ from vtasim.board.registers import RegisterPort, identify
 from vtasim.board.selftest import SelfTest
 from vtasim.errors import DeviceError, VtaError
 from vtasim.files import PathLike
-from vtasim.isa import Config, Program, Region, Result
+from vtasim.isa import Config, Device, Program, Region, Result
 from vtasim.isa.fields import HW_VERSIONS
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class _Design(NamedTuple):
     driver: Driver
 
 
-class Board:
+class Board(Device):
     """It counts as having no design, and touches no register, until one has passed the self-test.
 
     `state` is where the last bitstream is kept. It is loaded again at the next start, since
@@ -61,7 +61,6 @@ class Board:
     ) -> None:
         self._fpga = Fpga(host or Linux())
         self.facts = self._fpga.facts
-        self.virtual: str | None = None  # the kind of fabric, if it is simulated
         self._port = _TimedPort(self._fpga.registers())
         self._check, self._timeout = check, timeout
         self._design: _Design | None = None

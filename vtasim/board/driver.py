@@ -20,7 +20,7 @@ from vtasim.board.registers import (
     read_status,
 )
 from vtasim.errors import ConfigError, DeviceError
-from vtasim.isa import COUNTERS, Config, Memory, Program, Region, Result, Unit, count
+from vtasim.isa import COUNTERS, Config, Device, Memory, Program, Region, Result, Unit, count
 from vtasim.isa.config import PAGE_BYTES
 from vtasim.isa.device import require_runnable
 from vtasim.isa.fields import INSTRUCTION_BYTES
@@ -57,7 +57,7 @@ class _Allocation(NamedTuple):
     data: Bytes
 
 
-class Driver:
+class Driver(Device):
     """Drives our RTL, or the published bitstream, which has no identity, reset or counters.
 
     A run is given up when it has had far longer than its instructions need, allowing the memory

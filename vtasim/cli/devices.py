@@ -175,8 +175,11 @@ class DeviceOptions(RemoteOptions, BackendOptions):
 
     def timing_of(self, device: "Device") -> "Timing":
         """The profile whose schedules suit a device that these flags opened."""
-        on_board = getattr(device, "backend", self.backend) == Backend.PYNQ
-        return "pynq" if on_board and self.timing == "rtl" else self.timing_parameters()
+        from vtasim.timing import timing_of
+
+        if self.timing != "rtl":  # A board's own calibration, say.
+            return self.timing_parameters()
+        return timing_of(device) or self.timing_parameters()
 
     @contextlib.contextmanager
     def open(self, config: "Config") -> Iterator["Device"]:

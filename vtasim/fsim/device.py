@@ -11,16 +11,16 @@ from vtasim.errors import DeviceError, ProgramError
 from vtasim.fsim.debugger import Debugger
 from vtasim.fsim.execution import Execution, make_machine
 from vtasim.fsim.memory import HostMemory
-from vtasim.isa import Config, Program, Region, Result
+from vtasim.isa import Config, Device, Program, Region, Result
 from vtasim.isa.device import require_runnable
 from vtasim.isa.program import raw_bytes
-from vtasim.timing import Timing, cycles, load_timing
+from vtasim.timing import Timing, cycles, load_timing, state_timing
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
 
 
-class Fsim:
+class Fsim(Device):
     """Runs programs exactly, and without the GIL: use one `Fsim` per thread to run several at once.
 
     kernel: one of `kernels()`. The default is `$VTASIM_KERNEL`, or else the fastest.
@@ -50,6 +50,7 @@ class Fsim:
         self._config = config or Config()
         self._machine = make_machine(self._config, kernel, quirks)
         self._timing = None if timing is None else load_timing(timing)
+        self.timing = None if self._timing is None else state_timing(self._timing)
         self._quirks = quirks
         self._interleave = interleave
         self._keep_state = keep_state

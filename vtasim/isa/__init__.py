@@ -6,7 +6,16 @@ from vtasim.isa.codec import decode, decode_micro_ops, encode, encode_micro_ops
 from vtasim.isa.codes import AluOp, Memory, Opcode, Unit
 from vtasim.isa.config import Config
 from vtasim.isa.counters import COUNTERS, count
-from vtasim.isa.device import Device, Loaded, Region, Result, execute
+from vtasim.isa.device import (
+    Device,
+    Loaded,
+    Region,
+    Result,
+    StatedTiming,
+    Traits,
+    execute,
+    traits_of,
+)
 from vtasim.isa.disassembler import describe, disassemble
 from vtasim.isa.image import Image
 from vtasim.isa.program import Buffer, Program
@@ -26,7 +35,9 @@ __all__ = [
     "Program",
     "Region",
     "Result",
+    "StatedTiming",
     "Tensor",
+    "Traits",
     "Unit",
     "assemble",
     "count",
@@ -37,4 +48,5 @@ __all__ = [
     "encode",
     "encode_micro_ops",
     "execute",
+    "traits_of",
 ]

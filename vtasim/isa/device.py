@@ -37,8 +37,32 @@ class Result:
     seconds: float
 
 
+@dataclass(frozen=True)
+class StatedTiming:
+    """What a simulator's cycles stand for. Cycles compare only under one label and revision."""
+
+    #: The profile's name, then whatever is not its default, as in `rtl:latency=100,stalls=0.2`.
+    label: str
+    #: The profile's revision, which rises whenever a release changes the cycles that it gives.
+    revision: int
+    #: All of the profile's parameters, from which `vtasim.timing.timing_of` builds it again.
+    parameters: Mapping[str, float | None]
+
+
 class Device(Protocol):
-    """Memory outlives a run. A device serves one thread at a time."""
+    """Memory outlives a run. A device serves one thread at a time.
+
+    A device may leave out the four attributes, so read them through `traits_of`.
+    """
+
+    #: "fsim", "tsim", or "pynq" for whatever is timed by the clock, as a board is.
+    backend: str = "pynq"
+    #: None for a board, and for a device that does not say.
+    timing: StatedTiming | None = None
+    #: Whether others may be waiting for the device, so that it should be closed between uses.
+    leased: bool = False
+    #: The kind of fabric, if the board is simulated. Its times are then no board's.
+    virtual: str | None = None
 
     @property
     def config(self) -> Config: ...
@@ -59,6 +83,27 @@ class Device(Protocol):
         """Run with each buffer in the region of its name. `Buffer.data` is not written here."""
 
     def close(self) -> None: ...
+
+
+class Traits(NamedTuple):
+    """What a device says of itself: the attributes of `Device`."""
+
+    backend: str
+    timing: StatedTiming | None
+    leased: bool
+    virtual: str | None
+
+
+def traits_of(device: Device) -> Traits:
+    """With defaults for a device that has only the methods, as those of earlier releases do."""
+    timing = getattr(device, "timing", Device.timing)
+    virtual = getattr(device, "virtual", Device.virtual)
+    return Traits(
+        backend=str(getattr(device, "backend", Device.backend)),
+        timing=timing if isinstance(timing, StatedTiming) else None,
+        leased=bool(getattr(device, "leased", hasattr(device, "address"))),
+        virtual=str(virtual) if virtual else None,
+    )
 
 
 def require_runnable(config: Config, program: Program, regions: Mapping[str, Region]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import time
 import weakref
@@ -11,7 +12,7 @@ import numpy as np
 
 from vtasim.board.portable import require_portable
 from vtasim.errors import DeviceError, VtaError
-from vtasim.isa import Config, Program, Region, Result
+from vtasim.isa import Config, Device, Program, Region, Result, StatedTiming
 from vtasim.isa.device import require_runnable
 from vtasim.isa.program import raw_bytes
 from vtasim.rpc import errors
@@ -28,12 +29,14 @@ _MAX_FREES_PER_FRAME = 10_000
 _digests: weakref.WeakKeyDictionary[Program, str] = weakref.WeakKeyDictionary()
 
 
-class RemoteDevice:
+class RemoteDevice(Device):
     """A Device that this client alone holds until `close`. Get one from `connect` or `lease`.
 
-    `address` and `backend` say where and what it is. `bytes_sent` counts the data and
-    instructions that had to travel.
+    `address` says where it is. `backend`, `timing` and `virtual` are as the server states them.
+    `bytes_sent` counts the data and instructions that had to travel.
     """
+
+    leased = True
 
     def __init__(self, channel: Channel, address: Address, welcome: Header) -> None:
         self._channel = channel
@@ -43,6 +46,27 @@ class RemoteDevice:
         self._allocated: set[int] = set()
         self._freed: list[int] = []
         self._note_design("open", welcome)
+        self.timing = self._stated_timing(welcome)
+        self.virtual = self._stated_fabric(welcome)
+
+    def _stated_timing(self, welcome: Header) -> StatedTiming | None:
+        if welcome.get("timing") is None:
+            return None
+        field = self._channel.field
+        timing = field("open", welcome, "timing", dict)
+        return StatedTiming(
+            plain(field("open", timing, "label", str)),
+            field("open", timing, "revision", int),
+            field("open", timing, "parameters", dict),
+        )
+
+    def _stated_fabric(self, welcome: Header) -> str | None:
+        about = welcome
+        if "virtual" not in welcome and self.backend == "pynq":
+            # An agent of the first release says so only when it is asked.
+            with contextlib.suppress(errors.RemoteDeviceError):
+                about = self.command("board")
+        return plain(about["virtual"]) if about.get("virtual") else None
 
     def _note_design(self, step: str, reply: Header) -> None:
         self._config = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hmac
 import logging
 import secrets
@@ -15,7 +16,7 @@ from typing import Callable, Iterator, Mapping
 
 from vtasim import __version__
 from vtasim.errors import VtaError
-from vtasim.isa import Config, Device
+from vtasim.isa import Config, Device, traits_of
 from vtasim.rpc import errors, tvm
 from vtasim.rpc.address import Address, bound_address, reason, receive_exactly, tune
 from vtasim.rpc.cache import Cache
@@ -23,6 +24,7 @@ from vtasim.rpc.connection import Connection
 from vtasim.rpc.frames import (
     HEARTBEAT_SECONDS,
     PROTOCOL_VERSION,
+    Header,
     field,
     proof_of,
     receive_frame,
@@ -214,14 +216,19 @@ class Server(Service):
             if session_seconds:
                 cause = f"the session reached its limit of {session_seconds:g} s"
                 connection.set_deadline(session_seconds, cause)
-            welcome = {
-                "backend": self._backend,
-                "config": design_of(self.device),
-                "idle_seconds": float(self._settings.idle_seconds),
-            }
-            connection.send(welcome)
+            connection.send(self._welcome())
             with contextlib.closing(session):
                 self._answer_requests(connection, session)
+
+    def _welcome(self) -> Header:
+        traits = traits_of(self.device)
+        return {
+            "backend": self._backend,
+            "timing": traits.timing and dataclasses.asdict(traits.timing),
+            "virtual": traits.virtual,
+            "config": design_of(self.device),
+            "idle_seconds": float(self._settings.idle_seconds),
+        }
 
     @contextlib.contextmanager
     def _turn(self, connection: Connection) -> Iterator[None]:

@@ -5,6 +5,7 @@ from vtasim.timing.calibration import Calibration, calibrate
 from vtasim.timing.model import cycles
 from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
 from vtasim.timing.report import write_report
+from vtasim.timing.stated import state_timing, timing_of
 from vtasim.timing.trace import write_trace
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "cycles",
     "load_timing",
     "profile",
+    "state_timing",
+    "timing_of",
     "write_report",
     "write_trace",
 ]

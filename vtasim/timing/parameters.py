@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 from dataclasses import dataclass
+from typing import ClassVar
 
 from vtasim.errors import ConfigError, FileError
 from vtasim.files import read_text, write_text
@@ -17,6 +18,9 @@ MAX_PYNQ_PARAMETER = 1e9
 @dataclass(frozen=True)
 class RtlTiming:
     """Our RTL with tsim's memory: `latency` in cycles, `bandwidth` in bytes a cycle each way."""
+
+    #: Rises whenever a release changes the RTL's cycles, so that logs keep old and new apart.
+    revision: ClassVar[int] = 1
 
     latency: int = 20
     bus_bits: int = 64
@@ -38,6 +42,9 @@ class RtlTiming:
 @dataclass(frozen=True)
 class PynqTiming:
     """The published bitstream on a board, in cycles. The defaults are fitted to TopHub's times."""
+
+    #: Rises whenever a release changes the model or these defaults.
+    revision: ClassVar[int] = 1
 
     #: One ALU step.
     alu_step: float = 0.92

@@ -1,5 +1,6 @@
 """The `Device`: the board's driver on the Verilated core."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Self
 
@@ -8,9 +9,11 @@ from vtasim.errors import ConfigError
 from vtasim.files import PathLike
 from vtasim.isa import Config, Program, Region, Result
 from vtasim.isa.device import require_runnable
+from vtasim.timing import RtlTiming, state_timing
 from vtasim.tsim.cache import Progress
 from vtasim.tsim.core import Core
 from vtasim.tsim.cosim import Cosimulation
+from vtasim.tsim.sources import sources
 
 
 class Tsim(Driver):
@@ -56,6 +59,12 @@ class Tsim(Driver):
             rtl=rtl,
             progress=progress,
         )
+        conditions: dict[str, float | str] = {"stalls": stalls} if stalls else {}
+        if rtl and (edited := sources(self.core.config, rtl)) != sources(self.core.config, None):
+            conditions["sources"] = hashlib.sha256("".join(edited.values()).encode()).hexdigest()[
+                :8
+            ]
+        self.timing = state_timing(RtlTiming(latency, bus_bits, bandwidth), **conditions)
         cycles_per_beat = round((latency + bus_bits) / (1 - stalls))
         super().__init__(self.core.config, self.core, self.core, timeout, cycles_per_beat)
 

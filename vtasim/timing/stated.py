@@ -1,0 +1,35 @@
+"""Between a timing profile and what a device states, which is plain data that can travel."""
+
+from vtasim.errors import ConfigError
+from vtasim.isa import Device, StatedTiming, traits_of
+from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
+
+_PROFILES: dict[str, type[RtlTiming | PynqTiming]] = {"rtl": RtlTiming, "pynq": PynqTiming}
+
+
+def state_timing(timing: Timing, **conditions: float | str) -> StatedTiming:
+    """`conditions` are what else changes a device's cycles, though the profile cannot model it."""
+    profile = load_timing(timing)
+    usual = vars(type(profile)())
+    changed = {name: value for name, value in vars(profile).items() if value != usual[name]}
+    details = ",".join(
+        f"{name}={value}" if isinstance(value, str) else f"{name}={value:g}"
+        for name, value in (changed | conditions).items()
+    )
+    label = f"{profile.name}:{details}" if details else profile.name
+    return StatedTiming(label, profile.revision, dict(vars(profile)))
+
+
+def timing_of(device: Device) -> RtlTiming | PynqTiming | None:
+    """The profile that predicts a device's times. None for a simulator that does not say."""
+    traits = traits_of(device)
+    if traits.timing is None:
+        return PynqTiming() if traits.backend == "pynq" else None
+    name = traits.timing.label.partition(":")[0]
+    try:
+        return _PROFILES[name](**traits.timing.parameters)  # type: ignore[arg-type]
+    except (KeyError, TypeError):
+        raise ConfigError(
+            f"the device states the timing {traits.timing.label!r}, which this vtasim does not "
+            "know; use one version of vtasim on both sides"
+        ) from None
