@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from vtasim.autotune.errors import TuningError
+from vtasim.autotune.measurement import Measurement, measure
 from vtasim.autotune.outcome import Outcome
 from vtasim.autotune.plot import plot_convergence
 from vtasim.autotune.search import Search, Tuner
@@ -21,12 +22,14 @@ else:
 
 
 __all__ = [
+    "Measurement",
     "Outcome",
     "Record",
     "Search",
     "Tuner",
     "TuningError",
     "best_schedule",
+    "measure",
     "plot_convergence",
     "read_log",
     "tune",

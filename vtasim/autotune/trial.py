@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vtasim.autotune.measurement import OUTPUT, Verifier
 from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.ops.operator import Example
 from vtasim.errors import ConfigError, DeviceError, ProgramError, VtaError
@@ -140,13 +141,14 @@ class _Station:
         self._device: Device | None = None
         self._regions: dict[str, Region] = {}
         self._example: Example | None = None
+        self._verifier: Verifier | None = None
         self._packed: dict[str, np.typing.NDArray[np.uint8]] = {}
 
     def turn_to(self, setup: Setup) -> None:
         if setup.operator != self.setup.operator:
             while self._device and self._regions:
                 self._device.free(self._regions.popitem()[1])
-            self._example, self._packed = None, {}
+            self._example, self._verifier, self._packed = None, None, {}
         self.setup = setup
 
     @property
@@ -170,29 +172,23 @@ class _Station:
             self.close()
 
     def inputs_on(self, device: Device, program: Program) -> dict[str, Region]:
+        """The regions of the inputs, filled, and that of the output."""
         if not self._packed:
-            arrays = {**self.example.inputs, "output": self.example.expected}
-            self._packed = {name: program.buffer(name).pack(a) for name, a in arrays.items()}
-        for name, data in self._packed.items():
-            if name not in self._regions:
-                self._regions[name] = device.allocate(len(data))
-                if name != "output":
-                    device.write(self._regions[name], data)
+            inputs = self.example.inputs
+            self._packed = {name: program.buffer(name).pack(inputs[name]) for name in inputs}
+        if not self._regions:
+            for name in (*self._packed, OUTPUT):
+                self._regions[name] = device.allocate(program.buffer(name).nbytes)
+            for name, data in self._packed.items():
+                device.write(self._regions[name], data)
         return self._regions
 
     def verified_run(self, loaded: Loaded) -> Result:
-        output, expected = loaded.region("output"), self._packed["output"]
-        loaded.device.write(output, ~expected)  # A byte that is never stored is then wrong.
-        result = loaded.run()
-        actual = loaded.device.read(output)
-        if not np.array_equal(actual, expected):  # The lanes that pad a block may hold anything.
-            wrong = loaded.program.buffer("output").unpack(actual) != self.example.expected
-            if wrong.any():
-                first = tuple(np.argwhere(wrong)[0].tolist())
-                raise _WrongOutput(
-                    f"{np.count_nonzero(wrong):,} of {wrong.size:,} outputs differ from NumPy's, "
-                    f"the first at {first}"
-                )
+        if not self._verifier:
+            self._verifier = Verifier(loaded.program.buffer(OUTPUT), self.example.expected)
+        result, mismatch = self._verifier.run(loaded)
+        if mismatch:
+            raise _WrongOutput(mismatch)
         return result
 
     def close(self) -> None:

@@ -1,8 +1,8 @@
-"""What every `vtasim bench` subcommand does: compile, run, verify and report."""
+"""The flags and the report that every `vtasim bench` subcommand shares."""
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,10 +16,9 @@ from vtasim.cli.profiles import print_profile, save_profiles
 from vtasim.files import require_writable
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
+    from vtasim.autotune import Measurement
     from vtasim.compiler import Operator, Schedule
-    from vtasim.isa import Config, Device, Program
+    from vtasim.isa import Config
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,7 @@ def run_benchmark(
     devices: DeviceOptions,
 ) -> None:
     """Exits 1 if any output is wrong."""
+    from vtasim.autotune import measure
     from vtasim.compiler import Schedule, ScheduleError
     from vtasim.schedules import best_schedule, read_log
     from vtasim.timing import profile
@@ -67,22 +67,22 @@ def run_benchmark(
     )
     rows, profiles = [], {}
     with devices.open(config) as device:
-
-        def choose(operator: "Operator") -> Schedule:
-            return given or best_schedule(operator, config, devices.timing_of(device), records)
-
+        timing = devices.timing_of(device)
         for name, operator in layers.items():
             try:
-                row, program, expected = _measure(device, operator, choose, options.seed, repeat)
+                start = time.perf_counter()
+                schedule = given or best_schedule(operator, config, timing, records)
+                choice_seconds = time.perf_counter() - start
+                found = measure(operator, device, schedule, seed=options.seed, repeat=repeat)
             except ScheduleError as error:
                 raise ScheduleError(f"{name}: {error}") from None
-            rows.append({"layer": name, **row})
+            rows.append({"layer": name, **_describe(found, schedule, choice_seconds)})
             if options.profile or options.html or options.trace:
-                profiles[name] = profile(program, devices.timing_of(device))
+                profiles[name] = profile(found.program, timing)
                 rows[-1]["profile"] = profiles[name].summary()
             if path := options.save_program:
                 own = path.with_stem(f"{path.stem}-{name}") if len(layers) > 1 else path
-                _save_image(program, expected, own)
+                found.image().save(own)
     if options.as_json:
         print_json(rows)
     else:
@@ -98,58 +98,22 @@ def run_benchmark(
         raise typer.Exit(1)
 
 
-def _measure(
-    device: "Device",
-    operator: "Operator",
-    choose: Callable[["Operator"], "Schedule"],
-    seed: int,
-    repeat: int,
-) -> tuple[dict[str, Any], "Program", "ArrayLike"]:
-    import numpy as np
-
-    from vtasim.isa import Loaded
-
-    config = device.config
-    start = time.perf_counter()
-    schedule = choose(operator)
-    program = operator.compile(config, schedule)
-    compile_seconds = time.perf_counter() - start
-
-    example = operator.example(config, seed)
-    program = program.with_data(example.inputs)
-    with Loaded(device, program) as loaded:
-        result = min((loaded.run() for _ in range(repeat)), key=lambda run: run.seconds)
-        actual = loaded.read("output")
-    mismatch = None
-    if len(wrong := np.argwhere(actual != example.expected)):
-        at = tuple(wrong[0].tolist())
-        mismatch = (
-            f"{len(wrong):,} of {actual.size:,} outputs; "
-            f"the first, at {at}, is {actual[at]} and should be {example.expected[at]}"
-        )
-    peak = 2 * config.batch * config.block**2
-    row = {
+def _describe(found: "Measurement", schedule: "Schedule", choice_seconds: float) -> dict[str, Any]:
+    operator, result = found.operator, found.result
+    return {
         "workload": str(operator),
-        "correct": mismatch is None,
-        "mismatch": mismatch,
+        "correct": found.correct,
+        "mismatch": found.mismatch,
         "schedule": str(schedule),
-        "instructions": len(program),
-        "compile_seconds": compile_seconds,
+        "instructions": len(found.program),
+        "compile_seconds": choice_seconds + found.compile_seconds,
         "seconds": result.seconds,
         "operations": operator.operations,
         "gops": operator.operations / result.seconds / 1e9,
         "counters": result.counters,
         "cycles": result.cycles,
-        "utilisation": operator.operations / peak / result.cycles if result.cycles else None,
+        "utilisation": found.utilisation,
     }
-    return row, program, example.expected
-
-
-def _save_image(program: "Program", expected: "ArrayLike", path: Path) -> None:
-    from vtasim.isa import Image, count
-
-    output = program.buffer("output")
-    Image(program, {output.address: output.pack(expected)}, count(program)).save(path)
 
 
 def _print(rows: list[dict[str, Any]], config: "Config") -> None:

@@ -1,0 +1,107 @@
+"""Running an operator on a device, and verifying what it stores against NumPy."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vtasim.compiler import Operator, Schedule
+from vtasim.errors import VtaError
+from vtasim.isa import Buffer, Device, Image, Loaded, Program, Result, count
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+#: The buffer in which every operator's program leaves its result.
+OUTPUT = "output"
+
+
+class Verifier:
+    """Runs programs whose output buffer must come to hold `expected`."""
+
+    def __init__(self, output: Buffer, expected: NDArray[Any]) -> None:
+        self._output, self._expected = output, expected
+        self._packed = output.pack(expected)
+
+    def run(self, loaded: Loaded) -> tuple[Result, str | None]:
+        """The result, and how the output differs from the expected, if it does."""
+        region = loaded.region(OUTPUT)
+        loaded.device.write(region, ~self._packed)  # A byte that is never stored is then wrong.
+        result = loaded.run()
+        stored = loaded.device.read(region)
+        if np.array_equal(stored, self._packed):
+            return result, None
+        # The lanes that pad a block may hold anything, so only the values count.
+        return result, _mismatch(self._output.unpack(stored), self._expected)
+
+
+def _mismatch(actual: NDArray[Any], expected: NDArray[Any]) -> str | None:
+    wrong = actual != expected
+    if not wrong.any():
+        return None
+    first = tuple(int(index) for index in np.unravel_index(np.argmax(wrong), wrong.shape))
+    return (
+        f"{np.count_nonzero(wrong):,} of {wrong.size:,} outputs differ; "
+        f"the first, at {first}, is {actual[first]} and should be {expected[first]}"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """`result` is that of the quickest run, and `mismatch` describes the first that was wrong."""
+
+    operator: Operator
+    #: With the random inputs as its buffers' data.
+    program: Program = field(repr=False)
+    expected: NDArray[Any] = field(repr=False)
+    compile_seconds: float
+    result: Result
+    mismatch: str | None
+
+    @property
+    def correct(self) -> bool:
+        return self.mismatch is None
+
+    @property
+    def utilisation(self) -> float | None:
+        """The share of the multipliers' cycles that did useful work, if cycles were counted."""
+        config, cycles = self.program.config, self.result.cycles
+        peak = 2 * config.batch * config.block**2
+        return self.operator.operations / peak / cycles if cycles else None
+
+    def image(self) -> Image:
+        """The program and its inputs, with the output and counters that a run must give."""
+        output = self.program.buffer(OUTPUT)
+        expected = {output.address: output.pack(self.expected)}
+        return Image(self.program, expected, count(self.program))
+
+
+def measure(
+    operator: Operator,
+    device: Device,
+    schedule: Schedule | None = None,
+    *,
+    seed: int = 0,
+    repeat: int = 1,
+) -> Measurement:
+    """Compile an operator for a device, and run it `repeat` times on seeded random inputs.
+
+    Every run is verified. With no `schedule`, the operator takes its default.
+    """
+    if repeat < 1:
+        raise VtaError(f"cannot measure in {repeat} runs; give at least one")
+    start = time.perf_counter()
+    program = operator.compile(device.config, schedule)
+    compile_seconds = time.perf_counter() - start
+
+    example = operator.example(device.config, seed)
+    program = program.with_data(example.inputs)
+    verifier = Verifier(program.buffer(OUTPUT), example.expected)
+    with Loaded(device, program) as loaded:
+        runs = [verifier.run(loaded) for _ in range(repeat)]
+    quickest = min((result for result, _ in runs), key=lambda result: result.seconds)
+    mismatch = next((mismatch for _, mismatch in runs if mismatch), None)
+    return Measurement(operator, program, example.expected, compile_seconds, quickest, mismatch)
