@@ -1,94 +1,245 @@
-"""Reading files as people save them, and writing files without ever leaving half of one."""
+"""Reading files, and writing them without leaving half of one or losing another."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
+import io
 import os
+import shutil
+import sys
 from pathlib import Path
-from typing import IO, Iterator, Union
+from typing import IO, Collection, Iterable, Iterator, Union
 
 from vtasim.errors import FileError
 
 PathLike = Union[str, "os.PathLike[str]"]
 
-# What word processors and web pages put in place of spaces, and the invisible marks they leave.
-_TYPOGRAPHY = {0xA0: " ", 0x2007: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None}
+MAX_SETTINGS_BYTES = 1 << 20
+#: What to say of a file whose bytes are not text to us.
+NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8"
+_ENCODING = "utf-8-sig"
+_PIECE_BYTES = 1 << 20
 
 
-def read_bytes(path: PathLike, limit: int) -> bytes:
-    """The file's contents, refused if there are more than `limit` bytes."""
-    data = bytearray()
+class _Ledger:
+    """The files of one command: those that its arguments name, it reads, and it is to write."""
+
+    def __init__(self) -> None:
+        self.named: list[PathLike] = []
+        self.inputs: set[PathLike] = set()
+        self.outputs: set[PathLike] = set()
+
+
+_ledger: _Ledger | None = None
+
+
+@contextlib.contextmanager
+def guarding_inputs() -> Iterator[None]:
+    """Within this, no file may be both an input and an output, under whatever names.
+
+    Every command runs within it. Whichever of the two uses comes second is refused.
+    """
+    global _ledger
+    outer, _ledger = _ledger, _Ledger()
     try:
-        with open(path, "rb") as file:  # In pieces, since one read would reserve the whole limit.
-            while len(data) <= limit and (piece := file.read(1 << 20)):
-                data += piece
+        yield
+    finally:
+        _ledger = outer
+
+
+def note_arguments(paths: Iterable[PathLike]) -> None:
+    """A file that two arguments name may not be written, even before either has been used."""
+    if _ledger:
+        _ledger.named += paths
+
+
+def note_input(path: PathLike) -> None:
+    """For a file that a library will read. The readers in this module do it themselves."""
+    if _ledger:
+        for output in _aliases(path, _ledger.outputs):
+            raise _would_be_lost(output, path)
+        _ledger.inputs.add(path)
+
+
+def _note_output(path: PathLike) -> None:
+    if _ledger:
+        named = _aliases(path, _ledger.named)  # One of these is the output's own argument.
+        rivals = (named if len(named) > 1 else []) + _aliases(path, _ledger.inputs)
+        if rivals:
+            raise _would_be_lost(path, *rivals)
+        _ledger.outputs.add(path)
+
+
+def _aliases(path: PathLike, others: Collection[PathLike]) -> list[PathLike]:
+    """Those of `others` that lead to the same file. A pipe or a device has no contents to lose."""
+    if not others or _is_special(path):
+        return []
+    identity = _identity(path)
+    return [other for other in others if _identity(other) == identity]
+
+
+def _identity(path: PathLike) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def _is_special(path: PathLike) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _would_be_lost(output: PathLike, *rivals: PathLike) -> FileError:
+    alias = next((f" as {rival}" for rival in rivals if Path(rival) != Path(output)), "")
+    return FileError(
+        f"{output} is also being read or written{alias}, and would be lost; write to another file"
+    )
+
+
+@contextlib.contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    note_input(path)
+    try:
+        yield
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise FileError(f"cannot read {path}: {NOT_UTF8}") from None
+
+
+def _over_limit(path: PathLike, limit: int) -> FileError:
+    return FileError(f"{path} is over the limit of {limit:,} bytes for this kind of file")
+
+
+def read_bytes(path: PathLike, limit: int = MAX_SETTINGS_BYTES) -> bytes:
+    """The file's contents, refused if there are more than `limit` bytes."""
+    data = bytearray()
+    with _reading(path), open(path, "rb") as file:
+        # In pieces, since one read would reserve the whole limit.
+        while len(data) <= limit and (piece := file.read(_PIECE_BYTES)):
+            data += piece
     if len(data) > limit:
-        raise FileError(f"{path} is over the limit of {limit:,} bytes for this kind of file")
+        raise _over_limit(path, limit)
     return bytes(data)
+
+
+def read_lines(path: PathLike, limit: int = MAX_SETTINGS_BYTES) -> Iterator[str]:
+    """A UTF-8 file's lines as they are needed, each ending in a plain newline or in none."""
+    with _reading(path), open(path, "rb") as file:
+        yield from _lines(file, path, limit)
+
+
+def read_standard_input(limit: int) -> Iterator[str]:
+    with _reading("/dev/stdin"):
+        yield from _lines(sys.stdin.buffer, "/dev/stdin", limit)
+
+
+def _lines(file: IO[bytes], path: PathLike, limit: int) -> Iterator[str]:
+    size, parts = 0, []
+    with io.TextIOWrapper(file, _ENCODING) as text:
+        while part := text.readline(_PIECE_BYTES):
+            size += len(part)
+            if "\0" in part:
+                raise FileError(f"cannot read {path}: {NOT_UTF8}")
+            if size > limit:
+                raise _over_limit(path, limit)
+            parts.append(part)
+            if part.endswith("\n"):
+                yield "".join(parts)
+                parts.clear()
+    if parts:
+        yield "".join(parts)
+
+
+def read_text(path: PathLike, limit: int = MAX_SETTINGS_BYTES) -> str:
+    return "".join(read_lines(path, limit))
 
 
 def require_regular(path: PathLike) -> None:
     """For archives, which are read from their end: a pipe or a device may never have one."""
-    if os.path.exists(path) and not os.path.isfile(path):
+    note_input(path)
+    if _is_special(path):
         raise FileError(f"cannot read {path}: it is a folder, a pipe or a device; give a file")
 
 
-def decode_text(data: bytes) -> str:
-    """Text with plain newlines, from UTF-8, UTF-16 with a BOM, or a Windows code page."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    if not text.isascii():
-        text = text.translate(_TYPOGRAPHY)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def require_writable(*paths: PathLike | None) -> None:
+    """Fail before a long job, not after it, if its outputs have nowhere to go or would do harm."""
+    outputs = [path for path in paths if path is not None]
+    for at, path in enumerate(outputs):
+        # A file is replaced by way of another beside it.
+        _require_permission(path, in_folder=not _is_special(path))
+        if twins := _aliases(path, outputs[:at]):
+            raise _would_be_lost(path, *twins)
+        _note_output(path)
 
 
-def read_text(path: PathLike, limit: int = 1 << 20) -> str:
-    text = decode_text(read_bytes(path, limit))
-    if "\0" in text:
-        raise FileError(f"{path} is not a text file; save it as UTF-8 text")
-    return text
+def require_appendable(path: PathLike) -> None:
+    """A log loses nothing by growing, so it may be read as well. No output may replace it."""
+    _require_permission(path, in_folder=not os.path.exists(path))
+    note_input(path)
+
+
+def _require_permission(path: PathLike, in_folder: bool) -> None:
+    folder = Path(os.path.realpath(path) if os.path.islink(path) else path).parent
+    if os.path.isdir(path):
+        raise FileError(f"cannot write {path}: it is a folder; give a file name")
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise FileError(f"cannot write {path}: permission denied")
+    if in_folder and not os.path.isdir(folder):
+        raise FileError(f"cannot write {path}: the folder {folder} does not exist")
+    if in_folder and not os.access(folder, os.W_OK):
+        raise FileError(f"cannot write {path}: permission denied in the folder {folder}")
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it has been written in full."""
+def replacing(path: PathLike, own: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it has been written in full.
+
+    It keeps the mode, owner, extended attributes and links of the file that it replaces. `own` is
+    for vtasim's own caches and state, which may be read and then replaced, and keep none of those.
+    """
+    if not own:
+        require_writable(path)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if _is_special(path):
             with open(path, "wb") as stream:  # A pipe or a device cannot be replaced.
                 yield stream
             return
         target = Path(os.path.realpath(path))
-        partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
+        partial = target.with_name(f".vtasim-{os.urandom(6).hex()}.partial")
+        inherits = not own and target.exists()
         try:
-            with open(partial, "xb") as file:
+            partial.touch(0o600 if inherits else 0o666, exist_ok=False)  # The old may be private.
+            with open(partial, "wb") as file:
                 yield file
-            os.replace(partial, target)
+            if not inherits or _can_stand_for(partial, target):
+                os.replace(partial, target)
+            else:
+                shutil.copyfile(partial, target)
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from None
+    if _ledger:
+        _ledger.outputs.discard(path)
 
 
-def write_text(path: PathLike, text: str) -> None:
-    with replacing(path) as file:
+def _can_stand_for(new: Path, old: Path) -> bool:
+    """Gives a new file the attributes of an old one, unless that is linked or another user's."""
+    status = old.stat()
+    if status.st_nlink > 1:
+        return False
+    try:
+        os.chown(new, status.st_uid, status.st_gid)
+        shutil.copystat(old, new)
+        os.utime(new)  # copystat took the old times too.
+    except OSError:
+        return False
+    return True
+
+
+def write_text(path: PathLike, text: str, own: bool = False) -> None:
+    with replacing(path, own) as file:
         file.write(text.encode())
-
-
-def require_writable(path: PathLike) -> None:
-    """Fail before a long job, not after it, if its output has nowhere to go."""
-    target = Path(path)
-    if target.is_dir():
-        raise FileError(f"cannot write {path}: it is a folder; give a file name")
-    if not target.parent.is_dir():
-        raise FileError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise FileError(f"cannot write {path}: permission denied")

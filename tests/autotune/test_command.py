@@ -51,10 +51,8 @@ def test_flags_override_a_job_whose_paths_start_from_its_folder(cli, tmp_path):
     "data",
     [
         JOB.encode("utf-8-sig"),
-        JOB.encode("utf-16"),
         JOB.replace("\n", " \r\n\r\n").encode(),
         JOB.upper().encode(),
-        JOB.replace('["', "[\u201c").replace('"]', "\u201d]").encode("cp1252"),
         JOB.replace("= 3", '= "3"').encode(),
     ],
 )

@@ -64,7 +64,7 @@ def test_pictures_are_normalised_and_grouped_into_batches(net, cli, flags):
 
 def test_labels_as_people_save_them_stay_text(net, cli, tmp_path):
     lines = "".join(f"[b]class\x1b {at} \r\n\r\n" for at in range(10))
-    (tmp_path / "labels.txt").write_text(lines, "utf-16")
+    (tmp_path / "labels.txt").write_text(lines, "utf-8-sig")
     arguments = ["infer", "model.onnx", "pictures/a.png", "--labels", "labels.txt"]
     top = cli(*arguments, "--json").json()["predictions"][0]["top"]
     assert [guess["label"] for guess in top] == [f"[b]class\x1b {guess['index']}" for guess in top]
@@ -141,7 +141,7 @@ def test_saved_models_that_are_newer_or_damaged(net, cli, tmp_path):
         ("infer model.onnx x.npy --calibrate x.npy", "not a folder"),
         ("infer model.onnx x.npy --out x.npy", "also being read"),
         ("infer model.onnx x.npy --log a.jsonl --save a.jsonl", "also being read"),
-        ("infer model.onnx x.npy --out y --save ./y", "also given as --out"),
+        ("infer model.onnx x.npy --out y --save ./y", "also being read or written"),
         ("infer model.onnx x.npy --out missing/y.npy", "does not exist"),
         ("infer model.onnx pictures", "a folder, a pipe or a device"),
         ("infer model.onnx missing.jpg", "cannot read missing.jpg"),

@@ -1,9 +1,15 @@
+import itertools
+import tracemalloc
+
 import numpy as np
 import pytest
 
+from tests.support.tuning import LAYER
+from vtasim.compiler import Schedule
 from vtasim.errors import ProgramError
 from vtasim.fsim import Fsim
-from vtasim.isa import assemble, disassemble, execute
+from vtasim.isa import Config, Image, Program, assemble, disassemble, disassembler, execute
+from vtasim.isa.assembler import assemble_lines
 
 SOURCE = """\
 .buffer code bytes=4
@@ -75,3 +81,32 @@ def test_buffers_may_differ_only_in_letter_case():
     text = ".buffer x bytes=1\n.data 01\n.buffer X bytes=1\n.data 02\nFINISH"
     again = assemble(disassemble(assemble(text), data=True)).program
     assert [(b.name, b.data.tolist()) for b in again.buffers] == [("x", [1]), ("X", [2])]
+
+
+def test_the_text_does_not_depend_on_how_much_is_decoded_at_once(monkeypatch):
+    image = Image(LAYER.compile(Config(), Schedule(tile_h=2, oc_nthread=2)))
+    whole = disassemble(image, data=True)
+    monkeypatch.setattr(disassembler, "_CHUNK_ROWS", 7)
+    assert disassemble(image, data=True) == whole
+    assert np.array_equal(assemble(whole).program.insn, image.program.insn)
+
+
+def test_both_directions_stream():
+    read = []
+
+    def lines():
+        for number in itertools.count():
+            read.append(number)
+            yield "FINISH\n" if number < 5 else "JUMP\n"
+
+    with pytest.raises(ProgramError, match="line 6"):
+        assemble_lines(lines())
+    assert len(read) == 6
+    long = Program(Config(), np.repeat(assemble("FINISH").program.insn, 1 << 18, axis=0))
+    tracemalloc.start()
+    try:
+        head = list(itertools.islice(disassembler.disassembly_lines(Image(long), False), 4))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert head[-1] == "FINISH  # 0" and peak < 100 * len(long)

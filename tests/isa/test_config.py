@@ -28,12 +28,11 @@ TEXT = json.dumps(BATCHED.to_dict(), indent=2)
         TEXT.encode("utf-16"),
         TEXT.replace("\n", "\r\n\r\n").encode(),
         TEXT.lower().encode(),
-        TEXT.replace(" ", "\xa0").encode("cp1252"),
         TEXT.replace(": 3", ': "3"').encode(),
         TEXT.replace('"LOG_BLOCK": 3', '"LOG_BLOCK_IN":3,"LOG_BLOCK_OUT":3,"HW_FREQ":100').encode(),
         TEXT.replace("{", '{"LOG_BUS_WIDTH": 6,').encode(),
     ],
-    ids=["bom", "utf-16", "crlf", "case", "no-break spaces", "quoted numbers", "old keys", "bus"],
+    ids=["bom", "utf-16", "crlf", "case", "quoted numbers", "old keys", "bus"],
 )
 def test_files_as_people_save_them(saved, tmp_path):
     (tmp_path / "vta_config.json").write_bytes(saved)

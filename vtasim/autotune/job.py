@@ -19,7 +19,7 @@ from vtasim.autotune.search import Search, Tuner
 from vtasim.autotune.spaces import searchable
 from vtasim.autotune.tuners import tuner_named
 from vtasim.compiler import Operator, Schedule
-from vtasim.files import PathLike, require_writable
+from vtasim.files import PathLike, require_appendable
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device
 from vtasim.schedules.log import LogWriter
@@ -75,7 +75,7 @@ def tune(
     if seed < 0:
         raise TuningError(f"the seed is {seed}; it must not be negative")
     if log is not None:
-        require_writable(log)
+        require_appendable(log)
     for operator in dict.fromkeys(operators.values()):  # Find now what would fail in an hour.
         searchable(operator, config, profile, tvm_knobs)
     with contextlib.ExitStack() as stack:

@@ -83,7 +83,7 @@ def fetch(
         raise FileError(
             f"cannot make {path.parent}: {error.strerror}; set VTA_CACHE_PATH to another folder"
         ) from None
-    with replacing(path) as file:
+    with replacing(path, own=True) as file:
         file.write(data)
     return dataclasses.replace(bitstream, name=str(path))
 

@@ -35,10 +35,10 @@ class Record:
             ) from None
 
     def save(self, bitstream: Bitstream, config: Config) -> None:
-        with replacing(self._payload) as file:
+        with replacing(self._payload, own=True) as file:
             file.write(bitstream.payload)
         facts = {"format": FORMAT, "sha256": bitstream.sha256, "config": config.to_dict()}
-        write_text(self._facts, json.dumps(facts))
+        write_text(self._facts, json.dumps(facts), own=True)
 
     def forget(self) -> None:
         self._facts.unlink(missing_ok=True)

@@ -60,8 +60,8 @@ def run_benchmark(
 
     given = None if options.schedule is None else Schedule.parse(options.schedule)
     records = [record for path in options.log or [] for record in read_log(path)]
-    for output in filter(None, (options.save_program, options.html, options.trace)):
-        require_writable(output)
+    images = _image_paths(options.save_program, list(layers))
+    require_writable(*images.values(), options.html, options.trace, devices.waves)
     repeat = options.repeat or (
         3 if devices.backend == Backend.FSIM and not devices.is_remote else 1
     )
@@ -80,9 +80,8 @@ def run_benchmark(
             if options.profile or options.html or options.trace:
                 profiles[name] = profile(found.program, timing)
                 rows[-1]["profile"] = profiles[name].summary()
-            if path := options.save_program:
-                own = path.with_stem(f"{path.stem}-{name}") if len(layers) > 1 else path
-                found.image().save(own)
+            if images:
+                found.image().save(images[name])
     if options.as_json:
         print_json(rows)
     else:
@@ -96,6 +95,14 @@ def run_benchmark(
         note(f"error: {row['layer']} differs from NumPy: {row['mismatch']}")
     if wrong:
         raise typer.Exit(1)
+
+
+def _image_paths(path: Path | None, layers: list[str]) -> dict[str, Path]:
+    if path is None:
+        return {}
+    if len(layers) == 1 or path.is_dir():  # A folder is refused under its own name.
+        return dict.fromkeys(layers, path)
+    return {name: path.with_stem(f"{path.stem}-{name}") for name in layers}
 
 
 def _describe(found: "Measurement", schedule: "Schedule", choice_seconds: float) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from vtasim.files import read_text
 
 _PATHS = ("log", "warm_start", "plot")
 _PATHS_OR_NAMES = ("config", "timing")
-_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 
 def find_job(given: Path) -> Path:
@@ -62,14 +61,13 @@ def apply_job(context: typer.Context, path: Path) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    text = read_text(path)
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        try:  # Word processors curl quotes.
-            return tomllib.loads(text.translate(_QUOTES))
-        except (tomllib.TOMLDecodeError, RecursionError):
-            raise FileError(f"{path} is not valid TOML: {error}") from None
+        raise FileError(
+            f"{path} is not valid TOML: {error}; mend it in a plain text editor, "
+            'with straight quotes (") and ordinary spaces'
+        ) from None
 
 
 def _beside(job: Path, flag: str, value: str) -> str:

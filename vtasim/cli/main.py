@@ -1,17 +1,21 @@
 """Finds the command, runs it, and turns errors into messages."""
 
 import copy
+import functools
 import importlib
 import io
 import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from vtasim import __version__
 from vtasim.cli import commands
 from vtasim.errors import VtaError
+from vtasim.files import guarding_inputs, note_arguments
 
 
 def _show_version(asked: bool) -> None:
@@ -28,11 +32,26 @@ def _root(
     """Simulate, compile for and tune the VTA accelerator."""
 
 
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, once the guard over inputs has been told of every path among its arguments."""
+
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        for value in arguments.values():
+            values = value if isinstance(value, list) else [value]
+            note_arguments(path for path in values if isinstance(path, Path))
+        command(**arguments)
+
+    return guarded
+
+
 def _narrowed(group: typer.Typer, asked: list[str]) -> typer.Typer:
     """Only the subcommand that was asked for, since preparing each takes milliseconds."""
-    narrowed = copy.copy(group)
-    if chosen := [command for command in group.registered_commands if [command.name] == asked]:
-        narrowed.registered_commands = chosen
+    narrowed, every = copy.copy(group), group.registered_commands
+    chosen = [command for command in every if [command.name] == asked] or every
+    narrowed.registered_commands = [copy.copy(command) for command in chosen]
+    for command in narrowed.registered_commands:
+        command.callback = command.callback and _guarded(command.callback)
     return narrowed
 
 
@@ -52,7 +71,7 @@ def _build(arguments: list[str]) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(_narrowed(module.app, arguments[1:2]), name=name)
         else:
-            app.command(name)(module.command)
+            app.command(name)(_guarded(module.command))
     return app
 
 
@@ -63,7 +82,8 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names from files may be beyond the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _build(arguments)(arguments, prog_name="vtasim")
+        with guarding_inputs():
+            _build(arguments)(arguments, prog_name="vtasim")
     except VtaError as error:
         sys.exit(f"error: {error}")
     except OSError as error:  # Such as standard output on a full disk.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vtasim.errors import FileError
+from vtasim.files import note_input
 from vtasim.graph import pictures
 from vtasim.graph.archive import is_archive, read_arrays
 from vtasim.graph.errors import InputError
@@ -76,6 +77,8 @@ class InputFiles:
         self, paths: Sequence[Path], preprocessing: pictures.Preprocessing, regroup: bool = False
     ) -> None:
         self._paths, self._preprocessing, self._regroup = list(paths), preprocessing, regroup
+        for path in self._paths:  # Now, since an output may be written before the last is read.
+            note_input(path)
 
     def bind(self, inputs: Sequence[Input]) -> list[Input]:
         """The inputs, with the dimensions that have no size yet taken from the first run."""

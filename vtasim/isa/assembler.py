@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import re
+from typing import Iterable
 
 import numpy as np
 
 from vtasim.errors import ProgramError, VtaError
-from vtasim.files import decode_text
 from vtasim.isa.builder import AddressSpace
-from vtasim.isa.codec import from_numbers, pack, pack_micro_op
+from vtasim.isa.codec import pack, pack_micro_op
 from vtasim.isa.codes import Memory, Opcode
 from vtasim.isa.config import Config
 from vtasim.isa.counters import COUNTERS
-from vtasim.isa.disassembler import FLAGS, FORMAT, OPERANDS
-from vtasim.isa.fields import INSTRUCTION_BYTES, KINDS, layout
-from vtasim.isa.image import Image
-from vtasim.isa.program import Buffer, Program
+from vtasim.isa.disassembler import FLAGS, FORMAT, OPERANDS, used_bits
+from vtasim.isa.fields import INSTRUCTION_BYTES
+from vtasim.isa.image import MAX_IMAGE_BYTES, Image
+from vtasim.isa.program import MAX_INSTRUCTIONS, Buffer, Program
 from vtasim.isa.tensor import Tensor
 
 _LONGEST_NUMBER = 200  # Characters: room for all 128 bits, written in binary.
+_BYTE_ORDER_MARK = "\ufeff"
+_COMMENT = re.compile("#|;|//")
+_EQUALS = re.compile(r"\s*=\s*")
+_PREFIXED = re.compile("[+-]?0[xb]", re.IGNORECASE)
 
 
 def assemble(text: str, config: Config | None = None) -> Image:
     """`config` is the design for text that has no `.config` line."""
+    return assemble_lines(io.StringIO(text.lstrip(_BYTE_ORDER_MARK), newline=None), config)
+
+
+def assemble_lines(lines: Iterable[str], config: Config | None = None) -> Image:
+    """Holds one line at a time, so the text may be many times larger than its image."""
     assembler = _Assembler(config)
-    for number, line in enumerate(decode_text(text.encode()).split("\n"), start=1):
-        statement = re.split("#|;|//", line, maxsplit=1)[0].replace(",", " ")
-        words = re.sub(r"\s*=\s*", "=", statement).split()
-        if words:
-            try:
-                assembler.read(words[0].lower(), words[1:])
-            except VtaError as error:
-                raise ProgramError(f"line {number}: {error}") from None
+    for number, line in enumerate(lines, start=1):
+        try:
+            assembler.read(_COMMENT.split(line, maxsplit=1)[0])
+        except VtaError as error:
+            raise ProgramError(f"line {number}: {error}") from None
     return assembler.image()
 
 
@@ -41,7 +48,7 @@ def _number(text: str) -> int:
     if len(text) > _LONGEST_NUMBER:
         raise ProgramError(f"{text[:40]!r}... is too long for any field")
     try:
-        return int(text, 0 if re.match(r"[+-]?0[xb]", text.lower()) else 10)
+        return int(text, 0 if _PREFIXED.match(text) else 10)
     except ValueError:
         raise ProgramError(f"{text[:40]!r} is not a whole number") from None
 
@@ -76,7 +83,8 @@ class _Assembler:
     def __init__(self, config: Config | None) -> None:
         self.requested = config
         self.space = AddressSpace(config or Config())
-        self.instructions: list[int] = []
+        self.instructions = bytearray()
+        self.data_bytes = 0
         self.buffers: dict[str, Buffer] = {}
         self.contents: dict[str, bytearray] = {}
         self.expected: dict[int, bytearray] = {}
@@ -94,7 +102,11 @@ class _Assembler:
             ".raw": self.raw,
         }
 
-    def read(self, head: str, words: list[str]) -> None:
+    def read(self, statement: str) -> None:
+        words = _EQUALS.sub("=", statement.replace(",", " ")).split()
+        if not words:
+            return
+        head = words.pop(0).lower()
         if head in self.directives:
             self.directives[head](words)
         elif head.upper() in Opcode.__members__:
@@ -151,7 +163,15 @@ class _Assembler:
     def append(self, data: bytes) -> None:
         if self.open_data is None:
             raise ProgramError("data must follow a .buffer, .contents or .expect line")
+        self.data_bytes += len(data)
+        if self.data_bytes > MAX_IMAGE_BYTES:
+            raise ProgramError(f"the data is over an image's limit of {MAX_IMAGE_BYTES:,} bytes")
         self.open_data += data
+
+    def emit(self, instruction: bytes) -> None:
+        if len(self.instructions) == MAX_INSTRUCTIONS * INSTRUCTION_BYTES:
+            raise ProgramError(f"a program holds at most {MAX_INSTRUCTIONS:,} instructions")
+        self.instructions += instruction
 
     def micro_op(self, words: list[str]) -> None:
         self.append(pack_micro_op(self.space.config, _numbers(words)).to_bytes(4, "little"))
@@ -170,7 +190,7 @@ class _Assembler:
     def raw(self, words: list[str]) -> None:
         if len(_hex(words)) != INSTRUCTION_BYTES:
             raise ProgramError(f".raw takes the {INSTRUCTION_BYTES} bytes of one instruction")
-        self.instructions.append(int.from_bytes(_hex(words), "little"))
+        self.emit(_hex(words))
 
     def instruction(self, opcode: Opcode, words: list[str]) -> None:
         config = self.space.config
@@ -188,10 +208,9 @@ class _Assembler:
         if place is not None:
             fields["dram_base"] = self.dram_base(place, fields.get("memory_type", 0))
         unused = fields.pop("unused", 0)
-        taken = sum(f.mask << f.offset for f in layout(config)[KINDS[opcode]].values())
-        if unused & taken or unused >> 8 * INSTRUCTION_BYTES:
+        if unused and (unused & used_bits(config, opcode) or unused >> 8 * INSTRUCTION_BYTES):
             raise ProgramError("unused has bits that are not unused in this instruction")
-        self.instructions.append(pack(config, opcode, fields) | unused)
+        self.emit((pack(config, opcode, fields) | unused).to_bytes(INSTRUCTION_BYTES, "little"))
 
     def dram_base(self, text: str, memory: int) -> int:
         """A number, or `buffer+N` for N elements into a buffer."""
@@ -215,6 +234,7 @@ class _Assembler:
                 data = np.zeros(max(buffer.nbytes, len(given)), np.uint8)
                 data[: len(given)] = np.frombuffer(given, np.uint8)
             buffers.append(dataclasses.replace(buffer, data=data))
-        program = Program(self.space.config, from_numbers(self.instructions), tuple(buffers))
+        insn = np.frombuffer(self.instructions, np.uint8).reshape(-1, INSTRUCTION_BYTES)
+        program = Program(self.space.config, insn, tuple(buffers))
         expected = {at: np.frombuffer(data, np.uint8) for at, data in self.expected.items()}
         return Image(program, expected, self.counters)

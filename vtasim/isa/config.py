@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Mapping
 
 from vtasim.errors import ConfigError
-from vtasim.files import PathLike, decode_text, read_text
+from vtasim.files import NOT_UTF8, PathLike, read_bytes
 from vtasim.isa.codes import Memory
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, layout
 
@@ -148,7 +148,7 @@ class Config:
                 f"{str(source)!r} is neither a file nor a design's name, such as {cls().name}"
             )
         try:
-            return cls.from_json(read_text(source))
+            return cls.from_json(read_bytes(source))
         except ConfigError as error:
             raise ConfigError(f"{source}: {error}") from None
 
@@ -168,9 +168,12 @@ class Config:
         return cls.from_dict({"TARGET": found[1] or "sim", **values})
 
     @classmethod
-    def from_json(cls, text: str) -> Config:
+    def from_json(cls, text: str | bytes) -> Config:
         try:
-            values = json.loads(decode_text(text.encode()), object_pairs_hook=_without_conflicts)
+            data = text.encode() if isinstance(text, str) else text  # Bytes may start with a BOM.
+            values = json.loads(data, object_pairs_hook=_without_conflicts)
+        except UnicodeDecodeError:
+            raise ConfigError(NOT_UTF8) from None
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"not valid JSON: {error}") from None
         if not isinstance(values, dict):

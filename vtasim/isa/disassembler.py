@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import TYPE_CHECKING, Iterator
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
 import numpy as np
 
-from vtasim.isa.codec import decode, decode_micro_ops, encode_micro_ops
+from vtasim.isa.codec import decode, decode_micro_ops, encode_micro_ops, extract, words_of
 from vtasim.isa.codes import AluOp, Memory, Opcode
 from vtasim.isa.config import Config
 from vtasim.isa.counters import COUNTERS
 from vtasim.isa.fields import KINDS, TOKEN_FIELDS, layout
 from vtasim.isa.image import Image, stored_buffers
 from vtasim.isa.program import Buffer, Program
-from vtasim.isa.tokens import token_queues
+from vtasim.isa.tokens import TokenQueue, token_queues
 
 if TYPE_CHECKING:
-    from vtasim.isa.codec import Bytes
+    from numpy.typing import NDArray
+
+    from vtasim.isa.codec import Bytes, Column
 
 FORMAT = "vta-asm-1"
 #: The field that an opcode's second word stands for, and that field's names.
@@ -29,6 +31,8 @@ OPERANDS: dict[Opcode, tuple[str, type[Memory] | type[AluOp]]] = {
 FLAGS = ("reset", "use_imm", *TOKEN_FIELDS)
 _ALWAYS_SHOWN = ("sram_base", "uop_bgn")
 _BYTES_PER_LINE = 32
+#: How many instructions or micro-ops are decoded at once.
+_CHUNK_ROWS = 1 << 14
 
 
 def describe(program: Program, index: int) -> str:
@@ -42,51 +46,98 @@ def disassemble(source: Program | Image, data: bool = False) -> str:
     With `data`, all memory and all expected results follow the instructions.
     """
     image = source if isinstance(source, Image) else Image(source)
+    return "".join(f"{line}\n" for line in disassembly_lines(image, data))
+
+
+def disassembly_lines(image: Image, data: bool) -> Iterator[str]:
+    """The lines of `disassemble`, made as they are needed: the text dwarfs the program."""
     program, config = image.program, image.program.config
-    lines = [
-        f".format {FORMAT}",
-        f".config {config.name} hw_ver={config.hw_ver} target={config.target}",
-    ]
-    columns = decode(config, program.insn)
-    moves = program.transfers
-    loads_code = ~moves.is_store & (columns["memory_type"][moves.instruction] == Memory.UOP)
-    code = moves.start[loads_code]
-    appendix = []
+    yield f".format {FORMAT}"
+    yield f".config {config.name} hw_ver={config.hw_ver} target={config.target}"
+    code, contents = _micro_op_addresses(program), {}
     for buffer in stored_buffers(image):
-        lines.append(_declaration(buffer))
+        yield _declaration(buffer)
         if buffer.data is None:
             continue
         if ((code >= buffer.address) & (code < buffer.end)).any():
-            lines += _micro_op_lines(config, buffer.data)
+            yield from _micro_op_lines(config, buffer.data)
         elif data and buffer.data.any():
-            appendix += [f".contents {buffer.name}", *_data_lines(buffer.data)]
-    if data:
-        for address, expected in image.expected.items():
-            appendix += [f".expect address={address:#x}", *_data_lines(expected)]
-        if image.counters is not None:
-            counters = (
-                f"{name}={value:d}" for name, value in image.counters.items() if name in COUNTERS
-            )
-            appendix.append(" ".join([".counters", *counters]))
+            contents[buffer.name] = buffer.data
+    yield ""
+    yield from _annotated_lines(program)
+    if data and (contents or image.expected or image.counters is not None):
+        yield ""
+        yield from _appendix(image, contents)
 
-    notes = defaultdict(list)
-    for queue in token_queues(columns):
-        pushes, pops = queue.pushes.tolist(), queue.pops.tolist()
-        for k, pop in enumerate(pops):
-            partner = pushes[k] if k < len(pushes) else "that is never sent"
-            notes[pop].append(f", pops token from {queue.sender.name.lower()} {partner}")
-        for k, push in enumerate(pushes):
-            partner = pops[k] if k < len(pops) else "that is never taken"
-            notes[push].append(f", pushes token to {queue.receiver.name.lower()} {partner}")
-    lines.append("")
-    for index, text in enumerate(instruction_lines(config, program.insn, exact=True)):
-        lines.append(f"{text}  # {index}{''.join(notes.get(index, ()))}")
-    return "\n".join([*lines, *([""] if appendix else []), *appendix, ""])
+
+def _chunks(rows: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        yield start, rows[start : start + _CHUNK_ROWS]
+
+
+def _micro_op_addresses(program: Program) -> Column:
+    """Where in DRAM each load of micro-ops starts."""
+    moves, field = program.transfers, layout(program.config)["memory"]["memory_type"]
+    memory = extract(words_of(program.insn), field)[moves.instruction]
+    return np.extract(~moves.is_store & (memory == Memory.UOP), moves.start)
+
+
+def _annotated_lines(program: Program) -> Iterator[str]:
+    queues = _token_queues(program)
+    for start, insn in _chunks(program.insn):
+        notes = [""] * len(insn)
+        for queue in queues:
+            sender, receiver = queue.sender.name.lower(), queue.receiver.name.lower()
+            for index, push in _partners(queue.pops, queue.pushes, start, len(insn)):
+                partner = "that is never sent" if push is None else push
+                notes[index - start] += f", pops token from {sender} {partner}"
+            for index, pop in _partners(queue.pushes, queue.pops, start, len(insn)):
+                partner = "that is never taken" if pop is None else pop
+                notes[index - start] += f", pushes token to {receiver} {partner}"
+        texts = instruction_lines(program.config, insn, exact=True)
+        for index, (text, note) in enumerate(zip(texts, notes), start):
+            yield f"{text}  # {index}{note}"
+
+
+def _token_queues(program: Program) -> list[TokenQueue]:
+    """From the few fields that tokens depend on: all of them would take 200 bytes a row."""
+    names = ("opcode", "memory_type", *TOKEN_FIELDS)
+    columns: dict[str, Column] = {name: np.empty(len(program), np.int8) for name in names}
+    for start, insn in _chunks(program.insn):
+        decoded = decode(program.config, insn)
+        for name, column in columns.items():
+            column[start : start + len(insn)] = decoded[name]
+    return token_queues(columns)
+
+
+def _partners(
+    ends: Column, other_ends: Column, start: int, count: int
+) -> Iterator[tuple[int, int | None]]:
+    """Each of a queue's `ends` among `count` instructions, with its other end if it has one."""
+    first, last = np.searchsorted(ends, [start, start + count])
+    return zip_longest(ends[first:last].tolist(), other_ends[first:last].tolist())
+
+
+def _appendix(image: Image, contents: Mapping[str, Bytes]) -> Iterator[str]:
+    for name, data in contents.items():
+        yield f".contents {name}"
+        yield from _data_lines(data)
+    for address, expected in image.expected.items():
+        yield f".expect address={address:#x}"
+        yield from _data_lines(expected)
+    if image.counters is not None:
+        known = (f"{name}={value:d}" for name, value in image.counters.items() if name in COUNTERS)
+        yield " ".join([".counters", *known])
+
+
+def used_bits(config: Config, opcode: Opcode) -> int:
+    """A mask of the bits that belong to some field of this instruction."""
+    return sum(field.mask << field.offset for field in layout(config)[KINDS[opcode]].values())
 
 
 def instruction_lines(config: Config, insn: Bytes, exact: bool) -> Iterator[str]:
     table = layout(config)
-    used = {op: sum(f.mask << f.offset for f in table[kind].values()) for op, kind in KINDS.items()}
+    used = {opcode: used_bits(config, opcode) for opcode in KINDS}
     columns = {name: values.tolist() for name, values in decode(config, insn).items()}
     for index, number in enumerate(columns["opcode"]):
         if number not in KINDS:
@@ -118,13 +169,16 @@ def _declaration(buffer: Buffer) -> str:
 
 def _micro_op_lines(config: Config, data: Bytes) -> Iterator[str]:
     """Falls back on raw data wherever fields alone would not bring every bit back."""
-    if data.size % config.element_bytes(Memory.UOP) == 0:
-        fields = decode_micro_ops(config, data.view("<u4"))
-        if np.array_equal(encode_micro_ops(config, **fields), data.view("<u4")):
+    if data.size % config.element_bytes(Memory.UOP):
+        yield from _data_lines(data)
+        return
+    for _, micro_ops in _chunks(data.view("<u4")):
+        fields = decode_micro_ops(config, micro_ops)
+        if np.array_equal(encode_micro_ops(config, **fields), micro_ops):
             for dst, src, wgt in zip(*(values.tolist() for values in fields.values())):
                 yield f"  .uop dst={dst} src={src} wgt={wgt}"
-            return
-    yield from _data_lines(data)
+        else:
+            yield from _data_lines(micro_ops.view(np.uint8))
 
 
 def _data_lines(data: Bytes) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import fcntl
 import json
 import os
@@ -11,12 +10,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from vtasim.errors import FileError
-from vtasim.files import PathLike, decode_text, read_bytes, require_writable, write_text
+from vtasim.files import NOT_UTF8, PathLike, read_bytes, require_appendable
 from vtasim.schedules import autotvm
-from vtasim.schedules.records import FORMAT, Record
+from vtasim.schedules.records import FORMAT_FAMILY, Record
 
 MAX_LOG_BYTES = 1 << 30
-_OPENING = json.dumps({"format": FORMAT})[:-1]
+#: How the line of a record begins.
+_OPENINGS = [start.encode() for start in (f'{{"format": "{FORMAT_FAMILY}', *autotvm.OPENINGS)]
 #: The workers of a killed job share its lock until they notice that it is gone.
 _LOCK_SECONDS = 2.0
 
@@ -27,30 +27,30 @@ def read_log(path: PathLike, on_skip: Callable[[str], object] | None = None) -> 
     Blank lines, `#` comments and a last line that a crash cut short are ignored. `on_skip` hears
     why each AutoTVM record that is of no use here was left out.
     """
-    return _records(path, _text(path), on_skip or (lambda _: None), ours_only=False)
+    return _records(path, _contents(path), on_skip or (lambda _: None), ours_only=False)
 
 
 def holds_our_records(path: PathLike) -> bool:
     """Even in a log that is damaged, which can still be mended."""
-    try:
-        return os.path.isfile(path) and f'"{FORMAT}"' in _text(path)
-    except FileError:
+    if not os.path.isfile(path):
         return False
+    with open(path, "rb") as file:
+        return FORMAT_FAMILY.encode() in file.read(MAX_LOG_BYTES)
 
 
-def _text(path: PathLike) -> str:
+def _contents(path: PathLike) -> bytes:
     # A power cut can leave a file's last block unwritten, which reads as zeros.
-    text = decode_text(read_bytes(path, MAX_LOG_BYTES)).rstrip("\0")
-    if "\0" in text:
-        raise FileError(f"{path} is not a tuning log: it is not text")
-    return text
+    data = read_bytes(path, MAX_LOG_BYTES).rstrip(b"\0")
+    if b"\0" in data:
+        raise FileError(f"cannot read {path} as a tuning log: {NOT_UTF8}")
+    return data
 
 
 def _records(
-    path: PathLike, text: str, on_skip: Callable[[str], object], ours_only: bool
+    path: PathLike, data: bytes, on_skip: Callable[[str], object], ours_only: bool
 ) -> list[Record]:
     records = []
-    for number, values in _objects(path, text):
+    for number, values in _objects(path, data):
         try:
             if not autotvm.is_record(values):
                 records.append(Record.from_dict(values))
@@ -68,19 +68,22 @@ def _records(
     return records
 
 
-def _objects(path: PathLike, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(_without_torn_end(text).split("\n"), start=1):
-        line = line.strip()
-        if line and not line.startswith("#"):
-            if (values := _object(line)) is None:
+def _objects(path: PathLike, data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(_without_torn_end(data).splitlines(), start=1):
+        try:
+            text = line.decode("utf-8-sig").strip()  # Logs that were joined have several BOMs.
+        except UnicodeDecodeError:
+            raise FileError(f"{path}, line {number}: {NOT_UTF8}") from None
+        if text and not text.startswith("#"):
+            if (values := _object(text)) is None:
                 raise FileError(
-                    f"{path}, line {number}: {line[:40]!r} is not a whole JSON record; "
+                    f"{path}, line {number}: {text[:40]!r} is not a whole JSON record; "
                     "mend or delete the line if this is a tuning log"
                 )
             yield number, values
 
 
-def _object(line: str) -> dict[str, Any] | None:
+def _object(line: str | bytes) -> dict[str, Any] | None:
     try:
         values = json.loads(line)
     except (ValueError, RecursionError):
@@ -88,26 +91,26 @@ def _object(line: str) -> dict[str, Any] | None:
     return values if isinstance(values, dict) else None
 
 
-def _without_torn_end(text: str) -> str:
+def _without_torn_end(data: bytes) -> bytes:
     """Only the beginning of a record counts as torn, so no other kind of file is ever cut."""
-    last = text[text.rfind("\n") + 1 :]
-    begun = any(start[: len(last)] == last[: len(start)] for start in (_OPENING, *autotvm.OPENINGS))
-    return text.removesuffix(last) if begun and _object(last) is None else text
+    last = data[max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 :]
+    begun = any(start[: len(last)] == last[: len(start)] for start in _OPENINGS)
+    return data.removesuffix(last) if begun and _object(last) is None else data
 
 
 class LogWriter:
     """Holds a log for one job. `records` is what it held when it was opened."""
 
     def __init__(self, path: PathLike) -> None:
-        require_writable(path)
+        require_appendable(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise FileError(f"cannot keep a log in {path}: give an ordinary file")
         self._path = path
         self._file = self._locked()
         try:
-            text = _text(path)
-            self.records = _records(path, text, lambda _: None, ours_only=True)
-            self._prepare_end(text)
+            data = _contents(path)
+            self.records = _records(path, data, lambda _: None, ours_only=True)
+            self._prepare_end(data)
         except BaseException:
             self._file.close()
             raise
@@ -127,19 +130,12 @@ class LogWriter:
         file.close()
         raise FileError(f"another job is writing {self._path}; wait for it, or give another --log")
 
-    def _prepare_end(self, text: str) -> None:
-        """Leave the file as UTF-8 that ends with a whole line."""
-        self._file.seek(0)
-        data, whole = self._file.read(), _without_torn_end(text)
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            write_text(self._path, whole)
-            self._file.close()
-            self._file = self._locked()
-        elif len(whole) < len(text):
-            self._file.truncate(max(data.rfind(b"\n"), data.rfind(b"\r")) + 1)
-        elif data.endswith(b"\0"):
-            self._file.truncate(len(data.rstrip(b"\0")))
-        if whole and not whole.endswith("\n"):
+    def _prepare_end(self, data: bytes) -> None:
+        """Leave the file ending with a whole line."""
+        whole = _without_torn_end(data)
+        if len(whole) < os.fstat(self._file.fileno()).st_size:
+            self._file.truncate(len(whole))
+        if whole and not whole.endswith((b"\n", b"\r")):
             self._write(b"\n")
 
     def append(self, record: Record) -> None:

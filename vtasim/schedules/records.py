@@ -17,7 +17,8 @@ from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
 from vtasim.timing import Timing, load_timing
 
-FORMAT = "vta-tuning-1"
+FORMAT_FAMILY = "vta-tuning-"
+FORMAT = f"{FORMAT_FAMILY}1"
 #: The failure that rules a schedule out for good, whatever its other records say.
 WRONG = "wrong output"
 #: The `backend` of a record that TVM measured, on a program from its own compiler.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from vtasim.errors import ConfigError, FileError
-from vtasim.files import read_text, write_text
+from vtasim.files import NOT_UTF8, read_bytes, write_text
 
 FORMAT = "vta-timing-1"
 BUS_WIDTHS = (64, 128, 256, 512)
@@ -99,14 +99,16 @@ def load_timing(timing: Timing) -> RtlTiming | PynqTiming:
             f"there is no timing {str(timing)!r}; use rtl, pynq or a file from `vtasim calibrate`"
         )
     try:
-        return _from_json(read_text(timing))
+        return _from_json(read_bytes(timing))
     except ConfigError as error:
         raise FileError(f"{timing}: {error}") from None
 
 
-def _from_json(text: str) -> PynqTiming:
+def _from_json(text: bytes) -> PynqTiming:
     try:
         document = json.loads(text)
+    except UnicodeDecodeError:
+        raise ConfigError(NOT_UTF8) from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"not valid JSON: {error}") from None
     if not isinstance(document, dict) or "format" not in document:

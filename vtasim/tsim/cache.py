@@ -51,6 +51,6 @@ def cached(
             # Not in the cache itself: Verilator's makefiles refuse a path with a space in it.
             with tempfile.TemporaryDirectory(prefix="vtasim-", ignore_cleanup_errors=True) as work:
                 data = make(Path(work)).read_bytes()
-            with replacing(product) as file:
+            with replacing(product, own=True) as file:
                 file.write(data)
     return product

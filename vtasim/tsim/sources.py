@@ -16,10 +16,12 @@ RTL_FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / 
 def sources(config: Config, folder: PathLike | None = None) -> dict[str, str]:
     """Each file's text by name, in the order in which a tool must read them."""
     folder = Path(folder or RTL_FOLDER)
-    files = {path.name: read_text(path) for path in folder.glob("*.sv")}
+    packages = generated(config)
+    paths = [path for path in folder.glob("*.sv") if path.name not in packages]
+    files = {path.name: read_text(path) for path in paths}
     if f"{TOP}.sv" not in files:
         raise FileError(f"{folder} has no {TOP}.sv; give a folder that `vtasim rtl` wrote")
-    files.update(generated(config))
+    files.update(packages)
     return dict(sorted(files.items(), key=lambda file: (not file[0].endswith("_pkg.sv"), file[0])))
 
 

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +6,10 @@ import typer
 from vtasim.cli.options import ConfigOption, load_config
 from vtasim.cli.output import counted, note
 from vtasim.errors import FileError, ProgramError
-from vtasim.files import decode_text, read_text
+from vtasim.files import read_lines, read_standard_input, require_writable
 
-MAX_TEXT_BYTES = 1 << 30
+#: Room for the text of the largest image.
+MAX_TEXT_BYTES = 1 << 34
 
 
 def command(
@@ -20,26 +20,20 @@ def command(
     config: ConfigOption = None,
 ) -> None:
     """Assemble text into a program image."""
-    from vtasim.isa import assemble
+    from vtasim.isa.assembler import assemble_lines
 
     piped = str(path) == "-"
     if piped and out is None:
         raise FileError("name the image to write with --out")
-    text = _read_stdin() if piped else read_text(path, MAX_TEXT_BYTES)
     if out is None:
-        out = path.with_suffix(".npz")
+        out = path.parent / f"{path.stem}.npz"
         if out.exists():
             raise FileError(f"{out} exists; to replace it, name it with --out")
+    require_writable(out)
+    lines = read_standard_input(MAX_TEXT_BYTES) if piped else read_lines(path, MAX_TEXT_BYTES)
     try:
-        image = assemble(text, load_config(config) if config else None)
+        image = assemble_lines(lines, load_config(config) if config else None)
     except ProgramError as error:
         raise FileError(f"{path}: {error}") from None
     image.save(out)
     note(f"wrote {counted(len(image.program), 'instruction')} to {out}")
-
-
-def _read_stdin() -> str:
-    data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise FileError(f"standard input is over the limit of {MAX_TEXT_BYTES:,} bytes")
-    return decode_text(data)

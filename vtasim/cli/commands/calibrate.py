@@ -27,8 +27,7 @@ def command(
     from vtasim.timing import calibrate
     from vtasim.timing.measurements import read_measurements
 
-    if out:
-        require_writable(out)
+    require_writable(out)
     rows = read_measurements(table, programs)
     images = (Image.load(row.image).program for row in rows)
     fit = calibrate(

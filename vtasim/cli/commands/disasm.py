@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vtasim.files import write_text
+from vtasim.files import replacing, require_writable
 
 
 def command(
@@ -20,12 +20,15 @@ def command(
     ] = None,
 ) -> None:
     """Print a program image as assembly text."""
-    from vtasim.isa import Image, disassemble
+    from vtasim.isa import Image
+    from vtasim.isa.disassembler import disassembly_lines
 
     if data is None:
         data = out is not None or not sys.stdout.isatty()
-    text = disassemble(Image.load(path), data=data)
+    require_writable(out)
+    lines = (f"{line}\n" for line in disassembly_lines(Image.load(path), data))
     if out:
-        write_text(out, text)
+        with replacing(out) as file:
+            file.writelines(line.encode() for line in lines)
     else:
-        print(text, end="")
+        sys.stdout.writelines(lines)

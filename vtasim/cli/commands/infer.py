@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -78,7 +77,7 @@ def command(
     from vtasim.graph.input_files import InputFiles
 
     paths = inputs or []
-    _require_free(results, [path, *paths, results.labels, options.config, *(options.log or [])])
+    require_writable(results.out, results.save, devices.waves)
     labels = read_labels(results.labels) if results.labels else []
     if is_archive(path):
         model, floats = _load(path, options), None
@@ -105,16 +104,6 @@ def command(
         )
     if report.get("correct") is False:
         raise VtaError("the device's outputs differ from NumPy's; check it with `vtasim bench`")
-
-
-def _require_free(results: ResultOptions, sources: "Iterable[Path | str | None]") -> None:
-    taken = {os.path.realpath(source): "being read" for source in sources if source}
-    for flag, target in (("--out", results.out), ("--save", results.save)):
-        if target:
-            require_writable(target)
-            if use := taken.get(os.path.realpath(target)):
-                raise VtaError(f"{target} is also {use}; write to another file")
-            taken[os.path.realpath(target)] = f"given as {flag}"
 
 
 def _preprocessing(metadata: "Mapping[str, str]", options: CompileOptions) -> "Preprocessing":

@@ -1,5 +1,4 @@
 import dataclasses
-import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ import typer
 from vtasim.cli.options import JsonFlag
 from vtasim.cli.output import cell, note, print_json, print_table
 from vtasim.errors import FileError
-from vtasim.files import write_text
+from vtasim.files import require_writable, write_text
 
 if TYPE_CHECKING:
     from vtasim.schedules import Record
@@ -66,9 +65,8 @@ def export(
     from vtasim.schedules.log import holds_our_records
     from vtasim.schedules.lookup import without_wrong
 
+    require_writable(out)
     records, lines, skipped = _read(logs), [], Counter[str]()
-    if out.exists() and any(os.path.samefile(out, log) for log in logs):
-        raise FileError(f"{out} is one of the logs, and would be lost; give another --out")
     if holds_our_records(out):
         raise FileError(f"{out} is a log of vtasim's, and would be lost; give another --out")
     for record in without_wrong(records):

@@ -24,8 +24,7 @@ def command(
     from vtasim.timing import profile
 
     parameters = timing.timing_parameters()
-    for output in filter(None, (html, trace)):
-        require_writable(output)
+    require_writable(html, trace)
     program = Image.load(path).program
     result = profile(program, parameters)
     # The model counts whatever it is given, and a count for what no device runs would mislead.

@@ -25,9 +25,8 @@ def command(
     """
     from vtasim.isa import Image
 
+    require_writable(out, devices.waves)
     image = Image.load(path)
-    if out:
-        require_writable(out)
     with devices.open(load_config(config) if config else image.program.config) as device:
         after, result = image.run(device, repeat)
     if out:

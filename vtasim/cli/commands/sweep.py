@@ -83,8 +83,7 @@ def command(
     ]
     grid = Grid(load_config(config), **varied)
     layers.convolutions(grid.base)  # A mistyped layer is an error even if no design encodes.
-    for output in filter(None, (csv, plot)):
-        require_writable(output)
+    require_writable(csv, plot)
     if plot:
         plot_format(plot)
 

@@ -1,6 +1,5 @@
 import contextlib
 import dataclasses
-import os
 import shlex
 import signal
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from vtasim.cli.networks import DimOption, parse_dims
 from vtasim.cli.options import ConfigOption, JsonFlag, TimingOptions, grouped_options, load_config
 from vtasim.cli.output import note, print_json
 from vtasim.errors import VtaError
+from vtasim.files import require_appendable
 
 if TYPE_CHECKING:
     from vtasim.compiler import Operator
@@ -103,10 +103,11 @@ def command(
     operators = _operators(job, layers, options, config)
     log = options.log or Path(f"{job.stem if job else 'tuning'}.jsonl")
     plot = options.plot or log.parent / f"{log.stem}-convergence.png"
-    if options.plot:
+    require_appendable(log)
+    if options.plot and options.no_plot:
+        note("--no-plot overrides --plot, so no plot is drawn")
+    if not options.no_plot:
         require_plot_path(plot)
-        if os.path.realpath(plot) in map(os.path.realpath, [log, *(options.warm_start or [])]):
-            raise VtaError(f"{plot} is also a log, and would be lost; give another --plot")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.closing(Progress()) as progress:

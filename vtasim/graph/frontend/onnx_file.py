@@ -11,7 +11,7 @@ import onnx
 from onnx import external_data_helper, helper, inliner, numpy_helper
 
 from vtasim.errors import FileError
-from vtasim.files import PathLike, read_bytes
+from vtasim.files import PathLike, note_input, read_bytes
 from vtasim.graph.errors import InputError, ModelError
 from vtasim.graph.frontend import layout_ops, math_ops, window_ops
 from vtasim.graph.frontend.builder import Builder, Converter, require_size
@@ -74,8 +74,13 @@ def _load(path: PathLike) -> onnx.ModelProto:
     if not model.graph.output:
         hint = "fetch it with `git lfs pull`" if data.startswith(b"version https:") else ""
         raise FileError(f"{path} is not an ONNX model; {hint or 'export it as ONNX again'}")
+    folder = os.path.dirname(path) or "."
+    for tensor in external_data_helper._get_all_tensors(model):
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                note_input(os.path.join(folder, entry.value))
     try:
-        external_data_helper.load_external_data_for_model(model, os.path.dirname(path) or ".")
+        external_data_helper.load_external_data_for_model(model, folder)
     except (OSError, *_MALFORMED) as error:
         raise FileError(f"{path} needs its weights in a file beside it: {error}") from None
     return model
