@@ -132,3 +132,39 @@ def test_export_reproduces_tophubs_tasks_and_indices(cli, tmp_path):
         assert line["config"]["index"] == original["config"]["index"]
         if DEFAULT.name in line["input"][0]:  # TopHub's 4x8 tasks have one argument too many.
             assert line["input"] == original["input"]
+
+
+@pytest.mark.parametrize("layer", ["C7", "C10"])
+def test_the_winner_within_tvms_knobs_exports_whatever_the_log_held(cli, layer):
+    job = ["tune", "--layer", layer, "--workers=1", "--no-plot", "--json"]
+    (free,) = cli(*job, "--trials=2").json()
+    (bound,) = cli(*job, "--trials=3", "--tvm-knobs").json()
+    cli("log", "export", "tuning.jsonl", "--out", "tvm.log")
+    exported = {r.schedule for r in read_log("tvm.log")}
+    assert bound["schedule"] in exported and free["schedule"] not in exported
+    assert bound["speedup"] >= 1 and len(exported) == 3
+
+
+def with_model(model):
+    return {**NEW, "input": [f"ext_dev -keys=vta,cpu -device=vta {model}", *NEW["input"][1:]]}
+
+
+@pytest.mark.parametrize("board", ["zcu104", "zcu104_bsim"])
+def test_a_model_may_spell_both_blocks(cli, tmp_path, board):
+    square, oblong = (f"-model={board}_1x16x{out}_i8w8a32_15_15_18_17" for out in (16, 32))
+    log = written(tmp_path / "log", with_model(square), with_model(oblong))
+    done = cli("log", "show", log, "--json")
+    assert [row["design"] for row in done.json()] == [DEFAULT.name] and "square" in done.err
+
+
+@pytest.mark.parametrize("model", ["-model=ultra96", ""])
+def test_config_names_the_design_of_a_model_that_is_only_a_board(cli, tmp_path, model):
+    log = written(tmp_path / "log", with_model(model))
+    assert "name it with --config" in cli("log", "import", log, "--out", "ours").err
+    assert "tiles are 1x16" in cli("log", "show", log, "--config", BATCHED.name).err
+    assert "added 1" in cli("log", "import", log, "--out", "ours", "--config", DEFAULT.name).out
+    assert best_schedule(LAYER, DEFAULT, records=read_log("ours")) == SCHEDULE
+
+    bench = ["bench", "conv2d", "--workload", WORKLOAD, "--log", log, "--json"]
+    assert "name it with --config" in cli(*bench).err
+    assert cli(*bench, "--config", DEFAULT.name).json()[0]["schedule"] == str(SCHEDULE)

@@ -45,6 +45,17 @@ def test_tuning_1():
     assert chosen == Schedule(tile_h=2, tile_w=3, load_buffers=2, acc_buffers=2)
 
 
+def test_tuning_1_has_the_first_revision_and_no_virtual_board():
+    assert {(r.revision, r.virtual) for r in read_log(HERE / "vta-tuning-1.jsonl")} == {(1, None)}
+
+
+def test_tuning_2():
+    modelled, virtual = read_log(HERE / "vta-tuning-2.jsonl")
+    assert (modelled.timing, modelled.revision, modelled.cycles) == ("rtl:latency=100", 1, 560)
+    assert (virtual.backend, virtual.virtual) == ("pynq", "published")
+    assert virtual.seconds == 4.977e-06
+
+
 def test_timing_1():
     timing = load_timing(HERE / "vta-timing-1.json")
     assert (timing.read_row, timing.launch) == (45.37, 2044)

@@ -22,10 +22,13 @@ from vtasim.compiler import Operator, Schedule
 from vtasim.files import PathLike, require_appendable
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device
+from vtasim.schedules import autotvm
 from vtasim.schedules.log import LogWriter
+from vtasim.schedules.lookup import MOST_RETIMED
 from vtasim.schedules.rates import rates_for
-from vtasim.schedules.records import WRONG, Record, records_of, schedule_of, timing_label
-from vtasim.timing import PynqTiming, Timing, load_timing
+from vtasim.schedules.records import WRONG, Record, records_of, schedule_of
+from vtasim.schedules.sifting import wrong_schedules
+from vtasim.timing import Timing, load_timing
 
 if TYPE_CHECKING:
     from vtasim.autotune.runners import Runner
@@ -43,7 +46,7 @@ def tune(
     config: Config | None = None,
     *,
     device: Callable[[Config], Device] = Fsim,
-    timing: Timing = "rtl",
+    timing: Timing | None = None,
     tuner: str | type[Tuner] = "xgboost",
     trials: int | None = None,
     log: PathLike | None = None,
@@ -57,7 +60,7 @@ def tune(
     """Find a fast schedule for each operator.
 
     device: opens a device. Each worker calls it, so with several it must be picklable.
-    timing: the model that counts fsim's cycles. For tsim, the memory that `device` gives it.
+    timing: the model that counts fsim's cycles. By default, the one that the device states.
     trials: for each operator, counting those that `log` already holds.
     log: records are appended to it as they come.
     warm_start: records to learn from, besides the log's.
@@ -68,7 +71,7 @@ def tune(
     """
     from vtasim.autotune.runners import open_runner
 
-    config, profile = config or Config(), load_timing(timing)
+    config, asked = config or Config(), None if timing is None else load_timing(timing)
     chosen = tuner_named(tuner) if isinstance(tuner, str) else tuner
     if trials is not None and trials < 1:
         raise TuningError(f"cannot tune in {trials} trials; give at least one")
@@ -77,20 +80,18 @@ def tune(
     if log is not None:
         require_appendable(log)
     for operator in dict.fromkeys(operators.values()):  # Find now what would fail in an hour.
-        searchable(operator, config, profile, tvm_knobs)
+        searchable(operator, config, asked or "rtl", tvm_knobs)
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(contextlib.closing(open_runner(workers, cluster)))
-        backend = runner.backend(device, config)
-        if backend == trial.BOARD and not isinstance(profile, PynqTiming):
-            profile = PynqTiming()
-        if backend == "tsim" and isinstance(profile, PynqTiming):
-            raise TuningError("tsim counts the RTL's own cycles; drop --timing, or use fsim")
+        objective, profile = runner.objective(device, asked, config)
         writer = None if log is None else stack.enter_context(LogWriter(log))
         job = _Job(runner, writer, chosen, trials, seed, tvm_knobs, list(warm_start), on_trial)
         job.records += writer.records if writer else []
         identity = os.urandom(8).hex()
         setups = {
-            name: trial.Setup(identity, config, device, operator, profile, backend, chosen.name)
+            name: trial.Setup(
+                identity, config, device, operator, asked, profile, objective, chosen.name
+            )
             for name, operator in operators.items()
         }
         return [_Task(job, name, setup).run() for name, setup in setups.items()]
@@ -116,27 +117,28 @@ class _Task:
         self._job, self._setup = job, setup
         space = searchable(setup.operator, setup.config, setup.timing, job.tvm_knobs)
         self._search = Search(space, seed=job.seed, slots=job.runner.slots)
-        self._default = setup.operator.default_schedule(setup.config, rates_for(setup.timing))
+        self._template = autotvm.template(setup.operator, setup.config) if job.tvm_knobs else None
+        default = setup.operator.default_schedule(setup.config, rates_for(setup.timing))
+        self._default = default if self._allows(default) else space.best()
         self._outcome = outcome = Outcome(name, setup.operator)
         self._tried: set[Schedule] = set()
 
-        logged = records_of(job.records, setup.operator, setup.config)
-        self._wrong = {schedule_of(record) for record in logged if record.failure == WRONG}
-        objective = (setup.backend, timing_label(setup.timing))
-        for record in logged:
-            if (record.backend, record.timing) == objective and record.failure in _LASTING:
+        self._logged = records_of(job.records, setup.operator, setup.config)
+        self._wrong = wrong_schedules(self._logged)
+        for record in self._logged:
+            if record.objective == setup.objective and record.failure in _LASTING:
                 schedule = schedule_of(record)
-                if schedule and schedule not in self._tried:
+                if schedule and schedule not in self._tried and self._allows(schedule):
                     self._count(schedule, record)
+                    outcome.taken.append(record)
         outcome.resumed = len(outcome.records)
         self._wanted = job.trials or job.tuner.usual_trials or math.inf
 
     def run(self) -> Outcome:
         job, search, outcome = self._job, self._search, self._outcome
         self._announce()
-        if self._left() > 0 and job.tuner.warm_starts:
-            self._warm_up()
-        if self._setup.backend != "fsim":
+        self._start_from_earlier_records()
+        if self._setup.objective.backend != "fsim":
             search.model = self._model
         tuner = job.tuner(search) if self._left() > 0 else None
         while tuner and (most := self._left()) > 0:
@@ -158,23 +160,51 @@ class _Task:
         budget = self._wanted - len(self._outcome.records) - reserved
         return int(min(budget, len(search.space) - len(search.costs)))
 
-    def _warm_up(self) -> None:
-        job, setup = self._job, self._setup
-        own = set(map(id, self._outcome.records))
+    def _allows(self, schedule: Schedule) -> bool:
+        return self._template is None or self._template.offers(schedule)
+
+    def _start_from_earlier_records(self) -> None:
+        job, setup, outcome = self._job, self._setup, self._outcome
+        if self._left() <= 0:
+            outcome.why_not_taken = "the job had no trial to spare"
+            return
+        # These would have been resumed, had the profile not been revised since.
+        revised = [
+            record
+            for record in self._logged
+            if record.objective != setup.objective
+            and record.objective._replace(revision=setup.objective.revision) == setup.objective
+        ]
+        self._measure_again(revised, MOST_RETIMED)
+        if not job.tuner.warm_starts:
+            outcome.why_not_taken = f"the tuner {job.tuner.name} takes no warm start; xgboost does"
+            return
+        own = set(map(id, outcome.records))
         others = [record for record in (*job.warm_start, *job.records) if id(record) not in own]
-        self._search.related = earlier.related(
+        related = earlier.related(
             others,
             setup.operator,
             setup.config,
             lambda o: searchable(o, setup.config, setup.timing),
         )
-        if not job.tvm_knobs:
-            most = int(min(self._left(), _MOST_WARM, max(1, self._wanted // _WARM_SHARE)))
-            winners = itertools.islice(
-                earlier.promising(others, setup.operator, setup.config), most
-            )
-            fresh = [s for s in dict.fromkeys(winners) if s not in self._tried]
-            self._measure([s for s in fresh if math.isfinite(trial.estimate(setup, s))])
+        self._search.related, outcome.learnt_from = list(related.values()), list(related)
+        self._measure_again(others, int(min(_MOST_WARM, max(1, self._wanted // _WARM_SHARE))))
+        outcome.why_not_taken = "the few trials for a warm start went to other schedules"
+        if job.tvm_knobs:
+            outcome.why_not_taken += ", or its own lie beyond TVM's knobs"
+
+    def _measure_again(self, records: Sequence[Record], most: int) -> None:
+        """Give trials to the best schedules of these records."""
+        setup = self._setup
+        allowed = (
+            (schedule, record)
+            for schedule, record in earlier.promising(records, setup.operator, setup.config)
+            if self._allows(schedule) and math.isfinite(trial.estimate(setup, schedule))
+        )
+        winners = list(itertools.islice(allowed, max(0, min(most, self._left()))))
+        self._outcome.taken += [record for _, record in winners]
+        schedules = dict.fromkeys(schedule for schedule, _ in winners)
+        self._measure([schedule for schedule in schedules if schedule not in self._tried])
 
     def _model(self, rows: Sequence[int]) -> list[float]:
         schedules = [self._search.space[row] for row in rows]

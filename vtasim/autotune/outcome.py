@@ -14,6 +14,8 @@ class Outcome:
     """`records` are the trials in order, the first `resumed` of them from an earlier run.
 
     `planned` is how many there will be. `default` is the trial of the operator's default schedule.
+    `taken` are the earlier records that were resumed or measured again, and `why_not_taken` is why
+    others were not. `learnt_from` has a record of each earlier search that the tuner was shown.
     """
 
     name: str
@@ -24,6 +26,9 @@ class Outcome:
     best: Record | None = None
     default: Record | None = None
     failures: Counter[str] = field(default_factory=Counter)
+    taken: list[Record] = field(default_factory=list, repr=False)
+    why_not_taken: str = field(default="", repr=False)
+    learnt_from: list[Record] = field(default_factory=list, repr=False)
 
     @property
     def schedule(self) -> Schedule | None:
@@ -32,7 +37,7 @@ class Outcome:
 
     @property
     def speedup(self) -> float | None:
-        """Over the default schedule."""
-        if not self.best or not self.default or self.default.failure:
+        """Over the default schedule. A virtual board's times give none."""
+        if not self.best or not self.default or self.default.failure or self.best.virtual:
             return None
         return self.default.cost / self.best.cost

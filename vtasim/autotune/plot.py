@@ -45,6 +45,7 @@ def plot_convergence(outcomes: Sequence[Outcome], path: PathLike) -> None:
         if outcome.speedup:
             axes.axhline(outcome.speedup, color="C1", linestyle="--", label="default schedule")
         cost = f"{best.seconds * 1e3:.3f} ms" if best.seconds else f"{best.cycles:,} cycles"
+        cost += " (virtual)" if best.virtual else ""
         axes.set_title(f"{outcome.name[-24:]}: {cost}", fontsize=10, parse_math=False)
         # Linear up to 1% above the best and logarithmic beyond, since both ends matter.
         axes.set_yscale("function", functions=(_spread, _unspread))

@@ -19,8 +19,10 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeVar
 
 from vtasim.autotune.errors import TuningError
+from vtasim.autotune.objective import Profile
 from vtasim.autotune.trial import DeviceFactory, probe, release_device
 from vtasim.isa import Config
+from vtasim.schedules.records import Objective
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -46,9 +48,11 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def backend(self, open_device: DeviceFactory, config: Config) -> str:
-        """What the workers will find that their device is."""
-        return probe(open_device, config)
+    def objective(
+        self, open_device: DeviceFactory, asked: Profile | None, config: Config
+    ) -> tuple[Objective, Profile]:
+        """What the workers will find that their device measures."""
+        return probe(open_device, asked, config)
 
     def _check_health(self) -> None:  # noqa: B027
         """Called during a long wait. Raises if the wait would never end."""
@@ -104,7 +108,9 @@ class Processes(Runner):
         self.slots = workers
         self._start()
 
-    def backend(self, open_device: DeviceFactory, config: Config) -> str:
+    def objective(
+        self, open_device: DeviceFactory, asked: Profile | None, config: Config
+    ) -> tuple[Objective, Profile]:
         try:
             ForkingPickler.dumps(open_device)
         except Exception:
@@ -112,7 +118,7 @@ class Processes(Runner):
                 "workers cannot be sent this `device`; give a class, a module's function or a "
                 "functools.partial of one, or workers=1"
             ) from None
-        return super().backend(open_device, config)
+        return super().objective(open_device, asked, config)
 
     def _start(self) -> None:
         self._lifeline = multiprocessing.Pipe(duplex=False)
@@ -174,8 +180,10 @@ class Cluster(Runner):
             self.close()
             raise
 
-    def backend(self, open_device: DeviceFactory, config: Config) -> str:
-        ((_, found),) = self.each(functools.partial(probe, open_device), [config])
+    def objective(
+        self, open_device: DeviceFactory, asked: Profile | None, config: Config
+    ) -> tuple[Objective, Profile]:
+        ((_, found),) = self.each(functools.partial(probe, open_device, asked), [config])
         if isinstance(found, WorkerDied):
             raise TuningError(
                 "Dask's workers die on opening the device; check that they have this vtasim"

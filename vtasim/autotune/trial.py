@@ -10,17 +10,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vtasim.autotune.errors import TuningError
 from vtasim.autotune.measurement import OUTPUT, Verifier
+from vtasim.autotune.objective import Profile, objective_on, require_comparable
 from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.ops.operator import Example
 from vtasim.errors import ConfigError, DeviceError, ProgramError, VtaError
-from vtasim.isa import Config, Device, Loaded, Program, Region, Result
-from vtasim.schedules.records import WRONG, Record, timing_label
-from vtasim.timing import PynqTiming, RtlTiming, cycles
+from vtasim.isa import Config, Device, Loaded, Program, Region, Result, traits_of
+from vtasim.schedules.records import BOARD, WRONG, Objective, Record
+from vtasim.timing import cycles
 
 DeviceFactory = Callable[[Config], Device]
 
-BOARD = "pynq"
 BOARD_RUNS = 5
 NOT_COMPILED, REFUSED = "does not compile", "program refused"
 _ATTEMPTS, _RETRY_SECONDS = 4, 0.5
@@ -34,8 +35,10 @@ class Setup:
     config: Config
     open_device: DeviceFactory
     operator: Operator
-    timing: RtlTiming | PynqTiming
-    backend: str
+    #: The timing that the job was given, if any, and the profile that predicts its trials.
+    asked: Profile | None
+    timing: Profile
+    objective: Objective
     tuner: str
 
     def record(self, schedule: Schedule, backend: str = "", **result: float | str | None) -> Record:
@@ -44,8 +47,10 @@ class Setup:
             workload=str(self.operator),
             design=self.config.name,
             hw_ver=self.config.hw_ver,
-            timing=timing_label(self.timing),
-            backend=backend or self.backend,
+            timing=self.objective.timing,
+            revision=self.objective.revision or self.timing.revision,
+            backend=backend or self.objective.backend,
+            virtual=self.objective.virtual or None,
             schedule=str(schedule),
             tuner=self.tuner,
             time=round(time.time(), 3),
@@ -53,15 +58,12 @@ class Setup:
         )
 
 
-def backend_of(device: Device) -> str:
-    """A device that does not call itself a simulator is timed like a board."""
-    return str(getattr(device, "backend", BOARD))
-
-
-def probe(open_device: DeviceFactory, config: Config) -> str:
-    """The device's backend. Opening it once also builds tsim, before the workers need it."""
+def probe(
+    open_device: DeviceFactory, asked: Profile | None, config: Config
+) -> tuple[Objective, Profile]:
+    """Opening the device once also builds tsim, before the workers need it."""
     with contextlib.closing(open_device(config)) as device:
-        return backend_of(device)
+        return objective_on(device, asked)
 
 
 def estimate(setup: Setup, schedule: Schedule) -> float:
@@ -94,7 +96,7 @@ def run_trial(setup: Setup, schedule: Schedule) -> Record:
             if lost and attempt < _ATTEMPTS:
                 time.sleep(_RETRY_SECONDS * (attempt - 1))
                 attempt += 1
-            elif not opened or isinstance(error, ConfigError):
+            elif not opened or isinstance(error, ConfigError | TuningError):
                 raise
             else:
                 causes = {
@@ -113,12 +115,9 @@ class _WrongOutput(DeviceError):
 def _measure(
     setup: Setup, schedule: Schedule, station: _Station, device: Device, program: Program
 ) -> Record:
-    backend = backend_of(device)
-    if (backend == BOARD) != (setup.backend == BOARD):
-        raise ConfigError(
-            f"the devices are a mix of {setup.backend} and {backend}, whose times do not compare; "
-            "give the boards a key of their own"
-        )
+    objective, _ = objective_on(device, setup.asked)
+    require_comparable(setup.objective, objective)
+    backend = objective.backend
     if backend == BOARD:  # The check of what a board can run looks at constant data.
         program = program.with_data(station.example.inputs)
     with Loaded(device, program, station.inputs_on(device, program)) as loaded:
@@ -158,7 +157,7 @@ class _Station:
 
     @contextlib.contextmanager
     def device(self) -> Iterator[Device]:
-        """A remote device goes back after each trial, since other workers may wait for it.
+        """A leased device goes back after each trial, since other workers may wait for it.
 
         So does any after a fault, which may have damaged the inputs that it holds.
         """
@@ -168,7 +167,7 @@ class _Station:
         except BaseException:
             self.close()
             raise
-        if hasattr(device, "address"):
+        if traits_of(device).leased:
             self.close()
 
     def inputs_on(self, device: Device, program: Program) -> dict[str, Region]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from vtasim.autotune.search import History
 from vtasim.compiler import Operator, Schedule
@@ -12,15 +12,18 @@ from vtasim.compiler.space import Space
 from vtasim.errors import VtaError
 from vtasim.isa import Config
 from vtasim.schedules.lookup import by_task, ranked
-from vtasim.schedules.records import Record, operator_of, records_of, schedule_of
+from vtasim.schedules.records import Record, operator_of, schedule_of
+from vtasim.schedules.sifting import sift
 
 _MOST_RELATED = 8
 
 
-def promising(records: Sequence[Record], operator: Operator, config: Config) -> Iterable[Schedule]:
+def promising(
+    records: Sequence[Record], operator: Operator, config: Config
+) -> Iterator[tuple[Schedule, Record]]:
     """This operator's best schedules under other objectives, taking from each in turn."""
-    rankings = map(ranked, by_task(records_of(records, operator, config)))
-    return (s for row in itertools.zip_longest(*rankings) for s in row if s)
+    rankings = map(ranked, by_task(sift(records, operator, config, timing=None).records))
+    return (found for row in itertools.zip_longest(*rankings) for found in row if found)
 
 
 def related(
@@ -28,11 +31,15 @@ def related(
     operator: Operator,
     config: Config,
     space_of: Callable[[Operator], Space],
-) -> list[History]:
-    """A few searches of the same kind on the same design: this operator's, then the latest."""
-    alike = (r for r in records if r.kind == operator.kind and r.design == config.name)
+) -> dict[Record, History]:
+    """A few searches of the same kind on the same design: this operator's, then the latest.
+
+    Each is under its first record.
+    """
+    kind, design = operator.kind, config.name
+    alike = (r for r in records if r.kind == kind and r.design == design and not r.virtual)
     groups = [group for group in reversed(by_task(alike)) if len(group) > 1]
-    histories = []
+    histories = {}
     for group in sorted(groups, key=lambda g: g[0].workload != str(operator))[:_MOST_RELATED]:
         if not (other := operator_of(group[0], operator)):
             continue
@@ -41,5 +48,5 @@ def related(
             for record in group:
                 if schedule := schedule_of(record):
                     history.note(schedule, record.cost)
-            histories.append(history)
+            histories[group[0]] = history
     return histories

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
+from vtasim.cli.logs import note_look_up, note_usage, read_logs
 from vtasim.cli.options import ConfigOption, HtmlOption, JsonFlag, LogsOption, TraceOption
 from vtasim.cli.output import note, print_json, print_table
 from vtasim.cli.profiles import print_profile, save_profiles
@@ -55,11 +57,14 @@ def run_benchmark(
     """Exits 1 if any output is wrong."""
     from vtasim.autotune import measure
     from vtasim.compiler import Schedule, ScheduleError
-    from vtasim.schedules import best_schedule, read_log
+    from vtasim.isa import traits_of
+    from vtasim.schedules import best_schedule
+    from vtasim.schedules.usage import Usage, records_in
     from vtasim.timing import profile
 
     given = None if options.schedule is None else Schedule.parse(options.schedule)
-    records = [record for path in options.log or [] for record in read_log(path)]
+    logs = read_logs(options.log, options.config)
+    records = records_in(logs)
     images = _image_paths(options.save_program, list(layers))
     require_writable(*images.values(), options.html, options.trace, devices.waves)
     repeat = options.repeat or (
@@ -68,6 +73,8 @@ def run_benchmark(
     rows, profiles = [], {}
     with devices.open(config) as device:
         timing = devices.timing_of(device)
+        if traits_of(device).virtual:
+            note("the board is virtual, so the run times below are its host's")
         for name, operator in layers.items():
             try:
                 start = time.perf_counter()
@@ -82,6 +89,11 @@ def run_benchmark(
                 rows[-1]["profile"] = profiles[name].summary()
             if images:
                 found.image().save(images[name])
+    if given:
+        for log in logs:
+            note_usage(Usage(log, config, 0, Counter({"--schedule overrides it": len(layers)})))
+    else:
+        note_look_up(logs, layers.values(), config, timing)
     if options.as_json:
         print_json(rows)
     else:

@@ -7,10 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from vtasim.cli.logs import note_usage
 from vtasim.cli.output import cell, note, print_table
 
 if TYPE_CHECKING:
     from vtasim.autotune import Outcome, Record
+    from vtasim.isa import Config
+    from vtasim.schedules.usage import Log
 
 _TERMINAL_SECONDS, _FILE_SECONDS = 0.1, 5.0
 
@@ -52,7 +55,7 @@ class Progress:
 
 def cost_text(record: "Record") -> str:
     if record.seconds:
-        return f"{record.seconds * 1e3:.3f} ms"
+        return f"{record.seconds * 1e3:.3f} ms{' (virtual)' if record.virtual else ''}"
     return f"{record.cycles or 0:,} cycles"
 
 
@@ -65,6 +68,8 @@ def describe(outcome: "Outcome") -> dict[str, Any]:
         "workload": str(outcome.operator),
         "backend": best.backend,
         "timing": best.timing,
+        "revision": best.revision,
+        "virtual": best.virtual,
         "schedule": best.schedule,
         "cycles": best.cycles,
         "seconds": best.seconds,
@@ -103,7 +108,34 @@ def print_summary(outcomes: Sequence["Outcome"]) -> None:
     )
 
 
-def note_failures(outcomes: Sequence["Outcome"]) -> None:
+def note_logs(logs: Sequence["Log"], outcomes: Sequence["Outcome"], config: "Config") -> None:
+    """What the job made of the logs that it started from."""
+    from vtasim.schedules.usage import Usage
+
+    lessons = {record for outcome in outcomes for record in outcome.learnt_from}
+    for log in logs:
+        usage = Usage(log, config)
+        for outcome in outcomes:
+            usage.count(outcome.operator, None, outcome.taken, outcome.why_not_taken)
+        note_usage(usage)
+        if searches := len(lessons.intersection(log.records)):
+            note(f"  the tuner learnt from {searches:,} of the searches in it")
+
+
+def note_caveats(outcomes: Sequence["Outcome"]) -> None:
+    from vtasim.schedules.records import UNSTATED
+
+    best = [outcome.best for outcome in outcomes if outcome.best]
+    if any(record.virtual for record in best):
+        note(
+            "warning: the board is virtual, so these times are its host's and rank nothing; "
+            "tune on fsim, tsim or a real board for schedules to use"
+        )
+    if any(record.timing == UNSTATED for record in best):
+        note(
+            f"warning: the device does not state its timing, so the log calls it {UNSTATED}; "
+            "upgrade its server, or repeat the server's memory flags here"
+        )
     failures = sum((outcome.failures for outcome in outcomes), Counter[str]())
     examples = {r.failure: r.message for outcome in outcomes for r in outcome.records}
     for cause, count in failures.most_common():

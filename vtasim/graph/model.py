@@ -48,6 +48,11 @@ class CompiledModel:
         self.config, self.metadata = config, dict(metadata)
         self.inputs = [Input(name, *graph.values[name]) for name in graph.inputs]
 
+    @property
+    def operators(self) -> list[Operator]:
+        """That of each layer on VTA, in order."""
+        return [step.task for step in self._plan.steps if step.task]
+
     def open(self, device: Device) -> Session:
         if differences := self.config.differences(device.config):
             raise ConfigError(

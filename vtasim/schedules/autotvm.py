@@ -27,6 +27,9 @@ _TRANSPOSED_NAMES = (
     "conv2d_transpose",
 )
 _PADS = ("hpad", "wpad", "hpad_end", "wpad_end")
+_DESIGN = re.compile(r"(?:^|_)(?P<batch>\d+)x(?P<block>\d+)(?:x(?P<block_out>\d+))?(?P<rest>_.*)")
+#: A model that starts with a simulator, or with no board at all.
+_SIMULATED = re.compile(r"t?sim(_|$)|\d")
 
 
 class Unsupported(Exception):
@@ -37,28 +40,31 @@ def is_record(values: Mapping[str, Any]) -> bool:
     return "format" not in values and ("input" in values or "i" in values)
 
 
-def to_record(values: Mapping[str, Any]) -> Record:
+def to_record(values: Mapping[str, Any], design: Config | None = None) -> Record:
+    """`design` is for a record whose target does not name one."""
     try:
-        return _converted(values)
+        return _converted(values, design)
     except VtaError as error:
         raise Unsupported(str(error)) from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
         raise FileError("it is not laid out as AutoTVM's records are") from None
 
 
-def _converted(values: Mapping[str, Any]) -> Record:
+def _converted(values: Mapping[str, Any], design: Config | None) -> Record:
     if "input" in values:
         task, entities, result = values["input"], values["config"]["entity"], values["result"]
     else:
         task, entities, result = values["i"], values["i"][5]["e"], values["r"]
     target, name, arguments = task[:3]
-    model = re.search(r"-model=(\S+)", target)
-    if "-device=vta" not in target or not model:
+    if "-device=vta" not in target:
         raise Unsupported("it is for another target than VTA")
     costs, error_number, _, when = result
     if error_number:
         raise Unsupported("its trial failed")
-    config, operator = Config.from_name(model[1]), _operator(name, arguments)
+    operator = _operator(name, arguments)
+    found = re.search(r"-model=(\S+)", target)
+    model = found[1].lower() if found else "unknown"
+    config = _design(model, arguments, design)
     # TVM itself applies the entities and never looks at the index, which some logs have wrong.
     knobs = {knob: value[-1] if kind == "sp" else value for knob, kind, value in entities}
     if not knobs.keys() <= set(TVM_KNOBS):
@@ -74,12 +80,27 @@ def _converted(values: Mapping[str, Any]) -> Record:
         workload=str(operator),
         design=config.name,
         hw_ver=config.hw_ver,
-        timing="rtl" if config.target in ("sim", "tsim") else "pynq",
+        timing="rtl" if _SIMULATED.match(model) else "pynq",
         backend=AUTOTVM,
         schedule=str(Schedule(**knobs)),
         seconds=seconds,
         time=float(when),
     )
+
+
+def _design(model: str, arguments: Sequence[Any], given: Config | None) -> Config:
+    """TVM puts the board and the design in `-model`. Its early versions put only the board."""
+    if found := _DESIGN.search(model):
+        if found["block_out"] not in (None, found["block"]):
+            raise Unsupported(f"its -model={model[:60]} has blocks that are not square")
+        return Config.from_name(f"{found['batch']}x{found['block']}{found['rest']}")
+    if given is None:
+        raise Unsupported(f"its -model={model[:40]} names no design; name it with --config")
+    if isinstance(arguments[0], list):  # A packed tensor's last two axes are one tile.
+        batch, block = arguments[0][1][-2:]
+        if (batch, block) != (given.batch, given.block):
+            raise Unsupported(f"its tiles are {batch}x{block}, unlike those of {given.name}")
+    return given
 
 
 def _operator(name: str, arguments: Sequence[Any]) -> Operator:
@@ -125,6 +146,10 @@ class _Template(NamedTuple):
     arguments: list[Any]
     choices: dict[str, list[int]]
 
+    def offers(self, schedule: Schedule) -> bool:
+        knobs = vars(schedule)
+        return all(knobs[knob] in self.choices.get(knob, [usual]) for knob, usual in KNOBS.items())
+
 
 def template(operator: Operator, config: Config) -> _Template:
     b, k = config.batch, config.block
@@ -165,9 +190,10 @@ def to_line(record: Record) -> str:
         config = Config.from_name(record.design)
     except VtaError as error:
         raise Unsupported(str(error)) from None
-    (name, arguments, choices), knobs = template(operator, config), vars(schedule)
-    if any(knobs[knob] not in choices.get(knob, [usual]) for knob, usual in KNOBS.items()):
+    task = template(operator, config)
+    if not task.offers(schedule):
         raise Unsupported("its schedule is beyond TVM's knobs")
+    (name, arguments, choices), knobs = task, vars(schedule)
     index = 0
     for knob, offered in reversed(choices.items()):
         index = index * len(offered) + offered.index(knobs[knob])

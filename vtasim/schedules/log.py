@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from vtasim.errors import FileError
 from vtasim.files import NOT_UTF8, PathLike, read_bytes, require_appendable
+from vtasim.isa import Config
 from vtasim.schedules import autotvm
 from vtasim.schedules.records import FORMAT_FAMILY, Record
 
@@ -21,13 +22,16 @@ _OPENINGS = [start.encode() for start in (f'{{"format": "{FORMAT_FAMILY}', *auto
 _LOCK_SECONDS = 2.0
 
 
-def read_log(path: PathLike, on_skip: Callable[[str], object] | None = None) -> list[Record]:
+def read_log(
+    path: PathLike, on_skip: Callable[[str], object] | None = None, config: Config | None = None
+) -> list[Record]:
     """The records of one of our logs, or of an AutoTVM log in either of its formats.
 
     Blank lines, `#` comments and a last line that a crash cut short are ignored. `on_skip` hears
-    why each AutoTVM record that is of no use here was left out.
+    why each AutoTVM record that is of no use here was left out. `config` is the design of
+    AutoTVM's records that name only a board.
     """
-    return _records(path, _contents(path), on_skip or (lambda _: None), ours_only=False)
+    return _records(path, _contents(path), on_skip or (lambda _: None), config)
 
 
 def holds_our_records(path: PathLike) -> bool:
@@ -47,7 +51,11 @@ def _contents(path: PathLike) -> bytes:
 
 
 def _records(
-    path: PathLike, data: bytes, on_skip: Callable[[str], object], ours_only: bool
+    path: PathLike,
+    data: bytes,
+    on_skip: Callable[[str], object],
+    config: Config | None = None,
+    ours_only: bool = False,
 ) -> list[Record]:
     records = []
     for number, values in _objects(path, data):
@@ -60,7 +68,7 @@ def _records(
                     "give it as --warm-start, or convert it with `vtasim log import`"
                 )
             else:
-                records.append(autotvm.to_record(values))
+                records.append(autotvm.to_record(values, config))
         except autotvm.Unsupported as reason:
             on_skip(str(reason))
         except FileError as error:

@@ -9,28 +9,51 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.compiler.ops import parse_operator
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
-from vtasim.timing import Timing, load_timing
 
 FORMAT_FAMILY = "vta-tuning-"
-FORMAT = f"{FORMAT_FAMILY}1"
+FORMAT = f"{FORMAT_FAMILY}2"
+#: Version 1 lacks `revision` and `virtual`, and reads with their defaults.
+_READABLE = (f"{FORMAT_FAMILY}1", FORMAT)
 #: The failure that rules a schedule out for good, whatever its other records say.
 WRONG = "wrong output"
 #: The `backend` of a record that TVM measured, on a program from its own compiler.
 AUTOTVM = "autotvm"
+#: The `backend` of whatever is timed by the clock.
+BOARD = "pynq"
+#: The `timing` of a simulator that does not say what its cycles stand for.
+UNSTATED = "unstated"
+
+
+class Objective(NamedTuple):
+    """What a trial measures. Costs compare only within one."""
+
+    backend: str
+    timing: str
+    #: 0 for times by the clock, which no revision of a profile changes.
+    revision: int
+    virtual: str = ""
+
+    def __str__(self) -> str:
+        if self.virtual:
+            return f"a virtual board ({self.virtual})"
+        if self.backend == BOARD:
+            return "a board"
+        return f"{self.backend} ({self.timing}, revision {self.revision})"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Record:
     """Everything is kept as text, so that a log outlives changes to operators and knobs.
 
-    `backend` is what ran the trial, and `timing` the hardware that it stands for. A board's time
-    is in `seconds`, with `spread` its runs' range as a share of it. A failed trial has neither
+    `backend` is what ran the trial, and `timing` the hardware that it stands for, in that
+    profile's `revision`. A board's time is in `seconds`, with `spread` its runs' range as a share
+    of it, and `virtual` names the fabric if the board was simulated. A failed trial has neither
     cycles nor seconds: `failure` is the cause and `message` the details.
     """
 
@@ -39,7 +62,9 @@ class Record:
     design: str
     hw_ver: str
     timing: str
+    revision: int = 1
     backend: str
+    virtual: str | None = None
     schedule: str
     cycles: int | None = None
     seconds: float | None = None
@@ -54,6 +79,16 @@ class Record:
         """What tuning minimises: seconds on a board, else cycles. Infinite after a failure."""
         return math.inf if self.failure else self.seconds or self.cycles or math.inf
 
+    @property
+    def task(self) -> tuple[str, str, str, str]:
+        """The layer and the design."""
+        return self.kind, self.workload, self.design, self.hw_ver
+
+    @property
+    def objective(self) -> Objective:
+        revision = 0 if self.backend in (BOARD, AUTOTVM) else self.revision
+        return Objective(self.backend, self.timing, revision, self.virtual or "")
+
     def to_json(self) -> str:
         values = {name: value for name in _TYPES if (value := getattr(self, name)) is not None}
         return json.dumps({"format": FORMAT, **values})
@@ -63,10 +98,10 @@ class Record:
         """Keys that this version does not know are ignored."""
         if "format" not in values:
             raise FileError("it is not a tuning record; give a log from `vtasim tune` or AutoTVM")
-        if str(values["format"]).strip().lower() != FORMAT:
+        if str(values["format"]).strip().lower() not in _READABLE:
             raise FileError(
-                f"its format is {str(values['format'])[:40]!r} and this version reads {FORMAT}; "
-                "upgrade vtasim"
+                f"its format is {str(values['format'])[:40]!r} and this version reads "
+                f"{' and '.join(_READABLE)}; upgrade vtasim"
             )
         given = {n: _value(n, values[n]) for n in _TYPES if values.get(n) not in (None, "")}
         if missing := [name for name in _REQUIRED if name not in given]:
@@ -95,22 +130,24 @@ def _value(name: str, value: object) -> Any:
     raise FileError(f"{name} is {str(value)[:40]!r}; it must be {wanted[kind]}")
 
 
-def timing_label(timing: Timing) -> str:
-    """The profile's name, then whichever parameters are not its defaults: `rtl:latency=40`."""
-    profile = load_timing(timing)
-    usual = vars(type(profile)())
-    changed = [f"{key}={value:g}" for key, value in vars(profile).items() if value != usual[key]]
-    return f"{profile.name}:{','.join(changed)}" if changed else profile.name
-
-
 def records_of(records: Iterable[Record], operator: Operator, config: Config) -> list[Record]:
-    """Those of this operator on this design, however their workload is spelled."""
-    design, found = config.name, []
+    """Those of this operator on this design."""
+    design = config.name
+    ours = (r for r in records if r.design == design and suits_encoding(r, config))
+    return records_of_layer(ours, operator)
+
+
+def suits_encoding(record: Record, config: Config) -> bool:
+    """TVM's logs do not say which encoding the board had, and its schedules suit both."""
+    return record.hw_ver == config.hw_ver or record.backend == AUTOTVM
+
+
+def records_of_layer(records: Iterable[Record], operator: Operator) -> list[Record]:
+    """Those of this operator on any design, however their workload is spelled."""
+    found = []
     same: dict[str, bool] = {str(operator): True}
     for record in records:
-        # TVM's logs do not say which encoding the board had, and its schedules suit both.
-        encoding = record.hw_ver == config.hw_ver or record.backend == AUTOTVM
-        if record.kind == operator.kind and record.design == design and encoding:
+        if record.kind == operator.kind:
             if record.workload not in same:
                 same[record.workload] = operator_of(record, operator) == operator
             if same[record.workload]:

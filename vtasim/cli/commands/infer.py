@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
+from vtasim.cli.logs import note_look_up, read_logs
 from vtasim.cli.networks import DimOption, describe_costs, parse_dims, print_report
 from vtasim.cli.options import ConfigOption, JsonFlag, LogsOption, grouped_options, load_config
 from vtasim.cli.output import note, print_json
@@ -144,10 +145,10 @@ def _compile(
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.input_files import InputFiles, files_in
     from vtasim.graph.signature import with_dims
-    from vtasim.schedules import read_log
+    from vtasim.schedules.usage import records_in
 
     source, config, dims = OnnxModel(path), load_config(options.config), parse_dims(options.dim)
-    records = [record for log in options.log or [] for record in read_log(log)]
+    logs = read_logs(options.log, options.config)
     source.metadata |= _picture_flags(options)
     preprocessing = _preprocessing(source.metadata, options)
     files = samples = InputFiles(paths, preprocessing)
@@ -159,7 +160,8 @@ def _compile(
         with devices.open(config) as device:
             timing = devices.timing_of(device)
     feeds = (batch.feed for batch in samples.batches(inputs))
-    model = compile_model(source, feeds, config, dims=dims, timing=timing, records=records)
+    model = compile_model(source, feeds, config, dims=dims, timing=timing, records=records_in(logs))
+    note_look_up(logs, model.operators, config, timing)
     return model, source.graph(model.inputs)
 
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vtasim.cli.logs import note_skipped, read_logs
 from vtasim.cli.options import JsonFlag
-from vtasim.cli.output import cell, note, print_json, print_table
+from vtasim.cli.output import print_json, print_table
 from vtasim.errors import FileError
 from vtasim.files import require_writable, write_text
 
@@ -16,23 +17,30 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Read, merge and convert tuning logs.", no_args_is_help=True)
 
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Ours or AutoTVM's.")]
+Design = Annotated[
+    str | None,
+    typer.Option(metavar="FILE|NAME", help="The design of AutoTVM records that name only a board."),
+]
 
 
 @app.command()
-def show(logs: Logs, as_json: JsonFlag = False) -> None:
+def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
     """The best schedule of each workload, design and objective."""
     from vtasim.cli.tuning import cost_text
     from vtasim.schedules.lookup import by_task, without_wrong
 
-    tasks = by_task(without_wrong(_read(logs)))
+    tasks = by_task(without_wrong(_read(logs, config)))
     best = [(min(task, key=lambda record: record.cost), len(task)) for task in tasks]
     if as_json:
         print_json([{**dataclasses.asdict(record), "trials": n} for record, n in best])
         return
     print_table(
-        ["design", "backend", "timing", "trials", "best", "workload", "schedule"],
+        ["design", "backend", "timing", "revision", "trials", "best", "workload", "schedule"],
         [
-            [r.design, r.backend, r.timing, n, cost_text(r), f"{r.kind}:{r.workload}", r.schedule]
+            [
+                *(r.design, r.backend, r.timing, r.objective.revision or None),
+                *(n, cost_text(r), f"{r.kind}:{r.workload}", r.schedule),
+            ]
             for r, n in best
         ],
     )
@@ -40,12 +48,14 @@ def show(logs: Logs, as_json: JsonFlag = False) -> None:
 
 @app.command("import")
 def import_(
-    logs: Logs, out: Annotated[Path, typer.Option(metavar="FILE", help="The log to add them to.")]
+    logs: Logs,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The log to add them to.")],
+    config: Design = None,
 ) -> None:
     """Add the records of other logs to one of ours, leaving out those that it has."""
     from vtasim.schedules.log import LogWriter
 
-    records = _read(logs)
+    records = _read(logs, config)
     if not records:
         raise FileError("there is no record to import; give a log with VTA's convolutions")
     with LogWriter(out) as writer:
@@ -58,38 +68,28 @@ def import_(
 
 @app.command()
 def export(
-    logs: Logs, out: Annotated[Path, typer.Option(metavar="FILE", help="The AutoTVM log to write.")]
+    logs: Logs,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The AutoTVM log to write.")],
+    config: Design = None,
 ) -> None:
     """Write the schedules that lie within TVM's knobs as an AutoTVM log."""
-    from vtasim.schedules import autotvm
+    from vtasim.schedules.export import autotvm_lines
     from vtasim.schedules.log import holds_our_records
-    from vtasim.schedules.lookup import without_wrong
 
     require_writable(out)
-    records, lines, skipped = _read(logs), [], Counter[str]()
+    records = _read(logs, config)
     if holds_our_records(out):
         raise FileError(f"{out} is a log of vtasim's, and would be lost; give another --out")
-    for record in without_wrong(records):
-        try:
-            lines.append(autotvm.to_line(record))
-        except autotvm.Unsupported as reason:
-            skipped[str(reason)] += 1
-    _note_skipped(skipped)
+    skipped: list[str] = []
+    lines = list(autotvm_lines(records, skipped.append))
+    note_skipped(Counter(skipped))
     if not lines:
         raise FileError("no schedule lies within TVM's knobs; tune with --tvm-knobs")
     write_text(out, "".join(f"{line}\n" for line in lines))
     print(f"wrote {len(lines):,} of {len(records):,} records to {out}")
 
 
-def _read(logs: list[Path]) -> list["Record"]:
-    from vtasim.schedules import read_log
+def _read(paths: list[Path], config: str | None) -> list["Record"]:
+    from vtasim.schedules.usage import records_in
 
-    reasons: list[str] = []
-    records = [record for log in logs for record in read_log(log, reasons.append)]
-    _note_skipped(Counter(reasons))
-    return records
-
-
-def _note_skipped(skipped: Counter[str]) -> None:
-    for reason, count in skipped.most_common():
-        note(f"skipped {count:,}: {cell(reason)}")
+    return records_in(read_logs(paths, config))

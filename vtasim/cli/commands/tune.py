@@ -10,6 +10,7 @@ import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.layers import LayerOptions
+from vtasim.cli.logs import read_logs
 from vtasim.cli.networks import DimOption, parse_dims
 from vtasim.cli.options import ConfigOption, JsonFlag, TimingOptions, grouped_options, load_config
 from vtasim.cli.output import note, print_json
@@ -19,6 +20,7 @@ from vtasim.files import require_appendable
 if TYPE_CHECKING:
     from vtasim.compiler import Operator
     from vtasim.isa import Config
+    from vtasim.timing import Timing
 
 _MOST_LEASES = 64
 
@@ -95,9 +97,10 @@ def command(
     devices: DeviceOptions,
 ) -> None:
     """Search for each layer's fastest schedule."""
-    from vtasim.autotune import plot_convergence, read_log, tune
+    from vtasim.autotune import plot_convergence, tune
     from vtasim.autotune.plot import require_plot_path
-    from vtasim.cli.tuning import Progress, describe, note_failures, print_summary
+    from vtasim.cli.tuning import Progress, describe, note_caveats, note_logs, print_summary
+    from vtasim.schedules.usage import records_in
 
     config = load_config(options.config)
     operators = _operators(job, layers, options, config)
@@ -108,6 +111,8 @@ def command(
         note("--no-plot overrides --plot, so no plot is drawn")
     if not options.no_plot:
         require_plot_path(plot)
+    warm_start = read_logs(options.warm_start, options.config)
+    resumed = read_logs([log] if log.is_file() and log.stat().st_size else [], None)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.closing(Progress()) as progress:
@@ -115,11 +120,11 @@ def command(
                 operators,
                 config,
                 device=_for_workers(devices).create,
-                timing=devices.timing_parameters(),
+                timing=_asked_timing(devices),
                 tuner=options.tuner,
                 trials=options.trials,
                 log=log,
-                warm_start=[r for path in options.warm_start or [] for r in read_log(path)],
+                warm_start=records_in(warm_start),
                 tvm_knobs=options.tvm_knobs,
                 seed=options.seed,
                 workers=options.workers if options.cluster else _workers(options, devices),
@@ -135,8 +140,10 @@ def command(
         print_json([describe(outcome) for outcome in outcomes])
     else:
         print_summary(outcomes)
-    note_failures(outcomes)
-    note(f"use these schedules with --log {shlex.quote(str(log))}")
+    note_logs([*resumed, *warm_start], outcomes, config)
+    note_caveats(outcomes)
+    if not any(outcome.best and outcome.best.virtual for outcome in outcomes):
+        note(f"use these schedules with --log {shlex.quote(str(log))}")
     if not options.no_plot:
         plot_convergence(outcomes, plot)
         note(f"the convergence plot is {plot}")
@@ -168,6 +175,12 @@ def _operators_of_model(
     if not tasks:
         raise VtaError(f"no layer of {path} runs on VTA, so there is nothing to tune")
     return tasks
+
+
+def _asked_timing(devices: DeviceOptions) -> "Timing | None":
+    """None if no timing flag is given, so that the device's own word stands."""
+    given = any(getattr(devices, flag) != usual for flag, usual in vars(TimingOptions()).items())
+    return devices.timing_parameters() if given else None
 
 
 def _for_workers(devices: DeviceOptions) -> DeviceOptions:

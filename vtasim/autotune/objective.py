@@ -1,0 +1,48 @@
+"""What the trials on a device measure, from what the device states of itself."""
+
+from __future__ import annotations
+
+from vtasim.autotune.errors import TuningError
+from vtasim.errors import ConfigError
+from vtasim.isa import Device, traits_of
+from vtasim.schedules.records import BOARD, UNSTATED, Objective
+from vtasim.timing import PynqTiming, RtlTiming, state_timing, timing_of
+
+Profile = RtlTiming | PynqTiming
+
+
+def objective_on(device: Device, asked: Profile | None) -> tuple[Objective, Profile]:
+    """What the device's trials are logged as, and the profile that predicts them.
+
+    `asked` is the timing that the job was given, if any.
+    """
+    traits, own = traits_of(device), timing_of(device)
+    if traits.backend == BOARD:
+        profile = asked if isinstance(asked, PynqTiming) else PynqTiming()
+        return Objective(BOARD, state_timing(profile).label, 0, traits.virtual or ""), profile
+    if traits.backend == "fsim":  # Its cycles come from the model here, under any profile.
+        modelled = asked or own or RtlTiming()
+        return Objective("fsim", state_timing(modelled).label, modelled.revision), modelled
+
+    if traits.backend == "tsim" and isinstance(asked, PynqTiming):
+        raise TuningError("tsim counts the RTL's own cycles; drop --timing, or use fsim")
+    if traits.timing and own:
+        if asked not in (None, RtlTiming(), own):
+            raise TuningError(
+                f"the device's timing is {traits.timing.label}, and the job asks for "
+                f"{state_timing(asked or own).label}; drop the job's timing, or change the device's"
+            )
+        return Objective(traits.backend, traits.timing.label, traits.timing.revision), own
+    if asked:  # The device does not say, so the user's word stands.
+        return Objective(traits.backend, state_timing(asked).label, asked.revision), asked
+    return Objective(traits.backend, UNSTATED, RtlTiming.revision), RtlTiming()
+
+
+def require_comparable(first: Objective, other: Objective) -> None:
+    """Simulators of one timing may share a job, since the model gives the RTL's cycles."""
+    same_clock = (first.backend == BOARD) == (other.backend == BOARD)
+    if not same_clock or first._replace(backend=other.backend) != other:
+        raise ConfigError(
+            f"the devices are a mix of {first} and {other}, whose times do not compare; "
+            "give each kind a key of its own"
+        )
