@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.designs import BATCHED, DEFAULT, OLD
 from vtasim.errors import ConfigError, FileError
-from vtasim.isa import Config, Memory
+from vtasim.isa import Config, Memory, assemble
+from vtasim.rpc.frames import design_field
 
 
 def test_the_default_design():
@@ -77,3 +78,14 @@ def test_bad_sources(tmp_path):
 
 def test_differences_leave_out_the_target():
     assert Config(target="pynq").differences(OLD) == {"HW_VER": ("0.0.2", "0.0.1")}
+
+
+@pytest.mark.parametrize("target", ["mpfs", "chisel", "zcu104_bsim", "de10-nano"])
+def test_a_forks_own_target_is_kept_and_changes_nothing(target):
+    config = Config.from_dict({"TARGET": target.upper(), "LOG_BLOCK": 4})
+    assert config == Config() and config.target == target
+    assert Config.from_name(f"{target}_{config.name}").target == target
+    assert (
+        assemble(f".config {config.name} target={target}\nFINISH").program.config.target == target
+    )
+    assert "TARGET" not in design_field(config)  # The first release's servers would refuse it.

@@ -9,6 +9,7 @@ from vtasim.board.boards import BOARDS, require_fit
 from vtasim.errors import DeviceError
 from vtasim.isa import Config
 from vtasim.rpc import RemoteDevice
+from vtasim.rpc.frames import design_field
 
 
 class RemoteBoard:
@@ -45,7 +46,7 @@ class RemoteBoard:
         total = len(bitstream.payload)
         device.command(
             "flash",
-            {"sha256": sha256, "design": config.to_dict()},
+            {"sha256": sha256, "design": design_field(config)},
             bitstream.payload,
             (lambda sent: progress(sent, total)) if progress else None,
         )

@@ -15,7 +15,8 @@ from vtasim.files import NOT_UTF8, PathLike, read_bytes
 from vtasim.isa.codes import Memory
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, layout
 
-TARGETS = ("sim", "tsim", "pynq", "ultra96", "zcu104", "de10nano", "intelfocl")
+#: TVM's own. A fork may have any other.
+TVM_TARGETS = ("sim", "tsim", "pynq", "ultra96", "zcu104", "de10nano", "intelfocl")
 MAX_LOG_LANES = 8
 MAX_LOG_SCRATCHPAD_BYTES = 28
 PAGE_BYTES = 4096
@@ -27,7 +28,8 @@ _OLD_BLOCK_KEYS = ("LOG_BLOCK_IN", "LOG_BLOCK_OUT")
 _KNOWN_KEYS = (*_WIDTHS, *_SIZE_KEYS, *_OLD_BLOCK_KEYS, "LOG_OUT_BUFF_SIZE", "HW_VER", "TARGET")
 #: Keys of some TVM versions that change no program, and look like misspellings of those above.
 _IGNORED_KEYS = ("LOG_BUS_WIDTH", "LOG_UOP_WIDTH")
-_NAME = re.compile(r"(?:([a-z][a-z0-9]*)_)?#x#_i#w#a#_#_#_#_#".replace("#", r"(\d{1,9})"))
+_TARGET = re.compile(r"[\w.+-]{1,64}")  # One word, as assembly text and a design's name need.
+_NAME = re.compile(rf"(?:({_TARGET.pattern})_)?" + "#x#_i#w#a#_#_#_#_#".replace("#", r"(\d{1,9})"))
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,12 @@ class Config:
     target: str = dataclasses.field(default="sim", compare=False)
 
     def __post_init__(self) -> None:
-        for key, choices in (("HW_VER", HW_VERSIONS), ("TARGET", TARGETS)):
-            value = getattr(self, key.lower())
-            if value not in choices:
-                raise ConfigError(f"{key} is {value!r}; use one of {', '.join(choices)}")
+        if self.hw_ver not in HW_VERSIONS:
+            raise ConfigError(f"HW_VER is {self.hw_ver!r}; use one of {', '.join(HW_VERSIONS)}")
+        if not (isinstance(self.target, str) and _TARGET.fullmatch(self.target)):
+            raise ConfigError(
+                f"TARGET is {self.target!r}; use one word of up to 64 letters, digits and _.+-"
+            )
         self._check_sizes()
         self._check_encoding()
 

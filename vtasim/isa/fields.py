@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Mapping, NamedTuple
+from typing import Mapping, NamedTuple, Protocol
 
 from vtasim.isa.codes import Memory, Opcode
-
-if TYPE_CHECKING:
-    from vtasim.isa.config import Config
 
 HW_VERSIONS = ("0.0.1", "0.0.2")
 WORD_BITS = 64
@@ -25,6 +22,15 @@ KINDS = {
     Opcode.FINISH: "common",
     Opcode.ALU: "alu",
 }
+
+
+class Design(Protocol):
+    """What the positions depend on. A `Config` is one, and checks itself against the table."""
+
+    @property
+    def hw_ver(self) -> str: ...
+
+    def index_bits(self, memory: Memory) -> int: ...
 
 
 class Field(NamedTuple):
@@ -49,7 +55,7 @@ class Field(NamedTuple):
         return self.minimum + self.mask
 
 
-def _widths(config: Config) -> dict[str, dict[str, int]]:
+def _widths(config: Design) -> dict[str, dict[str, int]]:
     """Each kind's fields, in order from bit 0."""
     uop, wgt, inp, acc = (config.index_bits(Memory(memory)) for memory in range(4))
     old = config.hw_ver == "0.0.1"
@@ -106,6 +112,6 @@ def _place(widths: dict[str, int]) -> dict[str, Field]:
 
 
 @lru_cache(maxsize=256)
-def layout(config: Config) -> Mapping[str, Mapping[str, Field]]:
+def layout(config: Design) -> Mapping[str, Mapping[str, Field]]:
     """Where every field lies under this design: kind, then field name."""
     return {kind: _place(widths) for kind, widths in _widths(config).items()}

@@ -18,7 +18,7 @@ from vtasim.isa.program import raw_bytes
 from vtasim.rpc import errors
 from vtasim.rpc.address import SERVER_PORT, Address
 from vtasim.rpc.channel import Channel
-from vtasim.rpc.frames import Bytes, Header, Payload, digest_of
+from vtasim.rpc.frames import Bytes, Header, Payload, design_field, digest_of
 from vtasim.rpc.tracker_link import plain
 from vtasim.rpc.tvm import check_key
 
@@ -222,7 +222,7 @@ def open_device(
     channel = Channel(address, matchkey, session_seconds)
     try:
         welcome = channel.open(
-            dict(config.to_dict()) if config else None,
+            design_field(config) if config else None,
             token,
             lambda holder: wait.because(channel.server, f"the device is held by {holder}"),
         )

@@ -12,6 +12,7 @@ from typing import Any, Callable, Dict, TypeVar, Union
 import numpy as np
 from numpy.typing import NDArray
 
+from vtasim.isa.config import TVM_TARGETS, Config
 from vtasim.rpc.address import receive_exactly, receive_into
 from vtasim.rpc.tvm import Garbled, parse_json
 
@@ -73,6 +74,14 @@ def field(header: Header, name: str, kind: type[_T]) -> _T:
     if type(value) is not kind:
         raise Garbled(f"a frame's '{name}' is missing or is no {kind.__name__}")
     return value
+
+
+def design_field(config: Config) -> Header:
+    """Without a fork's own TARGET, which a peer of the first release would refuse."""
+    fields = dict(config.to_dict())
+    if config.target not in TVM_TARGETS:
+        del fields["TARGET"]
+    return fields
 
 
 def digest_of(data: Payload) -> str:
