@@ -35,18 +35,17 @@ def run(*command, **options):
 @contextlib.contextmanager
 def board_image(folder):
     """The options of a process whose `pynq` reaches a virtual board here, through shared files."""
-    kernel, frees = VirtualBoard().kernel, {}
+    kernel = VirtualBoard().kernel
     pynq = kernel.import_pynq()
 
     def allocate(nbytes):
-        (address, _), frees[address] = kernel.allocate(nbytes)
+        address = kernel.allocate(nbytes).address
         path = str(folder / f"{address:x}.memory")
         kernel.fabric.memory[address] = np.asarray(np.memmap(path, np.uint8, "w+", shape=nbytes))
         return address, path
 
     calls = {
         "allocate": allocate,
-        "free": lambda address: frees.pop(address)(),
         "clock": lambda name, value: setattr(pynq.Clocks, name, value),
         "download": lambda path: pynq.Bitstream(path).download(),
         "read_word": kernel.read_word,

@@ -55,6 +55,15 @@ def test_signatures(version):
     assert set(vars(pynq)) <= exported
 
 
+def test_2_7_frees_only_what_has_a_pointer_which_allocate_does_not_give(version):
+    body = definition(version, "buffer.py", "PynqBuffer", "freebuffer").body[1:]
+    conditions = [ast.unparse(statement.test) for statement in body]
+    assert (conditions == ["hasattr(self, 'pointer') and self.pointer"]) == (version == "2.7.0")
+    assert "pointer=None" in parameters(
+        definition(version, "pl_server/xrt_device.py", "_xrt_allocate")
+    )
+
+
 def test_behaviour_that_the_agent_relies_on(version):
     allocator = definition(version, "pl_server/xrt_device.py", "_xrt_allocate")
     assert "cacheable=0" in parameters(allocator)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.bit_files import ZU3EG, bit_file, payload
 from tests.support.designs import BATCHED, DEFAULT, OLD
-from vtasim.agent import board_server
+from vtasim.agent import board_server, default_bitstream
 from vtasim.agent.virtual import VirtualBoard
 from vtasim.board import BitstreamError
 from vtasim.board.published import fetch, published_for
@@ -17,6 +17,7 @@ from vtasim.errors import ConfigError, FileError
 from vtasim.rpc import ServerSettings
 
 PATH = "/pynq/0.0.2/1x16_i8w8a32_15_15_18_17.bit"
+ULTRA96_FILE = bit_file(payload(ZU3EG))
 ENTRY = published_for("pynq", DEFAULT)._replace(sha256=hashlib.sha256(bit_file()).hexdigest())
 
 
@@ -95,11 +96,26 @@ def test_a_design_without_a_bitstream_lists_those_there_are():
 
 
 def test_flash_without_a_file(mirror, cli, tmp_path):
-    mirror.files[PATH.replace("0.0.2", "0.0.1")] = bit_file()
+    mirror.files[PATH.replace("pynq/0.0.2", "ultra96/0.0.1")] = ULTRA96_FILE
     (tmp_path / "vta_config.json").write_text(OLD.to_json())
-    with board_server(VirtualBoard(assumed=OLD), ServerSettings(port=0)) as server:
+    with board_server(VirtualBoard(board="ultra96", assumed=OLD), ServerSettings(port=0)) as server:
         flags = ["--remote", server.address, "--config", tmp_path / "vta_config.json"]
         outcome = cli("flash", *flags, "--mirror", mirror.url, "--json")
         assert outcome.json()["date"] == "2020/06/30"
-        assert f"--sha256 {ENTRY.sha256}" in outcome.err
+        assert f"--sha256 {hashlib.sha256(ULTRA96_FILE).hexdigest()}" in outcome.err
         assert "SHA-256" in cli("flash", *flags, "--sha256", "00").err
+
+
+@pytest.mark.parametrize(
+    ("config", "sha256"),
+    [(OLD, "c8808d2f4877"), (dataclasses.replace(BATCHED, hw_ver="0.0.1"), "5a5cedeaa40d")],
+)
+def test_the_older_files_are_pinned_too(mirror, config, sha256):
+    mirror.files[f"/pynq/0.0.1/{config.name}.bit"] = bit_file()
+    with pytest.raises(BitstreamError, match=f"not {sha256}"):
+        default_bitstream(VirtualBoard(), config, mirror=mirror.url)
+
+
+def test_a_forks_target_has_no_published_bitstream():
+    with pytest.raises(ConfigError, match=r"TARGET 'mpfs'.*your own \.bit"):
+        default_bitstream(VirtualBoard(), dataclasses.replace(DEFAULT, target="mpfs"))

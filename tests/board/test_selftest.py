@@ -5,10 +5,11 @@ import itertools
 import pytest
 
 from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL, WIDE
+from tests.support.random_programs import random_image
 from vtasim.agent.virtual.fabrics import Likeness
-from vtasim.board import selftest
+from vtasim.board import Driver, HangError, selftest
 from vtasim.errors import ConfigError
-from vtasim.isa import Config, Program
+from vtasim.isa import Builder, Config, Program
 
 
 def neighbours(config):
@@ -39,3 +40,20 @@ def test_no_design_misreads_a_probe_as_a_transfer_beyond_its_room():
     for claimed, hardware in itertools.product(DESIGNS + extremes, repeat=2):
         moves = Program(hardware, selftest.probe(claimed).insn).transfers
         assert moves.end[moves.is_store].item() <= selftest.ROOM
+
+
+def test_the_next_program_finds_no_base_latched():
+    fabric = Likeness(DEFAULT)
+    assert selftest.SelfTest(fabric).failure(DEFAULT, fabric) is None
+    after, result = random_image(DEFAULT, 0, pynq=True).run(Driver(DEFAULT, fabric, fabric, 1))
+    assert after.mismatches(result) == []
+
+
+def test_a_latched_base_would_spoil_it(monkeypatch):
+    fabric = Likeness(DEFAULT)
+    finish_alone = Builder()
+    finish_alone.finish()
+    monkeypatch.setattr(selftest, "through_every_unit", lambda _: finish_alone.build().insn)
+    assert selftest.SelfTest(fabric).failure(DEFAULT, fabric) is None
+    with pytest.raises(HangError):
+        random_image(DEFAULT, 0, pynq=True).run(Driver(DEFAULT, fabric, fabric, 0.1))

@@ -17,6 +17,7 @@ _MODULES = (
     "board/*.py",
     "rpc/*.py",
     "agent/__init__.py",
+    "agent/choice.py",
     "agent/remote.py",
     "agent/service.py",
     "cli/__init__.py",

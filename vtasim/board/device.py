@@ -22,6 +22,7 @@ from vtasim.errors import DeviceError, VtaError
 from vtasim.files import PathLike
 from vtasim.isa import Config, Device, Program, Region, Result
 from vtasim.isa.fields import HW_VERSIONS
+from vtasim.isa.stopping import RunStopped
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
@@ -178,7 +179,7 @@ class Board(Device):
         except HangError as hang:
             cause = str(hang).partition("; load the bitstream again")[0]
             raise HangError(f"the board hung: {cause}. {self._recover(design)}") from None
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, RunStopped):
             self._recover(design)  # the hardware must not write to memory that is being freed
             raise
         finally:

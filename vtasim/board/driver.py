@@ -25,6 +25,7 @@ from vtasim.isa.config import PAGE_BYTES
 from vtasim.isa.device import require_runnable
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.program import MAX_BUFFER_BYTES, raw_bytes
+from vtasim.isa.stopping import raise_if_stopped
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
@@ -170,9 +171,8 @@ class Driver(Device):
         limit = cycle_limit(program, self._cycles_per_beat)
         self._reset()
         address = self._upload(insn)
-        start = time.perf_counter()
         try:
-            launch(self._registers, address, len(insn))
+            start = launch(self._registers, address, len(insn))
             overdue = self._await_stop(limit)
             seconds = time.perf_counter() - start
             status = read_status(self._registers)
@@ -195,6 +195,7 @@ class Driver(Device):
         for waited in _polls():
             if not read_status(self._registers).running:
                 break
+            raise_if_stopped()
             cycles = read_count(self._registers, Count.CYCLES)
             if cycles > limit:
                 return f"was stopped after {cycles:,} cycles, far more than it can need"
@@ -223,8 +224,7 @@ class Driver(Device):
             # The flag is stale, and only a compute instruction takes it down.
             launch(self._registers, address, 1)
             self._await_done(0, timeout)
-        start = time.perf_counter()
-        launch(self._registers, address + INSTRUCTION_BYTES, len(insn))
+        start = launch(self._registers, address + INSTRUCTION_BYTES, len(insn))
         self._await_done(1, timeout)
         seconds = time.perf_counter() - start
         return Result(count(program), None, seconds)
@@ -233,6 +233,7 @@ class Driver(Device):
         for waited in _polls():
             if self._registers.read(int(Register.DONE)) == value:
                 return
+            raise_if_stopped()
             if waited > timeout:
                 raise HangError(
                     f"the hardware did not finish within {timeout:.3g} s; load the bitstream "

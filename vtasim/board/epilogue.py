@@ -32,6 +32,14 @@ def no_op(config: Config, unit: Unit, **tokens: int) -> Bytes:
     return from_numbers([pack(config, opcode, {"memory_type": memory, **tokens})])
 
 
+def through_every_unit(config: Config) -> Bytes:
+    """An empty LOAD, an empty STORE, and a FINISH that waits for both."""
+    finish = from_numbers([pack(config, Opcode.FINISH, {"pop_prev": 1, "pop_next": 1})])
+    return np.concatenate(
+        [no_op(config, Unit.LOAD, push_next=1), no_op(config, Unit.STORE, push_prev=1), finish]
+    )
+
+
 def with_epilogue(program: Program, insn: Bytes) -> Bytes:
     """`insn`, ending in its only FINISH, which waits for every unit and leaves no token."""
     config, columns = program.config, decode(program.config, insn)
@@ -48,7 +56,4 @@ def with_epilogue(program: Program, insn: Bytes) -> Bytes:
             )
         pop = no_op(config, receiver, **{"pop_prev" if sender < receiver else "pop_next": 1})
         parts.append(np.repeat(pop, len(pushes) - len(pops), axis=0))
-    parts.append(no_op(config, Unit.LOAD, push_next=1))
-    parts.append(no_op(config, Unit.STORE, push_prev=1))
-    parts.append(from_numbers([pack(config, Opcode.FINISH, {"pop_prev": 1, "pop_next": 1})]))
-    return np.concatenate(parts)
+    return np.concatenate([*parts, through_every_unit(config)])

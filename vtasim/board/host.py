@@ -8,6 +8,7 @@ import os
 import re
 import tempfile
 import warnings
+import weakref
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ import numpy as np
 from vtasim.board.bitfile import Bitstream
 from vtasim.board.boards import BOARDS, BoardFacts
 from vtasim.board.driver import Block
+from vtasim.board.pool import Pool
 from vtasim.board.registers import MAP_BYTES, RegisterPort
 from vtasim.errors import DeviceError, VtaError
 from vtasim.isa.config import PAGE_BYTES
@@ -23,6 +25,13 @@ from vtasim.isa.config import PAGE_BYTES
 MANAGER_STATE = "/sys/class/fpga_manager/fpga0/state"
 MEMORY_INFO = "/proc/meminfo"
 MIN_CONTIGUOUS_MIB = 16
+
+_FIRST_SLAB_BYTES = 8 << 20  # enough for the self-test, and for most single layers
+_RESERVE_BYTES = 8 << 20  # left to the kernel's drivers, which may need it to load a bitstream
+_RETREAT_BYTES = 4 << 20  # after a refusal, the next request is smaller by this much
+
+#: The memory that each `pynq.allocate` has given. It outlives a Board, since 2.7 cannot free it.
+_pools: weakref.WeakKeyDictionary[Any, Pool] = weakref.WeakKeyDictionary()
 
 _LOGIN_SHELL = "run it from root's login shell (`sudo -i`), which sets up the pynq environment"
 _POWER = "Check the board's power supply and try again; if it persists, switch it off and on"
@@ -110,7 +119,7 @@ class Fpga:
         if missing:
             raise DeviceError("\n  ".join(["cannot drive the board; missing:", *missing]))
         self.facts: BoardFacts = facts[0]
-        self._buffers: dict[int, Any] = {}
+        self._pool = _pools.setdefault(self._pynq.allocate, Pool())
 
     def load(self, bitstream: Bitstream) -> None:
         """Through pynq and not the FPGA manager's files, or its allocator would stay locked."""
@@ -132,27 +141,38 @@ class Fpga:
         return port
 
     def allocate(self, nbytes: int) -> Block:
-        size = -(-nbytes // PAGE_BYTES) * PAGE_BYTES
-        try:
-            # The accelerator's port is coherent, so cached memory is right and needs no flush.
-            buffer = self._pynq.allocate((size,), np.uint8, cacheable=True)
-        except (OSError, RuntimeError) as error:
-            raise DeviceError(
-                f"no {size:,} contiguous bytes on the board ({error}; its pool has "
-                f"{_contiguous_mib(self._host)} MiB). Free some, or use a smaller workload"
-            ) from None
+        return self._pool.allocate(nbytes, self._new_slab)
+
+    def free(self, block: Block) -> None:
+        self._pool.free(block)
+
+    def _new_slab(self, least: int) -> Block:
+        """A small one first, and then all that is left.
+
+        Slabs cannot be joined, so a series of growing ones would strand most of the memory.
+        """
+        total_mib, held = _contiguous_mib(self._host), self._pool.nbytes
+        wanted = (total_mib << 20) - held - _RESERVE_BYTES if held else _FIRST_SLAB_BYTES
+        for size in [*range(wanted, least, -_RETREAT_BYTES), least]:
+            try:
+                # The accelerator's port is coherent, so cached memory is right and needs no flush.
+                return self._reachable(self._pynq.allocate((size,), np.uint8, cacheable=True))
+            except (OSError, RuntimeError) as error:
+                refusal = str(error)
+        raise DeviceError(
+            f"no {least:,} contiguous bytes on the board ({refusal}; its pool has "
+            f"{total_mib} MiB). Free some, or use a smaller workload"
+        )
+
+    def _reachable(self, buffer: Any) -> Block:
         address = int(buffer.physical_address)
-        if address % PAGE_BYTES or address + size > self.facts.reach:
+        if address % PAGE_BYTES or address + buffer.size > self.facts.reach:
             buffer.freebuffer()
             raise DeviceError(
                 f"pynq gave memory at {address:#x}, and the accelerator needs whole pages below "
                 f"{self.facts.reach:#x}. Move the pool with cma= in the kernel's boot arguments"
             )
-        self._buffers[address] = buffer
-        return Block(address, buffer.view(np.ndarray))
-
-    def free(self, block: Block) -> None:
-        self._buffers.pop(block.address).freebuffer()
+        return Block(address, buffer.view(np.ndarray))  # The view keeps pynq's buffer alive.
 
 
 def _contiguous_mib(host: Host) -> int:

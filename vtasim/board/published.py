@@ -13,6 +13,7 @@ from vtasim.board.boards import BOARDS, require_fit
 from vtasim.errors import ConfigError, FileError
 from vtasim.files import read_bytes, replacing
 from vtasim.isa import Config
+from vtasim.isa.config import TVM_TARGETS
 
 DISTRO_URL = "https://github.com/uwsampl/vta-distro/raw/master/bitstreams"
 _SILENCE_SECONDS = 30
@@ -39,8 +40,16 @@ def _in_old_encoding(name: str) -> Config:
 
 PUBLISHED = (
     Published("pynq", Config(), "0b24cdf9001d349512ab5fb34a0639056c87c8438dc3bce45be892ae43faf568"),
-    Published("pynq", _in_old_encoding("1x16_i8w8a32_15_15_18_17"), None),
-    Published("pynq", _in_old_encoding("4x8_i8w8a32_15_16_16_18"), None),
+    Published(
+        "pynq",
+        _in_old_encoding("1x16_i8w8a32_15_15_18_17"),
+        "c8808d2f4877a7ab4301b58b9926eb5070495feaf3fde401cec4e0228f2db7f3",
+    ),
+    Published(
+        "pynq",
+        _in_old_encoding("4x8_i8w8a32_15_16_16_18"),
+        "5a5cedeaa40d287f9756f444e9fffb0d8ed76f6b225ddbb54e542c417bad8f13",
+    ),
     Published("ultra96", _in_old_encoding("1x16_i8w8a32_15_15_18_17"), None),
 )
 
@@ -50,6 +59,11 @@ def design_text(config: Config) -> str:
 
 
 def published_for(board: str, config: Config) -> Published:
+    if config.target not in TVM_TARGETS:
+        raise ConfigError(
+            f"no bitstream is published for TARGET {config.target!r}. Give your own .bit file, "
+            f"or set TARGET to {board} for the {BOARDS[board].title}'s published one"
+        )
     offered = [entry for entry in PUBLISHED if entry.board == board]
     for entry in offered:
         if entry.config == config:

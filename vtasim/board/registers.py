@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from enum import IntEnum
 from typing import Mapping, NamedTuple, Protocol
 
@@ -119,18 +120,26 @@ def identify(port: RegisterPort) -> Identity | None:
 
 def launch(
     port: RegisterPort, address: int, instructions: int, bases: Mapping[Register, int] | None = None
-) -> None:
-    """Start on the instructions at `address`. Base registers that are not given are zeroed."""
+) -> float:
+    """Start on the instructions at `address`. Base registers that are not given are zeroed.
+
+    Returns `time.perf_counter()` at the start signal, since on a board each write is slow.
+    """
     for register, value in (
         (Register.INSN_COUNT, instructions),
         (Register.INSN_ADDRESS, address),
         *((base, bases.get(base, 0) if bases else 0) for base in _BASES),
+    ):
+        port.write(int(register), int(value))
+    started = time.perf_counter()
+    for register, value in (
         (Register.FETCH_CONTROL, START),
         (Register.LOAD_CONTROL, START | AUTO_RESTART),
         (Register.COMPUTE_CONTROL, START | AUTO_RESTART),
         (Register.STORE_CONTROL, START | AUTO_RESTART),
     ):
         port.write(int(register), int(value))
+    return started
 
 
 def read_status(port: RegisterPort) -> Status:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from vtasim.board.driver import Allocator
+from vtasim.board.epilogue import no_op, through_every_unit
 from vtasim.board.registers import Register, RegisterPort, launch
-from vtasim.isa import AluOp, Buffer, Builder, Config, Memory, encode_micro_ops
+from vtasim.isa import AluOp, Buffer, Builder, Config, Memory, Unit, encode_micro_ops
 from vtasim.isa.program import raw_bytes
 
 if TYPE_CHECKING:
@@ -94,19 +95,33 @@ class SelfTest:
         rooms[:] = _UNWRITTEN
         for memory, data in operands.items():
             rooms[memory, : data.size] = data
-        rooms[-1, : insn.size] = insn.reshape(-1)
+
+        def finishes(insn: Bytes, done: int, bases: dict[Register, int] | None = None) -> bool:
+            rooms[-1, : insn.size] = insn.reshape(-1)
+            launch(port, address + ROOM * len(_BASES), len(insn), bases)
+            return _flag_becomes(done, port)
+
         bases = {register: address + ROOM * memory for memory, register in _BASES.items()}
-        launch(port, address + ROOM * len(_BASES), len(insn), bases)
-        for _ in range(_POLLS):
-            if port.read(int(Register.DONE)) == 1:
-                break
-            time.sleep(_POLL_SECONDS)
-        else:
+        if not finishes(insn, 1, bases):
             return "did not finish"
         stored, beyond = np.split(rooms[Memory.OUT], [expected.size])
         if not np.array_equal(stored, expected) or (beyond != _UNWRITTEN).any():
             return "gave a wrong result"
+        # A unit restarts as soon as it is done, and may have latched our bases by now. An empty
+        # instruction makes it restart with zeros. The first one takes the stale done flag down.
+        if not (
+            finishes(no_op(config, Unit.COMPUTE), 0) and finishes(through_every_unit(config), 1)
+        ):
+            return "did not finish a second program"
         return None
 
     def close(self) -> None:
         self._allocator.free(self._block)
+
+
+def _flag_becomes(done: int, port: RegisterPort) -> bool:
+    for _ in range(_POLLS):
+        if port.read(int(Register.DONE)) == done:
+            return True
+        time.sleep(_POLL_SECONDS)
+    return False

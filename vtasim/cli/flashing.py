@@ -1,15 +1,14 @@
-"""Choosing and flashing a bitstream with a running commentary, on the host or on the board."""
+"""Flashing a bitstream with a running commentary, on the host or on the board."""
 
 from __future__ import annotations
 
-import hashlib
 import sys
 from typing import TYPE_CHECKING
 
 from vtasim.board import Bitstream, Board
 from vtasim.board.bitfile import MAX_FILE_BYTES
 from vtasim.board.boards import board_for
-from vtasim.board.published import design_text, fetch, published_for, verified
+from vtasim.board.published import design_text, verified
 from vtasim.files import PathLike, read_bytes
 from vtasim.isa import Config
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from vtasim.agent import RemoteBoard
 
 
-def _say(message: str, end: str = "\n") -> None:
+def say(message: str, end: str = "\n") -> None:
     print(message, end=end, file=sys.stderr, flush=True)
 
 
@@ -39,35 +38,16 @@ def facts_of(bitstream: Bitstream) -> dict[str, object]:
     }
 
 
-def default_bitstream(
-    board: Board | RemoteBoard, config: Config, mirror: str | None, sha256: str | None
-) -> Bitstream:
-    """The published one; for a virtual board a stand-in, unless the real one is at hand."""
-    if board.virtual != "rtl":
-        entry = published_for(board.facts.name, config)
-        entry = entry._replace(sha256=sha256 or entry.sha256)
-        if not board.virtual or mirror or entry.cache_path.exists():
-            bitstream = fetch(entry, mirror, lambda url: _say(f"downloading {url}"))
-            if not entry.sha256:
-                found = hashlib.sha256(read_bytes(entry.cache_path, MAX_FILE_BYTES)).hexdigest()
-                _say(f"no hash is on record for this file; to pin it, give --sha256 {found}")
-            return bitstream
-    from vtasim.agent.virtual import stand_in_bitstream
-
-    _say("the board is virtual, so it gets a stand-in bitstream")
-    return Bitstream.parse(stand_in_bitstream(config, board.facts.name), "the stand-in")
-
-
 def show_upload(sent: int, total: int) -> None:
     if sent == total:
-        _say("\r" * sys.stderr.isatty() + f"uploaded {total:,} bytes; loading and testing")
+        say("\r" * sys.stderr.isatty() + f"uploaded {total:,} bytes; loading and testing")
     elif sys.stderr.isatty():
-        _say(f"\ruploading {100 * sent // total}%", end="")
+        say(f"\ruploading {100 * sent // total}%", end="")
 
 
 def flash(board: Board | RemoteBoard, bitstream: Bitstream, config: Config, force: bool) -> bool:
     if bitstream.design and "vta" not in bitstream.design.lower():
-        _say(
+        say(
             f"warning: the design is named '{bitstream.design.partition(';')[0]}'. If it is not a "
             "VTA, the self-test may freeze the board; switch it off and on then"
         )

@@ -108,6 +108,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _flash(options: argparse.Namespace) -> None:
+    from vtasim.agent import default_bitstream
     from vtasim.board.device import STATE_FOLDER, Board
     from vtasim.cli import flashing
     from vtasim.isa import Config
@@ -115,7 +116,9 @@ def _flash(options: argparse.Namespace) -> None:
     given = flashing.read_bitstream(options.file, options.sha256) if options.file else None
     config = Config.load(options.config) if options.config else Config()
     with Board(state=options.state or STATE_FOLDER) as board:
-        chosen = given or flashing.default_bitstream(board, config, options.mirror, options.sha256)
+        chosen = given or default_bitstream(
+            board, config, mirror=options.mirror, sha256=options.sha256, progress=flashing.say
+        )
         print(flashing.outcome(board, config, flashing.flash(board, chosen, config, force=True)))
 
 

@@ -11,6 +11,7 @@ from vtasim._native import design
 from vtasim._native import fsim as native
 from vtasim.errors import DeviceError, ProgramError
 from vtasim.isa import COUNTERS, Config, Program, Unit, describe
+from vtasim.isa.stopping import raise_if_stopped
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
@@ -133,5 +134,6 @@ class _Deadline:
         return self.seconds is not None and time.monotonic() - self._start > self.seconds
 
     def __call__(self) -> None:
+        raise_if_stopped()
         if self.passed:
             raise TimeoutError

@@ -89,10 +89,23 @@ def tune(sock: socket.socket) -> None:
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
+def limit_unacknowledged(sock: socket.socket, seconds: float) -> None:
+    """Break off if what is sent gets nowhere for so long. Keep-alives cover only a quiet link."""
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * seconds))
+
+
 def is_ready(sock: socket.socket, seconds: float = 0.0, *, writing: bool = False) -> bool:
     poll = select.poll()  # select() fails on descriptors above 1023
     poll.register(sock, select.POLLOUT if writing else select.POLLIN)
     return bool(poll.poll(seconds * 1000))
+
+
+def is_broken(sock: socket.socket) -> bool:
+    """Whether what was last sent has shown the peer to be gone. Reads nothing."""
+    poll = select.poll()
+    poll.register(sock, select.POLLIN)
+    return any(events & (select.POLLHUP | select.POLLERR) for _, events in poll.poll(0))
 
 
 def receive_into(sock: socket.socket, view: memoryview) -> None:

@@ -10,7 +10,7 @@ from typing import Iterator
 
 from vtasim.errors import ConfigError, ProgramError, VtaError
 from vtasim.rpc import errors
-from vtasim.rpc.address import Address, is_ready
+from vtasim.rpc.address import Address, is_broken, is_ready
 from vtasim.rpc.frames import HEARTBEAT_SECONDS, Header, Payload, send_frame
 
 
@@ -19,7 +19,7 @@ class Connection:
         self.sock, self.peer = sock, peer
         self.user = peer.host
         self.framed = False  # whether the handshake is over and the peer expects our frames
-        self.ended = False
+        self.ended = threading.Event()  # also stops the run that is under way
         self.working_since: float | None = None
         self._deadline: tuple[float, str] | None = None
         self._last_sent = 0.0
@@ -53,19 +53,27 @@ class Connection:
 
     def watch(self, now: float) -> None:
         deadline = self._deadline
-        if self.ended:
+        if self.ended.is_set():
             return
         if deadline and now > deadline[0]:
             self.end(errors.RemoteTimeout, deadline[1])
+        elif self.working_since and self._client_is_gone():
+            self.end(errors.ConnectionLost, "the client went away")
         elif self.working_since and now - self._last_sent > HEARTBEAT_SECONDS:
             self._last_sent = now
             self._send_if_possible({"heartbeat": True})
 
+    def _client_is_gone(self) -> bool:
+        try:
+            return is_broken(self.sock)
+        except ValueError:  # the connection's own thread has just closed the socket
+            return True
+
     def end(self, kind: type[errors.RemoteError], cause: str) -> None:
         """Say why, if the client can still be told, and wake the connection's thread."""
-        if self.framed and not self.ended:
+        if self.framed and not self.ended.is_set():
             self._send_if_possible({"error": kind.__name__, "cause": cause, "final": True})
-        self.ended = True
+        self.ended.set()
         with contextlib.suppress(OSError):
             self.sock.shutdown(socket.SHUT_RDWR)
 

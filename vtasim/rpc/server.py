@@ -18,7 +18,14 @@ from vtasim import __version__
 from vtasim.errors import VtaError
 from vtasim.isa import Config, Device, traits_of
 from vtasim.rpc import errors, tvm
-from vtasim.rpc.address import Address, bound_address, reason, receive_exactly, tune
+from vtasim.rpc.address import (
+    Address,
+    bound_address,
+    limit_unacknowledged,
+    reason,
+    receive_exactly,
+    tune,
+)
 from vtasim.rpc.cache import Cache
 from vtasim.rpc.connection import Connection
 from vtasim.rpc.frames import (
@@ -48,8 +55,9 @@ class Server(Service):
     """Listens from construction on. The device stays the caller's to close.
 
     `backend` is the name that clients and `vtasim status` see. `commands` adds requests to those
-    of the Device protocol. A device cannot be interrupted: when it overruns its time limit the
-    client is told, `on_overrun` is called, and nobody is served until the device returns.
+    of the Device protocol. A run is stopped when its session ends, as when the client goes away.
+    When one overruns its time limit, the client is told and `on_overrun` is called too. Nobody is
+    served until the device returns, which one that is not built on ours may do only at the end.
     """
 
     def __init__(
@@ -151,6 +159,7 @@ class Server(Service):
         try:
             with contextlib.ExitStack() as held:
                 tune(connection.sock)
+                limit_unacknowledged(connection.sock, self._settings.idle_seconds)
                 connection.sock.settimeout(self._settings.idle_seconds)
                 self._converse(connection, held)
         except socket.timeout:
@@ -204,7 +213,12 @@ class Server(Service):
         connection.user = plain(field(request, "user", str)).replace("\n", " ")[:100]
         connection.set_deadline(None)
         session = Session(
-            self.device, self._backend, self._commands, self._cache, self._settings.memory_bytes
+            self.device,
+            self._backend,
+            self._commands,
+            self._cache,
+            self._settings.memory_bytes,
+            connection.ended,
         )
         with self._turn(connection):
             try:
@@ -251,7 +265,7 @@ class Server(Service):
                 self._line_moved.notify_all()
 
     def _answer_requests(self, connection: Connection, session: Session) -> None:
-        while not connection.ended:
+        while not connection.ended.is_set():
             request, payload = receive_frame(connection.sock)
             step = field(request, "step", str)
             if step == "close":

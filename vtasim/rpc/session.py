@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from typing import Any, Callable, Mapping, Tuple
 
 from vtasim.errors import ConfigError, DeviceError, ProgramError
 from vtasim.isa import Buffer, Config, Device, Program, Region
 from vtasim.isa.config import PAGE_BYTES
 from vtasim.isa.fields import INSTRUCTION_BYTES
+from vtasim.isa.stopping import stopped_by
 from vtasim.rpc.cache import Cache
 from vtasim.rpc.errors import design_mismatch
-from vtasim.rpc.frames import MAX_PAYLOAD_BYTES, Bytes, Header, Payload, digest_of, field
+from vtasim.rpc.frames import (
+    MAX_PAYLOAD_BYTES,
+    Bytes,
+    Header,
+    Payload,
+    design_field,
+    digest_of,
+    field,
+)
 from vtasim.rpc.tvm import Garbled
 
 #: A request beyond the Device protocol, such as flashing: (fields, payload) -> reply fields.
@@ -30,9 +40,10 @@ class Session:
         commands: Mapping[str, Command],
         cache: Cache,
         memory_bytes: int,
+        ended: threading.Event,
     ) -> None:
         self._device, self._backend, self._commands = device, backend, commands
-        self._cache = cache
+        self._cache, self._ended = cache, ended
         self._memory_bytes = self._bytes_left = memory_bytes
         self._allocations: dict[int, Region] = {}
         self._handles = itertools.count(1)
@@ -141,7 +152,8 @@ class Session:
             buffers = tuple(Buffer(*span) for span in spans)
             program = Program(config, insn.reshape(-1, INSTRUCTION_BYTES), buffers)
             self._cache.put(key, program, len(insn) * _DERIVED_BYTES_PER_BYTE + 512 * len(spans))
-        result = self._device.run(program, regions)
+        with stopped_by(self._ended):
+            result = self._device.run(program, regions)
         return {
             "counters": {name: int(value) for name, value in result.counters.items()},
             "cycles": None if result.cycles is None else int(result.cycles),
@@ -166,4 +178,4 @@ def held_design(device: Device) -> Config | None:
 
 def design_of(device: Device) -> Header | None:
     config = held_design(device)
-    return dict(config.to_dict()) if config else None
+    return design_field(config) if config else None

@@ -160,9 +160,13 @@ class Core:
                 "can address; free some memory"
             )
         block = Block(address, np.zeros(size, np.uint8))
-        self._call("vta_map", address, size, block.data.ctypes.data)
-        self._blocks[address] = block
+        self.map(block)
         return block
+
+    def map(self, block: Block) -> None:
+        """Put whole pages of the caller's memory at their address."""
+        self._call("vta_map", block.address, block.data.size, block.data.ctypes.data)
+        self._blocks[block.address] = block
 
     def free(self, block: Block) -> None:
         mapped = self._blocks.pop(block.address, None)

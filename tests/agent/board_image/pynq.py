@@ -40,5 +40,5 @@ class MMIO:
 def allocate(shape, dtype, cacheable):
     address, path = call("allocate", *shape)
     buffer = np.memmap(path, dtype, "r+", shape=shape)
-    buffer.physical_address, buffer.freebuffer = address, lambda: call("free", address)
+    buffer.physical_address, buffer.freebuffer = address, lambda: None
     return buffer

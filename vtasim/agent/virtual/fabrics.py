@@ -23,7 +23,16 @@ if TYPE_CHECKING:
 _POOL_START = 0x1600_0000
 _STALE_POLLS = 2
 _BLOCK, _DECODED_BITS = 0x3000, 0x3F  # each block of registers ignores the address bits between
-_UNIT_CONTROLS = (Register.LOAD_CONTROL, Register.COMPUTE_CONTROL, Register.STORE_CONTROL)
+_UNIT_CONTROLS: dict[int, Unit] = {
+    Register.LOAD_CONTROL: Unit.LOAD,
+    Register.COMPUTE_CONTROL: Unit.COMPUTE,
+    Register.STORE_CONTROL: Unit.STORE,
+}
+_MOVED_BY = {
+    Unit.LOAD: (Memory.INP, Memory.WGT),
+    Unit.COMPUTE: (Memory.UOP, Memory.ACC),
+    Unit.STORE: (Memory.OUT,),
+}
 
 
 class Fabric(RegisterPort, Allocator, Protocol):
@@ -33,6 +42,9 @@ class Fabric(RegisterPort, Allocator, Protocol):
 
     def restart(self) -> None:
         """As after loading the same bitstream again. Memory stays."""
+
+    def map(self, block: Block) -> None:
+        """Reach memory that was allocated under an earlier design."""
 
 
 class Rtl(Core):
@@ -47,6 +59,8 @@ class Likeness:
 
     It has no identity, reset or counters. Tokens and scratchpads survive from run to run. After a
     start the done flag keeps its old value for a moment, and whatever goes wrong is a silent hang.
+    The source leaves open when a unit reads its base registers, so this takes the worse case: at
+    its restart, which is before its next instruction has come.
     """
 
     def __init__(self, config: Config) -> None:
@@ -60,6 +74,7 @@ class Likeness:
         self._registers = dict.fromkeys(map(int, Register), 0)
         self._polls_until_run: int | None = None
         self._hung = False
+        self._latched: dict[Memory, int] = {}
 
     def allocate(self, nbytes: int) -> Block:
         address = _POOL_START
@@ -70,15 +85,26 @@ class Likeness:
         self.memory[address] = np.full(nbytes, 0xCD, np.uint8)
         return Block(address, self.memory[address])
 
+    def map(self, block: Block) -> None:
+        self.memory[block.address] = block.data
+
     def free(self, block: Block) -> None:
         del self.memory[block.address]
 
     def write(self, offset: int, value: int) -> None:
         register = offset & (_BLOCK | _DECODED_BITS)
+        if register in _UNIT_CONTROLS and value & START and not self._registers[register] & START:
+            self._latch(_UNIT_CONTROLS[register])
         if register != Register.DONE:
             self._registers[register] = value
         if register == Register.FETCH_CONTROL and value & START:
             self._polls_until_run = _STALE_POLLS
+
+    def _base(self, memory: Memory) -> int:
+        return self._registers[Register[f"{memory.name}_BASE"]]
+
+    def _latch(self, unit: Unit) -> None:
+        self._latched.update({memory: self._base(memory) for memory in _MOVED_BY[unit]})
 
     def read(self, offset: int) -> int:
         register = offset & (_BLOCK | _DECODED_BITS)
@@ -126,11 +152,15 @@ class Likeness:
             raise ProgramError("the instructions are not in allocated memory")
         columns = decode(self.config, insn)
         memories = np.where(columns["opcode"] == Opcode.STORE, Memory.OUT, columns["memory_type"])
-        for memory in (Memory.UOP, Memory.WGT, Memory.INP, Memory.ACC, Memory.OUT):
-            base = self._registers[Register[f"{memory.name}_BASE"]]
-            rows = np.flatnonzero((columns["opcode"] <= Opcode.STORE) & (memories == memory))
-            words = words_of(insn)[rows]
-            moved = columns["dram_base"][rows] + base // self.config.element_bytes(memory)
-            deposit(words, "dram_base", layout(self.config)["memory"]["dram_base"], moved)
-            words_of(insn)[rows] = words
+        for unit, moved in _MOVED_BY.items():
+            own = np.flatnonzero(units(columns) == unit)
+            for memory in moved:
+                rows = own[(columns["opcode"][own] <= Opcode.STORE) & (memories[own] == memory)]
+                bases = np.where(np.isin(rows, own[:1]), self._latched[memory], self._base(memory))
+                addresses = columns["dram_base"][rows] + bases // self.config.element_bytes(memory)
+                words = words_of(insn)[rows]
+                deposit(words, "dram_base", layout(self.config)["memory"]["dram_base"], addresses)
+                words_of(insn)[rows] = words
+            if own.size:
+                self._latch(unit)
         return insn

@@ -57,7 +57,8 @@ class Kernel:
         self._make_fabric, self._assumed = make_fabric, assumed
         self._configured = False
         self._state = "operating"
-        self._allocated_bytes = 0
+        self._blocks: list[Block] = []
+        self._pynq = stand_in_pynq(self)
 
     def inject(self, fault: str) -> None:
         if fault not in FAULTS:
@@ -84,7 +85,7 @@ class Kernel:
     def import_pynq(self) -> Any:
         if "no-pynq" in self.faults:
             raise ImportError("No module named 'pynq'")
-        return stand_in_pynq(self)
+        return self._pynq
 
     def load_firmware(self, data: bytes) -> None:
         if fault := self.strikes(_LOAD_FAULTS) or self._fault_in(data):
@@ -98,6 +99,8 @@ class Kernel:
             self.fabric.restart()
         else:
             self.fabric = self._make_fabric(config)
+            for block in self._blocks:
+                self.fabric.map(block)
         self.loads += 1
         self._state, self._configured = "operating", True
         self.stalled = self.fclk0_mhz != self.facts.fclk0_mhz
@@ -129,18 +132,15 @@ class Kernel:
         if not self.stalled or offset == Register.RESET:
             fabric.write(offset, value)
 
-    def allocate(self, nbytes: int) -> tuple[Block, Callable[[], None]]:
-        """A block, and what frees it."""
-        fabric = self.fabric
-        if fabric is None:
+    @property
+    def allocated_bytes(self) -> int:
+        return sum(block.data.size for block in self._blocks)
+
+    def allocate(self, nbytes: int) -> Block:
+        """For good: `pynq` 2.7 never asks the kernel to free."""
+        if self.fabric is None:
             raise RuntimeError("Overlay is not downloaded")
-        if self._allocated_bytes + nbytes > POOL_BYTES:
+        if self.allocated_bytes + nbytes > POOL_BYTES:
             raise RuntimeError("Allocate failed: 4294967295")
-        self._allocated_bytes += nbytes
-        block = fabric.allocate(nbytes)
-
-        def free() -> None:
-            self._allocated_bytes -= nbytes
-            fabric.free(block)
-
-        return block, free
+        self._blocks.append(self.fabric.allocate(nbytes))
+        return self._blocks[-1]

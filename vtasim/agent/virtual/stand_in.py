@@ -1,30 +1,43 @@
-"""The names of the `pynq` package that the agent uses, with the signatures that they have there."""
+"""The names of the `pynq` package that the agent uses, with their signatures, behaving as 2.7."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from vtasim.agent.virtual.kernel import Kernel
+from vtasim.board.driver import Block
+
+
+class SystemCalls(Protocol):
+    """What the package needs of the kernel."""
+
+    faults: list[str]
+    fclk0_mhz: float
+
+    def load_firmware(self, data: bytes) -> None: ...
+
+    def read_word(self, address: int) -> int: ...
+
+    def write_word(self, address: int, value: int) -> None: ...
+
+    def allocate(self, nbytes: int) -> Block: ...
 
 
 class PynqBuffer(np.ndarray):
     device_address: int
-    release: Callable[[], None]
 
     @property
     def physical_address(self) -> int:
         return self.device_address
 
     def freebuffer(self) -> None:
-        self.release()
+        """In 2.7 this does nothing to a buffer from `allocate`, and neither does dropping it."""
 
 
-def stand_in_pynq(kernel: Kernel) -> SimpleNamespace:
+def stand_in_pynq(kernel: SystemCalls) -> SimpleNamespace:
     class Bitstream:
         def __init__(
             self, bitfile_name: str, dtbo: Any = None, partial: bool = False, device: Any = None
@@ -58,9 +71,9 @@ def stand_in_pynq(kernel: Kernel) -> SimpleNamespace:
             kernel.write_word(self._address(offset), data)
 
     def allocate(shape: Any, dtype: Any = "u4", target: Any = None, **kwargs: Any) -> PynqBuffer:
-        block, release = kernel.allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        block = kernel.allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize)
         buffer = PynqBuffer(shape, dtype, block.data)
-        buffer.device_address, buffer.release = block.address, release
+        buffer.device_address = block.address
         return buffer
 
     class Clocks:

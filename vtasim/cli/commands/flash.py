@@ -42,6 +42,7 @@ def command(
     With --tracker, every board under the key is flashed. With neither that nor --remote, the
     board is this machine.
     """
+    from vtasim.agent import default_bitstream
     from vtasim.board.boards import require_fit
     from vtasim.cli import flashing
 
@@ -57,7 +58,9 @@ def command(
     design, boards = load_config(config), []
     with contextlib.ExitStack() as held:
         for server, board in _boards(where, held):
-            bitstream = given or flashing.default_bitstream(board, design, mirror, sha256)
+            bitstream = given or default_bitstream(
+                board, design, mirror=mirror, sha256=sha256, progress=flashing.say
+            )
             flashed = flashing.flash(board, bitstream, design, force)
             boards.append({"server": server, "board": board.facts.name, "flashed": flashed})
             if not as_json:
