@@ -10,7 +10,7 @@ from statistics import fmean
 
 from benchmarks.harness import Figure, report, shared
 from vtasim.isa import AluOp, Builder, Image, Memory, Opcode, Program
-from vtasim.timing import calibrate, cycles
+from vtasim.timing import PynqTiming, TvmTerms, calibrate, cycles
 from vtasim.timing.measurements import read_measurements
 
 CLOCK_HZ = 100e6
@@ -125,9 +125,10 @@ def other_layers() -> list[tuple[Program, float]]:
 def measure() -> list[Figure]:
     rows = read_measurements(shared("programs/resnet18/board-times.csv"))
     programs = [Image.load(row.image).program for row in rows]
-    fit = calibrate(programs, [row.seconds * CLOCK_HZ for row in rows]).errors()
+    fit = calibrate(programs, [row.seconds * CLOCK_HZ for row in rows], tvm=True).errors()
     mean, worst = (100 * fit[f"leave_one_out_{name}_error"] for name in ("mean", "worst"))
-    others = [100 * abs(cycles(p, "pynq") / CLOCK_HZ * 1e3 / ms - 1) for p, ms in other_layers()]
+    under_tvm = TvmTerms().applied_to(PynqTiming())  # TVM measured these too.
+    others = [100 * abs(cycles(p, under_tvm) / CLOCK_HZ * 1e3 / ms - 1) for p, ms in other_layers()]
     unseen = f"pynq timing, {len(others)} rebuilt layers of other networks"
     return [
         Figure("pynq timing, leave-one-out mean error", mean, "%", at_most=6),

@@ -9,10 +9,10 @@ from tests.support.random_programs import random_image
 from tests.support.shared import SHARED, needs_shared
 from vtasim.errors import FileError
 from vtasim.isa import Image
-from vtasim.timing import PynqTiming, calibrate, cycles, load_timing
+from vtasim.timing import PynqTiming, TvmTerms, calibrate, cycles, load_timing
 from vtasim.timing.measurements import read_measurements
 
-OTHER_BOARD = dataclasses.replace(PynqTiming(), alu_step=2, read_row=80, read_beat=3, launch=4000)
+OTHER_BOARD = dataclasses.replace(PynqTiming(), alu_step=2, read_row=80, read_beat=3, launch=9000)
 
 
 def programs(seeds):
@@ -49,12 +49,39 @@ def test_a_left_out_measurement_plays_no_part_in_its_own_prediction():
 @needs_shared
 def test_the_shipped_profile_is_the_fit_to_the_recorded_times(cli):
     path = SHARED / "programs/resnet18/board-times.csv"
-    fit = cli("calibrate", path, "--json").json()
+    fit = cli("calibrate", path, "--tvm", "--json").json()
     assert fit["leave_one_out_mean_error"] < 0.06
     assert fit["parameters"] == pytest.approx(vars(PynqTiming()), rel=0.05)
+    terms = vars(TvmTerms())
+    assert {name: fit[name] for name in terms} == pytest.approx(terms, rel=0.05)
+    under_tvm = TvmTerms().applied_to(PynqTiming())
     for row in csv.DictReader(path.read_text().splitlines()):
         program = Image.load(path.with_name(row["program"] + ".npz")).program
-        assert cycles(program, "pynq") == pytest.approx(float(row["board_ms"]) * 1e5, rel=0.02)
+        assert cycles(program, under_tvm) == pytest.approx(float(row["board_ms"]) * 1e5, rel=0.02)
+
+
+def test_the_shipped_profile_is_physical():
+    board = PynqTiming()
+    assert (board.alu_step, board.cached_beat, board.host_instruction) == (2, 1, 0)
+    assert min(board.read_beat, board.banked_beat, board.write_beat) >= 1
+
+
+def test_no_fit_makes_a_step_or_a_beat_shorter_than_a_cycle():
+    seen = programs(range(4))
+    impossible = dataclasses.replace(OTHER_BOARD, alu_step=0.3, read_beat=0.3, write_beat=0.3)
+    fit = calibrate(seen, [cycles(program, impossible) for program in seen]).timing
+    assert min(fit.alu_step, fit.read_beat, fit.cached_beat, fit.banked_beat, fit.write_beat) == 1
+
+
+def test_tvms_share_of_a_time_stays_out_of_the_profile():
+    seen, tvm = programs(range(12)), TvmTerms(4000, 60, 0.5)
+    fit = calibrate(
+        seen, [cycles(program, tvm.applied_to(OTHER_BOARD)) for program in seen], tvm=True
+    )
+    assert vars(fit.tvm) == pytest.approx(vars(tvm), rel=0.2)
+    ours = dataclasses.replace(OTHER_BOARD, launch=PynqTiming().launch)
+    for program in programs(range(100, 105)):
+        assert cycles(program, fit.timing) == pytest.approx(cycles(program, ours), rel=0.04)
 
 
 def test_the_saved_fit_serves_as_a_timing(cli, table):

@@ -5,6 +5,9 @@ import dataclasses
 from vtasim.compiler.space import Rates
 from vtasim.timing import RtlTiming, Timing, load_timing
 
+# What the model of a board charges each instruction for restarting its unit.
+_RESTART_CYCLES = 12
+
 
 def rates_for(timing: Timing) -> Rates:
     profile, usual = load_timing(timing), Rates()
@@ -17,15 +20,16 @@ def rates_for(timing: Timing) -> Rates:
             store_overhead=usual.store_overhead + extra,
         )
     beat = max(0.1, profile.read_beat)
+    overhead = _RESTART_CYCLES + profile.host_instruction
     return Rates(
         bus_bytes=profile.bus_bits / 8 / beat,
         weight_slowdown=max(1, profile.banked_beat / beat),
         store_slowdown=profile.write_beat / beat,
-        load_overhead=profile.host_instruction,
-        store_overhead=profile.host_instruction,
+        load_overhead=overhead,
+        store_overhead=overhead,
         load_row=profile.read_row,
         store_row=profile.write_row,
-        step_overhead=usual.step_overhead + profile.host_instruction,
+        step_overhead=overhead,
         alu_immediate=profile.alu_step,
         alu_two_tensor=profile.alu_step,
     )

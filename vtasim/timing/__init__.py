@@ -1,7 +1,7 @@
 """A program's cycles from its instructions alone, and where they go."""
 
 from vtasim.timing.accounting import Profile, profile
-from vtasim.timing.calibration import Calibration, calibrate
+from vtasim.timing.calibration import Calibration, TvmTerms, calibrate
 from vtasim.timing.model import cycles
 from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
 from vtasim.timing.report import write_report
@@ -14,6 +14,7 @@ __all__ = [
     "PynqTiming",
     "RtlTiming",
     "Timing",
+    "TvmTerms",
     "calibrate",
     "cycles",
     "load_timing",

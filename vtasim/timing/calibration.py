@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,7 @@ MIN_MEASUREMENTS = 3
 # Beyond this many, each refit leaves out a share of the measurements in place of a single one.
 MAX_REFITS = 32
 
-# Round figures for the HLS design. A parameter that the measurements say nothing about stays here.
+# Round figures for the HLS design. A value that the measurements say nothing about stays here.
 _NOMINAL = PynqTiming(
     alu_step=2,
     read_row=40,
@@ -31,13 +32,54 @@ _NOMINAL = PynqTiming(
     cached_beat=1,
     banked_beat=2,
     write_row=20,
-    write_beat=1,
+    write_beat=1.5,
     contention=1,
     launch=2000,
-    host_instruction=20,
+    host_instruction=5,
 )
+# No hardware takes less than a cycle over one of these.
+_WHOLE_CYCLES = ("alu_step", "read_beat", "cached_beat", "banked_beat", "write_beat")
+# TVM's times cannot settle these. The first two are the HLS source's and the bus's, and the
+# others are our driver's.
+_NOT_FROM_TVM = ("alu_step", "cached_beat", "launch", "host_instruction")
 # To move a parameter by a factor of e costs as much as this relative error in one measurement.
 _PULL = 0.01
+
+
+@dataclass(frozen=True)
+class TvmTerms:
+    """What is in a time that TVM measured, and not in the hardware or our driver.
+
+    The defaults are fitted to TopHub's times.
+    """
+
+    #: The cycles that TVM's runtime takes to start a program and see it end.
+    tvm_launch: float = 3160.0
+    #: Its cycles for each instruction, which it builds anew on every call.
+    tvm_instruction: float = 35.9
+    #: The ALU steps that were timed, as a share of the program's. A log keeps only the schedule,
+    #: so a program that is rebuilt from it may have a longer epilogue than the one that ran.
+    epilogue_share: float = 0.505
+
+    def applied_to(self, timing: PynqTiming) -> PynqTiming:
+        """The profile that predicts what TVM would have measured on that board."""
+        return dataclasses.replace(
+            timing,
+            alu_step=min(timing.alu_step * self.epilogue_share, MAX_PYNQ_PARAMETER),
+            launch=self.tvm_launch,
+            host_instruction=self.tvm_instruction,
+        )
+
+
+_NOMINAL_TVM = TvmTerms(tvm_launch=2000, tvm_instruction=20, epilogue_share=1)
+
+
+class _Fit(NamedTuple):
+    timing: PynqTiming
+    tvm: TvmTerms | None
+
+    def predict(self, program: Program) -> float:
+        return simulate(program, self.tvm.applied_to(self.timing) if self.tvm else self.timing)
 
 
 @dataclass(frozen=True)
@@ -48,6 +90,8 @@ class Calibration:
     measured: tuple[float, ...]
     fitted: tuple[float, ...]
     left_out: tuple[float, ...]
+    #: For times that TVM measured: what `fitted` and `left_out` include besides `timing`.
+    tvm: TvmTerms | None = None
 
     def errors(self) -> dict[str, float]:
         """Relative errors. The leave-one-out ones are those to expect on other programs."""
@@ -60,11 +104,17 @@ class Calibration:
 
     def save(self, path: PathLike) -> None:
         """Write the file that `timing=` and `--timing` take."""
-        save_timing(path, self.timing, {"programs": len(self.measured), **self.errors()})
+        about = {"programs": len(self.measured), **self.errors()}
+        save_timing(path, self.timing, about | (vars(self.tvm) if self.tvm else {}))
 
 
-def calibrate(programs: Sequence[Program], measured: Sequence[float]) -> Calibration:
-    """Fit to the cycles that each program was measured to take, host overhead included."""
+def calibrate(
+    programs: Sequence[Program], measured: Sequence[float], *, tvm: bool = False
+) -> Calibration:
+    """Fit to the cycles that each program was measured to take, host overhead included.
+
+    With `tvm`, the times are from TVM's runtime, whose share is fitted apart from the profile.
+    """
     if len(programs) != len(measured) or not all(0 < cycles < np.inf for cycles in measured):
         raise ProgramError("give one positive number of cycles for each program")
     if len(programs) < MIN_MEASUREMENTS:
@@ -73,32 +123,46 @@ def calibrate(programs: Sequence[Program], measured: Sequence[float]) -> Calibra
             "time twenty or so programs of different shapes"
         )
     pairs = list(zip(programs, measured, strict=True))
-    timing = _fit(pairs)
+    fit = _fit(pairs, tvm)
     refits = min(len(pairs), MAX_REFITS)
     blind = [
-        _fit([pair for at, pair in enumerate(pairs) if at % refits != fold])
+        _fit([pair for at, pair in enumerate(pairs) if at % refits != fold], tvm)
         for fold in range(refits)
     ]
     return Calibration(
-        timing,
+        fit.timing,
         tuple(measured),
-        tuple(simulate(program, timing) for program in programs),
-        tuple(simulate(program, blind[at % refits]) for at, program in enumerate(programs)),
+        tuple(fit.predict(program) for program in programs),
+        tuple(blind[at % refits].predict(program) for at, program in enumerate(programs)),
+        fit.tvm,
     )
 
 
-def _fit(pairs: Sequence[tuple[Program, float]]) -> PynqTiming:
+def _fit(pairs: Sequence[tuple[Program, float]], tvm: bool) -> _Fit:
     from scipy.optimize import least_squares
 
-    nominal = np.array(list(vars(_NOMINAL).values()))
+    free = dict(vars(_NOMINAL))
+    if tvm:
+        free = {name: free[name] for name in free if name not in _NOT_FROM_TVM} | vars(_NOMINAL_TVM)
+    nominal = np.array(list(free.values()))
 
-    def timing_at(log_factors: Floats) -> PynqTiming:
-        return PynqTiming(*(nominal * np.exp(log_factors)).clip(0, MAX_PYNQ_PARAMETER).tolist())
+    def fit_at(values: Sequence[float]) -> _Fit:
+        named = dict(zip(free, values, strict=True))
+        terms = TvmTerms(**{name: named.pop(name) for name in vars(_NOMINAL_TVM)}) if tvm else None
+        return _Fit(PynqTiming(**named), terms)
+
+    def values_at(log_factors: Floats) -> list[float]:
+        values: list[float] = (nominal * np.exp(log_factors)).clip(0, MAX_PYNQ_PARAMETER).tolist()
+        return values
 
     def residuals(log_factors: Floats) -> Floats:
-        timing = timing_at(log_factors)
-        ratios = [simulate(program, timing) / cycles for program, cycles in pairs]
+        fit = fit_at(values_at(log_factors))
+        ratios = [fit.predict(program) / cycles for program, cycles in pairs]
         return np.append(np.log(ratios), _PULL * log_factors)
 
-    best = least_squares(residuals, np.zeros(len(nominal)), ftol=1e-4, max_nfev=50)
-    return PynqTiming(*(float(f"{value:.4g}") for value in vars(timing_at(best.x)).values()))
+    least = [-np.log(free[name]) if name in _WHOLE_CYCLES else -np.inf for name in free]
+    start = np.zeros(len(free))
+    best = least_squares(
+        residuals, start, bounds=(least, np.inf), method="dogbox", ftol=1e-4, max_nfev=50
+    )
+    return fit_at([float(f"{value:.4g}") for value in values_at(best.x)])

@@ -41,31 +41,35 @@ class RtlTiming:
 
 @dataclass(frozen=True)
 class PynqTiming:
-    """The published bitstream on a board, in cycles. The defaults are fitted to TopHub's times."""
+    """The published bitstream on a board under our driver, in cycles.
+
+    The defaults are those of `vtasim calibrate --tvm` on TopHub's times.
+    """
 
     #: Rises whenever a release changes the model or these defaults.
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
 
-    #: One ALU step.
-    alu_step: float = 0.92
+    #: One ALU step. The HLS source starts one every second cycle.
+    alu_step: float = 2.0
     #: The wait for the first data of each row of a LOAD.
-    read_row: float = 45.4
+    read_row: float = 43.6
     #: 64 bits of a LOAD from DRAM.
-    read_beat: float = 1.13
+    read_beat: float = 1.0
     #: 64 bits of a LOAD that repeats a recent one, and so finds its data in the L2 cache.
-    cached_beat: float = 0.882
+    cached_beat: float = 1.0
     #: The least for 64 bits into a scratchpad that is split into banks, as for 16x16 weights.
-    banked_beat: float = 2.14
+    banked_beat: float = 2.15
     #: The wait at the end of each row of a STORE.
-    write_row: float = 14.1
+    write_row: float = 8.36
     #: 64 bits of a STORE.
-    write_beat: float = 1.84
+    write_beat: float = 1.96
     #: A LOAD and a STORE at the same time each take `1 + contention` times as long.
-    contention: float = 1.33
-    #: The host's time to start a program and see it end.
-    launch: float = 2040.0
-    #: The host's time for each instruction.
-    host_instruction: float = 42.1
+    contention: float = 1.1
+    #: The host's time to start a program and see it end. For our driver, an estimate: a register
+    #: write and a read, at about 30 microseconds each from Python.
+    launch: float = 6000.0
+    #: The host's time for each instruction. Our driver uploads them before it starts the clock.
+    host_instruction: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -20,6 +20,9 @@ def command(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="Write the fit here, for --timing.")
     ] = None,
+    tvm: Annotated[
+        bool, typer.Option("--tvm", help="TVM measured the times; fit its share apart.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit the pynq timing profile to times from a board."""
@@ -33,17 +36,18 @@ def command(
     fit = calibrate(
         [Program(program.config, program.insn) for program in images],  # Timing needs no data.
         [row.seconds * mhz * 1e6 for row in rows],
+        tvm=tvm,
     )
     if out:
         fit.save(out)
-    errors = fit.errors()
+    errors, terms = fit.errors(), vars(fit.tvm) if fit.tvm else {}
     results = list(
         zip((row.name for row in rows), fit.measured, fit.fitted, fit.left_out, strict=True)
     )
     if as_json:
         keys = ("program", "measured_cycles", "fitted_cycles", "left_out_cycles")
         listed = [dict(zip(keys, result, strict=True)) for result in results]
-        print_json({"parameters": vars(fit.timing), **errors, "programs": listed})
+        print_json({"parameters": vars(fit.timing), **terms, **errors, "programs": listed})
         return
     print_table(
         ["program", "measured cycles", "fitted", "error", "error when left out"],
@@ -59,7 +63,8 @@ def command(
         ],
     )
     print()
-    print_table(["parameter", "value"], [(k, f"{v:,.2f}") for k, v in vars(fit.timing).items()])
+    values = vars(fit.timing) | terms
+    print_table(["parameter", "value"], [(name, f"{v:,.2f}") for name, v in values.items()])
     print(
         f"\nmean error {errors['mean_error']:.1%}; leave-one-out mean error "
         f"{errors['leave_one_out_mean_error']:.1%}, worst {errors['leave_one_out_worst_error']:.1%}"
