@@ -1,6 +1,7 @@
 """Building the cocotb model of a design, once, and running a bench on it."""
 
 import os
+import shlex
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -20,10 +21,10 @@ HERE = Path(__file__).parent
 BENCHES = ("fetch", "load", "compute", "store", "core", "control")
 TOP = "vta_tb"
 
-_LIBRARIES = cocotb_tools.config.libs_dir
+_LIBRARIES = shlex.quote(str(cocotb_tools.config.libs_dir))
 _FLAGS = (
     *("--cc", "--exe", "--vpi", "--top-module", TOP, "--prefix", "Vtop", "--Mdir", ".", "-o", TOP),
-    *("--timescale", "1ns/1ns", "--coverage-line", "--x-initial", "unique"),
+    *("--timescale", "1ns/1ns", "--coverage-line", "--x-initial", "unique", "--no-MMD"),
     *("-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=128"),  # A weight tile crosses the VPI in one piece.
     *("-LDFLAGS", f"-Wl,-rpath,{_LIBRARIES} -L{_LIBRARIES} -lcocotbvpi_verilator"),
 )

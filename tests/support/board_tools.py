@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.shared import ROOT
-from tests.support.verilator import conda_installer
+from vtasim.tsim.install import install_packages
 
 TOOLS = ROOT / ".tools"
 PYNQ_VERSIONS = ("2.7.0", "3.1.2")
@@ -45,8 +45,7 @@ def python38():
     python = folder / "bin" / "python"
     with _alone():
         if not _succeeds(python, "-I", "-c", _IS_BOARD_LIKE):
-            shutil.rmtree(folder, ignore_errors=True)
-            subprocess.run([*conda_installer(), folder, "python=3.8"], stdout=sys.__stderr__)
+            install_packages(["python=3.8"], folder)
             _succeeds(
                 os.environ.get("UV", "uv"),
                 "pip",

@@ -48,7 +48,9 @@ def stand_in_verilator(folder, version, then=""):
 
 
 @pytest.mark.parametrize("kind", ["absent", "too old", "mistyped"])
-def test_without_verilator_one_line_says_how_to_get_it(cli, image, tmp_path, monkeypatch, kind):
+def test_without_verilator_one_line_says_how_to_get_it(
+    cli, image, tmp_path, own_cache, monkeypatch, kind
+):
     monkeypatch.delenv("VTASIM_VERILATOR", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     if kind == "too old":
@@ -59,6 +61,7 @@ def test_without_verilator_one_line_says_how_to_get_it(cli, image, tmp_path, mon
     (line,) = outcome.err.splitlines()
     assert outcome.code == 1
     assert "5.006 or later" in line
+    assert "`vtasim install verilator`" in line
     assert "apt install verilator" in line
     assert {"absent": "PATH", "too old": "is 4.038", "mistyped": "/no/such"}[kind] in line
     assert cli("run", image).code == 0
@@ -94,9 +97,29 @@ def test_the_cache_is_keyed_by_sources_design_bus_and_version(own_cache, tmp_pat
     assert sorted(path.suffix for path in own_cache.iterdir()) == [".lock"] * 5
 
 
-def test_an_interrupted_build_leaves_nothing_behind(own_cache, image, tmp_path):
+@pytest.mark.parametrize("damage", [b"wh", b"", b"wholf", None])
+def test_a_damaged_product_is_made_again(own_cache, damage):
+    def make(folder):
+        (folder / "x").write_bytes(b"whole")
+        return folder / "x"
+
+    said = []
+    product = cached("x.so", [], make, said.append)
+    product.with_suffix(".sha256").unlink() if damage is None else product.write_bytes(damage)
+    for _ in range(2):
+        assert cached("x.so", [], make, said.append).read_bytes() == b"whole"
+    assert len(said) == 1 and "made again" in said[0]
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
+def test_an_interrupted_build_leaves_nothing_behind(own_cache, image, tmp_path, name):
     started = tmp_path / "started"
-    slow = stand_in_verilator(tmp_path, "5.010", f'echo "$$ $PWD" > {started}; exec sleep 600')
+    slow = stand_in_verilator(tmp_path, "5.010", f'sleep 600 & echo "$! $PWD" > {started}; wait')
     with subprocess.Popen(
         [sys.executable, "-m", "vtasim", "run", image, "--backend", "tsim"],
         env={**os.environ, "VTASIM_VERILATOR": slow},
@@ -104,15 +127,28 @@ def test_an_interrupted_build_leaves_nothing_behind(own_cache, image, tmp_path):
         text=True,
     ) as process:
         until(lambda: started.exists() and started.read_text())
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.Signals[name])
         message = process.communicate(timeout=60)[1]
     tool, folder = started.read_text().split()
     assert "building 1x16" in message
     assert "Traceback" not in message
-    assert not Path(folder).exists()
+    until(lambda: not Path(folder).exists() and not is_running(tool))
     assert [path.suffix for path in own_cache.iterdir()] == [".lock"]
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(tool), 0)
+
+
+def test_a_build_with_a_space_in_every_path(own_cache, tmp_path, monkeypatch):
+    real, moved = find_verilator().path.resolve(), tmp_path / "my tools"
+    root = subprocess.check_output([real, "--getenv", "VERILATOR_ROOT"], text=True).strip()
+    moved.mkdir()
+    (moved / "root").symlink_to(root)
+    (moved / "verilator_bin").symlink_to(real.with_name("verilator_bin"))
+    stand_in_verilator(moved, "that fails here, as the real script does")
+    monkeypatch.setenv("VERILATOR_ROOT", str(moved / "root"))
+    monkeypatch.setenv("VTASIM_VERILATOR", str(moved / "verilator"))
+    monkeypatch.setattr("tempfile.tempdir", str(moved))
+    with Tsim(SMALL) as device:
+        after, result = random_image(SMALL, 0).run(device)
+    assert after.mismatches(result) == []
 
 
 def test_a_cache_that_cannot_be_written_names_the_setting(image, monkeypatch):

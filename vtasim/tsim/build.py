@@ -22,6 +22,7 @@ _MAKEFILE = f"V{TOP}.mk"
 _FLAGS = (
     *("--cc", "--exe", "--top-module", TOP, "--Mdir", ".", "-o", "model.so"),
     *("-O3", "--x-assign", "0", "--x-initial", "0", "--inline-mult", "0", "-Wno-fatal"),
+    "--no-MMD",  # Its list of dependencies would break make if a path had a space.
     # Each library keeps its own copy of Verilator's globals, so designs can share a process.
     *("-CFLAGS", "-fPIC -fvisibility=hidden -std=gnu++17", "-LDFLAGS", "-shared"),
 )

@@ -1,11 +1,9 @@
 """Finding Verilator, and running it and the tools that it needs."""
 
-import contextlib
 import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +11,17 @@ from functools import cache
 from pathlib import Path
 
 from vtasim.errors import DeviceError
+from vtasim.tsim.cache import cache_root
+from vtasim.tsim.cleanup import process_group
 
 SETTING = "VTASIM_VERILATOR"
 OLDEST = "5.006"
 
+_UNWRAPPED = "verilator_bin"
+_ROOT_LINK = "verilator-root"
 _HOW = (
-    "install it (`apt install verilator`, `brew install verilator` or "
-    f"`conda install -c conda-forge verilator`) or set {SETTING} to its path"
+    "run `vtasim install verilator`, which needs no root; or use your system's "
+    f"(`apt install verilator`, `brew install verilator`), or set {SETTING} to the path of one"
 )
 
 
@@ -61,24 +63,47 @@ class Verilator:
         return [f"USER_LDFLAGS=-L. -Wl,-rpath,{shlex.quote(str(prefix / 'lib'))}"]
 
     def run(self, command: Sequence[str | Path], folder: Path) -> None:
-        _run(command, folder, self.environment())
+        # A compiler that is killed leaves its temporary files, so they go where the build goes.
+        environment = {**self.environment(), "TMPDIR": str(folder)}
+        if self.path.name == _UNWRAPPED:  # Its path may be one that make cannot name.
+            environment["VERILATOR_ROOT"] = _ROOT_LINK
+            if not (folder / _ROOT_LINK).is_symlink():
+                (folder / _ROOT_LINK).symlink_to(_ask(self.path, "--getenv", "VERILATOR_ROOT"))
+        _run(command, folder, environment)
 
     def make(self, folder: Path, makefile: str, *arguments: str) -> None:
         variables = [f"{name}={value}" for name, value in self.make_variables().items()]
+        # Verilator's makefiles refuse a folder whose path has a space, though ours never use it.
+        variables.append("CURDIR=.")
         jobs = f"-j{min(os.cpu_count() or 1, 4)}"
         self.run(["make", "-s", jobs, "-f", makefile, *variables, *arguments], folder)
 
 
+def installed_path() -> Path:
+    """Where `vtasim install verilator` puts it."""
+    return installation_mark().parent / "bin" / "verilator"
+
+
+def installation_mark() -> Path:
+    """A file that exists only while that installation is complete."""
+    return cache_root() / "tsim-verilator" / "complete"
+
+
 def find_verilator(oldest: str = OLDEST, program: str | None = None) -> Verilator:
-    """The one that `program` or the setting names, or else the one on PATH."""
+    """The one that `program` or the setting names; or else the installed one, or that on PATH."""
     setting = program or os.environ.get(SETTING)
-    path = shutil.which(os.path.expanduser(setting or "verilator"))
+    usual = str(installed_path()) if installation_mark().exists() else "verilator"
+    path = shutil.which(os.path.expanduser(setting or usual))
     need = f"tsim needs Verilator {oldest} or later"
     if not path:
-        where = (
-            f"{SETTING} is {setting!r}, which is not a program" if setting else "none is on PATH"
-        )
+        where = "none is in the cache or on PATH"
+        if setting:
+            where = f"{SETTING} is {setting!r}, which is not a program"
         raise ToolError(f"{need}, and {where}; {_HOW}")
+    # `verilator` is a script that gives its own path to a shell, unquoted, to start this program.
+    unwrapped = Path(path).resolve().with_name(_UNWRAPPED)
+    if shlex.quote(str(unwrapped)) != str(unwrapped) and unwrapped.exists():
+        path = str(unwrapped)
     banner = _banner(path, os.stat(path).st_mtime_ns)
     found = re.match(r"Verilator (\d\.\d{3})", banner)
     if not found or found[1] < oldest:
@@ -89,37 +114,35 @@ def find_verilator(oldest: str = OLDEST, program: str | None = None) -> Verilato
 
 @cache
 def _banner(path: str, _modified: int) -> str:
+    return _ask(path, "--version")
+
+
+def _ask(program: str | Path, *question: str) -> str:
     try:
         asked = subprocess.run(
-            [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+            [program, *question], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""
-    return asked.stdout.decode(errors="replace").strip()
+    return os.fsdecode(asked.stdout).strip()
 
 
 def _run(command: Sequence[str | Path], folder: Path, environment: Mapping[str, str]) -> None:
     name = Path(command[0]).name
-    try:
-        # In a group of its own, so that an interrupt can end the compilers that make has started.
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-        )
-    except OSError as error:
-        raise ToolError(f"tsim cannot run {name} ({error.strerror}); install it") from None
-    with process:
+    with process_group() as group:  # So that the compilers that make has started end with it.
         try:
-            output = process.communicate()[0].decode(errors="replace")
-        except BaseException:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
+            process = subprocess.run(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=group,
+            )
+        except OSError as error:
+            raise ToolError(f"tsim cannot run {name} ({error.strerror}); install it") from None
+    output = process.stdout.decode(errors="replace")
     if process.returncode and re.search(r"(lz4|zlib)\.h.*(No such file|not found)", output):
         raise ToolError(
             "waveforms need the zlib and LZ4 headers; `apt install zlib1g-dev liblz4-dev`, or "
