@@ -107,8 +107,9 @@ def test_bad_input(cli, arguments, message):
     assert message in outcome.err
 
 
-def test_doctor_says_how_to_get_what_is_missing(cli, monkeypatch):
+def test_doctor_says_how_to_get_what_is_missing(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("VTASIM_CACHE", str(tmp_path))
     monkeypatch.delenv("VTASIM_VERILATOR", raising=False)
     outcome = cli("doctor", "--json")
     parts = {part["name"]: part for part in outcome.json()["parts"]}

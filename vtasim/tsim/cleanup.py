@@ -17,18 +17,18 @@ _REMOVE = 'rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 
 
 @contextlib.contextmanager
-def _afterwards(script: str, *arguments: str) -> Iterator[int]:
-    """Runs `script` when the block or this process ends. Gives the shell's own process group."""
+def _afterwards(script: str, *arguments: str) -> Iterator[None]:
+    """Runs `script` when the block or this process ends."""
     shell = subprocess.Popen(
         ["/bin/sh", "-c", f"{_WAIT}; {script}", "vtasim-cleanup", *arguments],
         env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        process_group=0,
+        start_new_session=True,  # Out of reach of whatever is sent to this process's group.
     )
     try:
-        yield shell.pid
+        yield
     finally:
         shell.communicate(b"\n")  # A line, since a forked child may be holding the pipe open.
 
@@ -41,6 +41,6 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         yield Path(folder)
 
 
-def process_group() -> contextlib.AbstractContextManager[int]:
-    """A group for child processes to join. They and their children do not outlast the block."""
-    return _afterwards("kill -KILL 0")
+def killing_group(leader: int) -> contextlib.AbstractContextManager[None]:
+    """The process group that `leader` heads does not outlast the block."""
+    return _afterwards('kill -s KILL -- "-$1"', str(leader))

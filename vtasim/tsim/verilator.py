@@ -12,7 +12,7 @@ from pathlib import Path
 
 from vtasim.errors import DeviceError
 from vtasim.tsim.cache import cache_root
-from vtasim.tsim.cleanup import process_group
+from vtasim.tsim.cleanup import killing_group
 
 SETTING = "VTASIM_VERILATOR"
 OLDEST = "5.006"
@@ -129,20 +129,21 @@ def _ask(program: str | Path, *question: str) -> str:
 
 def _run(command: Sequence[str | Path], folder: Path, environment: Mapping[str, str]) -> None:
     name = Path(command[0]).name
-    with process_group() as group:  # So that the compilers that make has started end with it.
-        try:
-            process = subprocess.run(
-                command,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                process_group=group,
-            )
-        except OSError as error:
-            raise ToolError(f"tsim cannot run {name} ({error.strerror}); install it") from None
-    output = process.stdout.decode(errors="replace")
+    try:
+        # On its own, so that the compilers that make has started can be ended with it.
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise ToolError(f"tsim cannot run {name} ({error.strerror}); install it") from None
+    with process, killing_group(process.pid):
+        output = process.communicate()[0].decode(errors="replace")
     if process.returncode and re.search(r"(lz4|zlib)\.h.*(No such file|not found)", output):
         raise ToolError(
             "waveforms need the zlib and LZ4 headers; `apt install zlib1g-dev liblz4-dev`, or "
