@@ -1,5 +1,6 @@
 """A board whose `pynq` never frees, as 2.7 does not, must not run out of memory."""
 
+import gc
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ from tests.agent.test_virtual import assert_computes, bitstream, flashed
 from tests.support.designs import BATCHED, DEFAULT
 from vtasim import rpc
 from vtasim.agent import board_server
+from vtasim.agent.virtual.stand_in import PynqBuffer
 from vtasim.autotune import tune
 from vtasim.board import Board
 from vtasim.compiler import resnet18_layer
@@ -21,6 +23,17 @@ def test_the_stand_in_never_frees():
     pynq.allocate((100 * MIB,), np.uint8).freebuffer()
     with pytest.raises(RuntimeError, match="Allocate failed"):
         pynq.allocate((100 * MIB,), np.uint8)
+
+
+def test_no_buffer_is_dropped_which_a_later_pynq_would_free(monkeypatch):
+    dropped = []
+    monkeypatch.setattr(PynqBuffer, "__del__", lambda buffer: dropped.append(1), raising=False)
+    gc.collect()
+    dropped.clear()  # Those of earlier tests.
+    board = flashed()
+    board.allocate(50 * MIB)
+    gc.collect()
+    assert not dropped
 
 
 def test_flashing_other_designs_takes_no_more():

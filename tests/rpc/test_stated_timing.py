@@ -75,3 +75,8 @@ def test_a_profile_of_a_later_release_is_refused():
     device.timing = StatedTiming("rtl:banks=2", 9, {"banks": 2})
     with pytest.raises(ConfigError, match="one version of vtasim"):
         timing_of(device)
+
+
+def test_a_boards_server_takes_no_timing(cli):
+    outcome = cli("server", "--backend", "pynq", "--virtual", "--timing", "pynq", "--port", 0)
+    assert outcome.code == 1 and "drop --timing" in outcome.err

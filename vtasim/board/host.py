@@ -156,7 +156,7 @@ class Fpga:
         for size in [*range(wanted, least, -_RETREAT_BYTES), least]:
             try:
                 # The accelerator's port is coherent, so cached memory is right and needs no flush.
-                return self._reachable(self._pynq.allocate((size,), np.uint8, cacheable=True))
+                return self._adopt(self._pynq.allocate((size,), np.uint8, cacheable=True))
             except (OSError, RuntimeError) as error:
                 refusal = str(error)
         raise DeviceError(
@@ -164,7 +164,7 @@ class Fpga:
             f"{total_mib} MiB). Free some, or use a smaller workload"
         )
 
-    def _reachable(self, buffer: Any) -> Block:
+    def _adopt(self, buffer: Any) -> Block:
         address = int(buffer.physical_address)
         if address % PAGE_BYTES or address + buffer.size > self.facts.reach:
             buffer.freebuffer()
@@ -172,7 +172,8 @@ class Fpga:
                 f"pynq gave memory at {address:#x}, and the accelerator needs whole pages below "
                 f"{self.facts.reach:#x}. Move the pool with cma= in the kernel's boot arguments"
             )
-        return Block(address, buffer.view(np.ndarray))  # The view keeps pynq's buffer alive.
+        self._pool.owners.append(buffer)
+        return Block(address, buffer.view(np.ndarray))
 
 
 def _contiguous_mib(host: Host) -> int:

@@ -36,6 +36,8 @@ class Pool:
     """Cuts whole pages out of slabs, which it keeps for good."""
 
     def __init__(self) -> None:
+        #: The objects behind the slabs. From `pynq` 3.0 on, dropping one frees its memory.
+        self.owners: list[object] = []
         self._slabs: list[_Slab] = []
 
     @property

@@ -84,6 +84,8 @@ def command(
         simulated.virtual and devices.backend == Backend.PYNQ
     ):
         raise VtaError("a virtual board needs both --backend pynq and --virtual")
+    if devices.backend == Backend.PYNQ and devices.timing != BackendOptions.timing:
+        raise VtaError("a board is timed by the clock; drop --timing, or give --backend fsim")
     if devices.waves and workers > 1:
         raise VtaError("several workers cannot share one --waves file; use one worker")
     design = load_config(config)
