@@ -23,11 +23,11 @@ from vtasim.autotune.objective import Profile
 from vtasim.autotune.trial import DeviceFactory, probe, release_device
 from vtasim.isa import Config
 from vtasim.schedules.records import Objective
+from vtasim.workers import worker_count
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-MAX_WORKERS = 256
 _CLUSTER_SECONDS = 10.0
 _NO_WORKERS_SECONDS = 30.0
 
@@ -222,17 +222,10 @@ class Cluster(Runner):
             self._client.close(timeout=_CLUSTER_SECONDS)
 
 
-def local_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return min(MAX_WORKERS, len(affinity(0)) if affinity else os.cpu_count() or 1)
-
-
 def open_runner(workers: int | None, cluster: str | None) -> Runner:
     if cluster is not None:
         if workers is not None:
             raise TuningError("a cluster has its own workers; give --workers or --cluster")
         return Cluster(cluster)
-    workers = local_cores() if workers is None else workers
-    if not 1 <= workers <= MAX_WORKERS:
-        raise TuningError(f"cannot use {workers} workers; give 1 to {MAX_WORKERS}")
+    workers = worker_count(workers, TuningError)
     return InProcess() if workers == 1 else Processes(workers)

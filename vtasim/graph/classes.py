@@ -11,6 +11,7 @@ import numpy as np
 from vtasim.errors import FileError
 from vtasim.files import PathLike, read_text
 from vtasim.graph.ir import Array
+from vtasim.graph.scores import ScoreMeaning
 
 MAX_LABELS_BYTES = 1 << 26
 
@@ -24,7 +25,7 @@ class Guess:
 
 def read_labels(path: PathLike) -> list[str]:
     """One to a line. Blank lines do not count."""
-    lines = (line.strip() for line in read_text(path, MAX_LABELS_BYTES).split("\n"))
+    lines = (" ".join(line.split()) for line in read_text(path, MAX_LABELS_BYTES).split("\n"))
     labels = [line for line in lines if line]
     if not labels:
         raise FileError(f"{path} has no labels; write one for each class, one to a line")
@@ -46,13 +47,27 @@ def class_count(shape: tuple[int, ...]) -> int:
     return shape[1] if is_scores else 0
 
 
-def top_classes(scores: Array, labels: Sequence[str], count: int) -> list[Guess]:
-    """Scores that are not probabilities already go through softmax."""
-    values = scores.astype(np.float64).ravel()
+def top_classes(
+    scores: Array, labels: Sequence[str], count: int, metadata: Mapping[str, str]
+) -> list[Guess]:
+    """`metadata` is the model's, which says what its scores mean."""
+    values = probabilities(scores, metadata)
     if not np.isfinite(values).all():
         return []
-    if values.min() < 0 or abs(values.sum() - 1) > 1e-3:
-        values = np.exp(values - values.max())
-        values /= values.sum()
-    best = np.argsort(-values, kind="stable")[:count].tolist()
+    best = np.argsort(-scores.astype(np.float64).ravel(), kind="stable")[:count].tolist()
     return [Guess(at, labels[at] if at < len(labels) else None, float(values[at])) for at in best]
+
+
+def probabilities(scores: Array, metadata: Mapping[str, str]) -> Array:
+    """Of one sample's classes. Scores that are not probabilities already go through softmax."""
+    meaning = ScoreMeaning.from_metadata(metadata)
+    values = (scores.astype(np.float64).ravel() - meaning.zero_point) * meaning.scale
+    if meaning.are_probabilities:
+        return np.clip(values, 0, 1)
+    with np.errstate(all="ignore"):
+        if len(values) == 1:  # A lone score stands against a score of zero.
+            return np.asarray(1 / (1 + np.exp(-values)))
+        if values.min() >= 0 and abs(values.sum() - 1) <= 1e-3:
+            return values
+        values = np.exp(values - values.max())  # A class that is masked out has minus infinity.
+        return np.asarray(values / values.sum())

@@ -15,7 +15,7 @@ from vtasim.files import note_input
 from vtasim.graph import pictures
 from vtasim.graph.archive import is_archive, read_arrays
 from vtasim.graph.errors import InputError
-from vtasim.graph.ir import Array
+from vtasim.graph.ir import Array, Shape
 from vtasim.graph.signature import Input, fitted, named_arrays
 
 _SUFFIXES = (*pictures.SUFFIXES, ".npy", ".npz")
@@ -28,24 +28,75 @@ class Batch(NamedTuple):
     sources: list[str]
     padded: bool
 
+    def without_filler(self, output: Array) -> Array:
+        """An output of this run, less whatever the rows that only fill the batch gave."""
+        if not self.padded:
+            return output
+        size, real = len(next(iter(self.feed.values()))), len(self.sources)
+        for axis, split, at in _batch_axes(output.shape, size):
+            shares = np.moveaxis(output.reshape(split), at, 0)
+            # The filler repeats the last real row, so it shows where the batch went.
+            if np.allclose(shares[real:], shares[real - 1], 1e-4, 1e-6, equal_nan=True):
+                kept = np.moveaxis(shares[:real], 0, at)
+                shape = list(output.shape)
+                shape[axis] = shape[axis] // size * real
+                return kept.reshape(shape)
+        if output.shape[:1] == (size,):
+            return output[:real]
+        raise InputError(
+            f"an output of {output.shape} mixes the rows of the model's batch of {size}, so the "
+            f"batch cannot be filled out with copies; give a multiple of {size} samples"
+        )
 
-def files_in(folder: Path) -> list[Path]:
-    """The pictures and arrays in a folder and those below it, hidden ones aside."""
-    if not folder.is_dir():
-        raise FileError(f"{folder} is not a folder; give one of pictures, .npy or .npz files")
-    found = [
-        Path(parent, name)
-        for parent, _, names in os.walk(folder)
-        if not any(part.startswith(".") for part in Path(parent).relative_to(folder).parts)
-        for name in names
-        if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
-    ]
-    if not found:
-        raise FileError(f"{folder} has no pictures, .npy or .npz files; put some there")
+
+def _batch_axes(shape: Shape, size: int) -> Iterator[tuple[int, Shape, int]]:
+    """Each axis that could hold the batch, the shape with that split in two, and which is it."""
+    for axis, length in enumerate(shape):
+        if length and length % size == 0:
+            before, after = shape[:axis], shape[axis + 1 :]
+            yield axis, (*before, size, length // size, *after), axis
+            yield axis, (*before, length // size, size, *after), axis + 1
+
+
+def joined(outputs: Sequence[Array]) -> Array:
+    """The outputs of all runs, along the first axis, or that from which filler was taken."""
+    first, last = outputs[0].shape, outputs[-1].shape
+    shortened = (axis for axis, length in enumerate(first) if last[axis] != length)
+    return np.concatenate(outputs, next(shortened, 0))
+
+
+def files_below(folder: Path) -> list[Path]:
+    """The files in a folder and in those below it, linked ones included and hidden ones aside."""
+
+    def refuse(error: OSError) -> None:
+        raise FileError(f"cannot read {error.filename}: {error.strerror}")
+
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # A link may lead back up.
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(found)
 
 
-def _read_npy(path: Path) -> Array | None:
+def is_sample(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The pictures and arrays among `files_below`."""
+    if not folder.is_dir():
+        raise FileError(f"{folder} is not a folder; give one of pictures, .npy or .npz files")
+    found = list(filter(is_sample, files_below(folder)))
+    if not found:
+        raise FileError(f"{folder} has no pictures, .npy or .npz files; put some there")
+    return found
+
+
+def read_npy(path: Path) -> Array | None:
     """None if it is some other kind of file."""
     try:
         with open(path, "rb") as file:
@@ -82,56 +133,79 @@ class InputFiles:
 
     def bind(self, inputs: Sequence[Input]) -> list[Input]:
         """The inputs, with the dimensions that have no size yet taken from the first run."""
-        for source, arrays, loose in self._runs(inputs):
-            with _blaming(source):
-                return fitted(inputs, _one_batch(inputs[0], arrays) if loose else arrays)
+        for run in self._runs(inputs):
+            return run.fitted(inputs)
         return list(inputs)
 
     def batches(self, inputs: Sequence[Input]) -> Iterator[Batch]:
         """For inputs whose dimensions are all bound."""
         waiting: list[tuple[str, Array]] = []
-        for source, arrays, loose in self._runs(inputs):
-            with _blaming(source):
-                fitted(inputs, _one_batch(inputs[0], arrays) if loose else arrays)
+        for run in self._runs(inputs):
+            run.fitted(inputs)
             if len(inputs) > 1 or not inputs[0].shape:
-                yield Batch(arrays, [source], padded=False)
+                yield Batch(run.arrays, [run.source], padded=False)
                 continue
-            rows = arrays[inputs[0].name]
+            rows = run.arrays[inputs[0].name]
             for at, row in enumerate(rows):
-                waiting.append((f"{source}[{at}]" if len(rows) > 1 else source, row))
+                waiting.append((f"{run.source}[{at}]" if len(rows) > 1 else run.source, row))
                 if len(waiting) == inputs[0].shape[0]:
                     yield _stacked(inputs[0], waiting)
                     waiting = []
         if waiting:
             yield _stacked(inputs[0], waiting)
 
-    def _runs(self, inputs: Sequence[Input]) -> Iterator[tuple[str, dict[str, Array], bool]]:
-        """Each run's files and arrays, and whether their count of rows is free."""
+    def _runs(self, inputs: Sequence[Input]) -> Iterator[_Run]:
         sources: list[str] = []
         feed: dict[str, Array] = {}
+        shapes: list[Shape] = []
+        by_name = {one.name: one for one in inputs}
         for path in self._paths:
             if not inputs:
                 raise InputError(f"the model has no inputs; leave out {path}")
             wanted, is_picture = inputs[len(feed)], False
             if is_archive(path):
                 named = read_arrays(path)
-                feed |= {wanted.name: named["arr_0"]} if list(named) == ["arr_0"] else named
-            elif (array := _read_npy(path)) is not None:
-                feed[wanted.name] = _with_batch_axis(wanted, array, path)
+                named = {wanted.name: named["arr_0"]} if list(named) == ["arr_0"] else named
+            elif (array := read_npy(path)) is not None:
+                named = {wanted.name: array}
             else:
                 picture, is_picture = pictures.read_picture(path), True
                 with _blaming(path):
-                    feed[wanted.name] = self._preprocessing.array(picture, wanted)
+                    named = {wanted.name: self._preprocessing.array(picture, wanted)}
+            for name, array in named.items():
+                shapes.append(array.shape)
+                feed[name] = (
+                    _with_batch_axis(by_name[name], array, path) if name in by_name else array
+                )
             sources.append(str(path))
             if len(feed) >= len(inputs):
                 with _blaming(", ".join(sources)):
                     arrays = named_arrays(inputs, feed)
                 loose = is_picture or self._regroup or wanted.shape[:1] == (1,)
-                yield ", ".join(sources), arrays, loose and len(inputs) == 1
-                sources, feed = [], {}
+                yield _Run(", ".join(sources), arrays, shapes, loose and len(inputs) == 1)
+                sources, feed, shapes = [], {}, []
         if sources:
             missing = next(one for one in inputs if one.name not in feed)
             raise InputError(f"there is no file for {missing}; give one for each input, in order")
+
+
+class _Run(NamedTuple):
+    """The files of one run. `shapes` are as they were saved; if `loose`, any count of rows does."""
+
+    source: str
+    arrays: dict[str, Array]
+    shapes: list[Shape]
+    loose: bool
+
+    def fitted(self, inputs: Sequence[Input]) -> list[Input]:
+        try:
+            return fitted(inputs, _one_batch(inputs[0], self.arrays) if self.loose else self.arrays)
+        except InputError:
+            wanted, given = (" and ".join(map(str, side)) for side in (inputs, self.shapes))
+            raise InputError(
+                f"{self.source}: the model has {wanted}, but was given "
+                f"{'an array' if len(self.shapes) == 1 else 'arrays'} of {given}"
+            ) from None
 
 
 def _with_batch_axis(wanted: Input, array: Array, path: Path) -> Array:

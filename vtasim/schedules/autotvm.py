@@ -59,20 +59,20 @@ def _converted(values: Mapping[str, Any], design: Config | None) -> Record:
     if "-device=vta" not in target:
         raise Unsupported("it is for another target than VTA")
     costs, error_number, _, when = result
-    if error_number:
+    if int(error_number):
         raise Unsupported("its trial failed")
     operator = _operator(name, arguments)
     found = re.search(r"-model=(\S+)", target)
     model = found[1].lower() if found else "unknown"
     config = _design(model, arguments, design)
     # TVM itself applies the entities and never looks at the index, which some logs have wrong.
-    knobs = {knob: value[-1] if kind == "sp" else value for knob, kind, value in entities}
+    knobs = {knob: _knob_value(value) for knob, _, value in entities}
     if not knobs.keys() <= set(TVM_KNOBS):
         raise Unsupported("it has knobs of another template")
     if isinstance(operator, Conv2DTranspose):  # TVM tiles the output, and we tile one phase of it.
         for knob, stride in (("tile_h", operator.hstride), ("tile_w", operator.wstride)):
             knobs[knob] = -(-knobs[knob] // stride)
-    seconds = math.fsum(costs) / len(costs)
+    seconds = math.fsum(map(float, costs)) / len(costs)
     if not 0 < seconds < 1e9:
         raise Unsupported("it has no time")
     return Record(
@@ -86,6 +86,12 @@ def _converted(values: Mapping[str, Any], design: Config | None) -> Record:
         seconds=seconds,
         time=float(when),
     )
+
+
+def _knob_value(value: Any) -> Any:
+    """A split is a list of extents, of which our knob is the innermost."""
+    inner = value[-1] if isinstance(value, list) else value
+    return int(inner) if isinstance(inner, str) else inner
 
 
 def _design(model: str, arguments: Sequence[Any], given: Config | None) -> Config:

@@ -18,7 +18,9 @@ from vtasim.graph.frontend.builder import Builder, Converter, require_size
 from vtasim.graph.frontend.lstm_op import convert_lstm
 from vtasim.graph.frontend.shapes import require
 from vtasim.graph.ir import Array, Graph, Value
-from vtasim.graph.signature import Input
+from vtasim.graph.numeric import interpreter
+from vtasim.graph.scores import scores_metadata
+from vtasim.graph.signature import Input, fitted
 
 CONVERTERS: dict[str, Converter] = {
     **layout_ops.CONVERTERS,
@@ -114,6 +116,7 @@ class OnnxModel:
         self._context.opset_imports = dict.fromkeys(_STANDARD_DOMAINS, self._opset)
         self._refuse_unsupported()
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.metadata |= scores_metadata(model.graph)
         weights = {tensor.name for tensor in self._graph.initializer}
         self.inputs = [_input(one) for one in self._graph.input if one.name not in weights]
 
@@ -130,6 +133,10 @@ class OnnxModel:
                 f"neither VTA nor the host can run {listed}; "
                 "export the model with the operators that docs/networks.md lists"
             )
+
+    def run(self, feed: dict[str, Array]) -> dict[str, Array] | None:
+        """The float model's outputs."""
+        return interpreter.run(self.graph(fitted(self.inputs, feed)), feed)
 
     def graph(self, inputs: Sequence[Input]) -> Graph:
         """The float graph, for inputs whose dimensions are all bound."""

@@ -1,0 +1,139 @@
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vtasim.cli.compiling import CompileOptions
+from vtasim.cli.devices import Backend, DeviceOptions
+from vtasim.cli.networks import parse_dims
+from vtasim.cli.options import JsonFlag, grouped_options
+from vtasim.cli.output import cell, counted, note, print_json, print_table
+from vtasim.errors import VtaError
+
+if TYPE_CHECKING:
+    from vtasim.graph import CompiledModel, Evaluation
+    from vtasim.graph.datasets import Dataset
+    from vtasim.graph.frontend.onnx_file import OnnxModel
+
+#: How many of the data's own samples calibrate the model, without --calibrate.
+_CALIBRATION_SAMPLES = 32
+
+
+@grouped_options
+def command(
+    path: Annotated[Path, typer.Argument(metavar="MODEL", help="ONNX, or written by --save.")],
+    data: Annotated[
+        Path,
+        typer.Argument(metavar="DATA", help="A folder of pictures in class folders, or a .npz."),
+    ],
+    *,
+    options: CompileOptions,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The classes' names, one to a line.")
+    ] = None,
+    no_accuracy: Annotated[
+        bool, typer.Option("--no-accuracy", help="Read no classes from the data.")
+    ] = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Samples at once. [default: one for each core]")
+    ] = None,
+    as_json: JsonFlag = False,
+    devices: DeviceOptions,
+) -> None:
+    """Measure a network's accuracy, and how close it stays to the float model."""
+    from vtasim.graph import evaluate
+    from vtasim.graph.archive import is_archive
+    from vtasim.graph.classes import read_labels
+    from vtasim.graph.datasets import open_dataset
+    from vtasim.graph.signature import with_dims
+
+    if devices.waves:
+        raise VtaError("--waves is for studying one run; use it with `infer`")
+    workers = _workers(workers, devices)
+    names = read_labels(labels) if labels else []
+    if is_archive(path):
+        source, model = None, options.load_saved(path)
+        samples = open_dataset(data, model.inputs, options.preprocessing(model.metadata))
+    else:
+        source = options.read_onnx(path)
+        inputs = with_dims(source.inputs, parse_dims(options.dim))
+        samples = open_dataset(data, inputs, options.preprocessing(source.metadata))
+        model = _compile(source, samples, options, devices)
+    if samples.left_out:
+        note(cell(f"left out {len(samples.left_out):,}, such as {samples.left_out[0]}"))
+
+    with _progress_bar(len(samples)) as on_progress:
+        result = evaluate(
+            model,
+            source,
+            samples,
+            labels=names,
+            accuracy=not no_accuracy,
+            device=devices.create,
+            workers=workers,
+            on_progress=on_progress,
+        )
+    if as_json:
+        print_json({"design": model.config.name, **dataclasses.asdict(result)})
+    else:
+        _print(result, model.config.name)
+    if names and result.accuracy is None:
+        note(f"{labels} was not used, since no classes were read from the data")
+    if source is None:
+        note("a saved model has no float original; give the ONNX file for cosine and agreement")
+
+
+def _workers(asked: int | None, devices: DeviceOptions) -> int | None:
+    """A worker holds its device to the end, so shared devices are taken only when asked for."""
+    if not devices.is_remote and devices.backend != Backend.PYNQ:
+        return asked
+    if asked and asked > 1 and not devices.is_remote:
+        raise VtaError("there is one FPGA, which serves one worker; drop --workers")
+    return asked or 1
+
+
+def _compile(
+    source: "OnnxModel", samples: "Dataset", options: CompileOptions, devices: DeviceOptions
+) -> "CompiledModel":
+    from vtasim.graph.datasets import open_dataset
+    from vtasim.graph.input_files import InputFiles, files_in
+
+    preprocessing = options.preprocessing(source.metadata)
+    if options.calibrate and options.calibrate.is_dir():  # As `infer` reads it.
+        files = InputFiles(files_in(options.calibrate), preprocessing, regroup=True)
+        return options.compile(source, (run.feed for run in files.batches(samples.inputs)), devices)
+    if options.calibrate:
+        others = open_dataset(options.calibrate, samples.inputs, preprocessing)
+        return options.compile(source, others.feeds(len(others)), devices)
+    count = min(len(samples), _CALIBRATION_SAMPLES)
+    note(f"calibrating on {count:,} of the samples; give --calibrate to keep the two apart")
+    return options.compile(source, samples.feeds(count), devices)
+
+
+@contextlib.contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int, int], None]]:
+    hidden = not sys.stderr.isatty()
+    with typer.progressbar(length=total, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
+        yield lambda done, _: bar.update(done - bar.pos)
+
+
+def _print(result: "Evaluation", design: str) -> None:
+    shares = {
+        "accuracy on VTA": result.accuracy,
+        "accuracy in float": result.float_accuracy,
+        "agreement": result.agreement,
+    }
+    cosines = {"mean cosine": result.cosine, "worst cosine": result.worst_cosine}
+    cosines |= {f"mean cosine of {name}": mean for name, mean in [*result.outputs.items()][1:]}
+    rows = [(name, f"{share:.2%}") for name, share in shares.items() if share is not None]
+    rows += [(name, f"{cosine:.4f}") for name, cosine in cosines.items() if cosine is not None]
+    print(f"design {design}, {counted(result.samples, 'sample')}")
+    print_table(["measure", "value"], rows)
+    if result.worst_sample:
+        print(f"the worst sample is {cell(result.worst_sample)}")
+    if result.labelled_by:
+        print(f"the classes are from {cell(result.labelled_by)}")

@@ -1,0 +1,106 @@
+"""The flags with which commands compile a network, or load one that is compiled."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vtasim.cli.devices import Backend, DeviceOptions
+from vtasim.cli.logs import note_look_up, read_logs
+from vtasim.cli.networks import DimOption, parse_dims
+from vtasim.cli.options import ConfigOption, LogsOption, load_config
+from vtasim.cli.output import note
+from vtasim.errors import VtaError
+
+if TYPE_CHECKING:
+    from vtasim.graph import CompiledModel
+    from vtasim.graph.frontend.onnx_file import OnnxModel
+    from vtasim.graph.pictures import Preprocessing
+    from vtasim.graph.signature import Feed
+    from vtasim.timing import Timing
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    calibrate: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Quantise on these samples. [default: the inputs]"),
+    ] = None
+    dim: DimOption = None
+    log: LogsOption = None
+    config: ConfigOption = None
+    mean: Annotated[
+        str | None,
+        typer.Option(metavar="R,G,B", help="Of pixels from 0 to 1. [default: the model's own]"),
+    ] = None
+    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="Divides them after.")] = None
+
+    def preprocessing(self, metadata: Mapping[str, str]) -> "Preprocessing":
+        from vtasim.graph.pictures import Preprocessing
+
+        return Preprocessing.from_metadata({**metadata, **self._picture_flags()})
+
+    def _picture_flags(self) -> dict[str, str]:
+        """As a model's metadata, so that a saved model remembers them."""
+        flags = {}
+        for name in ("mean", "std"):
+            if (text := getattr(self, name)) is not None:
+                try:
+                    flags[name] = json.dumps([float(number) for number in text.split(",")])
+                except ValueError:
+                    raise VtaError(f"--{name} is {text!r}; give one number, or R,G,B") from None
+        return flags
+
+    def _note_idle_picture_flags(self, model: "CompiledModel | OnnxModel") -> None:
+        scaled = self.preprocessing(model.metadata).scales
+        if self._picture_flags() and not any(map(scaled, model.inputs)):
+            note("warning: --mean and --std do nothing, since the model takes pixels as they are")
+
+    def load_saved(self, path: Path) -> "CompiledModel":
+        from vtasim.graph import CompiledModel
+
+        for name in ("calibrate", "dim", "log"):
+            if getattr(self, name):
+                raise VtaError(
+                    f"--{name} cannot change a compiled model; give the ONNX file instead"
+                )
+        model = CompiledModel.load(path)
+        if self.config and load_config(self.config) != model.config:
+            raise VtaError(
+                f"{path} was compiled for {model.config.name}; give the ONNX file instead"
+            )
+        self._note_idle_picture_flags(model)
+        return model
+
+    def read_onnx(self, path: Path) -> "OnnxModel":
+        from vtasim.graph.frontend.onnx_file import OnnxModel
+
+        source = OnnxModel(path)
+        source.metadata |= self._picture_flags()
+        self._note_idle_picture_flags(source)
+        return source
+
+    def compile(
+        self, source: "OnnxModel", calibration: Iterable["Feed"], devices: DeviceOptions
+    ) -> "CompiledModel":
+        from vtasim.graph import compile_model
+        from vtasim.schedules.usage import records_in
+
+        config, logs = load_config(self.config), read_logs(self.log, self.config)
+        timing: Timing = devices.timing_parameters()
+        if devices.is_remote or devices.backend == Backend.PYNQ:  # Only it knows what it is.
+            with devices.open(config) as device:
+                timing = devices.timing_of(device)
+        model = compile_model(
+            source,
+            calibration,
+            config,
+            dims=parse_dims(self.dim),
+            timing=timing,
+            records=records_in(logs),
+        )
+        note_look_up(logs, model.operators, config, timing)
+        return model

@@ -1,0 +1,249 @@
+"""Running a compiled model beside its float original over a data set, and scoring the two."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from vtasim.files import PathLike
+from vtasim.fsim import Fsim
+from vtasim.graph.classes import class_count, labels_in, probabilities
+from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.ir import Array
+from vtasim.graph.model import CompiledModel
+from vtasim.graph.runtime.session import Session
+from vtasim.isa import Config, Device
+from vtasim.workers import in_threads, worker_count
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from vtasim.graph.datasets import Dataset, Labels
+    from vtasim.graph.frontend.onnx_file import OnnxModel
+    from vtasim.graph.input_files import Batch
+
+#: The choice among scores that are not numbers.
+_NO_CLASS = -1
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Shares run from 0 to 1. What could not be measured is None.
+
+    `cosine` is the mean over the samples of the cosine between the first outputs of the compiled
+    and the float model, and `agreement` the share for which the two choose the same class.
+    """
+
+    samples: int
+    cosine: float | None
+    agreement: float | None
+    accuracy: float | None
+    float_accuracy: float | None
+    #: The lowest cosine of any sample, and that sample's file or row.
+    worst_cosine: float | None
+    worst_sample: str | None
+    #: The mean cosine of each output, by name.
+    outputs: dict[str, float]
+    #: What the samples' classes were read from, in words.
+    labelled_by: str | None
+    #: The files and arrays of the data that were not used.
+    left_out: list[str]
+
+
+class _Sample(NamedTuple):
+    source: str
+    #: The classes that the compiled and the float model choose.
+    choice: int
+    float_choice: int | None
+    cosines: dict[str, float]
+
+
+def evaluate(
+    model: CompiledModel,
+    original: PathLike | ModelProto | OnnxModel | None,
+    data: PathLike | Dataset,
+    *,
+    labels: Sequence[str] = (),
+    accuracy: bool = True,
+    device: Callable[[Config], Device] = Fsim,
+    workers: int | None = None,
+    on_progress: Callable[[int, int], object] | None = None,
+) -> Evaluation:
+    """Run every sample through a compiled model, and through its float original in onnxruntime.
+
+    original: the ONNX model. With None, only the compiled model's accuracy is measured.
+    data: a folder of pictures, which may be in class folders, or a `.npz` or `.npy` of samples.
+    labels: the names of the model's classes, in place of those in its metadata.
+    accuracy: whether to read the samples' classes from the data.
+    device: opens a device. Each worker is a thread with a device of its own.
+    workers: by default, one for each core.
+    on_progress: hears how many samples are done, and how many there are.
+    """
+    from vtasim.graph.datasets import Dataset, open_dataset
+    from vtasim.graph.pictures import Preprocessing
+
+    threads = worker_count(workers)
+    if not isinstance(data, Dataset):
+        data = open_dataset(data, model.inputs, Preprocessing.from_metadata(model.metadata))
+    scorer, groups = _Scorer(model, original, data), data.groups()
+    report = on_progress or (lambda done, total: None)
+    report(0, len(data))
+
+    # The first run goes alone. It shows how many classes there are, and most of what can go wrong.
+    with _session(model, device) as session:
+        first = data.batch(groups[0])
+        outputs = session.run(first.feed).outputs
+    truth = _truth(data, first, outputs, labels, model.metadata) if accuracy else None
+    if original is None and truth is None:
+        raise InputError("there is nothing to measure; give the ONNX model, or data with classes")
+    scored = {0: scorer.score(first, outputs)}
+    done = len(groups[0])
+    report(done, len(data))
+
+    def score(session: Session, at: int) -> list[_Sample]:
+        batch = data.batch(groups[at])
+        return scorer.score(batch, session.run(batch.feed).outputs)
+
+    runs = in_threads(score, range(1, len(groups)), lambda: _session(model, device), threads)
+    with contextlib.closing(runs):
+        for at, samples in runs:
+            scored[at], done = samples, done + len(samples)
+            report(done, len(data))
+    return _summary([one for at in sorted(scored) for one in scored[at]], truth, data.left_out)
+
+
+@contextlib.contextmanager
+def _session(model: CompiledModel, open_device: Callable[[Config], Device]) -> Iterator[Session]:
+    with contextlib.closing(open_device(model.config)) as device, model.open(device) as session:
+        yield session
+
+
+def _truth(
+    data: Dataset,
+    batch: Batch,
+    outputs: Mapping[str, Array],
+    names: Sequence[str],
+    metadata: Mapping[str, str],
+) -> Labels | None:
+    scores = _by_sample(next(iter(outputs.values())), batch, data.batch_size)[0]
+    count = 2 if scores.size == 1 else class_count((1, *scores.shape))
+    if names and count and len(names) != count:  # One more in front would shift them all.
+        raise InputError(
+            f"there are {len(names):,} labels, and the model has {count:,} classes; "
+            "write one for each class"
+        )
+    if not count and data.is_labelled:
+        raise InputError(
+            f"the data has classes, but the model's first output is {scores.shape} for each "
+            "sample, not a score for each class; give --no-accuracy"
+        )
+    own = labels_in(metadata)
+    return data.labels(count, names or (own if len(own) == count else ()))
+
+
+class _Scorer:
+    """Compares the outputs of a run with the float model's. Any thread may use it."""
+
+    def __init__(
+        self,
+        model: CompiledModel,
+        original: PathLike | ModelProto | OnnxModel | None,
+        data: Dataset,
+    ) -> None:
+        self._metadata, self._batch_size, self._original = model.metadata, data.batch_size, None
+        if original is not None:
+            from vtasim.graph.frontend.onnx_file import OnnxModel
+
+            self._original = original if isinstance(original, OnnxModel) else OnnxModel(original)
+
+    def score(self, batch: Batch, outputs: Mapping[str, Array]) -> list[_Sample]:
+        ours = self._split(batch, outputs)
+        first = next(iter(ours))
+        if self._original is None:
+            pairs = zip(batch.sources, ours[first], strict=True)
+            return [_Sample(source, self._choice(scores), None, {}) for source, scores in pairs]
+        floats = self._float_outputs(batch, outputs)
+        return [
+            _Sample(
+                source,
+                self._choice(ours[first][at]),
+                self._choice(floats[first][at]),
+                {name: cosine(ours[name][at], floats[name][at]) for name in ours},
+            )
+            for at, source in enumerate(batch.sources)
+        ]
+
+    def _float_outputs(self, batch: Batch, like: Mapping[str, Array]) -> dict[str, Array]:
+        floats = self._original.run(batch.feed) if self._original else None
+        if floats is None:
+            raise ModelError(
+                "onnxruntime cannot load the model, so there is no float answer; "
+                "evaluate a saved model for its accuracy alone"
+            )
+        if any(name not in floats or floats[name].shape != like[name].shape for name in like):
+            raise ModelError(
+                f"the float model's outputs for {batch.sources[0]} differ in name or shape from "
+                "the compiled model's; give the ONNX model that it was compiled from"
+            )
+        return self._split(batch, {name: floats[name] for name in like})
+
+    def _split(self, batch: Batch, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: _by_sample(array, batch, self._batch_size) for name, array in outputs.items()}
+
+    def _choice(self, scores: Array) -> int:
+        """The place of the highest score. A lone score chooses between classes 0 and 1."""
+        if not scores.size or np.isnan(scores).any():
+            return _NO_CLASS
+        if scores.size == 1:
+            return int(probabilities(scores, self._metadata)[0] > 0.5)
+        return int(np.argmax(scores))
+
+
+def _by_sample(output: Array, batch: Batch, batch_size: int) -> Array:
+    """With a first axis of the batch's real samples."""
+    if batch_size == 1:
+        return output if output.shape[:1] == (1,) else output[None]
+    if not output.ndim or len(output) % batch_size:  # Then each sample answers for all of it.
+        return np.broadcast_to(output, (len(batch.sources), *output.shape))
+    if len(output) > batch_size:
+        output = output.reshape(batch_size, -1, *output.shape[1:])
+    return output[: len(batch.sources)]
+
+
+def cosine(first: Array, second: Array) -> float:
+    """Two arrays of zeros agree. So do infinities and NaNs, but only with their like."""
+    first, second = (array.astype(np.float64).ravel() for array in (first, second))
+    finite = np.isfinite(first) & np.isfinite(second)
+    if not np.array_equal(first[~finite], second[~finite], equal_nan=True):
+        return 0.0
+    first, second = first[finite], second[finite]
+    if not (lengths := np.linalg.norm(first) * np.linalg.norm(second)):
+        return float(np.array_equal(first, second))
+    return float(np.clip(first @ second / lengths, -1, 1))
+
+
+def _summary(samples: list[_Sample], truth: Labels | None, left_out: list[str]) -> Evaluation:
+    def share_right(choices: Sequence[int | None], right: Sequence[int | None]) -> float:
+        return statistics.fmean(a == b for a, b in zip(choices, right, strict=True))
+
+    choices, float_choices = [s.choice for s in samples], [s.float_choice for s in samples]
+    names = list(samples[0].cosines)  # There are none without a float model.
+    outputs = {name: statistics.fmean(s.cosines[name] for s in samples) for name in names}
+    worst = min(samples, key=lambda sample: sample.cosines[names[0]]) if names else None
+    return Evaluation(
+        samples=len(samples),
+        cosine=outputs[names[0]] if names else None,
+        agreement=share_right(choices, float_choices) if names else None,
+        accuracy=share_right(choices, truth.classes) if truth else None,
+        float_accuracy=share_right(float_choices, truth.classes) if truth and names else None,
+        worst_cosine=worst.cosines[names[0]] if worst else None,
+        worst_sample=worst.source if worst else None,
+        outputs=outputs,
+        labelled_by=truth.method if truth else None,
+        left_out=left_out,
+    )
