@@ -1,7 +1,5 @@
 """What goes into a network from users' files, and what is made of its scores."""
 
-import json
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,6 +7,7 @@ from PIL import Image
 from tests.support.networks import Net
 from vtasim.errors import FileError
 from vtasim.graph import InputError
+from vtasim.graph.ends import ends_metadata
 from vtasim.graph.pictures import Preprocessing, read_picture
 from vtasim.graph.signature import Input
 
@@ -65,9 +64,15 @@ def test_a_cameras_jpeg_with_a_preview_is_one_picture():
 
 
 def integers(dtype, grid, **scaling):
-    metadata = {"quantisation": json.dumps({"x": grid} if grid else {})}
+    net = Net()
+    moved = net.Transpose(net.input(values=np.zeros((1, 2, 3, 3), dtype)), perm=[0, 3, 1, 2])
+    if grid:
+        output = net.DequantizeLinear(moved, np.float32(grid[0]), np.array(grid[1], dtype))
+    else:
+        output = net.Cast(moved, to=1)
+    metadata = ends_metadata(net.model(output).graph)
     metadata |= {key: str(value) for key, value in scaling.items()}
-    wanted = Input("x", (1, 2, 3, 3), dtype)
+    wanted = Input("x0", (1, 2, 3, 3), dtype)
     return Preprocessing.from_metadata(metadata).array(picture("u1"), wanted)[0, :, :, 0]
 
 
@@ -96,6 +101,21 @@ def test_integers_that_cannot_hold_a_picture_are_refused():
     for grid in ((0.5, 0), (1 / 1000, 0)):
         with pytest.raises(InputError, match="pictures give from 0 to 1; give the --mean"):
             integers("int8", grid)
+
+
+def test_a_model_of_integers_at_both_ends_takes_a_picture_and_gives_probabilities(cli):
+    net = Net()
+    image = net.input(values=np.zeros((1, 3, 4, 4), np.int8))
+    floats = net.DequantizeLinear(image, np.float32(1 / 255), np.int8(-128))
+    colour = net.Flatten(
+        net.GlobalAveragePool(net.Conv(floats, np.eye(3, dtype="f")[..., None, None]))
+    )
+    net.save("m.onnx", net.QuantizeLinear(colour, np.float32(1 / 200), np.int8(-100)))
+    Image.new("RGB", (4, 4), (250, 130, 10)).save("p.png")
+    for arguments in (["m.onnx", "p.png", "--save", "m.vta"], ["m.vta", "p.png"]):
+        (prediction,) = cli("infer", *arguments, "--json").json()["predictions"]
+        shown = [guess["probability"] for guess in prediction["top"]]
+        assert shown == pytest.approx(softmax(np.array([250, 130, 10]) / 255), abs=0.005)
 
 
 def test_a_mean_that_does_nothing_brings_a_warning(cli):

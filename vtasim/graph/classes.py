@@ -10,8 +10,8 @@ import numpy as np
 
 from vtasim.errors import FileError
 from vtasim.files import PathLike, read_text
+from vtasim.graph.ends import ScoreMeaning
 from vtasim.graph.ir import Array
-from vtasim.graph.scores import ScoreMeaning
 
 MAX_LABELS_BYTES = 1 << 26
 

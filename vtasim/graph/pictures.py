@@ -15,6 +15,7 @@ from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from vtasim.errors import FileError
 from vtasim.files import PathLike, note_input
+from vtasim.graph.ends import input_grids
 from vtasim.graph.errors import InputError, ModelError
 from vtasim.graph.ir import Array
 from vtasim.graph.signature import Input
@@ -101,7 +102,7 @@ class Preprocessing:
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> Preprocessing:
-        """From a model's `mean`, `std`, `crop` and `quantisation`, each as JSON."""
+        """From a model's `mean`, `std` and `crop`, each as JSON, and what the importer added."""
         found: dict[str, Any] = {}
         for key in ("mean", "std", "crop"):
             try:
@@ -110,7 +111,7 @@ class Preprocessing:
                     found[key] = numbers.item() if key == "crop" else tuple(numbers.tolist())
             except (ValueError, TypeError, RecursionError):
                 raise ModelError(f"the model's metadata {key!r} must be numbers in JSON") from None
-        return cls(**found, quantisation=_quantisation_in(metadata))
+        return cls(**found, quantisation=input_grids(metadata))
 
     def array(self, picture: Image.Image, wanted: Input) -> Array:
         """A batch of one. A height or width that has no size yet keeps the picture's."""
@@ -176,17 +177,6 @@ class Preprocessing:
 
 def _from_to(span: tuple[float, float]) -> str:
     return f"from {span[0]:.3g} to {span[1]:.3g}"
-
-
-def _quantisation_in(metadata: Mapping[str, str]) -> dict[str, tuple[float, int]]:
-    """Empty unless it is as the importer writes it: other tools may use the key in other ways."""
-    try:
-        grids = json.loads(metadata.get("quantisation", "{}"))
-        return {
-            name: (float(s), int(zero)) for name, (s, zero) in grids.items() if 0 < s < math.inf
-        }
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        return {}
 
 
 def _has_channels_last(wanted: Input) -> bool:

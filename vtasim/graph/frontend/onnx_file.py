@@ -12,6 +12,7 @@ from onnx import external_data_helper, helper, inliner, numpy_helper
 
 from vtasim.errors import FileError
 from vtasim.files import PathLike, note_input, read_bytes
+from vtasim.graph.ends import ends_metadata
 from vtasim.graph.errors import InputError, ModelError
 from vtasim.graph.frontend import layout_ops, math_ops, window_ops
 from vtasim.graph.frontend.builder import Builder, Converter, require_size
@@ -19,7 +20,6 @@ from vtasim.graph.frontend.lstm_op import convert_lstm
 from vtasim.graph.frontend.shapes import require
 from vtasim.graph.ir import Array, Graph, Value
 from vtasim.graph.numeric import interpreter
-from vtasim.graph.scores import scores_metadata
 from vtasim.graph.signature import Input, fitted
 
 CONVERTERS: dict[str, Converter] = {
@@ -116,7 +116,7 @@ class OnnxModel:
         self._context.opset_imports = dict.fromkeys(_STANDARD_DOMAINS, self._opset)
         self._refuse_unsupported()
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
-        self.metadata |= scores_metadata(model.graph)
+        self.metadata |= ends_metadata(model.graph)
         weights = {tensor.name for tensor in self._graph.initializer}
         self.inputs = [_input(one) for one in self._graph.input if one.name not in weights]
 
