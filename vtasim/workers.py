@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from vtasim.errors import VtaError
+from vtasim.isa.stopping import stopped_by
 
 Tool = TypeVar("Tool")
 Item = TypeVar("Item")
@@ -40,14 +41,14 @@ def in_threads(
 ) -> Generator[tuple[Item, Value], None, None]:
     """Each item with its result, as they finish. Every thread opens a tool, such as a device.
 
-    The first error ends the work, as closing the generator does, once the items in hand are done.
+    The first error ends the work, as closing the generator does, and stops the devices' runs.
     """
     waiting, stop = deque(items), threading.Event()
     finished = queue.SimpleQueue[tuple[Item, Value] | BaseException]()
 
     def serve() -> None:
         try:
-            with open_tool() as tool:
+            with stopped_by(stop), open_tool() as tool:
                 while not stop.is_set():
                     try:
                         item = waiting.popleft()
@@ -57,7 +58,7 @@ def in_threads(
         except BaseException as error:
             finished.put(error)
 
-    # As daemons they let a second Ctrl-C end the process, even in the middle of a long run.
+    # As daemons they let a second Ctrl-C end the process, even while one waits for a lease.
     crew = [threading.Thread(target=serve, daemon=True) for _ in items[:threads]]
     for thread in crew:
         thread.start()
