@@ -6,7 +6,7 @@ from tests.support.designs import BATCHED, DEFAULT
 from tests.support.shared import SHARED, needs_shared
 from tests.support.tuning import LAYER, WORKLOAD, record, write_log
 from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
-from vtasim.compiler.ops import parse_operator
+from vtasim.compiler.registry import parse_operator
 from vtasim.errors import FileError
 from vtasim.isa import Config
 from vtasim.schedules import best_schedule, read_log

@@ -10,7 +10,7 @@ from tests.support.tuning import LAYER, TINY, Corrupting, logged_schedules, reco
 from vtasim.autotune import Tuner, TuningError, best_schedule, read_log, tune
 from vtasim.autotune.spaces import searchable
 from vtasim.compiler import Conv2D, Schedule
-from vtasim.compiler.ops import parse_operator
+from vtasim.compiler.registry import parse_operator
 from vtasim.errors import DeviceError
 from vtasim.fsim import Fsim
 from vtasim.isa.program import MAX_INSTRUCTIONS

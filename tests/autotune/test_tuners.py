@@ -8,10 +8,11 @@ from vtasim.autotune import Search
 from vtasim.autotune.search import History
 from vtasim.autotune.tuners import TUNERS
 from vtasim.compiler import resnet18_layer
-from vtasim.compiler.space import Space, combinations
+from vtasim.compiler.space import Space
 
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
-KNOBS = combinations(dict.fromkeys(["tile_h", "tile_w", "tile_ci", "tile_co"], SIZES), [{}])
+GRID = np.meshgrid(SIZES, SIZES, SIZES, SIZES, indexing="ij")
+KNOBS = {f"tile_{a}": grid.ravel() for a, grid in zip(("h", "w", "ci", "co"), GRID, strict=True)}
 #: A bowl whose one lowest point is one of 4,096.
 BOWL = 100 + sum(
     (np.log2(KNOBS[f"tile_{axis}"]) - best) ** 2

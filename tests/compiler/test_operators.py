@@ -21,8 +21,8 @@ from vtasim.compiler import (
     Upsample,
     WorkloadError,
 )
-from vtasim.compiler.ops import parse_operator
-from vtasim.compiler.ops.operator import Example
+from vtasim.compiler.operator import Example
+from vtasim.compiler.registry import parse_operator
 
 
 def sizes(**highest):

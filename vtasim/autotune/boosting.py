@@ -91,10 +91,11 @@ class BoostedTuner(Tuner):
     def _describe(self, history: History) -> tuple[Matrix, Matrix]:
         """Each row's features, and its score before anything is learnt."""
         space = history.space
+        knobs = knob_features(space, list(self.search.space.knobs))
         if not self.uses_model:
-            return knob_features(space), np.zeros(len(space), np.float32)
+            return knobs, np.zeros(len(space), np.float32)
         costs = cost_features(space, sorted(self.search.space.costs))
-        return np.hstack([knob_features(space), costs]), _prior(space.costs["cycles"])
+        return np.hstack([knobs, costs]), _prior(space.costs["cycles"])
 
     def _group(
         self, features: Matrix, priors: Matrix, costs: Mapping[int, float], most: int, weight: float

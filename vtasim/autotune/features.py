@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vtasim.compiler.schedule import KNOBS
 from vtasim.compiler.space import Space
 
 if TYPE_CHECKING:
@@ -15,18 +14,19 @@ if TYPE_CHECKING:
 
     Matrix = NDArray[np.float32]
 
+_MOST_FACTORS = 5
 
-def knob_features(space: Space) -> Matrix:
-    """What the knobs alone say. Trees cannot multiply, so they are given the tiles' products."""
+
+def knob_features(space: Space, names: list[str]) -> Matrix:
+    """What these knobs alone say. Trees cannot multiply, so they are given the tiles' products."""
     logs = {
-        name: np.log2(np.maximum(space.knobs.get(name, np.full(len(space), usual)), 0.5))
-        for name, usual in KNOBS.items()
+        name: np.log2(np.maximum(space.knobs.get(name, np.ones(len(space))), 0.5)) for name in names
     }
     tiles = [column for name, column in logs.items() if name.startswith("tile")]
     others = [column for name, column in logs.items() if not name.startswith("tile")]
     products = [
         sum(chosen, np.zeros(len(space)))
-        for size in range(1, len(tiles) + 1)
+        for size in range(1, min(len(tiles), _MOST_FACTORS) + 1)
         for chosen in itertools.combinations(tiles, size)
     ]
     shares = [column - column.max() for column in tiles]

@@ -31,7 +31,7 @@ class History:
 
     def note(self, schedule: Schedule, cost: float) -> None:
         """A schedule that lies outside the space is passed over."""
-        row = self._rows.get(tuple(getattr(schedule, name) for name in self.space.knobs))
+        row = self._rows.get(tuple(vars(schedule).get(name, -1) for name in self.space.knobs))
         if row is not None:
             self.costs[row] = cost
 

@@ -33,4 +33,5 @@ def searchable(
     return Space(
         {name: column[wanted] for name, column in space.knobs.items()},
         {name: column[wanted] for name, column in space.costs.items()},
+        space.schedule_type,
     )

@@ -14,7 +14,7 @@ from vtasim.autotune.errors import TuningError
 from vtasim.autotune.measurement import OUTPUT, Verifier
 from vtasim.autotune.objective import Profile, objective_on, require_comparable
 from vtasim.compiler import Operator, Schedule
-from vtasim.compiler.ops.operator import Example
+from vtasim.compiler.operator import Example
 from vtasim.errors import ConfigError, DeviceError, ProgramError, VtaError
 from vtasim.isa import Config, Device, Loaded, Program, Region, Result, traits_of
 from vtasim.schedules.records import BOARD, WRONG, Objective, Record

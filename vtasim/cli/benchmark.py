@@ -43,6 +43,9 @@ class BenchOptions:
     profile: Annotated[
         bool, typer.Option("--profile", help="Show where the cycles go, by the timing model.")
     ] = False
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Print the kernel after each pass, on standard error.")
+    ] = False
     html: HtmlOption = None
     trace: TraceOption = None
     as_json: JsonFlag = False
@@ -56,13 +59,14 @@ def run_benchmark(
 ) -> None:
     """Exits 1 if any output is wrong."""
     from vtasim.autotune import measure
-    from vtasim.compiler import Schedule, ScheduleError
+    from vtasim.compiler import ScheduleError
     from vtasim.isa import traits_of
     from vtasim.schedules import best_schedule
     from vtasim.schedules.usage import Usage, records_in
     from vtasim.timing import profile
 
-    given = None if options.schedule is None else Schedule.parse(options.schedule)
+    schedule_type = next(iter(layers.values())).schedule_type
+    given = None if options.schedule is None else schedule_type.parse(options.schedule)
     logs = read_logs(options.log, options.config)
     records = records_in(logs)
     images = _image_paths(options.save_program, list(layers))
@@ -80,6 +84,8 @@ def run_benchmark(
                 start = time.perf_counter()
                 schedule = given or best_schedule(operator, config, timing, records)
                 choice_seconds = time.perf_counter() - start
+                if options.explain:
+                    _explain(name, operator, config, schedule)
                 found = measure(operator, device, schedule, seed=options.seed, repeat=repeat)
             except ScheduleError as error:
                 raise ScheduleError(f"{name}: {error}") from None
@@ -107,6 +113,16 @@ def run_benchmark(
         note(f"error: {row['layer']} differs from NumPy: {row['mismatch']}")
     if wrong:
         raise typer.Exit(1)
+
+
+def _explain(name: str, operator: "Operator", config: "Config", schedule: "Schedule") -> None:
+    from vtasim.compiler.lang import Kernel
+
+    assert isinstance(operator, Kernel)  # The command line can name no other operator.
+    before = ""
+    for stage, text in operator.explain(config, schedule).items():
+        note(f"# {name}, after {stage}" + (": no change\n" if text == before else f"\n{text}\n"))
+        before = text
 
 
 def _image_paths(path: Path | None, layers: list[str]) -> dict[str, Path]:

@@ -42,6 +42,8 @@ def apply_job(context: typer.Context, path: Path) -> None:
             close = difflib.get_close_matches(flag, flags, n=1)
             hint = f"did you mean {close[0]}?" if close else "the keys are the flags of --help"
             raise FileError(f"{path}: unknown key {key!r}; {hint}")
+        if flag == "kernels":  # A job file may come from anyone, so it cannot make code run.
+            raise FileError(f"{path}: a job file cannot import code; give --kernels as a flag")
         parameter = flags[flag]
         if parameter.name in defaults:
             raise FileError(f"{path}: {flag} is given twice; keep one")

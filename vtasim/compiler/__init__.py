@@ -1,15 +1,15 @@
 """Operators, their schedules, and the passes that turn them into programs."""
 
-from vtasim.compiler.errors import ScheduleError, WorkloadError
+from vtasim.compiler.call import conv2d
+from vtasim.compiler.errors import KernelError, ScheduleError, WorkloadError
+from vtasim.compiler.operator import Operator
 from vtasim.compiler.ops.concat import Concat
-from vtasim.compiler.ops.conv2d.call import conv2d
-from vtasim.compiler.ops.conv2d.operator import Conv2D
-from vtasim.compiler.ops.conv2d.resnet18 import RESNET18_LAYERS, resnet18_layer
+from vtasim.compiler.ops.conv2d import Conv2D
 from vtasim.compiler.ops.dense import Dense
 from vtasim.compiler.ops.elementwise import Elementwise
 from vtasim.compiler.ops.epilogue import Epilogue
-from vtasim.compiler.ops.operator import Operator
 from vtasim.compiler.ops.pool import Pool2D
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS, resnet18_layer
 from vtasim.compiler.ops.transposed import Conv2DTranspose
 from vtasim.compiler.ops.upsample import Upsample
 from vtasim.compiler.schedule import Schedule
@@ -23,6 +23,7 @@ __all__ = [
     "Dense",
     "Elementwise",
     "Epilogue",
+    "KernelError",
     "Operator",
     "Pool2D",
     "Schedule",

@@ -1,3 +1,8 @@
+"""What the compiler refuses."""
+
+import linecache
+from typing import NamedTuple
+
 from vtasim.errors import VtaError
 
 
@@ -15,3 +20,24 @@ class CopyError(VtaError):
     def __init__(self, message: str, loop: str | None = None) -> None:
         super().__init__(message)
         self.loop = loop
+
+
+class Line(NamedTuple):
+    """A place in a kernel's source."""
+
+    file: str
+    number: int
+
+
+class KernelError(VtaError):
+    """A mistake in a kernel. `line` is where it was made."""
+
+    def __init__(self, message: str, line: Line | None = None) -> None:
+        super().__init__(message, line)
+        self.message, self.line = message, line
+
+    def __str__(self) -> str:
+        if not self.line:
+            return self.message
+        source = linecache.getline(*self.line).strip()
+        return f"{self.line.file}:{self.line.number}: {self.message}\n    {source}".rstrip()

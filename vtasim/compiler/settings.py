@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from vtasim.compiler.errors import WorkloadError
 from vtasim.errors import VtaError
 
 MAX_LIST = 256
@@ -65,7 +66,7 @@ def defaults(instance: Any) -> dict[str, Any]:
     }
 
 
-def check_settings(instance: Any, error: type[VtaError]) -> None:
+def check_settings(instance: Any, error: type[VtaError] = WorkloadError) -> None:
     """Also turns NumPy's integers into Python's, which hash, print and multiply safely."""
     for field in dataclasses.fields(instance):
         if "range" not in field.metadata:

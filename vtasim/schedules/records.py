@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
-from vtasim.compiler.ops import parse_operator
+from vtasim.compiler.registry import parse_operator, parse_schedule
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
 
@@ -174,6 +174,6 @@ def operator_of(record: Record, like: Operator | None = None) -> Operator | None
 def schedule_of(record: Record) -> Schedule | None:
     """None if it has a knob that this version lacks."""
     try:
-        return Schedule.parse(record.schedule)
+        return parse_schedule(record.kind, record.schedule)
     except ScheduleError:
         return None

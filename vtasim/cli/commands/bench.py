@@ -4,6 +4,7 @@ import typer
 
 from vtasim.cli.benchmark import BenchOptions, run_benchmark
 from vtasim.cli.devices import DeviceOptions
+from vtasim.cli.kernels import KERNEL_METAVAR, WorkloadsOption, kernels_in
 from vtasim.cli.layers import LayerOptions
 from vtasim.cli.options import grouped_options, load_config
 
@@ -16,6 +17,20 @@ def conv2d(layers: LayerOptions, options: BenchOptions, devices: DeviceOptions) 
     """Convolution: ResNet-18's layers, or any shape."""
     config = load_config(options.config)
     run_benchmark(layers.convolutions(config), config, options, devices)
+
+
+@app.command("kernel")
+@grouped_options
+def kernel(
+    source: Annotated[
+        str, typer.Argument(metavar=KERNEL_METAVAR, help="A file or a module of your own kernels.")
+    ],
+    options: BenchOptions,
+    devices: DeviceOptions,
+    workload: WorkloadsOption = None,
+) -> None:
+    """Your own kernels, written in the tile language."""
+    run_benchmark(kernels_in(source, workload), load_config(options.config), options, devices)
 
 
 _IMAGE = "height=56,width=56,channels=64"
@@ -70,7 +85,7 @@ def _add_subcommand(name: str, summary: str, kind: str, example: str) -> None:
         devices: DeviceOptions,
         workload: Annotated[list[str] | None, typer.Option(metavar="SHAPE", help=hint)] = None,
     ) -> None:
-        from vtasim.compiler.ops import OPERATORS
+        from vtasim.compiler.registry import OPERATORS
 
         operators = [OPERATORS[kind].parse(example, amended=text) for text in workload or [""]]
         names = [f"W{n}" for n in range(1, len(operators) + 1)] if workload else [name]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
+from vtasim.cli.kernels import KernelOptions, kernels_in, names_kernels
 from vtasim.cli.layers import LayerOptions
 from vtasim.cli.logs import read_logs
 from vtasim.cli.networks import DimOption, parse_dims
@@ -75,7 +76,7 @@ def _is_model(job: Path) -> bool:
 def _load_job(context: typer.Context, job: Path | None) -> Path | None:
     from vtasim.cli.jobs import apply_job, find_job
 
-    if job is not None and not _is_model(Path(job)):
+    if job is not None and not _is_model(Path(job)) and not names_kernels(job):
         apply_job(context, find_job(Path(job)))
     return job
 
@@ -85,15 +86,16 @@ def command(
     job: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[JOB.toml|MODEL.onnx]",
+            metavar="[JOB.toml|MODEL.onnx|FILE.py]",
             is_eager=True,
             callback=_load_job,
-            help="A file of these flags, the name of a job that ships, or a network.",
+            help="A file of these flags, a job that ships, a network, or your own kernels.",
         ),
     ] = None,
     *,
     layers: LayerOptions,
     options: TuneOptions,
+    own: KernelOptions,
     devices: DeviceOptions,
 ) -> None:
     """Search for each layer's fastest schedule."""
@@ -103,6 +105,7 @@ def command(
     from vtasim.schedules.usage import records_in
 
     config = load_config(options.config)
+    own.load()
     operators = _operators(job, layers, options, config)
     log = options.log or Path(f"{job.stem if job else 'tuning'}.jsonl")
     plot = options.plot or log.parent / f"{log.stem}-convergence.png"
@@ -152,7 +155,7 @@ def command(
 def _operators(
     job: Path | None, layers: LayerOptions, options: TuneOptions, config: "Config"
 ) -> dict[str, "Operator"]:
-    from vtasim.compiler.ops import parse_operator
+    from vtasim.compiler.registry import parse_operator
 
     chosen = _operators_of_model(job, options, config) if job and _is_model(job) else {}
     if options.dim and not chosen:
@@ -161,6 +164,10 @@ def _operators(
         kind, _, shape = text.partition(":")
         kind = kind.strip().lower()
         chosen[f"{kind}-{number}"] = parse_operator(kind, shape)
+    if job and names_kernels(job):
+        if layers.layer:
+            raise VtaError("--layer names a convolution; tune it apart from your own kernels")
+        return {**kernels_in(str(job), layers.workload), **chosen}
     if layers.layer or layers.workload or not chosen:
         return {**layers.convolutions(config), **chosen}
     return chosen

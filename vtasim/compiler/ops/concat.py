@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.operator import MAX_EXTENT
-from vtasim.compiler.ops.planewise.operator import Planewise
-from vtasim.compiler.ops.planewise.recipe import Recipe, Segment, Selection, Term
-from vtasim.compiler.settings import setting
-from vtasim.compiler.space import ceil_div
-from vtasim.isa import Config
+from vtasim.compiler.lang import Tracer, WorkloadError, setting
+from vtasim.compiler.ops.built_in import MAX_EXTENT, ceil_div
+from vtasim.compiler.ops.planewise import Planewise, tiles_of
+
+
+class _Part(NamedTuple):
+    """Output block `c` takes these `lanes` from block `c - block_offset` of an input."""
+
+    source: int
+    block_offset: int
+    lanes: range
+    lane_offset: int
+    scale: int
+
+    def matrix(self, block: int) -> NDArray[np.int8]:
+        matrix, lanes = np.zeros((block, block), np.int8), np.array(self.lanes)
+        matrix[lanes, lanes - self.lane_offset] = self.scale
+        return matrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,21 +57,30 @@ class Concat(Planewise):
         scaled = [array * scale for array, scale in zip(inputs, itertools.cycle(self.scales))]
         return np.concatenate(scaled, axis=1)
 
-    def _recipe(self, config: Config) -> Recipe:
-        block, start = config.block, 0
-        terms: list[list[Term]] = [[] for _ in range(ceil_div(sum(self.channels), block))]
-        for (name, channels), scale in zip(self.sources.items(), itertools.cycle(self.scales)):
-            for source in range(ceil_div(channels, block)):
-                low = start + source * block
+    def define(self, k: Tracer) -> None:
+        (inputs, output), block, first = self._tensors(k), k.config.block, 0
+        batches, _, rows, columns = output.blocks
+        # Neighbouring blocks that are made in the same way share a loop.
+        for parts, run in itertools.groupby(self._parts_of_blocks(block)):
+            blocks = len(list(run))
+            for b, c, h, w in tiles_of(k, (batches, blocks, rows, columns)):
+                total = k.acc.zeros(b, c, h, w, buffers="acc_buffers")
+                for part in parts:
+                    data = inputs[part.source][b, c + first - part.block_offset, h, w]
+                    total += k.inp(data, buffers="load_buffers") @ k.wgt(part.matrix(block)).T
+                output[b, c + first, h, w] = self._finished(total, *([p.scale] for p in parts))
+            first += blocks
+
+    def _parts_of_blocks(self, block: int) -> list[list[_Part]]:
+        parts: list[list[_Part]] = [[] for _ in range(ceil_div(sum(self.channels), block))]
+        start, scales = 0, itertools.cycle(self.scales)
+        for source, (channels, scale) in enumerate(zip(self.channels, scales, strict=False)):
+            for own in range(ceil_div(channels, block)):
+                low = start + own * block
                 high = min(low + block, start + channels)
                 for target in range(low // block, ceil_div(high, block)):
                     base = target * block
                     lanes = range(max(low - base, 0), min(high - base, block))
-                    selection = Selection(scale, lanes, low - base)
-                    terms[target].append(Term(name, selection, target - source))
+                    parts[target].append(_Part(source, target - own, lanes, low - base, scale))
             start += channels
-        segments: list[Segment] = []
-        for same, run in itertools.groupby(map(tuple, terms)):
-            first = segments[-1].blocks.stop if segments else 0
-            segments.append(Segment(range(first, first + len(list(run))), same))
-        return self._plain_recipe(config, (), segments=tuple(segments))
+        return parts

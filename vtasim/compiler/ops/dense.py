@@ -8,11 +8,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.conv2d.shape import Shape
-from vtasim.compiler.ops.operator import MAX_EXTENT, require_sizes
+from vtasim.compiler.lang import require_sizes, setting
+from vtasim.compiler.ops.built_in import MAX_EXTENT
+from vtasim.compiler.ops.filters import Shape
 from vtasim.compiler.ops.weighted import Weighted
-from vtasim.compiler.settings import check_settings, setting
 from vtasim.isa import Config
 
 
@@ -26,7 +25,7 @@ class Dense(Weighted):
     out_features: int = setting(1, MAX_EXTENT)
 
     def __post_init__(self) -> None:
-        check_settings(self, WorkloadError)
+        super().__post_init__()
         require_sizes(data=self.data_shape, kernel=self.kernel_shape, output=self.output_shape)
 
     @property

@@ -9,11 +9,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.ops.operator import MAX_EXTENT
-from vtasim.compiler.ops.planewise.operator import Planewise
-from vtasim.compiler.ops.planewise.recipe import Recipe
-from vtasim.compiler.settings import setting
-from vtasim.isa import Config
+from vtasim.compiler.lang import Tracer, setting
+from vtasim.compiler.ops.built_in import MAX_EXTENT
+from vtasim.compiler.ops.planewise import Planewise, tiles_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,5 +37,10 @@ class Elementwise(Planewise):
     def _values(self, *inputs: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.asarray(sum(s * array for s, array in zip(self.scales, inputs, strict=True)))
 
-    def _recipe(self, config: Config) -> Recipe:
-        return self._plain_recipe(config, self.scales)
+    def define(self, k: Tracer) -> None:
+        inputs, output = self._tensors(k)
+        for tile in tiles_of(k, output.blocks):
+            total = k.acc.zeros(*tile, buffers="acc_buffers")
+            for data, scale in zip(inputs, self.scales, strict=True):
+                total += k.inp(data[tile], buffers="load_buffers") * scale
+            output[tile] = self._finished(total, self.scales)

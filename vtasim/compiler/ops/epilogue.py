@@ -8,12 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.settings import check_settings, setting
+from vtasim.compiler.lang import (
+    MAX_SHIFT,
+    AccTile,
+    Index,
+    Span,
+    Tracer,
+    WorkloadError,
+    check_settings,
+    setting,
+)
+from vtasim.compiler.ops.built_in import INT8_MAX
 
-#: The bitstream reads a shift amount as five signed bits.
-MAX_SHIFT = 15
+_INT32 = np.iinfo(np.int32)
 _MAX_IMMEDIATE = (1 << 15) - 1
+_LARGEST_PRODUCT = 128 * 128
+#: A store keeps eight bits, so it drops any multiple of this.
+_BYTE_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Epilogue:
     residual: int = setting(0, 1, 0)
 
     def __post_init__(self) -> None:
-        check_settings(self, WorkloadError)
+        check_settings(self)
         if self.clip_min > self.clip_max:
             raise WorkloadError(f"clip_min {self.clip_min} is above clip_max {self.clip_max}")
         if self.rounding and self.per_channel:
@@ -42,11 +53,6 @@ class Epilogue:
     @property
     def half(self) -> int:
         return (1 << self.shift) // 2 if self.rounding else 0
-
-    @property
-    def vectors(self) -> tuple[str, ...]:
-        """The buffers that hold an int32 for each channel."""
-        return ("bias", "shifts") if self.per_channel else ("bias",)
 
     def reference(
         self,
@@ -73,33 +79,90 @@ class BiasPlan:
     """How the bias reaches the accumulator, for sums of `products` int8 products.
 
     Where no value can overflow, a tile *starts* from its bias, scaled up by the shift and raised
-    by `offset` outputs. That is above anything a finished tile leaves behind, so one MAX does the
-    work of both the reset and the add. `offset` is a multiple of 256, which a STORE drops.
+    by `offset` outputs. That is above anything a finished tile leaves behind, which lets the
+    compiler use one ALU pass in place of a reset and an add. A store drops the offset again.
     """
 
     def __init__(self, epilogue: Epilogue, products: int) -> None:
         self.epilogue, shift = epilogue, epilogue.shift
-        largest_sum = (products + epilogue.residual) << 14
-        # With a bias of this many outputs, either way, every result is clipped.
-        self.reach = (largest_sum >> shift) + 256
-        offset = (self.reach + (_MAX_IMMEDIATE >> shift)) // 256 * 256 + 256
-        fits = (offset + self.reach + 1 << shift) + largest_sum < 1 << 31
-        self.starts_tile = fits and offset + 127 <= _MAX_IMMEDIATE and not epilogue.per_channel
+        largest_sum = (products + epilogue.residual) * _LARGEST_PRODUCT
+        #: With a bias of this many outputs, either way, every result is clipped.
+        self.reach = (largest_sum >> shift) + _BYTE_VALUES
+        least_offset = self.reach + (_MAX_IMMEDIATE >> shift)
+        offset = (least_offset // _BYTE_VALUES + 1) * _BYTE_VALUES
+        worst_case = ((offset + self.reach + 1) << shift) + largest_sum
+        self.starts_tile = (
+            worst_case <= _INT32.max
+            and offset + INT8_MAX <= _MAX_IMMEDIATE
+            and not epilogue.per_channel
+        )
         self.offset = offset if self.starts_tile else 0
         self.before_shift = bool(self.starts_tile or epilogue.rounding or epilogue.per_channel)
+        #: Whether adding it after the shift could wrap, so that the sums must be clipped first.
+        shifted_sum = min(largest_sum, -_INT32.min) >> shift
+        self.could_wrap = (
+            not self.before_shift and shifted_sum + min(self.reach, _INT32.max) > _INT32.max
+        )
 
-    def stored(self, bias: NDArray[np.int32]) -> NDArray[np.int32]:
-        """What the program's `bias` buffer must hold."""
-        epilogue, shift = self.epilogue, self.epilogue.shift
+    @property
+    def within(self) -> tuple[int, int] | None:
+        """The range of what `vectors` makes of any bias."""
+        if not self.starts_tile:
+            return None
+        shift = self.epilogue.shift
+        return (self.offset - self.reach) << shift, (self.offset + self.reach + 1) << shift
+
+    def vectors(self, bias: NDArray[np.int32]) -> dict[str, NDArray[np.int32]]:
+        """What the program's buffers must hold for this bias."""
+        epilogue, shift, wide = self.epilogue, self.epilogue.shift, bias.astype(np.int64)
         if epilogue.per_channel:
-            return bias
+            return {"bias": bias}
         if epilogue.rounding:
-            values = bias.astype(np.int64).clip(-self.reach << shift, self.reach << shift)
+            wide = wide.clip(-self.reach << shift, self.reach << shift)
         else:
-            values = bias.astype(np.int64).clip(-self.reach, self.reach) << shift * self.starts_tile
-        return np.asarray(values + epilogue.half + (self.offset << shift)).astype(np.int32)
+            wide = wide.clip(-self.reach, self.reach) << (shift if self.starts_tile else 0)
+        vectors = {"bias": (wide + epilogue.half + (self.offset << shift)).astype(np.int32)}
+        if self.could_wrap:
+            for name, bound in (("floors", epilogue.clip_min), ("ceilings", epilogue.clip_max)):
+                vectors[name] = (bound - wide).clip(_INT32.min, _INT32.max).astype(np.int32)
+        return vectors
 
 
-def shift_amounts(shift: int) -> list[int]:
-    """A shift in as few passes as the bitstream allows."""
-    return [min(left, MAX_SHIFT) for left in range(shift, 0, -MAX_SHIFT)]
+class Finisher:
+    """The part of a kernel that starts each tile of sums, and applies the epilogue to it."""
+
+    def __init__(
+        self, k: Tracer, epilogue: Epilogue, channels: int, products: int, shape: tuple[int, ...]
+    ) -> None:
+        self.k, self.epilogue, self.plan = k, epilogue, BiasPlan(epilogue, products)
+        self.vectors = {"bias": k.per_channel("bias", channels, within=self.plan.within)}
+        if epilogue.per_channel:
+            self.vectors["shifts"] = k.per_channel("shifts", channels, within=(0, MAX_SHIFT))
+        if self.plan.could_wrap:
+            self.vectors |= {name: k.per_channel(name, channels) for name in ("floors", "ceilings")}
+        if epilogue.residual:
+            self.scales = k.weights("scales", (channels, k.config.block))
+            self.residual = k.input("residual", shape)
+
+    def _vector(self, name: str, channel: Index) -> AccTile:
+        return self.k.acc(self.vectors[name][channel], whole=True)
+
+    def start(self, channel: Index, spans: tuple[Span, ...]) -> AccTile:
+        first = self._vector("bias", channel) if self.plan.starts_tile else 0
+        return self.k.acc.full(first, *spans, buffers="acc_buffers")
+
+    def finish(self, total: AccTile, channel: Index, where: tuple[Index, ...]) -> AccTile:
+        k, epilogue, plan = self.k, self.epilogue, self.plan
+        if plan.before_shift and not plan.starts_tile:
+            total += self._vector("bias", channel)
+        if epilogue.per_channel:
+            total >>= self._vector("shifts", channel)
+        if epilogue.residual:  # Each block of `scales` is a diagonal matrix.
+            total += k.inp(self.residual[where]) @ k.wgt(self.scales[channel, 0]).T
+        total >>= epilogue.shift
+        if plan.could_wrap:
+            total.minimise(self._vector("ceilings", channel))
+            total.maximise(self._vector("floors", channel))
+        if not plan.before_shift:
+            total += self._vector("bias", channel)
+        return total.clip(plan.offset + epilogue.clip_min, plan.offset + epilogue.clip_max)

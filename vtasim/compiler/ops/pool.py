@@ -9,13 +9,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.operator import MAX_EXTENT
-from vtasim.compiler.ops.planewise.operator import Planewise
-from vtasim.compiler.ops.planewise.recipe import Recipe
+from vtasim.compiler.lang import Tracer, WorkloadError, setting
+from vtasim.compiler.ops.built_in import INT8_MIN, MAX_EXTENT
+from vtasim.compiler.ops.planewise import Planewise, tiles_of
 from vtasim.compiler.ops.window import Window
-from vtasim.compiler.settings import setting
-from vtasim.isa import Config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +86,17 @@ class Pool2D(Planewise):
         pooled = windows.sum((4, 5)) * self.multiplier if self.average else windows.max((4, 5))
         return np.asarray(pooled)
 
-    def _recipe(self, config: Config) -> Recipe:
-        scale, windows = self.multiplier or 1, {"rows": self.rows, "columns": self.columns}
-        return self._plain_recipe(config, (scale,), maximum=not self.average, **windows)
+    def define(self, k: Tracer) -> None:
+        (data,), output = self._tensors(k)
+        # The knob that cuts a convolution's reduction cuts a pool's too: the rows of its window.
+        window_rows, kw = k.split(self.hkernel, "tile_ci"), k.span(self.wkernel, "kw")
+        for b, c, h, w in tiles_of(k, output.blocks):
+            total = k.acc.full(0 if self.average else INT8_MIN, b, c, h, w, buffers="acc_buffers")
+            for kh in k.loop(window_rows):
+                window = data[b, c, self.rows.position(h, kh), self.columns.position(w, kw)]
+                if self.average:
+                    total += k.inp(window, buffers="load_buffers") * self.multiplier
+                else:
+                    total.maximise(k.acc(window, buffers="load_buffers", pad=INT8_MIN))
+            scale = self.multiplier * self.hkernel * self.wkernel if self.average else 1
+            output[b, c, h, w] = self._finished(total, [scale])

@@ -15,18 +15,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.dma import Copy, variables
-from vtasim.compiler.emitter import Ints
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.conv2d.lower import Lowering
-from vtasim.compiler.ops.conv2d.shape import Filters, Shape
-from vtasim.compiler.ops.conv2d.tiling import Tiling
-from vtasim.compiler.ops.operator import MAX_EXTENT, require_sizes
+from vtasim.compiler.lang import Index, Span, Tracer, WorkloadError, require_sizes, setting
+from vtasim.compiler.ops.built_in import MAX_EXTENT, ceil_div
+from vtasim.compiler.ops.conv2d_kernel import convolution
+from vtasim.compiler.ops.filters import Filters, Shape
 from vtasim.compiler.ops.weighted import Weighted
 from vtasim.compiler.ops.window import Window
-from vtasim.compiler.settings import setting
-from vtasim.compiler.space import ceil_div
-from vtasim.isa import Config, Memory
+from vtasim.isa import Config
 
 
 class _Phases(NamedTuple):
@@ -97,7 +92,7 @@ class Conv2DTranspose(Filters, Weighted):
         return cropped.astype(np.int32)
 
     def _padded_channels(self, config: Config) -> int:
-        return int(ceil_div(self.out_filter, config.block) * config.block)
+        return ceil_div(self.out_filter, config.block) * config.block
 
     def _convolution(self, config: Config) -> Shape:
         h, w = self._axes
@@ -131,42 +126,14 @@ class Conv2DTranspose(Filters, Weighted):
         padded = np.pad(vector, (0, self._padded_channels(config) - len(vector)))
         return np.tile(padded, self.hstride * self.wstride)
 
-    def _lowering(self, tiling: Tiling) -> Lowering:
-        return _Interleaving(tiling, self.data_shape, self.output_shape, self._axes)
+    def define(self, k: Tracer) -> None:
+        down, across = self._axes
 
+        def interleaved(b: Span, channel: Index, h: Span, w: Span) -> tuple[Index, ...]:
+            phase, block = divmod(channel, ceil_div(self.out_filter, k.config.block))
+            row_phase, column_phase = divmod(phase, across.stride)
+            row = h * down.stride + row_phase - down.crop
+            return b, block, row, w * across.stride + column_phase - across.crop
 
-class _Interleaving(Lowering):
-    def __init__(
-        self,
-        tiling: Tiling,
-        data_shape: tuple[int, ...],
-        output_shape: tuple[int, ...],
-        phases: tuple[_Phases, _Phases],
-    ) -> None:
-        super().__init__(tiling, data_shape, output_shape)
-        self.phases = phases
-
-    def store(self, sizes: tuple[int, ...], when: Ints) -> None:
-        """One copy for each channel block, since a tile's blocks can belong to several phases."""
-        (batches, blocks, rows, columns), (down, across) = sizes, self.phases
-        per_phase = self.tiling.blocks.all_co // (down.stride * across.stride)
-        block, when = np.tile(np.arange(blocks), len(when)), np.repeat(when, blocks)
-        origin = self.steps.output_origin(when)
-        phase, channel = np.divmod(origin["c0"] + block, per_phase)
-        slot, b0, b, c0, y0, h, x0, w = variables("slot b0 b c0 y0 h x0 w")
-        y, x = y0 + h * down.stride, x0 + w * across.stride
-        copy = Copy(
-            Memory.OUT,
-            {"b": batches, "h": rows, "w": columns},
-            sram=slot + (b * blocks * rows + h) * columns + w,
-            dram=(((b0 + b) * per_phase + c0) * down.outputs + y) * across.outputs + x,
-            guards=[y >= 0, y < down.outputs, x >= 0, x < across.outputs],
-        )
-        outer = {
-            "slot": self.steps.acc[when] + block * rows * columns,
-            "b0": origin["b0"],
-            "c0": channel,
-            "y0": origin["h0"] * down.stride + phase // across.stride - down.crop,
-            "x0": origin["w0"] * across.stride + phase % across.stride - across.crop,
-        }
-        self.emitter.copy(copy, self.output, when, outer)
+        shape = self._convolution(k.config)
+        convolution(k, shape, self._epilogue, self.data_shape, self.output_shape, interleaved)

@@ -8,11 +8,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.ops.operator import MAX_EXTENT
-from vtasim.compiler.ops.planewise.operator import Planewise
-from vtasim.compiler.ops.planewise.recipe import Recipe
-from vtasim.compiler.settings import setting
-from vtasim.isa import Config
+from vtasim.compiler.lang import Tracer, setting
+from vtasim.compiler.ops.built_in import MAX_EXTENT
+from vtasim.compiler.ops.planewise import Planewise, tiles_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,5 +33,11 @@ class Upsample(Planewise):
     def _values(self, *inputs: NDArray[np.int64]) -> NDArray[np.int64]:
         return inputs[0].repeat(self.hfactor, axis=2).repeat(self.wfactor, axis=3)
 
-    def _recipe(self, config: Config) -> Recipe:
-        return self._plain_recipe(config, (1,), repeat=(self.hfactor, self.wfactor))
+    def define(self, k: Tracer) -> None:
+        (data,), output = self._tensors(k)
+        down, across = k.span(self.hfactor, "down"), k.span(self.wfactor, "across")
+        for b, c, h, w in tiles_of(k, data.blocks):
+            total = k.acc.zeros(b, c, h, down, w, across, buffers="acc_buffers")
+            total += k.inp(data[b, c, h, w], buffers="load_buffers") * 1
+            row, column = h * self.hfactor + down, w * self.wfactor + across
+            output[b, c, row, column] = self._finished(total, [1])

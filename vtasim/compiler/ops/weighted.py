@@ -2,37 +2,53 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.conv2d.cost import build_space
-from vtasim.compiler.ops.conv2d.lower import Lowering
-from vtasim.compiler.ops.conv2d.shape import Shape
-from vtasim.compiler.ops.conv2d.tiling import Tiling
-from vtasim.compiler.ops.epilogue import MAX_SHIFT, BiasPlan, Epilogue
-from vtasim.compiler.ops.operator import Example, Operator, random_int8, shaped
-from vtasim.compiler.schedule import Schedule
-from vtasim.compiler.space import Rates, Space, require_fit
-from vtasim.isa import Config, Program
+from vtasim.compiler.lang import MAX_SHIFT, Example, Tracer, WorkloadError
+from vtasim.compiler.ops.built_in import BuiltIn, random_int8
+from vtasim.compiler.ops.conv2d_kernel import convolution
+from vtasim.compiler.ops.epilogue import BiasPlan, Epilogue
+from vtasim.compiler.ops.filters import Shape
+from vtasim.isa import Config
+from vtasim.isa.tensor import exact_cast
 
 #: The standard deviation of a product of two uniform int8 values, and the one wanted of outputs.
 _PRODUCT_SPREAD, _OUTPUT_SPREAD = 256**2 / 12, 22
+_EPILOGUE = [field.name for field in dataclasses.fields(Epilogue)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Weighted(Operator):
+class Weighted(BuiltIn):
     """Sums of products of `data` and a `kernel`, run as a convolution, then an epilogue.
 
     With no `epilogue`, it has the benchmark's, with a shift that keeps random data unclipped.
     """
 
     epilogue: Epilogue | None = None
+
+    # In the operator's text, the epilogue's settings stand among the others.
+
+    @classmethod
+    def _setting_names(cls) -> list[str]:
+        return [name for name in super()._setting_names() if name != "epilogue"] + _EPILOGUE
+
+    @classmethod
+    def _from_settings(cls, values: dict[str, Any]) -> Self:
+        if finishing := {name: values.pop(name) for name in _EPILOGUE if name in values}:
+            values["epilogue"] = Epilogue(**{"shift": cls(**values)._natural_shift, **finishing})
+        return cls(**values)
+
+    def _shown_settings(self) -> dict[str, Any]:
+        shown, plain = super()._shown_settings(), vars(Epilogue())
+        finishing = vars(shown.pop("epilogue")) if self.epilogue else {}
+        return shown | {n: v for n, v in finishing.items() if v != plain[n] or n == "shift"}
 
     @property
     @abstractmethod
@@ -62,30 +78,19 @@ class Weighted(Operator):
         """A value per output channel, for that convolution's output channels."""
         return vector
 
-    def _lowering(self, tiling: Tiling) -> Lowering:
-        return Lowering(tiling, self.data_shape, self.output_shape)
+    def define(self, k: Tracer) -> None:
+        shape = self._convolution(k.config)
+        convolution(k, shape, self._epilogue, self.data_shape, self.output_shape)
 
     @property
     def _natural_shift(self) -> int:
+        """The epilogue's shift where none is given: one that leaves random data unclipped."""
         products = max(1, self.operations / 2 / math.prod(self.output_shape))
         return round(math.log2(_PRODUCT_SPREAD * math.sqrt(products) / _OUTPUT_SPREAD))
 
     @property
     def _epilogue(self) -> Epilogue:
         return self.epilogue or Epilogue(shift=self._natural_shift)
-
-    def space(self, config: Config, rates: Rates | None = None) -> Space:
-        return build_space(self._convolution(config), self._epilogue, config, rates or Rates())
-
-    def default_schedule(self, config: Config, rates: Rates | None = None) -> Schedule:
-        shape = self._convolution(config)
-        return build_space(shape, self._epilogue, config, rates or Rates(), promising=True).best()
-
-    def compile(self, config: Config, schedule: Schedule | None = None) -> Program:
-        schedule = schedule or self.default_schedule(config)
-        tiling = Tiling(self._convolution(config), self._epilogue, config, vars(schedule))
-        require_fit(config, tiling.needs(), f"the schedule {schedule}", "use smaller tiles")
-        return self._lowering(tiling).program()
 
     def parameters(
         self,
@@ -106,20 +111,17 @@ class Weighted(Operator):
 
         def vector(name: str, values: ArrayLike | None, dtype: str) -> NDArray[Any]:
             values = np.zeros(channels, dtype) if values is None else values
-            return self._arrange_channels(config, shaped(name, values, dtype, (channels,)))
+            return self._arrange_channels(config, _shaped(name, values, dtype, (channels,)))
 
-        kernel = shaped("kernel", kernel, "int8", self.kernel_shape)
+        kernel = _shaped("kernel", kernel, "int8", self.kernel_shape)
         arrays: dict[str, NDArray[Any]] = {"kernel": self._arrange_kernel(config, kernel)}
-        for name, values in zip(epilogue.vectors, (bias, shifts), strict=False):
-            arrays[name] = np.tile(vector(name, values, "int32"), (config.batch, 1))
-        arrays["bias"] = BiasPlan(epilogue, self._convolution(config).products).stored(
-            arrays["bias"]
-        )
-        if (
-            shifts is not None
-            and not 0 <= arrays["shifts"].min() <= arrays["shifts"].max() <= MAX_SHIFT
-        ):
-            raise WorkloadError(f"shifts must be from 0 to {MAX_SHIFT}; put the rest in shift")
+        plan = BiasPlan(epilogue, self._convolution(config).products)
+        vectors = plan.vectors(vector("bias", bias, "int32"))
+        if shifts is not None:
+            vectors["shifts"] = vector("shifts", shifts, "int32")
+            if not 0 <= vectors["shifts"].min() <= vectors["shifts"].max() <= MAX_SHIFT:
+                raise WorkloadError(f"shifts must be from 0 to {MAX_SHIFT}; put the rest in shift")
+        arrays |= {name: np.tile(values, (config.batch, 1)) for name, values in vectors.items()}
         if scales is not None:
             diagonal = vector("scales", scales, "int8")
             lanes = np.arange(len(diagonal))[:, None] % config.block == np.arange(config.block)
@@ -145,3 +147,9 @@ class Weighted(Operator):
         expected = epilogue.reference(self.sums(data, kernel), bias, **constants, **inputs)
         parameters = self.parameters(config, kernel, bias, **constants)
         return Example({"data": data, **inputs, **parameters}, expected)
+
+
+def _shaped(name: str, values: ArrayLike, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    if np.shape(values) != shape:
+        raise WorkloadError(f"the {name} must have the shape {shape}, not {np.shape(values)}")
+    return exact_cast(values, dtype)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vtasim.compiler.ops.epilogue import MAX_SHIFT
+from vtasim.compiler.lang import MAX_SHIFT
 from vtasim.graph.errors import ModelError
 from vtasim.graph.ir import Array, Graph, Node, Shape, Value, as_image, unused_name
 from vtasim.graph.quantise.calibration import Statistics

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vtasim.compiler.ops.epilogue import MAX_SHIFT
+from vtasim.compiler.lang import MAX_SHIFT
 from vtasim.graph.ir import Array
 
 INT8_MAX = 127

@@ -20,7 +20,7 @@ from vtasim.compiler import (
     Pool2D,
     Upsample,
 )
-from vtasim.compiler.ops.planewise.operator import Planewise
+from vtasim.compiler.ops.planewise import Planewise
 from vtasim.compiler.ops.weighted import Weighted
 from vtasim.graph.ir import Array, Graph, Node, Shape
 from vtasim.graph.quantise.rescaling import FACTOR_SHIFT

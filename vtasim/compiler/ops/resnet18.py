@@ -1,7 +1,7 @@
 """The benchmark's layers."""
 
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.conv2d.operator import Conv2D
+from vtasim.compiler.lang import WorkloadError
+from vtasim.compiler.ops.conv2d import Conv2D
 
 #: Image size, input channels, output channels, kernel size and stride.
 _SHAPES = {

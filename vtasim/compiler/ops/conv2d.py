@@ -9,10 +9,16 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.ops.conv2d.reference import convolve
-from vtasim.compiler.ops.conv2d.shape import Shape, blocks_of
+from vtasim.compiler.ops.conv2d_reference import convolve
+from vtasim.compiler.ops.filters import Shape, blocks_of
 from vtasim.compiler.ops.weighted import Weighted
 from vtasim.isa import Config
+
+#: The settings of TVM's workloads, which the text always shows.
+_TVM_SETTINGS = (
+    *("batch", "height", "width", "in_filter", "out_filter"),
+    *("hkernel", "wkernel", "hpad", "wpad", "hstride", "wstride"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,10 +27,8 @@ class Conv2D(Shape, Weighted):
 
     kind: ClassVar[str] = "conv2d"
 
-    def _omitted(self) -> dict[str, Any]:
-        # TVM's eleven settings are always shown.
-        ends = {"hpad_end": self.hpad, "wpad_end": self.wpad}
-        return {"hdilation": 1, "wdilation": 1, "groups": 1, **ends}
+    def _shown_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _TVM_SETTINGS} | super()._shown_settings()
 
     @property
     def operations(self) -> int:

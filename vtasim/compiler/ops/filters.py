@@ -6,11 +6,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.operator import MAX_EXTENT, require_sizes
+from vtasim.compiler.lang import WorkloadError, check_settings, require_sizes, setting
+from vtasim.compiler.ops.built_in import MAX_EXTENT, ceil_div
 from vtasim.compiler.ops.window import Window
-from vtasim.compiler.settings import check_settings, setting
-from vtasim.compiler.space import ceil_div
 from vtasim.isa import Config
 
 
@@ -26,8 +24,6 @@ class Blocks(NamedTuple):
     groups_in_bundle: int
     ci: int
     co: int
-    all_ci: int
-    all_co: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +48,7 @@ class Filters:
     groups: int = setting(1, MAX_EXTENT, 1)
 
     def __post_init__(self) -> None:
-        check_settings(self, WorkloadError)
+        check_settings(self)
         if self.in_filter % self.groups or self.out_filter % self.groups:
             raise WorkloadError(f"groups={self.groups} must divide in_filter and out_filter")
 
@@ -104,6 +100,4 @@ def blocks_of(shape: Shape, config: Config) -> Blocks:
         groups_in_bundle=together,
         ci=ceil_div(together * inputs, block),
         co=ceil_div(together * outputs, block),
-        all_ci=ceil_div(shape.in_filter, block),
-        all_co=ceil_div(shape.out_filter, block),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.ops.conv2d.shape import Shape
+from vtasim.compiler.ops.filters import Shape
 from vtasim.compiler.ops.window import Window
 
 #: float32 holds every sum of this many int8 products exactly, and BLAS makes it fast.

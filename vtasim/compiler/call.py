@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vtasim.compiler.errors import WorkloadError
-from vtasim.compiler.ops.conv2d.operator import Conv2D
+from vtasim.compiler.ops.conv2d import Conv2D
 from vtasim.compiler.ops.epilogue import Epilogue
 from vtasim.compiler.schedule import Schedule
 from vtasim.fsim import Fsim

@@ -1,0 +1,16 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def rehearse(
+    nodes: Sequence[tuple[list[int], list[int], list[tuple[int, bool]]]],
+    statements: Sequence[tuple[int, int, bool, list[tuple[int, int]]]],
+    shapes: Sequence[tuple[list[int], list[int], int]],
+    axes: NDArray[Any],
+    rings: NDArray[Any],
+    cycles: NDArray[Any],
+    results: NDArray[np.float64],
+    /,
+) -> None: ...

@@ -1,0 +1,40 @@
+"""The tile language, in which every operator is written. docs/kernels.md teaches it."""
+
+from vtasim.compiler.errors import KernelError, ScheduleError, WorkloadError
+from vtasim.compiler.lang.indices import Index, Span, Split
+from vtasim.compiler.lang.kernel import Kernel, kernel
+from vtasim.compiler.lang.linking import link
+from vtasim.compiler.lang.tensors import Tensor
+from vtasim.compiler.lang.tiles import MAX_SHIFT, AccTile, InputTile, WeightTile, maximum, minimum
+from vtasim.compiler.lang.tracer import Tracer
+from vtasim.compiler.operator import Example, require_sizes
+from vtasim.compiler.registry import load_kernels
+from vtasim.compiler.schedule import Knobs, Schedule
+from vtasim.compiler.settings import check_settings, setting
+
+__all__ = [
+    "MAX_SHIFT",
+    "AccTile",
+    "Example",
+    "Index",
+    "InputTile",
+    "Kernel",
+    "KernelError",
+    "Knobs",
+    "Schedule",
+    "ScheduleError",
+    "Span",
+    "Split",
+    "Tensor",
+    "Tracer",
+    "WeightTile",
+    "WorkloadError",
+    "check_settings",
+    "kernel",
+    "link",
+    "load_kernels",
+    "maximum",
+    "minimum",
+    "require_sizes",
+    "setting",
+]

@@ -1,0 +1,62 @@
+"""The NumPy arrays that go into a kernel and come out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vtasim.compiler.errors import KernelError, WorkloadError
+from vtasim.compiler.lang.ir import INT32_MAX, INT32_MIN, Array, Trace
+from vtasim.compiler.lang.tracer import OUTPUT
+from vtasim.isa.tensor import exact_cast
+
+#: The range of random int32 inputs that promise none. The whole range would clip every output.
+_TYPICAL_INT32 = (-1000, 1000)
+
+
+def _inputs(trace: Trace) -> dict[str, Array]:
+    return {n: array for n, array in trace.arrays.items() if n != OUTPUT and array.data is None}
+
+
+def for_buffers(trace: Trace, given: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    """The inputs, checked, with each per-channel vector repeated for the rows of an element."""
+    wanted, ready = _inputs(trace), {}
+    if set(given) != set(wanted):
+        raise WorkloadError(
+            f"give the inputs {', '.join(wanted)}, not {', '.join(given) or 'none'}"
+        )
+    for name, array in wanted.items():
+        shape, (low, high) = array.tensor.shape, array.within
+        values = np.asarray(given[name])
+        if values.shape not in (shape, shape[array.per_channel :]):
+            raise WorkloadError(
+                f"{name} must have the shape {shape[array.per_channel :]}, not {values.shape}"
+            )
+        values = exact_cast(values, array.tensor.dtype)
+        if values.min() < low or values.max() > high:
+            raise WorkloadError(f"the values of {name} must be from {low:,} to {high:,}")
+        ready[name] = np.broadcast_to(values, shape)
+    return ready
+
+
+def random_inputs(trace: Trace, random: np.random.Generator) -> dict[str, NDArray[Any]]:
+    inputs = {}
+    for name, array in _inputs(trace).items():
+        low, high = _TYPICAL_INT32 if array.within == (INT32_MIN, INT32_MAX) else array.within
+        shape, dtype = array.tensor.shape[array.per_channel :], np.dtype(array.tensor.dtype)
+        inputs[name] = random.integers(low, high, shape, dtype, endpoint=True)
+    return inputs
+
+
+def as_output(trace: Trace, expected: ArrayLike) -> NDArray[np.int8]:
+    """What a store keeps of a reference's values: their low eight bits."""
+    values, shape = np.asarray(expected), trace.arrays[OUTPUT].tensor.shape
+    if values.shape != shape or values.dtype.kind not in "iub":
+        raise KernelError(
+            f"the reference gives {values.dtype}{list(values.shape)}; "
+            f"it must give whole numbers in the output's shape, {list(shape)}"
+        )
+    return values.astype(np.int8)

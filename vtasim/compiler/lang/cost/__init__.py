@@ -1,0 +1,1 @@
+"""A kernel's schedules and their costs, derived from its statements."""

@@ -1,0 +1,254 @@
+"""What each statement costs the unit that runs it, for arrays of schedules at once.
+
+Amounts are those of an average tile, so ragged edges count for what they hold.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from vtasim.compiler.folding import WRITE_DISTANCE
+from vtasim.compiler.lang.indices import Amount, Digit, Span
+from vtasim.compiler.lang.ir import (
+    Alu,
+    Clear,
+    Load,
+    Product,
+    Ref,
+    Site,
+    Slice,
+    Statement,
+    Store,
+    spans_of,
+)
+from vtasim.compiler.lang.passes.allocate import Allocation, Ring, dim_length
+from vtasim.compiler.lang.passes.tiling import least, most, product, where
+from vtasim.compiler.space import Rates
+from vtasim.isa import Memory, Unit
+
+
+class Work(NamedTuple):
+    """A statement runs `runs` times. The other amounts are for each run."""
+
+    site: Site
+    unit: Unit
+    runs: Amount
+    cycles: Amount
+    instructions: Amount = 1
+    bytes_moved: Amount = 0
+
+
+class _Walk(NamedTuple):
+    """One loop of a copy, whose steps are `stride` elements apart in DRAM."""
+
+    size: Amount
+    mean: Amount
+    stride: int
+    overhangs: bool = False
+
+
+class Workload:
+    """`works` has an entry for each statement. `setup` is the cycles before any can start."""
+
+    def __init__(self, allocation: Allocation, rates: Rates) -> None:
+        self.allocation, self.rates, self.tiling = allocation, rates, allocation.tiling
+        self.config = allocation.trace.config
+        self._turns: dict[object, Amount] = {}
+        self._mean_elements: dict[frozenset[Span], Amount] = {}
+        self.setup: Amount = rates.load_overhead
+        works = (self._work(site) for site in allocation.trace.sites())
+        self.works = [work for work in works if work]
+
+    def turns(self, site: Site) -> Amount:
+        """How many times its loop body runs."""
+        if site.loops not in self._turns:
+            counts = (self.tiling.axes[span].count for span in spans_of(site.loops))
+            self._turns[site.loops] = product(counts) * 1.0
+        return self._turns[site.loops]
+
+    def loop_turns(self) -> list[Amount]:
+        return list(self._turns.values())
+
+    def ring(self, ref: Ref) -> Ring:
+        return self.allocation.ring_of[ref.tile]
+
+    def _steps(self, statement: Statement) -> Amount:
+        spans = frozenset(span for ref in statement.refs for span in ref.spans)
+        if spans not in self._mean_elements:
+            in_order = sorted(spans, key=lambda span: span.name)  # So that rounding never varies.
+            self._mean_elements[spans] = product(map(self.tiling.mean_size, in_order))
+        return self._mean_elements[spans]
+
+    def _work(self, site: Site) -> Work | None:
+        statement, rates, turns = site.statement, self.rates, self.turns(site)
+        match statement:
+            case Load():
+                return self._load(site, statement)
+            case Store():
+                return self._store(site, statement)
+            case Clear():
+                cycles = self._steps(statement) + rates.step_overhead
+                if statement.target.tile.inherits:  # It is cleared once.
+                    self.setup = self.setup + cycles
+                    return None
+                return Work(site, Unit.COMPUTE, turns, cycles)
+            case Product():
+                self.setup = self.setup + self._micro_op_loads(site, statement)
+                return self._stepping(site, 1)
+            case Alu(operand=int()):
+                return self._stepping(site, rates.alu_immediate)
+            case Alu():
+                return self._stepping(site, rates.alu_two_tensor)
+        return None
+
+    def _stepping(self, site: Site, per_step: float) -> Work:
+        statement = site.statement
+        steps = self._steps(statement)
+        instructions: Amount = 1
+        if statement.reduced_spans() and statement not in statement.target.tile.spread:
+            outputs = product(map(self.tiling.size, statement.target.spans))
+            instructions = where(outputs < WRITE_DISTANCE, steps / outputs, 1)
+        cycles = steps * per_step + instructions * self.rates.step_overhead
+        return Work(site, Unit.COMPUTE, self.turns(site), cycles, instructions)
+
+    def _micro_op_loads(self, site: Site, statement: Product) -> Amount:
+        """The two longest spans become hardware loops. The rest is listed for each set of slots."""
+        sizes = [
+            self.tiling.size(span) for span in statement.target.spans + statement.reduced_spans()
+        ]
+        longest: Amount = 1
+        second: Amount = 1
+        for size in sizes:
+            longest, second = most(longest, size), most(second, least(longest, size))
+        listed = product(sizes) / (longest * second)
+        acc, inp, wgt = (self.ring(ref).slots for ref in statement.refs)
+        turns = self.turns(site)
+        different = listed * least(turns, acc * most(inp, wgt))
+        loaded = where(different > self.config.depth(Memory.UOP), listed * turns, different)
+        return loaded * self.rates.transfer(self.config, Memory.UOP)
+
+    def _load(self, site: Site, load: Load) -> Work:
+        ring, source, tiling, rates = self.ring(load.target), load.source, self.tiling, self.rates
+        walks: list[_Walk] = []
+        filled: Amount = 1
+        for axis, (index, overhangs) in enumerate(
+            zip(source.indices, source.overhangs(), strict=True)
+        ):
+            gathered = self.allocation.gathered[load.target.tile][axis]
+            stride, mean = source.array.strides[axis], dim_length(index, gathered, tiling.mean_size)
+            if gathered is False:
+                walks.append(_Walk(index.length(tiling.size), mean, stride, overhangs))
+            else:
+                run = where(gathered, 1, index.length(tiling.size))
+                walks.append(_Walk(run, where(gathered, 1, mean), stride, overhangs))
+                walks += [
+                    _Walk(
+                        where(gathered, tiling.size(span), 1),
+                        where(gathered, tiling.mean_size(span), 1),
+                        stride * factor,
+                        overhangs,
+                    )
+                    for span, factor in index.terms
+                    if span.extent > 1
+                ]
+            if overhangs:
+                filled = filled * self._share_inside(source, axis, mean)
+        elements = product(walk.mean for walk in walks)
+        instructions, rows = _rectangles(walks)
+        if any(source.overhangs()) and (source.pad or ring.memory != Memory.INP):
+            instructions = instructions + self._padding_loads(source, instructions, rows)
+        per_element = rates.transfer(self.config, ring.memory)
+        cycles = (
+            elements * (1 + filled * (per_element - 1))
+            + instructions * rates.load_overhead
+            + rows * rates.load_row
+        )
+        runs = self._load_runs(site, ring)
+        moved = elements * filled * self.config.element_bytes(ring.memory)
+        if ring.resident is not False:
+            whole = rates.load_overhead + product(source.array.blocks) * per_element
+            self.setup = self.setup + whole * ring.resident
+            cycles, instructions = (
+                where(ring.resident, 0, each) for each in (cycles, instructions)
+            )
+        unit = Unit.COMPUTE if ring.memory == Memory.ACC else Unit.LOAD
+        return Work(site, unit, runs, cycles, instructions, moved)
+
+    def _tiles_along(self, source: Slice, axis: int) -> Amount:
+        moving = {s for span in source.indices[axis].spans for s in span.loop_spans}
+        return product(self.tiling.axes[span].count for span in moving)
+
+    def _share_inside(self, source: Slice, axis: int, mean: Amount) -> Amount:
+        index, extent = source.indices[axis], source.array.blocks[axis]
+        outside = max(0, -index.lowest) + max(0, index.highest + 1 - extent)
+        return most(0, 1 - outside / (self._tiles_along(source, axis) * mean))
+
+    def _padding_loads(self, source: Slice, instructions: Amount, rows: Amount) -> Amount:
+        """Only zeros in INP come free. Other pads are loaded, and break a tile into its rows."""
+        if not source.overhangs()[-1]:
+            return instructions
+        return rows * least(1, 2 / self._tiles_along(source, -1))
+
+    def _load_runs(self, site: Site, ring: Ring) -> Amount:
+        if not ring.steady:
+            return self.turns(site)
+        axes = self.tiling.axes
+        repeats = (where(ring.is_reused_along(s), 1, axes[s].groups) for s in ring.steady)
+        return product([*(axes[span].count for span in ring.varying), *repeats])
+
+    def _store(self, site: Site, store: Store) -> Work:
+        tiling, rates, destination = self.tiling, self.rates, store.destination
+        strides = dict.fromkeys(destination.spans, 0)
+        apart: set[Span] = set()
+        for index, stride in zip(destination.indices, destination.array.strides, strict=True):
+            for span, factor in index.terms:
+                if isinstance(span, Digit):
+                    apart.add(span.whole)
+                else:
+                    strides[span] += stride * factor
+        repeated = [span for span in strides if span not in set(store.target.spans)]
+        walks = [
+            _Walk(tiling.size(span), tiling.mean_size(span), 0 if span in apart else strides[span])
+            for span in repeated + store.target.spans
+            if span.extent > 1
+        ]
+        elements, (instructions, rows) = product(walk.mean for walk in walks), _rectangles(walks)
+        cycles = (
+            elements * rates.transfer(self.config, Memory.OUT)
+            + instructions * rates.store_overhead
+            + rows * rates.store_row
+        )
+        moved = elements * self.config.element_bytes(Memory.OUT)
+        return Work(site, Unit.STORE, self.turns(site), cycles, instructions, moved)
+
+
+def _rectangles(walks: list[_Walk]) -> tuple[Amount, Amount]:
+    """The instructions that a copy takes, and their rows in all.
+
+    From the innermost loop out, loops lengthen a row while they carry on where it stops. The next
+    gives the rows their stride, and further ones add rows if they carry that on. The rest repeat
+    the instruction.
+    """
+    row: Amount = 1
+    in_row: Amount = True
+    in_rows: Amount = False
+    has_rows: Amount = False
+    rows_reach: Amount = 0
+    rows: Amount = 1
+    instructions: Amount = 1
+    for size, mean, stride, overhangs in reversed(walks):
+        if isinstance(size, int) and size == 1:
+            continue
+        single = size == 1
+        lengthens = in_row & (row == stride)
+        adds_rows = where(
+            lengthens, False, where(has_rows, in_rows & (rows_reach == stride), stride > 0)
+        )
+        rows = rows * where(lengthens, 1, mean)
+        instructions = instructions * where(lengthens | adds_rows, 1, mean)
+        row = where(lengthens, row * size, row)
+        in_row = where(single, in_row, lengthens & (not overhangs))
+        in_rows = where(single, in_rows, adds_rows & (not overhangs))
+        rows_reach = where(single, rows_reach, stride * size)
+        has_rows = where(single | lengthens, has_rows, True)
+    return instructions, rows

@@ -1,0 +1,293 @@
+"""A kernel as data: loops and statements over tiles. Tracing makes it, and the passes read it."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from vtasim.compiler.errors import Line
+from vtasim.compiler.lang.indices import Choice, Digit, Index, Span
+from vtasim.compiler.schedule import MAX_BUFFERS, MAX_TILE
+from vtasim.isa import AluOp, Config, Memory, Tensor
+
+INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
+
+
+@dataclass(eq=False)
+class Array:
+    """A buffer in DRAM. `memory` is the scratchpad that its elements suit; OUT for the output."""
+
+    name: str
+    tensor: Tensor
+    memory: Memory
+    #: The least and the greatest value that the kernel's caller may put in it.
+    within: tuple[int, int]
+    #: Whether it has one value for each channel, repeated for each row of an element.
+    per_channel: bool = False
+    data: NDArray[Any] | None = None
+
+    @cached_property
+    def blocks(self) -> tuple[int, ...]:
+        return self.tensor.packed_shape[:-2]
+
+    @cached_property
+    def strides(self) -> list[int]:
+        """The elements from one position to the next on each axis."""
+        products = itertools.accumulate(reversed(self.blocks[1:]), int.__mul__, initial=1)
+        return list(products)[::-1]
+
+
+class Slice(NamedTuple):
+    """Positions outside the array read as `pad`, and are never written."""
+
+    array: Array
+    indices: tuple[Index, ...]
+    pad: int = 0
+
+    def overhangs(self) -> list[bool]:
+        """For each axis, whether some tile reaches outside the array."""
+        pairs = zip(self.indices, self.array.blocks, strict=True)
+        return [index.lowest < 0 or index.highest >= extent for index, extent in pairs]
+
+    @property
+    def spans(self) -> list[Span]:
+        used = (span for index in self.indices for span in index.spans)
+        return list(dict.fromkeys(s.whole if isinstance(s, Digit) else s for s in used))
+
+
+@dataclass(eq=False)
+class Tile:
+    """Room in a scratchpad, made anew in each turn of `loops`. Each of `dims` is a dense axis."""
+
+    name: str
+    memory: Memory
+    dims: tuple[Index, ...]
+    loops: tuple[Loop, ...]
+    buffers: Choice = 1
+    keep: Choice = 0
+    gather: Choice = 0
+    whole: bool = False
+    #: Whether the kernel asked for room of its own, so that no pass may merge it with another.
+    pinned: bool = False
+
+    # The passes find out the rest.
+    #: What it is a copy of, if nothing changes it after the load.
+    source: Slice | None = None
+    #: The products that may spread their sums over spare copies of a tiny tile.
+    spread: list[Product] = field(default_factory=list)
+    #: Whether it relies on what the tile before it left in its slot.
+    inherits: bool = False
+
+
+@dataclass(eq=False)
+class Ref:
+    """A tile as an operand. `indices` say how spans move along its `dims`."""
+
+    tile: Tile
+    indices: tuple[Index, ...]
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return list(dict.fromkeys(span for index in self.indices for span in index.spans))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each place in the tile has exactly one name, so that it can be written."""
+        contiguous = all(index.is_contiguous for index in self.indices)
+        return contiguous and len(self.spans) == sum(len(index.terms) for index in self.indices)
+
+
+@dataclass(eq=False)
+class Statement:
+    """`target` is the tile that it writes; for a store, the one that it sends."""
+
+    line: Line
+    target: Ref
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return ()
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        return self.target, *self.operands
+
+    def reduced_spans(self) -> list[Span]:
+        """The spans that it sums over, which are those of its operands that its target lacks."""
+        own = set(self.target.spans)
+        return list(dict.fromkeys(s for ref in self.operands for s in ref.spans if s not in own))
+
+
+@dataclass(eq=False)
+class Load(Statement):
+    source: Slice
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    destination: Slice
+
+
+@dataclass(eq=False)
+class Clear(Statement):
+    pass
+
+
+@dataclass(eq=False)
+class Assign(Statement):
+    source: Ref
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return (self.source,)
+
+
+@dataclass(eq=False)
+class Alu(Statement):
+    op: AluOp
+    operand: Ref | int
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return (self.operand,) if isinstance(self.operand, Ref) else ()
+
+
+@dataclass(eq=False)
+class Product(Statement):
+    inp: Ref
+    wgt: Ref
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return self.inp, self.wgt
+
+
+@dataclass(eq=False)
+class Pad(Statement):
+    """Sets the positions of `span` that lie outside `range(extent)` to `value`."""
+
+    span: Span
+    extent: int
+    value: int
+
+
+@dataclass(eq=False)
+class SumPartials(Statement):
+    """Adds up the spare copies of a tiny tile."""
+
+
+@dataclass(eq=False)
+class Loop:
+    """`order` picks a permutation of `units`. The spans of one unit stay together."""
+
+    line: Line
+    units: list[tuple[Span, ...]]
+    order: Choice
+    body: list[Statement | Loop] = field(default_factory=list)
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return [span for unit in self.units for span in unit]
+
+    def nested(self) -> list[Loop]:
+        """The loops inside it, at any depth."""
+        return [loop for loop, _ in _loops(self.body, 0)]
+
+    @cached_property
+    def orders(self) -> list[tuple[int, ...]]:
+        """The units from outer to inner, for each value of `order`."""
+        permutations = itertools.permutations(range(len(self.units)))
+        return list(itertools.islice(permutations, None if self.order else 1))
+
+    @cached_property
+    def ranks(self) -> list[list[int]]:
+        """For each span, its place in the nest under each value of `order`."""
+        nests = [[span for unit in order for span in self.units[unit]] for order in self.orders]
+        return [[nest.index(span) for nest in nests] for span in self.spans]
+
+
+class Role(enum.Enum):
+    TILE = "a tile's size"
+    THREADS = "a number of threads"
+    BUFFERS = "a number of buffers"
+    ORDER = "a loop order"
+    KEEP = "a switch that keeps tiles"
+    GATHER = "a switch that gathers"
+
+
+class Knob(NamedTuple):
+    """Above `largest`, a value changes nothing or means nothing."""
+
+    role: Role
+    largest: int
+
+    @property
+    def default(self) -> int:
+        return self.values[0]
+
+    @property
+    def values(self) -> range:
+        if self.role in (Role.THREADS, Role.BUFFERS):
+            return range(1, MAX_BUFFERS + 1)
+        return range(1, MAX_TILE + 1) if self.role == Role.TILE else range(self.largest + 1)
+
+
+class Site(NamedTuple):
+    statement: Statement
+    loops: tuple[Loop, ...]
+
+
+@dataclass(eq=False)
+class Trace:
+    config: Config
+    arrays: dict[str, Array] = field(default_factory=dict)
+    knobs: dict[str, Knob] = field(default_factory=dict)
+    body: list[Statement | Loop] = field(default_factory=list)
+
+    def sites(self) -> list[Site]:
+        """Every statement, in the order written, with the loops around it."""
+        return list(_sites(self.body, ()))
+
+    def body_of(self, loops: tuple[Loop, ...]) -> list[Statement | Loop]:
+        return loops[-1].body if loops else self.body
+
+    # The next two are for a finished trace only.
+
+    @cached_property
+    def loops(self) -> list[tuple[Loop, int]]:
+        """Every loop, outer ones first, with the number of axes around it."""
+        return list(_loops(self.body, 0))
+
+    @cached_property
+    def lifetimes(self) -> dict[Tile, tuple[int, int]]:
+        """The places among `sites()` of the first and the last statement that use each tile."""
+        lives: dict[Tile, tuple[int, int]] = {}
+        for place, (statement, _) in enumerate(self.sites()):
+            for ref in statement.refs:
+                lives[ref.tile] = lives.get(ref.tile, (place,))[0], place
+        return lives
+
+
+def _loops(body: list[Statement | Loop], outer: int) -> Iterator[tuple[Loop, int]]:
+    for item in body:
+        if isinstance(item, Loop):
+            yield item, outer
+            yield from _loops(item.body, outer + len(item.spans))
+
+
+def _sites(body: list[Statement | Loop], loops: tuple[Loop, ...]) -> Iterator[Site]:
+    for item in body:
+        if isinstance(item, Loop):
+            yield from _sites(item.body, (*loops, item))
+        else:
+            yield Site(item, loops)
+
+
+def spans_of(loops: tuple[Loop, ...]) -> list[Span]:
+    return [span for loop in loops for span in loop.spans]

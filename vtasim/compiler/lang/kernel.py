@@ -1,0 +1,222 @@
+"""A kernel as an `Operator`: everything but its function is derived."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import math
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vtasim.compiler.errors import KernelError, Line, ScheduleError
+from vtasim.compiler.lang import arrays, passes
+from vtasim.compiler.lang.cost.search import QUICK, THOROUGH, Effort, search
+from vtasim.compiler.lang.interpreter import interpret
+from vtasim.compiler.lang.ir import Product, Trace, spans_of
+from vtasim.compiler.lang.printing import format_trace
+from vtasim.compiler.lang.tracer import OUTPUT, Tracer, located, trace
+from vtasim.compiler.operator import Example, Operator
+from vtasim.compiler.registry import register, restore
+from vtasim.compiler.schedule import KNOB_NAME, KNOBS, Knobs, Schedule
+from vtasim.compiler.settings import check_settings, setting
+from vtasim.compiler.space import Rates, Space
+from vtasim.fsim import Fsim
+from vtasim.isa import Config, Device, Program, execute
+
+_MAX_SETTING = (1 << 31) - 1
+
+
+class Kernel(Operator):
+    """An operator written in the tile language.
+
+    `@kernel` makes one from a function. To have methods too, subclass this as a frozen dataclass
+    with a `kind` and a `define`.
+    """
+
+    #: `Schedule` for a kernel whose knobs are among those of the built-in operators.
+    schedule_type: ClassVar[type[Schedule]] = Knobs
+    #: NumPy's answer, from the kernel and its inputs by name. Without one, the interpreter's.
+    _reference: ClassVar[Callable[..., ArrayLike] | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "kind" in vars(cls):
+            if not KNOB_NAME.fullmatch(cls.kind):
+                raise KernelError(f"{cls.kind!r} cannot name a kernel; use a-z, digits and _")
+            register(cls)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A tuner's worker gets its name and settings, and imports the user's file for itself."""
+        module = sys.modules.get(type(self).__module__)
+        return restore, (getattr(module, "__file__", None), self.kind, str(self))
+
+    @abstractmethod
+    def define(self, k: Tracer) -> None:
+        """The kernel's function. It runs once for each design, and records what to do."""
+
+    @property
+    def operations(self) -> int:
+        """Those of its products on the default design, or without any, its output's values."""
+        config = Config()
+        lowered, steps = _lowered(self, config), 0.0
+        for statement, loops in lowered.sites():
+            if isinstance(statement, Product):
+                spans = {span for ref in statement.refs for span in ref.spans}
+                covered = {moving for span in spans for moving in span.loop_spans}
+                repeats = [span for span in spans_of(loops) if span not in covered]
+                steps += math.prod(span.extent for span in [*spans, *repeats])
+        return int(2 * steps * config.block**2) or math.prod(lowered.arrays[OUTPUT].tensor.shape)
+
+    def space(self, config: Config, rates: Rates | None = None) -> Space:
+        return self._search(config, rates, THOROUGH)
+
+    def default_schedule(self, config: Config, rates: Rates | None = None) -> Schedule:
+        """The best of a quick search, which tries every style on the most promising tiles only."""
+        return self._search(config, rates, QUICK).best()
+
+    def _search(self, config: Config, rates: Rates | None, effort: Effort) -> Space:
+        knobs, costs = search(_lowered(self, config), rates or Rates(), effort)
+        if self.schedule_type is Schedule:
+            rows = len(costs["cycles"])
+            knobs = {name: knobs.get(name, np.full(rows, usual)) for name, usual in KNOBS.items()}
+        return Space(knobs, costs, self.schedule_type)
+
+    def knob_values(self, config: Config, schedule: Schedule) -> Mapping[str, int]:
+        """A value for each knob that the kernel declares. Those left out have their defaults."""
+        declared, given = _lowered(self, config).knobs, vars(schedule)
+        if self.schedule_type is Schedule:
+            return given if type(schedule) is Schedule else vars(Schedule.parse(str(schedule)))
+        for name, value in given.items():
+            if name not in declared:
+                names = ", ".join(declared) or "none"
+                raise ScheduleError(f"{self.kind} has no knob {name}; it has {names}")
+            if value not in (allowed := declared[name].values):
+                raise ScheduleError(f"{name} is {value}; use {allowed[0]} to {allowed[-1]:,}")
+        return {name: given.get(name, knob.default) for name, knob in declared.items()}
+
+    def _scheduled(self, config: Config, schedule: Schedule | None) -> passes.Scheduled:
+        schedule = self.default_schedule(config) if schedule is None else schedule
+        knobs = self.knob_values(config, schedule)
+        return passes.Scheduled(_lowered(self, config), knobs, schedule)
+
+    def compile(self, config: Config, schedule: Schedule | None = None) -> Program:
+        program: Program = passes.apply(passes.SCHEDULE_PASSES, self._scheduled(config, schedule))
+        return program
+
+    def explain(self, config: Config, schedule: Schedule | None = None) -> dict[str, str]:
+        """The kernel as text after each pass, by the pass's name."""
+        traced = trace(self, config)
+        texts = {"trace": format_trace(traced)}
+        texts |= passes.shown(passes.TRACE_PASSES, traced)
+        return texts | passes.shown(passes.SCHEDULE_PASSES, self._scheduled(config, schedule))
+
+    def interpret(
+        self, inputs: Mapping[str, ArrayLike], config: Config | None = None
+    ) -> NDArray[np.int8]:
+        """The output by NumPy, with nothing compiled. `inputs` has an array for each input."""
+        config = config or Config()
+        _lowered(self, config)  # For its checks.
+        traced = trace(self, config)
+        return interpret(traced, arrays.for_buffers(traced, inputs))
+
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        device: Device | None = None,
+        schedule: Schedule | None = None,
+    ) -> NDArray[np.int8]:
+        """Compiles it and runs it once. With no `device`, on fsim with the default design."""
+        with contextlib.ExitStack() as stack:
+            device = device or stack.enter_context(contextlib.closing(Fsim(Config())))
+            given = arrays.for_buffers(_lowered(self, device.config), inputs)
+            return execute(device, self.compile(device.config, schedule), given)[0][OUTPUT]
+
+    def example(self, config: Config, seed: int = 0) -> Example:
+        lowered, reference = _lowered(self, config), type(self)._reference
+        inputs = arrays.random_inputs(lowered, np.random.default_rng(seed))
+        if reference is None:
+            return Example(arrays.for_buffers(lowered, inputs), self.interpret(inputs, config))
+        try:
+            expected = reference(self, **{name: x.astype(np.int64) for name, x in inputs.items()})
+        except Exception as error:
+            raise located(error) from error
+        return Example(arrays.for_buffers(lowered, inputs), arrays.as_output(lowered, expected))
+
+
+@functools.lru_cache(maxsize=256)
+def _lowered(kernel: Kernel, config: Config) -> Trace:
+    lowered: Trace = passes.apply(passes.TRACE_PASSES, trace(kernel, config))
+    return lowered
+
+
+class KernelType(Protocol):
+    """What `@kernel` gives. Calling it with settings makes a `Kernel`."""
+
+    kind: str
+
+    def __call__(self, **settings: int) -> Kernel: ...
+    def parse(self, text: str, amended: str = "") -> Kernel: ...
+
+
+Function = Callable[..., None]
+
+
+@overload
+def kernel(function: Function, /) -> KernelType: ...
+@overload
+def kernel(*, reference: Callable[..., ArrayLike]) -> Callable[[Function], KernelType]: ...
+def kernel(
+    function: Function | None = None, /, *, reference: Callable[..., ArrayLike] | None = None
+) -> KernelType | Callable[[Function], KernelType]:
+    """Makes a kind of operator from `function(k, **settings)`, whose settings are whole numbers.
+
+    `reference(kernel, **inputs)` gives the right output by NumPy, from int64 arrays. `bench` and
+    `tune` then hold the kernel to it, and not to its own interpreter.
+    """
+    if function is None:
+        return lambda decorated: _kernel_type(decorated, reference)
+    return _kernel_type(function, reference)
+
+
+def _kernel_type(function: Function, reference: Callable[..., ArrayLike] | None) -> KernelType:
+    line = Line(function.__code__.co_filename, function.__code__.co_firstlineno)
+    parameters = list(inspect.signature(function).parameters.values())
+    if not parameters:
+        raise KernelError("a kernel's function takes k, and then its settings", line)
+    fields = []
+    for parameter in parameters[1:]:
+        name, default = parameter.name, parameter.default
+        is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if not is_named or not KNOB_NAME.fullmatch(name) or hasattr(Kernel, name) or name == "kind":
+            raise KernelError(f"{name!r} cannot name a setting; choose a name in a-z and _", line)
+        if default is not parameter.empty and not isinstance(default, int):
+            raise KernelError(f"the setting {name} must be a whole number, not {default!r}", line)
+        default = dataclasses.MISSING if default is parameter.empty else default
+        fields.append((name, int, setting(-_MAX_SETTING, _MAX_SETTING, default)))
+
+    def define(self: Kernel, k: Tracer) -> None:
+        function(k, **vars(self))
+
+    members = {
+        "kind": function.__name__,
+        "define": define,
+        "_reference": reference,
+        "_shown_settings": lambda self: vars(self),  # A default may change after a log is written.
+        "__doc__": function.__doc__ or "",
+        "__module__": function.__module__,
+    }
+    made: Any = dataclasses.make_dataclass(
+        function.__name__, fields, bases=(Kernel,), namespace=members, frozen=True, kw_only=True
+    )
+    made.__module__ = function.__module__
+    return made  # type: ignore[no-any-return]

@@ -1,0 +1,74 @@
+"""Refuses a kernel whose result would change with its schedule."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from vtasim.compiler.errors import KernelError
+from vtasim.compiler.lang.indices import Span
+from vtasim.compiler.lang.ir import Alu, Loop, Product, Statement, Store, Tile, Trace, spans_of
+from vtasim.isa import AluOp
+
+
+def check(trace: Trace) -> Trace:
+    """A loop that a knob can cut, reorder or interleave may only reduce into an outer tile."""
+    updates: dict[tuple[Loop, Tile], list[Statement]] = defaultdict(list)
+    sites = trace.sites()
+    for statement, loops in sites:
+        depth = len(statement.target.tile.loops)
+        if not isinstance(statement, Store):
+            _check_reduction(statement, spans_of(loops[:depth]), spans_of(loops[depth:]))
+            for loop in filter(_is_free, loops[depth:]):
+                updates[loop, statement.target.tile].append(statement)
+    for (loop, _), statements in updates.items():
+        for statement in statements:
+            if _op(statement) == AluOp.SHR or _op(statement) != _op(statements[0]):
+                raise KernelError(
+                    f"the result would change with the schedule of the loop at line "
+                    f"{loop.line.number}, which can only sum into this tile, or only maximise or "
+                    "only minimise it; move this line out of that loop",
+                    statement.line,
+                )
+    for statement, loops in sites:
+        read = statement.refs if isinstance(statement, Store) else statement.operands
+        if any((loop, ref.tile) in updates for loop in loops for ref in read):
+            raise KernelError(
+                "this reads a tile that its loop is still changing, so the result would change "
+                "with the schedule; move this line after that loop",
+                statement.line,
+            )
+    return trace
+
+
+def _check_reduction(statement: Statement, outside: list[Span], inside: list[Span]) -> None:
+    """`outside` are the spans of the loops around the target tile, and `inside` those within."""
+    own = {s for span in statement.target.spans for s in span.loop_spans}
+    reduced = {s for span in statement.reduced_spans() for s in span.loop_spans}
+    for span in outside:
+        if span in reduced and span not in own and _has_knob(span):
+            raise KernelError(
+                f"this reduces over one tile of {span.name} only, so the result would change with "
+                f"the tile's size; give the target that span, or make it outside that loop",
+                statement.line,
+            )
+    for span in inside:
+        if span not in reduced and _has_knob(span) and _op(statement) == AluOp.ADD:
+            raise KernelError(
+                f"this adds the same values once for each tile of {span.name}, so the result would "
+                "change with the tile's size; move this line out of that loop",
+                statement.line,
+            )
+
+
+def _has_knob(span: Span) -> bool:
+    return span.split is not None and isinstance(span.split.tile, str)
+
+
+def _is_free(loop: Loop) -> bool:
+    threaded = any(span.split and span.split.threads != 1 for span in loop.spans)
+    return threaded or isinstance(loop.order, str) or any(map(_has_knob, loop.spans))
+
+
+def _op(statement: Statement) -> AluOp:
+    assert isinstance(statement, Alu | Product)  # Nothing else changes a tile that is made.
+    return statement.op if isinstance(statement, Alu) else AluOp.ADD

@@ -1,0 +1,89 @@
+"""A trace as text that reads like the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from vtasim.compiler.lang.indices import Index, Span
+from vtasim.compiler.lang.ir import (
+    Alu,
+    Assign,
+    Clear,
+    Load,
+    Loop,
+    Pad,
+    Product,
+    Ref,
+    Slice,
+    Statement,
+    Store,
+    Trace,
+)
+from vtasim.isa import AluOp
+
+_UPDATES = {AluOp.ADD: "+=", AluOp.SHR: ">>=", AluOp.MAX: "max=", AluOp.MIN: "min="}
+
+
+def format_trace(trace: Trace) -> str:
+    tensors = [
+        f"{array.name}: {array.tensor.dtype}{list(array.tensor.shape)} as {array.tensor.layout}"
+        for array in trace.arrays.values()
+    ]
+    return "\n".join([*tensors, *_lines(trace.body)])
+
+
+def format_statement(statement: Statement) -> str:
+    target, tile = _ref(statement.target), statement.target.tile
+    plain = {"buffers": 1, "keep": 0, "gather": 0, "whole": False}
+    options = [f"{n}={getattr(tile, n)}" for n, usual in plain.items() if getattr(tile, n) != usual]
+
+    def made(*arguments: str) -> str:
+        return f"{target} = {tile.memory.name.lower()}({', '.join([*arguments, *options])})"
+
+    match statement:
+        case Load(source=source):
+            return made(_slice(source), *([f"pad={source.pad}"] if source.pad else []))
+        case Store(destination=destination):
+            return f"{_slice(destination)} = {target}"
+        case Clear():
+            return made("0, once for each slot" if tile.inherits else "0")
+        case Assign(source=original):
+            return made(_ref(original))
+        case Alu(op=op, operand=operand):
+            return (
+                f"{target} {_UPDATES[op]} {_ref(operand) if isinstance(operand, Ref) else operand}"
+            )
+        case Product(inp=inp, wgt=wgt):
+            return f"{target} += {_ref(inp)} @ {_ref(wgt)}.T"
+        case Pad(span=span, extent=extent, value=value):
+            return f"{target} = {value} where {span.name} is not in range({extent})"
+    return f"{target} += its spare copies, if it is tiny"
+
+
+def _lines(body: Sequence[Statement | Loop]) -> Iterator[str]:
+    for item in body:
+        if isinstance(item, Loop):
+            names = ", ".join(span.name for span in item.spans)
+            splits = ", ".join(map(_split, item.spans))
+            yield f"for {names} in {splits}" + (f", order={item.order}:" if item.order else ":")
+            yield from (f"    {line}" for line in _lines(item.body))
+        else:
+            yield format_statement(item)
+
+
+def _split(span: Span) -> str:
+    assert span.split
+    threads = f" x {span.split.threads}" if span.split.threads != 1 else ""
+    return f"{span.extent} by {span.split.tile}{threads}"
+
+
+def _indexed(name: str, indices: Sequence[Index]) -> str:
+    return f"{name}[{', '.join(map(str, indices))}]"
+
+
+def _ref(ref: Ref) -> str:
+    return _indexed(ref.tile.name, ref.indices) if ref.spans else ref.tile.name
+
+
+def _slice(part: Slice) -> str:
+    return _indexed(part.array.name, part.indices)

@@ -1,0 +1,242 @@
+"""The tiles that a kernel computes with. Their operators record statements."""
+
+from __future__ import annotations
+
+import numbers
+from typing import NoReturn, Self
+
+import numpy as np
+
+from vtasim.compiler.errors import KernelError
+from vtasim.compiler.lang.indices import Choice, Span
+from vtasim.compiler.lang.ir import INT32_MAX, INT32_MIN, Alu, Assign, Product, Ref, Role
+from vtasim.compiler.lang.recorder import Recorder, current_line, whole_number
+from vtasim.isa import AluOp, Memory
+
+#: The published bitstream reads a shift amount as five signed bits.
+MAX_SHIFT = 15
+_IMMEDIATES = range(-(1 << 15), 1 << 15)
+
+
+class _Traced:
+    #: Makes NumPy leave `number * tile` to the tile.
+    __array_ufunc__ = None
+
+    def __init__(self, recorder: Recorder, ref: Ref) -> None:
+        self._recorder, self._ref = recorder, ref
+
+    def __bool__(self) -> NoReturn:
+        raise KernelError("a tile has no value while the kernel is traced; use maximum or clip")
+
+
+class WeightTile(_Traced):
+    """int8 matrices `[out][in]` in the weight scratchpad, from `k.wgt`."""
+
+    @property
+    def T(self) -> Transposed:
+        return Transposed(self._ref)
+
+
+class Transposed:
+    def __init__(self, ref: Ref) -> None:
+        self.ref = ref
+
+
+class InputTile(_Traced):
+    """int8 vectors in the input scratchpad, from `k.inp`."""
+
+    def __matmul__(self, weights: Transposed) -> Products:
+        if not isinstance(weights, Transposed):
+            raise KernelError(
+                "VTA multiplies inputs by transposed weights; write k.inp(...) @ k.wgt(...).T"
+            )
+        if self._ref.tile.memory != Memory.INP:
+            raise KernelError(
+                "this tile is in the accumulator, and VTA has no path from there to its "
+                "multipliers; compile the two kernels apart, and join them with link()"
+            )
+        return Products(self._ref, weights.ref)
+
+    def __mul__(self, scale: int) -> Products | AccTile:
+        """Each value times an int8 number."""
+        scale = whole_number("an input tile's scale", scale, -128, 127)
+        if self._ref.tile.memory == Memory.ACC:  # It comes from an inlined kernel.
+            return AccTile(self._recorder, self._ref) * scale
+        identity = np.eye(self._recorder.trace.config.block, dtype=np.int8)
+        return Products(self._ref, self._recorder.constant(Memory.WGT, identity * np.int8(scale)))
+
+    __rmul__ = __mul__
+
+
+class Products:
+    """`x @ w.T` or `x * scale`. It has no home until it is added to a tile with `+=`."""
+
+    def __init__(self, inp: Ref, wgt: Ref) -> None:
+        self.inp, self.wgt = inp, wgt
+
+    def _homeless(self, *_: object) -> NoReturn:
+        raise KernelError("a product must first be added to a tile: total += x @ w.T")
+
+    __add__ = __rshift__ = __lshift__ = __mul__ = clip = _homeless
+
+
+class AccTile(_Traced):
+    """int32 vectors in the accumulator, with an axis for each of its spans.
+
+    Arithmetic wraps at 32 bits. Operands line up by span. One that lacks a span is repeated along
+    it. `+=`, `maximise` and `minimise` also reduce over the spans that only the operand has.
+    """
+
+    def copy(self, buffers: Choice | None = None) -> AccTile:
+        """A tile of its own. With `buffers`, the copy is made even if this tile is done with."""
+        if buffers is None:
+            return self._spread_over(self._ref.spans)
+        chosen = self._recorder.choice(buffers, Role.BUFFERS)
+        return assigned(self._recorder, self._ref, self._ref.spans, chosen, pinned=True)
+
+    def _spread_over(self, spans: list[Span]) -> AccTile:
+        return assigned(self._recorder, self._ref, spans, self._ref.tile.buffers)
+
+    def _update(self, op: AluOp, other: AccTile | int) -> Self:
+        recorder = self._recorder
+        operand: Ref | int
+        if isinstance(other, AccTile):
+            operand = other._ref
+        elif isinstance(other, numbers.Integral):
+            operand = whole_number("a number in the accumulator", other, INT32_MIN, INT32_MAX)
+            if operand not in _IMMEDIATES:
+                config = recorder.trace.config
+                element = np.full((config.batch, config.block), operand, np.int32)
+                operand = recorder.constant(Memory.ACC, element)
+        else:
+            raise KernelError(
+                f"the ALU takes accumulator tiles and whole numbers, not {type(other).__name__}; "
+                "bring a tensor's slice in with k.acc(...)"
+            )
+        recorder.add(Alu(current_line(), self._writable(), op, operand))
+        return self
+
+    def _writable(self) -> Ref:
+        if not self._ref.is_dense:
+            raise KernelError("this tile is a window, which cannot change; change its .copy()")
+        return self._ref
+
+    def _combined(self, op: AluOp, other: AccTile | int) -> AccTile:
+        """`op` must not mind the order of its operands."""
+        if not isinstance(other, AccTile):
+            return self.copy()._update(op, other)
+        ours, theirs = self._ref.spans, other._ref.spans
+        if set(ours) < set(theirs):
+            return other.copy()._update(op, self)
+        return self._spread_over(list(dict.fromkeys(ours + theirs)))._update(op, other)
+
+    def __iadd__(self, other: AccTile | Products | int) -> Self:
+        if isinstance(other, Products):
+            self._recorder.add(Product(current_line(), self._writable(), other.inp, other.wgt))
+            return self
+        return self if _is_zero(other) else self._update(AluOp.ADD, other)
+
+    def __add__(self, other: AccTile | Products | int) -> AccTile:
+        if isinstance(other, AccTile):
+            return self._combined(AluOp.ADD, other)
+        return self.copy().__iadd__(other)
+
+    __radd__ = __add__
+
+    def __isub__(self, number: int) -> Self:
+        if not isinstance(number, numbers.Integral):
+            raise KernelError("the ALU cannot subtract a tile; add k.inp(...) * -1 instead")
+        return self.__iadd__(-int(number))
+
+    def __sub__(self, number: int) -> AccTile:
+        return self.copy().__isub__(number)
+
+    def __irshift__(self, amount: AccTile | int) -> Self:
+        """A tile of amounts must hold values from -16 to 15. Negative ones shift left."""
+        if isinstance(amount, AccTile):
+            if not set(amount._ref.spans) <= set(self._ref.spans):
+                raise KernelError("the shift amounts have a span that the shifted tile lacks")
+            return self._update(AluOp.SHR, amount)
+        return self._shift(amount, direction=1)
+
+    def __ilshift__(self, amount: int) -> Self:
+        return self._shift(amount, direction=-1)
+
+    def _shift(self, amount: int, direction: int) -> Self:
+        for left in range(whole_number("a shift", amount, 0, 31), 0, -MAX_SHIFT):
+            self._update(AluOp.SHR, direction * min(left, MAX_SHIFT))
+        return self
+
+    def __rshift__(self, amount: AccTile | int) -> AccTile:
+        return self.copy().__irshift__(amount)
+
+    def __lshift__(self, amount: int) -> AccTile:
+        return self.copy().__ilshift__(amount)
+
+    def __mul__(self, factor: int) -> AccTile:
+        """By shifts and adds, since the published bitstream's ALU cannot multiply."""
+        if isinstance(factor, _Traced):
+            raise KernelError("the ALU cannot multiply two tiles; use k.inp(...) @ k.wgt(...).T")
+        bits = f"{whole_number('the factor of an accumulator tile', factor, 1, INT32_MAX):b}"
+        result = self.copy()
+        *between_ones, trailing = bits.split("1")[1:]
+        for zeros in between_ones:
+            result <<= len(zeros) + 1
+            result += self
+        result <<= len(trailing)
+        return result
+
+    __rmul__ = __mul__
+
+    def __imul__(self, factor: int) -> NoReturn:
+        raise KernelError("a tile cannot be multiplied in place; write tile * factor, or use <<=")
+
+    def maximise(self, other: AccTile | int) -> Self:
+        """Raises each value to the other's, in place."""
+        return self._update(AluOp.MAX, other)
+
+    def minimise(self, other: AccTile | int) -> Self:
+        """Lowers each value to the other's, in place."""
+        return self._update(AluOp.MIN, other)
+
+    def clip(self, low: AccTile | int | None, high: AccTile | int | None) -> AccTile:
+        """A new tile within these bounds. A bound of None costs nothing."""
+        result = self.copy() if high is None else minimum(self, high)
+        return result if low is None else maximum(result, low)
+
+
+def maximum(tile: AccTile, other: AccTile | int) -> AccTile:
+    """A new tile with the greater of each pair of values."""
+    return _in_accumulator(tile)._combined(AluOp.MAX, other)
+
+
+def minimum(tile: AccTile, other: AccTile | int) -> AccTile:
+    """A new tile with the lesser of each pair of values."""
+    return _in_accumulator(tile)._combined(AluOp.MIN, other)
+
+
+def assigned(
+    recorder: Recorder, source: Ref, spans: list[Span], buffers: Choice, pinned: bool = False
+) -> AccTile:
+    target = recorder.tile(Memory.ACC, tuple(spans), "t", buffers=buffers, pinned=pinned)
+    recorder.add(Assign(current_line(), target, source))
+    return AccTile(recorder, target)
+
+
+def accumulator_ref(value: object) -> Ref:
+    return _in_accumulator(value)._ref
+
+
+def _in_accumulator(value: object) -> AccTile:
+    if isinstance(value, Products):
+        value._homeless()
+    if not isinstance(value, AccTile):
+        raise KernelError(
+            f"this needs a tile in the accumulator, not {type(value).__name__}; "
+            "make one with k.acc(...) or k.acc.zeros(...)"
+        )
+    return value
+
+
+def _is_zero(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and value == 0

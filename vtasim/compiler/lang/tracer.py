@@ -1,0 +1,241 @@
+"""`k`, through which a kernel declares its tensors and loops."""
+
+from __future__ import annotations
+
+import math
+import re
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, overload
+
+import numpy as np
+
+from vtasim import isa
+from vtasim.compiler.errors import KernelError, Line, ScheduleError, WorkloadError
+from vtasim.compiler.lang.indices import Choice, Span, Split
+from vtasim.compiler.lang.ir import Array, Loop, Role, Store, Trace
+from vtasim.compiler.lang.recorder import Recorder, current_line, is_in_language, whole_number
+from vtasim.compiler.lang.scratchpads import Accumulator, InputScratchpad, WeightScratchpad
+from vtasim.compiler.lang.tensors import Tensor
+from vtasim.compiler.operator import MAX_TENSOR_VALUES, require_sizes
+from vtasim.isa import Config, Memory
+
+if TYPE_CHECKING:
+    from vtasim.compiler.lang.kernel import Kernel
+
+MAX_AXES = 8
+#: Five axes have 120 orders. More would swamp a tuner.
+MAX_REORDERED = 5
+MAX_NESTED_AXES = 32
+OUTPUT = "output"
+#: The letters of a layout: the two blocked axes, then the others.
+_WEIGHT_AXES, _DATA_AXES = "OIHWDEFG", "NCHWDEFG"
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,63}")
+_RESERVED = re.compile(rf"{OUTPUT}|micro_ops|constant_.*")
+
+
+class Tracer:
+    """The first argument of a kernel's function. `inp`, `wgt` and `acc` are the scratchpads."""
+
+    def __init__(
+        self, recorder: Recorder, given: Mapping[str, Tensor] | None = None, prefix: str = ""
+    ) -> None:
+        self._recorder, self._given, self._prefix = recorder, dict(given or {}), prefix
+        self.config: Config = recorder.trace.config
+        self.inp = InputScratchpad(recorder)
+        self.wgt = WeightScratchpad(recorder)
+        self.acc = Accumulator(recorder)
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: str = "int8",
+        *,
+        blocked: tuple[int, int] = (0, 1),
+        within: tuple[int, int] | None = None,
+    ) -> Tensor:
+        """A tensor of int8 or int32 values.
+
+        The two `blocked` axes are cut into blocks of the design's batch and of its lanes.
+        `within` promises its least and greatest value, and bounds those of random examples.
+        """
+        if dtype not in ("int8", "int32"):
+            raise KernelError(f"dtype is {dtype!r}; VTA loads 'int8' and 'int32'")
+        memory = Memory.INP if dtype == "int8" else Memory.ACC
+        return self._declare(self._array(name, shape, memory, blocked, within))
+
+    def weights(
+        self,
+        name: str,
+        shape: Sequence[int],
+        *,
+        blocked: tuple[int, int] = (0, 1),
+        within: tuple[int, int] | None = None,
+    ) -> Tensor:
+        """A tensor of int8 weights, whose `blocked` axes are its outputs and its inputs."""
+        return self._declare(self._array(name, shape, Memory.WGT, blocked, within))
+
+    def per_channel(
+        self, name: str, channels: int, *, within: tuple[int, int] | None = None
+    ) -> Tensor:
+        """A vector with an int32 value for each channel, such as a bias."""
+        array = self._array(name, (self.config.batch, channels), Memory.ACC, (0, 1), within)
+        array.per_channel = True
+        return self._declare(array)
+
+    def output(self, shape: Sequence[int], *, blocked: tuple[int, int] = (0, 1)) -> Tensor:
+        """The kernel's one result, of int8 values. Its buffer is named `output`."""
+        if OUTPUT in self._recorder.trace.arrays:
+            raise KernelError("a kernel has one output; give it another axis, or use link()")
+        array = self._array(OUTPUT, shape, Memory.OUT, blocked, None)
+        return Tensor(self._recorder, self._recorder.array(array))
+
+    def split(self, extent: int, tile: Choice = 1, *, threads: Choice = 1) -> Split:
+        """Cuts `extent` positions into tiles. A string declares the knob that chooses a number.
+
+        With `threads`, that many neighbouring tiles take turns at each step of the loops inside,
+        and share the loads that they have in common.
+        """
+        extent = whole_number("an axis's extent", extent, 1, MAX_TENSOR_VALUES)
+        choice = self._recorder.choice
+        return Split(extent, choice(tile, Role.TILE, extent), choice(threads, Role.THREADS))
+
+    def span(self, extent: int, name: str = "s") -> Span:
+        """An axis that every tile holds whole, so that it needs no loop."""
+        extent = whole_number("an axis's extent", extent, 1, MAX_TENSOR_VALUES)
+        return Span(self._recorder.unique(name), 0, extent - 1)
+
+    @overload
+    def loop(self, axis: Split, /) -> Iterator[Span]: ...  # type: ignore[overload-overlap]
+    @overload
+    def loop(
+        self, *axes: Split | tuple[Split, ...], order: Choice = 0
+    ) -> Iterator[tuple[Span, ...]]: ...
+    def loop(
+        self, *axes: Split | tuple[Split, ...], order: Choice = 0
+    ) -> Iterator[Span | tuple[Span, ...]]:
+        """Visits every tile of these axes, and gives a span for each axis.
+
+        `order` numbers the permutations of the arguments, from 0 for the order written. The axes
+        in a tuple move together.
+        """
+        units = [axis if isinstance(axis, tuple) else (axis,) for axis in axes]
+        if not units or not all(isinstance(split, Split) for unit in units for split in unit):
+            raise KernelError("k.loop takes splits, such as k.split(extent, 'tile_rows')")
+        if order != 0 and len(units) > MAX_REORDERED:
+            raise KernelError(
+                f"at most {MAX_REORDERED} axes can be reordered; group some in tuples"
+            )
+        for spans in self._visit(units, order):
+            yield spans[0] if len(spans) == 1 else tuple(spans)
+
+    def call(self, kernel: Kernel, *, prefix: str = "", **tensors: Tensor) -> None:
+        """Traces another kernel here, so that its output is this one's.
+
+        `tensors` stand in for its inputs, by name. Its other inputs, with `prefix` before their
+        names, and its knobs become this kernel's.
+        """
+        Tracer(self._recorder, tensors, prefix).run(kernel)
+
+    def inline(self, kernel: Kernel, *, prefix: str = "", **tensors: Tensor) -> Tensor:
+        """Another kernel's output, which never reaches DRAM. The arguments are those of `call`.
+
+        Wherever a slice of it is loaded, that kernel computes the slice in the accumulator.
+        """
+        from vtasim.compiler.lang.inlining import inlined
+
+        return inlined(self._recorder, kernel, tensors, prefix)
+
+    def run(self, kernel: Kernel) -> None:
+        kernel.define(self)
+        if self._given:
+            raise KernelError(f"{kernel.kind} has no input named {min(self._given)!r}")
+
+    def _visit(self, units: list[tuple[Split, ...]], order: Choice) -> Iterator[list[Span]]:
+        recorder = self._recorder
+
+        def span(split: Split) -> Span:
+            stem = split.tile.removeprefix("tile_") if isinstance(split.tile, str) else "i"
+            return Span(recorder.unique(stem), 0, split.extent - 1, split)
+
+        chosen = recorder.choice(order, Role.ORDER, math.factorial(len(units)) - 1)
+        loop = Loop(current_line(), [tuple(map(span, unit)) for unit in units], chosen)
+        recorder.enter(loop)
+        if sum(len(open_loop.spans) for open_loop in recorder.loops) > MAX_NESTED_AXES:
+            raise KernelError(f"loops can nest over {MAX_NESTED_AXES} axes at most; merge some")
+        yield loop.spans
+        recorder.leave(loop)
+
+    def _array(
+        self,
+        name: str,
+        shape: Sequence[int],
+        memory: Memory,
+        blocked: tuple[int, int],
+        within: tuple[int, int] | None,
+    ) -> Array:
+        if not isinstance(shape, Sequence) or not 2 <= len(shape) <= MAX_AXES:
+            raise KernelError(
+                f"the shape of {name} is {shape!r}; give 2 to {MAX_AXES} sizes, "
+                "or use k.per_channel for a vector"
+            )
+        if len(blocked) != 2 or len(set(blocked) & set(range(len(shape)))) != 2:
+            raise KernelError(f"blocked is {blocked}; name two different axes of {name}, from 0")
+        sizes = tuple(whole_number(f"a size of {name}", n, 1, MAX_TENSOR_VALUES) for n in shape)
+        require_sizes(**{name: sizes})
+        row_letter, lane_letter, *others = list(
+            _WEIGHT_AXES if memory == Memory.WGT else _DATA_AXES
+        )
+        named = dict(zip(blocked, (row_letter, lane_letter), strict=True))
+        letters = "".join(named.get(axis) or others.pop(0) for axis in range(len(shape)))
+        rows = self.config.block if memory == Memory.WGT else self.config.batch
+        layout = f"{letters}{rows}{row_letter.lower()}{self.config.block}{lane_letter.lower()}"
+        dtype = "int32" if memory == Memory.ACC else "int8"
+        limits = np.iinfo(dtype)
+        low, high = within or (limits.min, limits.max)
+        low = whole_number(f"the least value of {name}", low, limits.min, limits.max)
+        high = whole_number(f"the greatest value of {name}", high, low, limits.max)
+        return Array(name, isa.Tensor(sizes, dtype, layout), memory, (low, high))
+
+    def _declare(self, array: Array) -> Tensor:
+        if stand_in := self._given.pop(array.name, None):
+            theirs = stand_in._array
+            if (theirs.tensor, theirs.memory) != (array.tensor, array.memory):
+                raise KernelError(f"{array.name} must be {array.tensor}, not {theirs.tensor}")
+            return stand_in
+        array.name = f"{self._prefix}{array.name}"
+        if not _NAME.fullmatch(array.name) or _RESERVED.fullmatch(array.name):
+            raise KernelError(f"an input cannot be named {array.name!r}; choose another name")
+        return Tensor(self._recorder, self._recorder.array(array))
+
+
+def trace(kernel: Kernel, config: Config) -> Trace:
+    """Runs the kernel's function once. Whatever goes wrong in it is reported at its own line."""
+    recorder = Recorder(config)
+    try:
+        Tracer(recorder).run(kernel)
+        traced = recorder.finish()
+    except (WorkloadError, ScheduleError):
+        raise
+    except Exception as error:
+        raise located(error) from error
+    if not any(isinstance(site.statement, Store) for site in traced.sites()):
+        raise KernelError(
+            f"{kernel.kind} stores nothing; assign a tile to a slice of k.output(...)"
+        )
+    return traced
+
+
+def located(error: Exception) -> KernelError:
+    """The error, at the innermost line of the file that the language first called."""
+    if isinstance(error, KernelError) and error.line:
+        return error
+    frames = [
+        Line(frame.f_code.co_filename, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if not is_in_language(frame.f_code.co_filename)
+    ]
+    own = [line for line in frames if line.file == frames[0].file]
+    message = str(error) if isinstance(error, KernelError) else f"{type(error).__name__}: {error}"
+    return KernelError(message, own[-1] if own else None)

@@ -1,0 +1,28 @@
+"""What all the built-in operators share."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vtasim.compiler.lang import Kernel, Schedule
+
+MAX_EXTENT = 1 << 20
+INT8_MIN, INT8_MAX = -128, 127
+
+
+class BuiltIn(Kernel):
+    """Its knobs are among the fields of `Schedule`."""
+
+    schedule_type: ClassVar[type[Schedule]] = Schedule
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def random_int8(random: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.frombuffer(random.bytes(math.prod(shape)), np.int8).reshape(shape)

@@ -1,1 +1,0 @@
-"""Convolution: its shape, tiling, cost, lowering and reference."""

@@ -1,1 +1,0 @@
-"""Operators that do the same to every channel: pooling, sums, upsampling, concatenation."""
