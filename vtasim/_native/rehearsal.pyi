@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 def rehearse(
     nodes: Sequence[tuple[list[int], list[int], list[tuple[int, bool]]]],
-    statements: Sequence[tuple[int, int, bool, list[tuple[int, int]]]],
+    statements: Sequence[tuple[int, int, bool, list[tuple[int, int]], list[int]]],
     shapes: Sequence[tuple[list[int], list[int], int]],
     axes: NDArray[Any],
     rings: NDArray[Any],

@@ -198,7 +198,10 @@ class Emitter(AddressSpace):
         )
 
     def build(self) -> Program:
-        """Order the instructions, place and load the micro-ops, and derive the tokens."""
+        return insert_tokens(self.without_tokens())
+
+    def without_tokens(self) -> Program:
+        """Order the instructions, and place and load the micro-ops."""
         self._append(np.zeros(0, np.int64), np.zeros((0, 2), np.uint64))
         when, words, kernels = (np.concatenate(part) for part in zip(*self._parts, strict=True))
         order = np.argsort(when, kind="stable")
@@ -206,7 +209,7 @@ class Emitter(AddressSpace):
         users = np.flatnonzero(kernels != _NO_KERNEL)
         if len(users):
             words = self._with_micro_ops(words, users, kernels[users])
-        return insert_tokens(Program(self.config, words.view(np.uint8), tuple(self.buffers)))
+        return Program(self.config, words.view(np.uint8), tuple(self.buffers))
 
     def _with_micro_ops(self, words: Words, users: Ints, kernels: Ints) -> Words:
         placement = self._cache.place(kernels)

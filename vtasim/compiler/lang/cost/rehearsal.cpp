@@ -19,8 +19,9 @@ constexpr std::array<double, kUnits> kTokenDelay = {1, 10, 1};
 
 using Numbers = std::vector<int>;
 using Node = std::tuple<Numbers, Numbers, std::vector<std::pair<int, bool>>>;
-// Its unit, the spans around it, whether it is a load, and each operand's ring and place in it.
-using Statement = std::tuple<int, int, bool, std::vector<std::pair<int, int>>>;
+// Its unit, how many spans are around it, whether it is a load, each operand's ring and place in
+// it, and the spans that its work grows with.
+using Statement = std::tuple<int, int, bool, std::vector<std::pair<int, int>>, Numbers>;
 // Its varying spans, its steady spans, and how many tiles take turns in it.
 using RingShape = std::tuple<Numbers, Numbers, int>;
 template <class Value>
@@ -29,9 +30,11 @@ using Results = nb::ndarray<double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 struct Axis {
   int64_t count, threads, groups, rank;
+  double whole_share, last_share;  // The size of a whole tile and of the last, over the mean.
   int64_t group = 0, thread = 0;
 
   int64_t tile() const { return group * threads + thread; }
+  double share() const { return tile() == count - 1 ? last_share : whole_share; }
 };
 
 struct Ring {
@@ -66,9 +69,12 @@ class Rehearsal {
   double play(const Table<int64_t>& axes, const Table<int64_t>& rings, const Table<double>& cycles,
               size_t schedule) {
     axes_.clear();
-    for (size_t row = 0; row < axes.shape(0); row += 3) {
-      const int64_t count = axes(row, schedule), threads = axes(row + 1, schedule);
-      axes_.push_back({count, threads, (count + threads - 1) / threads, axes(row + 2, schedule)});
+    for (size_t row = 0; row < axes.shape(0); row += 4) {
+      const int64_t extent = axes(row, schedule), tile = axes(row + 1, schedule);
+      const int64_t threads = axes(row + 2, schedule), rank = axes(row + 3, schedule);
+      const int64_t count = (extent + tile - 1) / tile, last = extent - (count - 1) * tile;
+      const double mean = double(extent) / count;
+      axes_.push_back({count, threads, (count + threads - 1) / threads, rank, tile / mean, last / mean});
     }
     for (size_t ring = 0; ring < rings_.size(); ring++)
       lay_out(rings_[ring], shapes_[ring], rings(2 * ring, schedule), rings(2 * ring + 1, schedule));
@@ -136,7 +142,7 @@ class Rehearsal {
     while (begins && open_[begins - 1]->tile() == 0) begins--;
     while (ends && open_[ends - 1]->tile() == open_[ends - 1]->count - 1) ends--;
     for (const auto& [number, at_end] : std::get<2>(nodes_[node])) {
-      const auto& [unit, depth, loads, uses] = statements_[number];
+      const auto& [unit, depth, loads, uses, spans] = statements_[number];
       if (depth < (at_end ? ends : begins)) continue;
       if (loads && rings_[uses[0].first].holds_it()) continue;
       std::array<double, kUnits>* slots[3];
@@ -146,7 +152,9 @@ class Rehearsal {
         for (int other = 0; other < kUnits; other++)
           if (other != unit) start = std::max(start, (*slots[use])[other]);
       }
-      free_[unit] = start + cycles_[number];
+      double cycles = cycles_[number];
+      for (int span : spans) cycles *= axes_[span].share();
+      free_[unit] = start + cycles;
       for (size_t use = 0; use < uses.size(); use++)
         (*slots[use])[unit] = free_[unit] + kTokenDelay[unit];
     }

@@ -6,95 +6,88 @@ takes a few hundredths of the time that compiling does.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vtasim._native import rehearsal as native
-from vtasim.compiler.lang.cost.work import Workload
-from vtasim.compiler.lang.indices import Amount
+from vtasim.compiler.lang.cost.work import Work, Workload
+from vtasim.compiler.lang.indices import Amount, Span
 from vtasim.compiler.lang.ir import Load, Loop, Statement, spans_of
+from vtasim.compiler.lang.passes.allocate import Ring
 
 #: A statement as the native code takes it: its number, and whether it joins a loop's last step.
 _Cue = tuple[int, bool]
-#: Its spans' numbers, the numbers of the loops inside it, and if there are none, its step.
+#: A loop: the numbers of its spans and of the loops inside it, and if there are none, its step.
 _Node = tuple[list[int], list[int], list[_Cue]]
 
 
 def rehearse(workload: Workload, schedules: int) -> NDArray[np.float64]:
     """The cycles of each schedule. The knobs must be arrays of that length."""
-    allocation = workload.allocation
-    spans = [span for span in allocation.tiling.axes if span.extent > 1]
-    span_number = {span: number for number, span in enumerate(spans)}
-    ring_number = {ring: number for number, ring in enumerate(allocation.rings)}
-    work_number = {work.site.statement: number for number, work in enumerate(workload.works)}
+    script, allocation = _Script(workload), workload.allocation
 
-    def table(columns: Sequence[Amount], dtype: type) -> NDArray[np.generic]:
-        filled: NDArray[np.generic] = np.empty((len(columns), schedules), dtype)
-        for row, column in zip(filled, columns, strict=True):
-            row[...] = column
+    def table(rows: Iterable[Iterable[Amount]], dtype: type) -> NDArray[np.generic]:
+        amounts = [amount for row in rows for amount in row]
+        filled: NDArray[np.generic] = np.empty((len(amounts), schedules), dtype)
+        for place, amount in enumerate(amounts):
+            filled[place] = amount
         return filled
 
-    nodes: list[_Node] = []
+    def reuse_bits(ring: Ring) -> Amount:
+        return sum(ring.is_reused_along(span) * (1 << bit) for bit, span in enumerate(ring.steady))
 
-    def add_node(loop: Loop | None, before: list[_Cue], after: list[_Cue]) -> int:
-        body = loop.body if loop else allocation.trace.body
-        own = [span_number[span] for span in (loop.spans if loop else []) if span.extent > 1]
-        loops = [item for item in body if isinstance(item, Loop)]
-        joined: list[list[_Cue]] = [[]]  # The statements before the first loop, and after each.
-        for item in body:
-            if isinstance(item, Loop):
-                joined.append([])
-            elif item in work_number:
-                joined[-1].append((work_number[item], len(joined) > 1))
-        joined[0], inner = before + joined[0], []
-        joined[-1] = joined[-1] + after
-        for place, child in enumerate(loops):
-            inner.append(add_node(child, [] if place else joined[0], joined[place + 1]))
-        nodes.append((own, inner, [] if loops else joined[0]))
-        return len(nodes) - 1
-
-    def uses(statement: Statement) -> list[tuple[int, int]]:
-        rings = [(allocation.ring_of[ref.tile], ref.tile) for ref in statement.refs]
-        return [(ring_number[ring], ring.tiles.index(tile)) for ring, tile in rings]
-
-    add_node(None, [], [])
-    statements = [
-        (work.unit, sum(s.extent > 1 for s in spans_of(loops)), isinstance(each, Load), uses(each))
-        for work in workload.works
-        for each, loops in [work.site]
-    ]
-    rings = [
-        (
-            [span_number[s] for s in ring.varying],
-            [span_number[s] for s in ring.steady],
-            len(ring.tiles),
-        )
-        for ring in allocation.rings
-    ]
-    axes = [allocation.tiling.axes[span] for span in spans]
-    reuse = [
-        sum(ring.is_reused_along(span) * (1 << bit) for bit, span in enumerate(ring.steady))
-        for ring in allocation.rings
-    ]
+    axes = [(span.extent, allocation.tiling.axes[span]) for span in script.spans]
     cycles = np.empty(schedules)
     native.rehearse(
-        nodes,
-        statements,
-        rings,
-        table(
-            [column for axis in axes for column in (axis.count, axis.threads, axis.rank)], np.int64
-        ),
-        table(
-            [
-                c
-                for ring, kept in zip(allocation.rings, reuse, strict=True)
-                for c in (ring.sets, kept)
-            ],
-            np.int64,
-        ),
-        table([work.cycles for work in workload.works], np.float64),
+        script.nodes,
+        [script.statement(work) for work in workload.works],
+        [(script.numbers(r.varying), script.numbers(r.steady), len(r.tiles)) for r in script.rings],
+        table(((extent, axis.tile, axis.threads, axis.rank) for extent, axis in axes), np.int64),
+        table(((ring.sets, reuse_bits(ring)) for ring in script.rings), np.int64),
+        table(([work.cycles] for work in workload.works), np.float64),
         cycles,
     )
     return np.asarray(cycles + workload.setup)
+
+
+class _Script:
+    """A kernel's loops and statements by number. Spans of one position are left out."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._allocation = allocation = workload.allocation
+        moving = (span for span in allocation.tiling.axes if span.extent > 1)
+        self.spans = {span: number for number, span in enumerate(moving)}
+        self.rings = {ring: number for number, ring in enumerate(allocation.rings)}
+        self._statements = {w.site.statement: number for number, w in enumerate(workload.works)}
+        self.nodes: list[_Node] = []
+        self._add([], allocation.trace.body, before=[], after=[])
+
+    def numbers(self, spans: Iterable[Span]) -> list[int]:
+        return [self.spans[span] for span in spans if span.extent > 1]
+
+    def statement(self, work: Work) -> tuple[int, int, bool, list[tuple[int, int]], list[int]]:
+        statement, depth = work.site.statement, len(self.numbers(spans_of(work.site.loops)))
+        rings = [(self._allocation.ring_of[ref.tile], ref.tile) for ref in statement.refs]
+        uses = [(self.rings[ring], ring.tiles.index(tile)) for ring, tile in rings]
+        moving = {s for ref in statement.refs for span in ref.spans for s in span.loop_spans}
+        return work.unit, depth, isinstance(statement, Load), uses, sorted(self.numbers(moving))
+
+    def _add(
+        self, spans: list[Span], body: list[Statement | Loop], before: list[_Cue], after: list[_Cue]
+    ) -> int:
+        """`before` and `after` are the outer statements that join its first and last step."""
+        loops = [item for item in body if isinstance(item, Loop)]
+        cues = [list(before)]  # Those ahead of the first loop, and then those after each.
+        for item in body:
+            if isinstance(item, Loop):
+                cues.append([])
+            elif item in self._statements:
+                cues[-1].append((self._statements[item], len(cues) > 1))
+        cues[-1] += after
+        inner = [
+            self._add(loop.spans, loop.body, [] if place else cues[0], cues[place + 1])
+            for place, loop in enumerate(loops)
+        ]
+        self.nodes.append((self.numbers(spans), inner, [] if loops else cues[0]))
+        return len(self.nodes) - 1

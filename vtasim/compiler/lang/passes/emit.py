@@ -121,7 +121,7 @@ class _Emission:
             else:
                 for places in self._by_size(run):
                     self.statement(run, places)
-        return self.emitter.build()
+        return self.emitter.without_tokens()
 
     def _by_size(self, run: Run) -> Iterator[Places]:
         statement, table, when = run.statement, run.table, run.when
