@@ -11,10 +11,11 @@ DESIGNS = [DEFAULT, BATCHED, WIDE, Config(0, 3, 15, 14, 16, 16), Config(1, 3, 15
 
 
 @pytest.mark.parametrize("config", DESIGNS, ids=lambda config: config.name)
-def test_any_loop_nest_gives_the_interpreters_sums(config):
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+def test_any_loop_nest_gives_the_interpreters_sums(config, sparse):
     devices = [Fsim(config, kernel=kernel) for kernel in kernels()]
     for seed in range(60):
-        program = matrix_program(config, seed)
+        program = matrix_program(config, seed, sparse)
         expected = Interpreter(program).run().dram["out"]
         for device in devices:
             assert np.array_equal(execute(device, program)[0]["out"], expected), (
@@ -50,6 +51,19 @@ def test_every_pair_of_int8_values_is_exact(kernel, config, rows):
             b.gemm(steps, iter_in=256, dst_factor_in=1, src_factor_in=1)
         expected = np.outer(values[first : first + 8], values).reshape(-1, 1, 1) * config.block
         assert (accumulators(device, b) == expected).all()
+
+
+@pytest.mark.parametrize("kernel", kernels())
+def test_one_weight_anywhere_beside_a_diagonal_counts(kernel):
+    inputs = np.random.default_rng(0).integers(-128, 128, (5, 16)).astype(np.int8)
+    weights = (3 * np.eye(16).ravel() - 128 * np.eye(256)).astype(np.int8).reshape(256, 16, 16)
+    b = Builder()
+    b.load(Memory.INP, b.buffer("inp", data=inputs))
+    b.load(Memory.WGT, b.buffer("wgt", data=weights))
+    for tile in range(256):
+        b.gemm(b.micro_ops([(5 * tile, 0, tile)]), iter_in=5, dst_factor_in=1, src_factor_in=1)
+    expected = np.einsum("ri,toi->tro", inputs, weights, dtype=np.int32).reshape(-1, 1, 16)
+    assert np.array_equal(accumulators(Fsim(kernel=kernel), b)[: len(expected)], expected)
 
 
 @pytest.mark.parametrize("kernel", kernels())

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 from tests.support.designs import BATCHED, DEFAULT, SMALL, WIDE
+from tests.support.epilogue_programs import ELEMENTS, epilogue_program
 from tests.support.matrix_programs import matrix_program
 from tests.support.random_programs import random_image
 from tests.support.shared import ROOT
 from vtasim._native import design_table
-from vtasim.isa import Config, Program
+from vtasim.isa import Config, Memory, Program
 
 FLAGS = ["-std=c++17", "-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # Raise this for a longer search.
@@ -95,7 +96,9 @@ def corrupted(program, rng):
 def test_no_program_upsets_the_sanitizers(sanitized, config):
     rng = np.random.default_rng(0)
     legal = [random_image(config, seed, expected=False).program for seed in range(SEEDS)]
-    legal += [matrix_program(config, seed) for seed in range(SEEDS)]
+    legal += [matrix_program(config, seed, sparse=seed % 3 == 0) for seed in range(SEEDS)]
+    if min(config.depth(Memory.ACC), config.depth(Memory.INP)) >= ELEMENTS:
+        legal += [epilogue_program(config, seed) for seed in range(0, SEEDS, 2)]
     assert set(run_all(sanitized, config, legal)) == {"done"}
 
     outcomes = collections.Counter()

@@ -32,7 +32,20 @@ def random_loops(config, rng):
     return loops + [(1, np.zeros(3, int))] * 2, reach, room
 
 
-def matrix_program(config, seed):
+def thinned(weights, block, rng):
+    """Only the diagonal, or blocks along it, or some inputs' weights; and at times a stray one."""
+    tiles, lane = weights.reshape(-1, block, block), np.arange(block)
+    side = rng.choice([1, 1, 4, 8])
+    diagonal = lane[:, None] // side == lane // side
+    kept = np.where(
+        diagonal if rng.random() < 0.7 else lane < rng.integers(block), tiles, 0
+    ).ravel()
+    if rng.random() < 0.3:
+        kept[rng.integers(kept.size)] = -128
+    return kept
+
+
+def matrix_program(config, seed, sparse=False):
     rng = np.random.default_rng(seed)
     loops, reach, room = random_loops(config, rng)
     (outer, outer_steps), (inner, inner_steps), *unrolled = (
@@ -49,6 +62,8 @@ def matrix_program(config, seed):
     for memory, first, count in zip(SCRATCHPADS, base, reach, strict=True):
         size = count * config.element_bytes(memory)
         data = rng.choice([-128, -128, 127], size) if extreme else rng.integers(-128, 128, size)
+        if sparse and memory == Memory.WGT:
+            data = thinned(data, config.block, rng)
         buffer = b.buffer(memory.name.lower(), data=data.astype(np.int8))
         b.load(memory, buffer, sram_base=first, push_next=memory == Memory.WGT)
     out = b.buffer("out", data=np.zeros(4 * reach[0] * config.element_bytes(Memory.OUT), np.int8))

@@ -2,6 +2,8 @@
 // checked once, and what that yields is kept under its other bits.
 #pragma once
 
+#include <optional>
+
 #include "plan.h"
 #include "tokens.h"
 
@@ -13,7 +15,7 @@ enum Counter { kInpBytes, kWgtBytes, kAccBytes, kUopBytes, kOutBytes, kGemmSteps
 // A LOAD or STORE that is known to fit its scratchpad. Sizes count elements unless they say bytes.
 struct Transfer {
   Memory memory = kUop;
-  size_t cleared = 0;  // zeroed from `sram_base` before the data lands
+  size_t cleared = 0;  // the size with the pads, from `sram_base`, if it has any
   size_t first = 0, rows = 0, width = 0, sram_stride = 0, dram_stride = 0;
   uint64_t element_bytes = 0, dram_bytes = 0;
   size_t segment = 0;  // where its DRAM was found last time
@@ -28,8 +30,10 @@ struct alignas(64) Decoded {
   uint64_t amount = 0, work = 0;
   Transfer transfer;
 
-  // A plan that covers the whole of a GEMM in one pass, for as long as the machine's epoch lasts.
+  // For as long as the machine's epoch lasts: a GEMM's plan, if one covers the whole of it, or what
+  // an ALU instruction or a reset does as a pass.
   const Plan* plan = nullptr;
+  std::optional<Pass> pass;
   uint64_t epoch = 0;
 
   Instruction insn;
@@ -67,6 +71,7 @@ class DecodeCache {
     entry.traffic = traffic_of(unit_of(entry.insn), token_bits(design_, key));
     entry.checked = false;
     entry.plan = nullptr;
+    entry.pass.reset();
   }
 
   const Design design_;

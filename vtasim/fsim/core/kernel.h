@@ -5,10 +5,18 @@
 #include <cstdint>
 #include <vector>
 
+#include "lookahead.h"
+
+// For a kernel's code, which defines VTASIM_TARGET: the attribute that enables its instructions.
+#define VTASIM_INLINE VTASIM_TARGET inline __attribute__((always_inline))
+#define VTASIM_UNROLL _Pragma("GCC unroll 16")
+
 namespace vtasim::fsim {
 
 // Weight tiles wider than this are multiplied as a grid of square slices.
 constexpr uint32_t kMaxSlice = 16;
+// Loops are compiled a second time for elements of this many lanes, where it pays.
+constexpr size_t kUsualLanes = 16;
 // Room for the repacked weights of the columns being multiplied; it must stay in the L1 cache.
 constexpr size_t kPanelBytes = 20 * 1024;
 
@@ -46,14 +54,15 @@ struct Operands {
   const int8_t* const* wgt;  // a pointer per tile, each laid out as in DRAM
   size_t block;
   std::byte* panel;  // kPanelBytes, aligned to a cache line
+  Lookahead* lookahead;
 };
 
 inline const int8_t* slice_at(const Operands& m, const Column& column, const Tap& tap) {
   return m.wgt[column.tile + tap.tile] + (column.byte + tap.byte);
 }
 
-// The ALU's operations under their opcodes, then the GEMM's reset.
-enum class LaneOp { kMin, kMax, kAdd, kShr, kMul, kZero };
+// The ALU's operations under their opcodes, then the GEMM's reset, and a shift by 0 to 31.
+enum class LaneOp { kMin, kMax, kAdd, kShr, kMul, kZero, kPlainShr };
 
 // Accumulator indices, or the steps between them.
 struct Pair {
@@ -70,6 +79,18 @@ struct Sweep {
   Pair first, factor_out, factor_in;
 };
 
+// A sweep that visits `count` elements from `dst` on, once each, and has no operand among them.
+// The operand moves by `src_step`. Unless `width` is zero, it moves in rows of that many elements,
+// which start `src_row_step` apart.
+struct Pass {
+  LaneOp op;
+  bool use_imm;
+  int32_t imm;
+  size_t dst, count;
+  size_t src, src_step, width, src_row_step;
+};
+constexpr size_t kMaxPasses = 8;
+
 // `rows` runs of `values` values; strides count values too.
 struct Rectangle {
   size_t rows, values, to_stride, from_stride;
@@ -82,10 +103,13 @@ struct Kernel {
   uint8_t inp_offset;
 
   bool (*handles)(size_t batch, size_t block);
+  // Also zeroes the gaps between the rows, which are padding.
   void (*load_inp)(std::byte* to, const int8_t* from, const Rectangle&);
   void (*store_out)(int8_t* to, const int32_t* from, const Rectangle&);
   void (*multiply)(Span<Product>, const Operands&);
   void (*sweep)(int32_t* acc, size_t lanes, const Sweep&);
+  // The passes have the same elements, and this `width` or none. Only the first may be a reset.
+  void (*make_passes)(int32_t* acc, size_t lanes, Span<Pass>, size_t width);
 };
 
 // Each is null where the CPU lacks the instructions.

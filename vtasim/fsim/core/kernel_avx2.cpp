@@ -7,7 +7,7 @@
 
 #define VTASIM_TARGET __attribute__((target("avx2")))
 #include "kernel_panels.h"
-#include "kernel_sweep.h"
+#include "kernel_passes.h"
 
 namespace vtasim::fsim {
 namespace {
@@ -54,6 +54,7 @@ template <int kSlice>
 struct Packed {
   static constexpr int kVectors = kSlice / 8, kPairs = kSlice / 2;
   static constexpr int kRows = 6, kColumns = 2 / kVectors, kTaps = 36 * kColumns;
+  static constexpr size_t kWork = kSlice * kSlice;
   static_assert(kTaps * kPairs * 2 * sizeof(Vector) <= kPanelBytes);
 
   VTASIM_TARGET static inline void pack_eight(Vector* to, size_t stride, const int8_t* from,
@@ -87,8 +88,8 @@ struct Packed {
   }
 
   template <int kHeight, int kCols>
-  VTASIM_TARGET static inline void tile(const Row* rows, const Column* columns, Span<Tap> taps,
-                                        const Operands& m) {
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
     constexpr int kWidth = kCols * kVectors;
     const auto* panel = reinterpret_cast<const Vector*>(m.panel);
     Vector sums[kHeight][kWidth];
@@ -153,6 +154,75 @@ struct Direct {
   }
 };
 
+// Slices of 16 with weights on the diagonal alone. For each tap, the panel holds the diagonal
+// twice: with only the even outputs' weights, then with only the odd ones'.
+struct Diagonal {
+  static constexpr int kRows = 6, kColumns = 1, kTaps = 256;
+  static constexpr size_t kWork = kMaxSlice * kMaxSlice;
+  static_assert(2 * kTaps * sizeof(Vector) <= kPanelBytes);
+
+  // The place of each weight of outputs `output` and `output + 1` that is on the diagonal.
+  VTASIM_INLINE static Vector on_diagonal(int output) {
+    const Vector first_two = _mm256_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
+                                              -1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14);
+    return _mm256_cmpeq_epi8(first_two, _mm256_set1_epi8(char(output)));
+  }
+
+  VTASIM_INLINE static Vector load_two(const int8_t* slice, int output, size_t block) {
+    return load_halves(slice + output * block, slice + (output + 1) * block);
+  }
+
+  VTASIM_INLINE static bool suits(const int8_t* slice, size_t block) {
+    VTASIM_UNROLL for (int output = 0; output < 16; output += 2)
+      if (!_mm256_testc_si256(on_diagonal(output), load_two(slice, output, block))) return false;
+    return true;
+  }
+
+  template <int kCols>
+  VTASIM_TARGET static void pack(const Column* columns, Span<Tap> taps, const Operands m) {
+    auto* to = reinterpret_cast<Vector*>(m.panel);
+    for (const Tap& tap : taps) {
+      const int8_t* slice = slice_at(m, *columns, tap);
+      Vector both = {};
+      VTASIM_UNROLL for (int output = 0; output < 16; output += 2)
+        both |= load_two(slice, output, m.block);
+      *to++ = _mm256_cvtepi8_epi16(_mm256_castsi256_si128(both));
+      *to++ = _mm256_cvtepi8_epi16(_mm256_extracti128_si256(both, 1));
+    }
+  }
+
+  template <int kHeight, int kCols>
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
+    const auto* panel = reinterpret_cast<const Vector*>(m.panel);
+    Vector even[kHeight] = {}, odd[kHeight] = {};
+    for (const Tap& tap : taps) {
+      const int16_t* inp = reinterpret_cast<const int16_t*>(m.inp) + tap.inp;
+      VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
+        const Vector x = load_32(inp + rows[r].inp);
+        dot_add(even[r], x, panel[0]);
+        dot_add(odd[r], x, panel[1]);
+      }
+      panel += 2;
+    }
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
+      const Vector low = _mm256_unpacklo_epi32(even[r], odd[r]);
+      const Vector high = _mm256_unpackhi_epi32(even[r], odd[r]);
+      int32_t* acc = m.acc + columns->acc + rows[r].acc;
+      add_to(acc, _mm256_permute2x128_si256(low, high, 0x20));
+      add_to(acc + 8, _mm256_permute2x128_si256(low, high, 0x31));
+    }
+  }
+};
+
+struct Shapes {
+  using Narrow = Packed<8>;
+  using Wide = Packed<16>;
+  using Single = Wide;
+  using Diagonal = fsim::Diagonal;
+  using Direct = fsim::Direct;
+};
+
 VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& shape) {
   const Rectangle r = shape;
   for (size_t y = 0; y < r.rows; ++y) {
@@ -163,6 +233,9 @@ VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& 
       _mm256_storeu_si256(reinterpret_cast<Vector*>(dst + x),
                           _mm256_cvtepi8_epi16(load_16(src + x)));
     for (; x < r.values; ++x) dst[x] = src[x];
+    if (y + 1 == r.rows) break;
+    for (; x < r.to_stride; x += 8)
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(dst + x), __m128i{});
   }
 }
 
@@ -190,7 +263,7 @@ bool handles(size_t, size_t block) { return block >= 8; }
 
 const Kernel* avx2_kernel() {
   static const Kernel kernel{"avx2", 2, 0, handles, load_inp, store_out,
-                             multiply_products<Packed<8>, Packed<16>, Direct>, Lanes<8>::sweep};
+                             multiply_products<Shapes>, Lanes<8>::sweep, make_passes<8>};
   return __builtin_cpu_supports("avx2") ? &kernel : nullptr;
 }
 

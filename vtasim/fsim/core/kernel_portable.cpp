@@ -5,7 +5,7 @@
 #include "kernel.h"
 
 #define VTASIM_TARGET
-#include "kernel_sweep.h"
+#include "kernel_passes.h"
 
 namespace vtasim::fsim {
 namespace {
@@ -67,11 +67,19 @@ void convert(To* to, const From* from, const Rectangle& r) {
 }
 
 void load_inp(std::byte* to, const int8_t* from, const Rectangle& r) {
-  convert(reinterpret_cast<int16_t*>(to), from, r);
+  auto* values = reinterpret_cast<int16_t*>(to);
+  convert(values, from, r);
+  for (size_t y = 1; y < r.rows; ++y)
+    std::fill(values + (y - 1) * r.to_stride + r.values, values + y * r.to_stride, 0);
 }
 
 void sweep(int32_t* acc, size_t lanes, const Sweep& s) {
   lanes % 4 ? Lanes<1>::sweep(acc, lanes, s) : Lanes<4>::sweep(acc, lanes, s);
+}
+
+void make_any_passes(int32_t* acc, size_t lanes, Span<Pass> passes, size_t width) {
+  if (lanes % 4) return Passes<1, 0>::make(acc, lanes, passes, width);
+  Passes<4, 0>::make(acc, lanes, passes, width);
 }
 
 bool handles(size_t, size_t) { return true; }
@@ -79,8 +87,8 @@ bool handles(size_t, size_t) { return true; }
 }  // namespace
 
 const Kernel* portable_kernel() {
-  static const Kernel kernel{"portable", 2,    0, handles, load_inp, convert<int8_t, int32_t>,
-                             multiply<>, sweep};
+  static const Kernel kernel{"portable", 2, 0, handles, load_inp, convert<int8_t, int32_t>,
+                             multiply<>, sweep, make_any_passes};
   return &kernel;
 }
 

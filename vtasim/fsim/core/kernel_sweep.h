@@ -21,12 +21,13 @@ struct Lanes {
   using Unsigned = typename VectorOf<uint32_t, kLanes>::Type;
 
   template <LaneOp kOp>
-  VTASIM_TARGET static inline Signed apply(Signed a, Signed b) {
+  VTASIM_INLINE static Signed apply(Signed a, Signed b) {
     const Signed zero = {};
     if constexpr (kOp == LaneOp::kMin) return a < b ? a : b;
     if constexpr (kOp == LaneOp::kMax) return a > b ? a : b;
     if constexpr (kOp == LaneOp::kAdd) return Signed(Unsigned(a) + Unsigned(b));
     if constexpr (kOp == LaneOp::kMul) return Signed(Unsigned(a) * Unsigned(b));
+    if constexpr (kOp == LaneOp::kPlainShr) return a >> b;
     if constexpr (kOp == LaneOp::kShr) {
       const Signed most = zero + 31;
       const Signed right = a >> ((b < most ? b : most) & 31);
@@ -68,8 +69,9 @@ struct Lanes {
     }
   }
 
-  template <LaneOp kOp>
-  VTASIM_TARGET static void in_order(int32_t* acc, size_t lanes, const Sweep sweep) {
+  template <LaneOp kOp, size_t kElement>
+  VTASIM_TARGET static void in_order(int32_t* acc, size_t element, const Sweep sweep) {
+    const size_t lanes = kElement ? kElement : element;
     for (size_t o = 0; o < sweep.iter_out; ++o) {
       size_t dst = sweep.first.dst + o * sweep.factor_out.dst;
       size_t src = sweep.first.src + o * sweep.factor_out.src;
@@ -85,7 +87,9 @@ struct Lanes {
 
   template <LaneOp kOp>
   static void run(int32_t* acc, size_t lanes, const Sweep& s) {
-    s.use_imm ? with_immediate<kOp>(acc, lanes, s) : in_order<kOp>(acc, lanes, s);
+    if (s.use_imm) return with_immediate<kOp>(acc, lanes, s);
+    if (lanes == kUsualLanes) return in_order<kOp, kUsualLanes>(acc, lanes, s);
+    in_order<kOp, 0>(acc, lanes, s);
   }
 
   // `lanes` is a multiple of kLanes.
@@ -94,6 +98,7 @@ struct Lanes {
       case LaneOp::kMin: return run<LaneOp::kMin>(acc, lanes, s);
       case LaneOp::kMax: return run<LaneOp::kMax>(acc, lanes, s);
       case LaneOp::kAdd: return run<LaneOp::kAdd>(acc, lanes, s);
+      case LaneOp::kPlainShr:
       case LaneOp::kShr: return run<LaneOp::kShr>(acc, lanes, s);
       case LaneOp::kMul: return run<LaneOp::kMul>(acc, lanes, s);
       case LaneOp::kZero: return with_immediate<LaneOp::kZero>(acc, lanes, s);

@@ -12,7 +12,7 @@
 
 #define VTASIM_TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni")))
 #include "kernel_panels.h"
-#include "kernel_sweep.h"
+#include "kernel_passes.h"
 
 namespace vtasim::fsim {
 namespace {
@@ -28,6 +28,10 @@ VTASIM_TARGET inline Vector offsets() { return _mm512_set1_epi8(-128); }
 
 VTASIM_TARGET inline __m128i load_16(const void* from) {
   return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+
+VTASIM_TARGET inline void store_16(void* to, __m128i bytes) {
+  _mm_storeu_si128(static_cast<__m128i*>(to), bytes);
 }
 
 VTASIM_TARGET inline void add_to(int32_t* acc, Vector sum) {
@@ -57,6 +61,12 @@ VTASIM_TARGET inline Vector load_quarter(const int8_t* slice, int quarter, size_
   return _mm512_inserti32x4(rows, load_16(from + 3 * block), 3);
 }
 
+// Lane `4 * n + quarter` holds output `4 * quarter + n`, as when a slice's quarters are overlaid.
+VTASIM_TARGET inline Vector quarters_in_order(Vector sums) {
+  const Vector order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  return _mm512_permutexvar_epi32(order, sums);
+}
+
 // A panel begins with each column's starting sums. Returns the weights that follow them.
 template <int kHeight, int kCols>
 VTASIM_INLINE const Vector* start_tile(Vector (&sums)[kHeight][kCols], ptrdiff_t (&inputs)[kHeight],
@@ -73,6 +83,7 @@ VTASIM_INLINE const Vector* start_tile(Vector (&sums)[kHeight][kCols], ptrdiff_t
 // four inputs.
 struct Wide {
   static constexpr int kRows = 8, kColumns = 2, kTaps = 36;
+  static constexpr size_t kWork = kMaxSlice * kMaxSlice;
   static_assert((1 + 4 * kTaps) * kColumns * sizeof(Vector) <= kPanelBytes);
 
   template <int kCols>
@@ -107,8 +118,8 @@ struct Wide {
   }
 
   template <int kHeight, int kCols>
-  VTASIM_TARGET static inline void tile(const Row* rows, const Column* columns, Span<Tap> taps,
-                                        const Operands& m) {
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
     Vector sums[kHeight][kCols];
     ptrdiff_t inputs[kHeight];
     const Vector* panel = start_tile(sums, inputs, rows, m);
@@ -132,9 +143,116 @@ struct Wide {
   }
 };
 
+// One column of slices of 16: two lanes per output, added together at the end. `Wide` would load
+// an input for every multiplication; here each load feeds two. For each tap and group of eight
+// inputs, the panel holds a vector per eight outputs.
+struct Single {
+  static constexpr int kRows = 8, kColumns = 1, kTaps = 72;
+  static constexpr size_t kWork = kMaxSlice * kMaxSlice;
+  static_assert((2 + 4 * kTaps) * sizeof(Vector) <= kPanelBytes);
+
+  template <int kCols>
+  VTASIM_TARGET static void pack(const Column* columns, Span<Tap> taps, const Operands m) {
+    auto* panel = reinterpret_cast<Vector*>(m.panel);
+    Vector excess[4] = {}, *to = panel + 2;
+    for (const Tap& tap : taps) {
+      const int8_t* slice = slice_at(m, *columns, tap);
+      Vector w[4];
+      VTASIM_UNROLL for (int q = 0; q < 4; ++q) w[q] = load_quarter(slice, q, m.block);
+      const Vector packed[4] = {
+          _mm512_unpacklo_epi64(w[0], w[1]), _mm512_unpacklo_epi64(w[2], w[3]),
+          _mm512_unpackhi_epi64(w[0], w[1]), _mm512_unpackhi_epi64(w[2], w[3])};
+      VTASIM_UNROLL for (int v = 0; v < 4; ++v) {
+        *to++ = packed[v];
+        dot_add(excess[v], offsets(), packed[v]);
+      }
+    }
+    VTASIM_UNROLL for (int v = 0; v < 2; ++v)
+      panel[v] = _mm512_sub_epi32(Vector{}, _mm512_add_epi32(excess[v], excess[v + 2]));
+  }
+
+  template <int kHeight, int kCols>
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
+    Vector sums[kHeight][2];
+    ptrdiff_t inputs[kHeight];
+    const Vector* panel = start_tile(sums, inputs, rows, m);
+    const Tap* tap = taps.begin();
+    do {
+      const std::byte* inp = m.inp + tap->inp;
+      VTASIM_UNROLL for (int half = 0; half < 2; ++half, inp = opaque(inp + 8), panel += 2) {
+        VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
+          const Vector x = _mm512_set1_epi64(read<int64_t>(inp + inputs[r]));
+          VTASIM_UNROLL for (int v = 0; v < 2; ++v) dot_add(sums[r][v], x, panel[v]);
+        }
+      }
+    } while (++tap != taps.end());
+    // Each vector's pairs of lanes hold its outputs 0, 4, 1, 5, 2, 6, 3 and 7.
+    const Vector first =
+        _mm512_setr_epi32(0, 4, 8, 12, 2, 6, 10, 14, 16, 20, 24, 28, 18, 22, 26, 30);
+    const Vector second = _mm512_add_epi32(first, _mm512_set1_epi32(1));
+    int32_t* acc = m.acc + columns->acc;
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+      add_to(acc + rows[r].acc,
+             _mm512_add_epi32(_mm512_permutex2var_epi32(sums[r][0], first, sums[r][1]),
+                              _mm512_permutex2var_epi32(sums[r][0], second, sums[r][1])));
+  }
+};
+
+// Slices of 16 whose weights all lie in the four 4x4 blocks along the diagonal. Overlaid, a slice's
+// quarters make one vector, so a step takes one multiplication and not four.
+struct Diagonal {
+  static constexpr int kRows = 8, kColumns = 1, kTaps = 256;
+  static constexpr size_t kWork = kMaxSlice * kMaxSlice;
+  static_assert((1 + kTaps) * sizeof(Vector) <= kPanelBytes);
+
+  VTASIM_INLINE static bool suits(const int8_t* slice, size_t block) {
+    constexpr unsigned kFirstBlock = 0x1111;  // the first four inputs of each of four outputs
+    unsigned elsewhere = 0;
+    VTASIM_UNROLL for (int q = 0; q < 4; ++q) {
+      const Vector w = load_quarter(slice, q, block);
+      elsewhere |= _mm512_test_epi32_mask(w, w) & ~(kFirstBlock << q);
+    }
+    return !elsewhere;
+  }
+
+  template <int kCols>
+  VTASIM_TARGET static void pack(const Column* columns, Span<Tap> taps, const Operands m) {
+    auto* panel = reinterpret_cast<Vector*>(m.panel);
+    Vector excess = {}, *to = panel + 1;
+    for (const Tap& tap : taps) {
+      const int8_t* slice = slice_at(m, *columns, tap);
+      Vector overlaid = {};
+      VTASIM_UNROLL for (int q = 0; q < 4; ++q) overlaid |= load_quarter(slice, q, m.block);
+      *to++ = overlaid;
+      dot_add(excess, offsets(), overlaid);
+    }
+    *panel = _mm512_sub_epi32(Vector{}, excess);
+  }
+
+  template <int kHeight, int kCols>
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
+    Vector sums[kHeight][1];
+    ptrdiff_t inputs[kHeight];
+    const Vector* panel = start_tile(sums, inputs, rows, m);
+    const Tap* tap = taps.begin();
+    do {
+      const std::byte* inp = m.inp + tap->inp;
+      VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+        dot_add(sums[r][0], _mm512_broadcast_i32x4(load_16(inp + inputs[r])), *panel);
+      ++panel;
+    } while (++tap != taps.end());
+    int32_t* acc = m.acc + columns->acc;
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+      add_to(acc + rows[r].acc, quarters_in_order(sums[r][0]));
+  }
+};
+
 // Tiles of 8 by 8, one vector as they lie: two lanes per output, added together at the end.
 struct Narrow {
   static constexpr int kRows = 4, kColumns = 4, kTaps = 72;
+  static constexpr size_t kWork = 8 * 8;
   static_assert((1 + kTaps) * kColumns * sizeof(Vector) <= kPanelBytes);
 
   template <int kCols>
@@ -151,8 +269,8 @@ struct Narrow {
   }
 
   template <int kHeight, int kCols>
-  VTASIM_TARGET static inline void tile(const Row* rows, const Column* columns, Span<Tap> taps,
-                                        const Operands& m) {
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
     Vector sums[kHeight][kCols];
     ptrdiff_t inputs[kHeight];
     const Vector* panel = start_tile(sums, inputs, rows, m);
@@ -211,12 +329,20 @@ struct Direct {
     const Vector first = fold_32(sums[0], sums[1]), last = fold_32(sums[2], sums[3]);
     const Vector totals =
         _mm512_add_epi32(_mm512_unpacklo_epi64(first, last), _mm512_unpackhi_epi64(first, last));
-    const Vector order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    add_to(m.acc + column.acc + row.acc, _mm512_permutexvar_epi32(order, totals));
+    add_to(m.acc + column.acc + row.acc, quarters_in_order(totals));
   }
 };
 
+struct Shapes {
+  using Narrow = fsim::Narrow;
+  using Wide = fsim::Wide;
+  using Single = fsim::Single;
+  using Diagonal = fsim::Diagonal;
+  using Direct = fsim::Direct;
+};
+
 VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& shape) {
+  const __m128i zero = _mm512_castsi512_si128(offsets());  // as inputs are held
   const Rectangle r = shape;
   for (size_t y = 0; y < r.rows; ++y) {
     std::byte* dst = to + y * r.to_stride;
@@ -224,8 +350,9 @@ VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& 
     size_t x = 0;
     for (; x + 64 <= r.values; x += 64)
       _mm512_storeu_si512(dst + x, _mm512_loadu_si512(src + x) ^ offsets());
-    for (; x < r.values; x += 16)
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(dst + x), load_16(src + x) ^ _mm_set1_epi8(-128));
+    for (; x < r.values; x += 16) store_16(dst + x, load_16(src + x) ^ zero);
+    if (y + 1 == r.rows) break;
+    for (; x < r.to_stride; x += 16) store_16(dst + x, zero);
   }
 }
 
@@ -233,8 +360,8 @@ VTASIM_TARGET void store_out(int8_t* to, const int32_t* from, const Rectangle& s
   const Rectangle r = shape;
   for (size_t y = 0; y < r.rows; ++y)
     for (size_t x = 0; x < r.values; x += 16)
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + y * r.to_stride + x),
-                       _mm512_cvtepi32_epi8(_mm512_loadu_si512(from + y * r.from_stride + x)));
+      store_16(to + y * r.to_stride + x,
+               _mm512_cvtepi32_epi8(_mm512_loadu_si512(from + y * r.from_stride + x)));
 }
 
 bool handles(size_t batch, size_t block) { return block >= 8 && batch * block >= 16; }
@@ -242,9 +369,8 @@ bool handles(size_t batch, size_t block) { return block >= 8 && batch * block >=
 }  // namespace
 
 const Kernel* vnni_kernel() {
-  static const Kernel kernel{"avx512vnni", 1,         0x80,
-                             handles,      load_inp,  store_out,
-                             multiply_products<Narrow, Wide, Direct>, Lanes<16>::sweep};
+  static const Kernel kernel{"avx512vnni", 1, 0x80, handles, load_inp, store_out,
+                             multiply_products<Shapes>, Lanes<16>::sweep, make_passes<16>};
   const bool supported = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                          __builtin_cpu_supports("avx512vnni");
   return supported ? &kernel : nullptr;

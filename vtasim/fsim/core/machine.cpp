@@ -47,7 +47,8 @@ Machine::Machine(const Design& design, const Kernel& kernel)
       wgt_(design.depth[kWgt], design.element_bytes[kWgt]),
       acc_(design.depth[kAcc] * lanes_),
       planner_(design),
-      cache_(design) {
+      cache_(design),
+      waiting_(kernel, acc_.data(), lanes_) {
   Machine::reset();
 }
 
@@ -61,11 +62,19 @@ void Machine::reset() {
 
 [[gnu::flatten]] void Machine::execute(const uint8_t* instructions, uint32_t& next, uint32_t end,
                                        Surroundings& world) {
-  constexpr uint32_t kLookahead = 32;
+  // However this call ends, the accumulator is up to date after it.
+  struct Finally {
+    WaitingPasses& waiting;
+    ~Finally() { waiting.finish(); }
+  } finally{waiting_};
+  lookahead_.reset();
+  constexpr uint32_t kFetchAhead = 32;
   for (uint32_t index = next; index < end; next = ++index) {
-    __builtin_prefetch(instructions + std::min(index + kLookahead, end) * kInstructionBytes);
+    __builtin_prefetch(instructions + std::min(index + kFetchAhead, end) * kInstructionBytes);
     Decoded& instruction = cache_.at(Bits::at(instructions, index));
     if (!world.tokens.allow(instruction.traffic)) return;
+    if (const Instruction& insn = instruction.insn; insn.opcode == kGemm && !insn.reset)
+      lookahead_.aim(design_, world.dram, instructions, index, end, insn.steps());
     perform(instruction, world);
     world.tokens.apply(instruction.traffic);
   }
@@ -78,14 +87,17 @@ inline void Machine::perform(Decoded& instruction, Surroundings& world) {
   if (insn.opcode == kLoad) {
     const int8_t* from = transfer.rows ? locate(insn, transfer, world.dram) : nullptr;
     if (transfer.memory == kUop && (transfer.cleared || from)) ++uop_changes_;
-    if (transfer.cleared) clear(transfer.memory, insn.sram_base, transfer.cleared);
+    if (transfer.memory != kInp && transfer.memory != kWgt && transfer.memory != kUop)
+      waiting_.finish();
+    if (transfer.cleared) clear_pads(transfer, insn.sram_base);
     if (from) load(transfer, from);
   } else if (insn.opcode == kStore && transfer.rows) {
     int8_t* to = locate(insn, transfer, world.dram);
     wgt_.before_write(to, transfer.dram_bytes);
+    waiting_.finish();
     store(transfer, to);
   } else if (insn.steps()) {
-    insn.opcode == kGemm ? gemm(instruction, world.watchdog) : alu(insn, world.watchdog);
+    insn.opcode == kGemm ? gemm(instruction, world.watchdog) : alu(instruction, world.watchdog);
   }
   world.counters[instruction.counter] += instruction.amount;
   world.watchdog.spend(instruction.work);
@@ -125,7 +137,6 @@ Transfer Machine::checked_rectangle(const Instruction& insn) const {
   t.memory = Memory(insn.memory_type);
   check_index(t.memory, "sram_base or its sizes", insn.sram_base + elements - 1);
   t.element_bytes = design_.element_bytes[t.memory];
-  // Clearing the data's place too is quicker than clearing around each row.
   if (elements != size_t{insn.y_size} * insn.x_size) t.cleared = elements;
   if (insn.y_size == 0 || insn.x_size == 0) return t;
   t.first = insn.sram_base + insn.y_pad_0 * width + insn.x_pad_0;
@@ -159,6 +170,14 @@ void Machine::clear(Memory memory, size_t first, size_t count) {
   } else {
     std::fill_n(acc_.data() + first * lanes_, count * lanes_, 0);
   }
+}
+
+inline void Machine::clear_pads(const Transfer& t, size_t base) {
+  if (t.memory != kInp || !t.rows) return clear(t.memory, base, t.cleared);
+  // The kernel clears between the rows as it loads them.
+  const size_t after_data = t.first + (t.rows - 1) * t.sram_stride + t.width;
+  clear(kInp, base, t.first - base);
+  clear(kInp, after_data, base + t.cleared - after_data);
 }
 
 inline void Machine::load(const Transfer& t, const int8_t* from) {
@@ -215,12 +234,14 @@ void Machine::check_gemm(const Instruction& insn, const Indices& highest) const 
               highest.wgt + travel(insn, insn.wgt_factor_out, insn.wgt_factor_in));
 }
 
-Operands Machine::operands_at(const Indices& at) const {
+Operands Machine::operands_at(const Indices& at) {
   return {acc_.data() + at.dst * lanes_, inp_.data() + at.src * lanes_ * kernel_.inp_bytes,
-          wgt_.tiles() + at.wgt, design_.block, panel_.data()};
+          wgt_.tiles() + at.wgt, design_.block, panel_.data(), &lookahead_};
 }
 
 void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
+  if (instruction.insn.reset) return sweep(instruction, watchdog);
+  waiting_.finish();
   if (instruction.plan && instruction.epoch == epoch())
     return multiply(*instruction.plan, {}, watchdog);
   check_and_run_gemm(instruction, watchdog);
@@ -228,7 +249,6 @@ void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
 
 [[gnu::noinline]] void Machine::check_and_run_gemm(Decoded& instruction, Watchdog& watchdog) {
   const Instruction& insn = instruction.insn;
-  if (insn.reset) return run_sweep(checked_sweep(insn), watchdog);
   const Span<uint32_t> uops = uops_of(insn);
   const size_t most = planner_.max_uops();
   // The loops are checked before planning; a plan then knows its micro-ops' highest indices.
@@ -306,9 +326,20 @@ void Machine::run_sweep(const Sweep& sweep, Watchdog& watchdog) {
   }
 }
 
-[[gnu::noinline]] void Machine::alu(const Instruction& insn, Watchdog& watchdog) {
-  run_sweep(checked_sweep(insn), watchdog);
+[[gnu::noinline]] void Machine::sweep(Decoded& instruction, Watchdog& watchdog) {
+  if (!instruction.pass || instruction.epoch != epoch()) {
+    const Sweep checked = checked_sweep(instruction.insn);
+    instruction.pass = as_pass(checked), instruction.epoch = epoch();
+    if (!instruction.pass) {
+      waiting_.finish();
+      return run_sweep(checked, watchdog);
+    }
+  }
+  waiting_.add(*instruction.pass);
+  watchdog.spend(instruction.pass->count * lanes_);
 }
+
+void Machine::alu(Decoded& instruction, Watchdog& watchdog) { sweep(instruction, watchdog); }
 
 void Machine::read(Memory memory, int8_t* to) const {
   const size_t depth = design_.depth[memory], bytes = design_.element_bytes[memory];

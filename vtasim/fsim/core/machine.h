@@ -7,6 +7,7 @@
 
 #include "decoded.h"
 #include "memory.h"
+#include "passes.h"
 
 namespace vtasim::fsim {
 
@@ -73,7 +74,7 @@ class Machine {
   virtual Transfer checked_store(const Instruction& insn) const;
   virtual void store(const Transfer& transfer, int8_t* to) const;
   virtual void gemm(Decoded& instruction, Watchdog& watchdog);
-  virtual void alu(const Instruction& insn, Watchdog& watchdog);
+  virtual void alu(Decoded& instruction, Watchdog& watchdog);
 
   // Parts of those, for a machine that behaves differently.
   Transfer checked_rectangle(const Instruction& insn) const;
@@ -81,7 +82,7 @@ class Machine {
   void check_gemm(const Instruction& insn, const Indices& highest) const;
   Indices highest_indices(Span<uint32_t> uops) const;
   Span<uint32_t> uops_of(const Instruction& insn) const;
-  Operands operands_at(const Indices& at) const;
+  Operands operands_at(const Indices& at);
 
   const Design design_;
   const Kernel& kernel_;
@@ -94,6 +95,7 @@ class Machine {
 
  private:
   void clear(Memory memory, size_t first, size_t count);
+  void clear_pads(const Transfer& transfer, size_t base);
   void perform(Decoded& instruction, Surroundings& world);
   void check(Decoded& instruction) const;
   void load(const Transfer& transfer, const int8_t* from);
@@ -102,12 +104,15 @@ class Machine {
   void repeat(const Plan& plan, Watchdog& watchdog);
   void multiply(const Plan& plan, const Indices& at, Watchdog& watchdog);
   uint64_t epoch() const { return uop_changes_ + planner_.epoch(); }
+  void sweep(Decoded& instruction, Watchdog& watchdog);
   void run_sweep(const Sweep& sweep, Watchdog& watchdog);
   void check_index(Memory memory, const char* operand, uint64_t highest) const;
 
   Storage<std::byte> panel_{kPanelBytes};
   std::vector<Pair> sweep_uops_;
   DecodeCache cache_;
+  WaitingPasses waiting_;
+  Lookahead lookahead_;
   uint64_t uop_changes_ = 0;
 };
 

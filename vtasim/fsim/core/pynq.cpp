@@ -132,7 +132,8 @@ class PynqMachine final : public Machine {
     });
   }
 
-  void alu(const Instruction& insn, Watchdog& watchdog) override {
+  void alu(Decoded& instruction, Watchdog& watchdog) override {
+    const Instruction& insn = instruction.insn;
     const LaneOp op = checked_sweep(insn).op;
     constexpr size_t kOperandStage = kWriteDelay + 1;
     int32_t* operand = stages_.data() + kOperandStage * lanes_;

@@ -1,0 +1,105 @@
+// Brings the DRAM that the next instructions will touch into the host's cache while a GEMM
+// multiplies, much as VTA's load unit works ahead of its compute unit. It changes no result.
+#pragma once
+
+#include <array>
+
+#include "memory.h"
+#include "vtasim/_native/isa.h"
+
+namespace vtasim::fsim {
+
+class Lookahead {
+ public:
+  // Forgets the program.
+  void reset() { seen_ = 0, drop(); }
+
+  // Finds what to fetch during instruction `index`, a GEMM of this many steps.
+  void aim(const Design& design, const Dram& dram, const uint8_t* instructions, uint32_t index,
+           uint32_t end, uint64_t steps) {
+    if (steps < kFewestSteps || index + 1 < seen_) return;
+    drop();
+    const uint32_t last = std::min(end, index + 1 + kReach);
+    for (seen_ = index + 1; seen_ < last; ++seen_) {
+      const Bits bits = Bits::at(instructions, seen_);
+      const uint32_t opcode = design.common.opcode.get(bits);
+      if (opcode == kLoad || opcode == kStore) add_transfer(design, dram, bits);
+      // A GEMM of about this size has time to fetch for those after it.
+      if (opcode == kGemm && 2 * multiplying_steps(design, bits) >= steps) break;
+    }
+    const uint64_t work = steps * design.batch * design.block * design.block;
+    lines_per_work_ = std::min((lines_left_ << kFractionBits) / work + 1, kMostLinesPerWork);
+  }
+
+  // Fetches the share of `work` multiplications. All at once would stall the host's loads.
+  [[gnu::always_inline]] void advance(uint64_t work) {
+    if (!lines_left_) return;
+    uint64_t lines = std::min((work * lines_per_work_ >> kFractionBits) + 1, lines_left_);
+    lines_left_ -= lines;
+    uintptr_t at = at_;
+    for (; lines; --lines, at += kLineBytes) {
+      if (at >= row_end_) at = next_row();
+      __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
+    }
+    at_ = at;
+  }
+
+ private:
+  static constexpr uint32_t kReach = 24;        // in instructions
+  static constexpr uint64_t kFewestSteps = 96;  // A shorter GEMM would not repay the search.
+  static constexpr uint64_t kLineBytes = 64, kMostLines = 2048;
+  static constexpr int kFractionBits = 24;
+  static constexpr uint64_t kMostLinesPerWork = (uint64_t{1} << kFractionBits) / 256;
+
+  struct Rows {
+    uintptr_t start;
+    uint64_t count, bytes, stride;
+  };
+
+  static uint64_t multiplying_steps(const Design& design, const Bits& bits) {
+    const auto& f = design.gemm;
+    if (f.reset.get(bits)) return 0;
+    return uint64_t{f.uop_end.get(bits) - f.uop_bgn.get(bits)} * f.iter_out.get(bits) *
+           f.iter_in.get(bits);
+  }
+
+  void drop() { lines_left_ = at_ = row_end_ = current_ = size_ = 0; }
+
+  // The instruction has not been checked. One that would fault is passed over.
+  void add_transfer(const Design& design, const Dram& dram, const Bits& bits) {
+    const auto& f = design.memory;
+    const bool stores = design.common.opcode.get(bits) == kStore;
+    const uint32_t type = stores ? uint32_t{kOut} : f.memory_type.get(bits);
+    if (type >= kMemoryTypes) return;
+    const uint64_t element = design.element_bytes[type];
+    Rows rows{0, f.y_size.get(bits), f.x_size.get(bits) * element, f.x_stride.get(bits) * element};
+    if (!rows.count || !rows.bytes) return;
+    const uint64_t span = (rows.count - 1) * rows.stride + rows.bytes;
+    rows.start = uintptr_t(dram.find(f.dram_base.get(bits) * element, span, segments_[type]));
+    if (!rows.start) return;
+    if (rows.stride < rows.bytes + kLineBytes) rows.count = 1, rows.bytes = span;
+    // Every row is taken to lie across lines as the first does.
+    const uint64_t lines = (rows.start % kLineBytes + rows.bytes + kLineBytes - 1) / kLineBytes;
+    rows.bytes = lines * kLineBytes;
+    lines_left_ = std::min(lines_left_ + rows.count * lines, kMostLines);
+    transfers_[size_++] = rows;
+  }
+
+  uintptr_t next_row() {
+    Rows& rows = transfers_[current_];
+    const uintptr_t start = rows.start;
+    row_end_ = start + rows.bytes;
+    rows.start += rows.stride;
+    current_ += --rows.count == 0;
+    return start;
+  }
+
+  uint64_t lines_left_ = 0, lines_per_work_ = 0;
+  uintptr_t at_ = 0, row_end_ = 0;
+  size_t current_ = 0, size_ = 0;
+  std::array<Rows, kReach> transfers_;
+  std::array<size_t, kMemoryTypes> segments_ = {};  // where each memory's DRAM was found last
+  uint32_t seen_ = 0;                               // the first instruction not looked at yet
+};
+
+}  // namespace vtasim::fsim

@@ -1,0 +1,69 @@
+// An epilogue is several ALU instructions over one tile. They are held back and then made in one
+// trip, with the values in registers from the first to the last.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "kernel.h"
+
+namespace vtasim::fsim {
+
+// The sweep as a pass, if it visits each of a run of elements once and reads none of them as `src`.
+inline std::optional<Pass> as_pass(const Sweep& sweep) {
+  if (sweep.uops.size != 1) return std::nullopt;
+  struct Loop {
+    size_t extent;
+    Pair step;
+  } outer{sweep.iter_out, sweep.factor_out}, inner{sweep.iter_in, sweep.factor_in};
+  if (inner.extent == 1 || (outer.extent > 1 && outer.step.dst == 1)) std::swap(outer, inner);
+  const bool dense = (inner.extent == 1 || inner.step.dst == 1) &&
+                     (outer.extent == 1 || outer.step.dst == inner.extent);
+  if (!dense) return std::nullopt;
+
+  const auto [dst, src] = sweep.uops[0];
+  Pass pass{sweep.op, sweep.use_imm, sweep.imm, dst, outer.extent * inner.extent, 0, 0, 0, 0};
+  if (sweep.use_imm) return pass;
+  const size_t last =
+      src + (outer.extent - 1) * outer.step.src + (inner.extent - 1) * inner.step.src;
+  if (src < dst + pass.count && dst <= last) return std::nullopt;
+  pass.src = src, pass.src_step = inner.step.src;
+  if (outer.extent > 1 && outer.step.src != inner.extent * inner.step.src)
+    pass.width = inner.extent, pass.src_row_step = outer.step.src;
+  return pass;
+}
+
+class WaitingPasses {
+ public:
+  WaitingPasses(const Kernel& kernel, int32_t* acc, size_t lanes)
+      : kernel_(kernel), acc_(acc), lanes_(lanes) {}
+
+  void add(const Pass& pass) {
+    if (size_ && !joins(pass)) finish();
+    if (pass.op == LaneOp::kZero) size_ = width_ = 0;  // What came before it would be lost anyway.
+    if (pass.width) width_ = pass.width;
+    passes_[size_++] = pass;
+  }
+
+  // Call this before anything else reads or writes the accumulator.
+  void finish() {
+    if (!size_) return;
+    kernel_.make_passes(acc_, lanes_, {passes_.data(), size_}, width_ ? width_ : passes_[0].count);
+    size_ = width_ = 0;
+  }
+
+ private:
+  bool joins(const Pass& pass) const {
+    return size_ < kMaxPasses && pass.dst == passes_[0].dst && pass.count == passes_[0].count &&
+           (!pass.width || !width_ || pass.width == width_);
+  }
+
+  const Kernel& kernel_;
+  int32_t* const acc_;
+  const size_t lanes_;
+  std::array<Pass, kMaxPasses> passes_;
+  size_t size_ = 0, width_ = 0;
+};
+
+}  // namespace vtasim::fsim
