@@ -17,12 +17,15 @@ from vtasim.compiler import (
     Elementwise,
     Epilogue,
     Pool2D,
+    PooledConv2D,
+    Schedule,
     ScheduleError,
     Upsample,
     WorkloadError,
 )
 from vtasim.compiler.operator import Example
 from vtasim.compiler.registry import parse_operator
+from vtasim.isa import decode
 
 
 def sizes(**highest):
@@ -52,7 +55,8 @@ finish = {
     "clip_max": st.sampled_from([127, 60]),
 }
 scale, channels = st.sampled_from([1, 1, -1, 127, -128, 37]), st.integers(1, 50)
-epilogues = st.none() | st.builds(Epilogue, st.just(5), per_channel=st.just(1))
+leaks = st.sampled_from([0, 0, 26, 64])
+epilogues = st.none() | st.builds(Epilogue, st.just(5), per_channel=st.just(1), leak=leaks)
 
 OPERATORS = {
     "dense": valid(
@@ -67,11 +71,22 @@ OPERATORS = {
         **{name: st.sampled_from([2, 16, 22]) for name in ("in_filter", "out_filter")},
         epilogue=epilogues,
     ),
+    "pooled": valid(
+        PooledConv2D,
+        **image | window | sizes(in_filter=40, out_filter=40, pool_hkernel=3, pool_wkernel=3),
+        **sizes(pool_hstride=3, pool_wstride=3),
+        **{name: st.integers(0, 1) for name in ("pool_hpad", "pool_wpad", "pool_hpad_end")},
+        epilogue=epilogues,
+    ),
     "max": valid(Pool2D, **image | window | finish, channels=channels),
     "average": valid(Pool2D, **image | window, channels=channels, average=st.just(1)),
     "global": valid(Pool2D, **image, channels=channels, average=st.integers(0, 1)),
     "elementwise": valid(
-        Elementwise, **image | finish, channels=channels, scales=st.lists(scale, max_size=3)
+        Elementwise,
+        **image | finish,
+        channels=channels,
+        scales=st.lists(scale, max_size=3),
+        leak=leaks,
     ),
     "upsample": valid(Upsample, **image | sizes(hfactor=3, wfactor=3), channels=channels),
     "concat": valid(
@@ -143,3 +158,40 @@ def test_epilogue_constants_are_checked():
         operator.parameters(DEFAULT, kernel)
     with pytest.raises(WorkloadError, match="from 0 to 15"):
         operator.parameters(DEFAULT, kernel, shifts=[3, 16])
+
+
+@pytest.mark.parametrize("leak", [1, 26, 51, 128, 255])
+def test_a_leak_is_its_slope_to_within_a_step(leak):
+    x = np.arange(-128, 128, dtype=np.int8).reshape(1, 16, 4, 4)
+    operator = Elementwise(height=4, width=4, channels=16, scales=(64,), shift=6, leak=leak)
+    assert np.abs(operator.run({"data0": x}) - np.maximum(x, x * (leak / 256))).max() < 0.55
+
+
+@pytest.mark.parametrize("residual", [0, 1])
+@pytest.mark.parametrize("largest_bias", [1, 1 << 12, 1 << 22, 1 << 29])
+def test_a_lift_saves_the_resets_and_changes_no_result(largest_bias, residual):
+    epilogue = Epilogue(shift=3 * residual, clip_min=-100, per_channel=1, residual=residual)
+    plain = Dense(rows=40, in_features=30, out_features=20, epilogue=epilogue)
+    numbers, schedule = np.random.default_rng(0), Schedule(tile_b=4)
+    data, kernel = (numbers.integers(-128, 128, s, np.int8) for s in ((40, 30), (20, 30)))
+    bias, shifts = numbers.integers(-largest_bias, largest_bias, 20), numbers.integers(8, 12, 20)
+    fused = {"scales": numbers.integers(1, 9, 20)} if residual else {}
+    inputs = {"residual": numbers.integers(-128, 128, (40, 20), np.int8)} if residual else {}
+    lifted = plain.lifted(kernel, bias, shifts)
+    expected = epilogue.reference(plain.sums(data, kernel), bias, shifts, **fused, **inputs)
+    inputs |= {"data": data, **lifted.parameters(DEFAULT, kernel, bias, shifts, **fused)}
+    program = verify(lifted, DEFAULT, schedule, Example(inputs, expected))
+    assert decode(DEFAULT, program.insn)["reset"].sum() == (20 if largest_bias == 1 << 29 else 1)
+    if lifted != plain:
+        with pytest.raises(WorkloadError, match="do not suit this lift"):
+            lifted.parameters(DEFAULT, kernel, bias - (1 << 28), shifts, **fused)
+
+
+def test_pooling_the_sums_is_pooling_the_outputs():
+    shape = "height=9,width=8,in_filter=5,out_filter=20,hkernel=3,wkernel=3,hpad=1,clip_min=-128"
+    fused = PooledConv2D.parse(f"{shape},pool_hkernel=3,pool_hstride=2,pool_hpad=1")
+    pool = Pool2D.parse(
+        "height=9,width=6,channels=20,hkernel=3,wkernel=3,hstride=2,wstride=2,hpad=1,wpad=1"
+    )
+    apart = Conv2D.parse(shape).example(DEFAULT)
+    verify(fused, DEFAULT, example=Example(apart.inputs, pool.reference(apart.expected)))

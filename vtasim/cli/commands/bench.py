@@ -60,6 +60,11 @@ _EXAMPLES = {
         "conv2d",
         f"height=56,width=56,in_filter=64,out_filter=64,{_FILTER},shift=6,per_channel=1,residual=1",
     ),
+    "pooled": (
+        "Convolution with a fused max-pool.",
+        "conv2d_maxpool",
+        f"height=52,width=52,in_filter=64,out_filter=128,{_FILTER}",
+    ),
     "maxpool": (
         "Max pooling.",
         "pool2d",

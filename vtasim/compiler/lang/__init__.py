@@ -3,7 +3,7 @@
 from vtasim.compiler.errors import KernelError, ScheduleError, WorkloadError
 from vtasim.compiler.lang.indices import Index, Span, Split
 from vtasim.compiler.lang.kernel import Kernel, kernel
-from vtasim.compiler.lang.linking import link
+from vtasim.compiler.lang.linking import Within, link
 from vtasim.compiler.lang.tensors import Tensor
 from vtasim.compiler.lang.tiles import MAX_SHIFT, AccTile, InputTile, WeightTile, maximum, minimum
 from vtasim.compiler.lang.tracer import Tracer
@@ -28,6 +28,7 @@ __all__ = [
     "Tensor",
     "Tracer",
     "WeightTile",
+    "Within",
     "WorkloadError",
     "check_settings",
     "kernel",

@@ -37,7 +37,7 @@ def final_bounds(sites: Sequence[Site], tile: Tile) -> Bounds:
 
 
 def _after(statement: Statement, low: int, high: int) -> Bounds:
-    if isinstance(statement, Pad):
+    if isinstance(statement, Pad) and isinstance(statement.value, int):
         return min(low, statement.value), max(high, statement.value)
     if not isinstance(statement, Alu) or not isinstance(statement.operand, int):
         return _ANY

@@ -31,7 +31,7 @@ _BYTE_VALUES, _BITS_ABOVE_A_BYTE = 256, 24
 
 
 def inlined(
-    recorder: Recorder, kernel: Kernel, tensors: Mapping[str, Tensor], prefix: str
+    recorder: Recorder, kernel: Kernel, tensors: Mapping[str, Tensor], prefix: str, wide: bool
 ) -> Tensor:
     alone = trace(kernel, recorder.trace.config)
     bindings = _bindings(kernel.kind, alone)
@@ -44,11 +44,13 @@ def inlined(
     }
 
     def produce(covers: tuple[Span, ...]) -> Ref:
-        tracer = _Inliner(recorder, {**tensors, **inputs}, bindings, covers)
+        tracer = _Inliner(recorder, {**tensors, **inputs}, bindings, covers, wide)
         tracer.run(kernel)
         return tracer.result
 
     result = dataclasses.replace(alone.arrays[OUTPUT], name=kernel.kind, memory=Memory.INP)
+    if wide:
+        result.memory, result.tensor = Memory.ACC, dataclasses.replace(result.tensor, dtype="int32")
     return Tensor(recorder, result, produce)
 
 
@@ -84,8 +86,10 @@ class _Inliner(Tracer):
         inputs: Mapping[str, Tensor],
         bindings: Bindings,
         covers: tuple[Span, ...],
+        wide: bool,
     ) -> None:
         super().__init__(recorder, inputs)
+        self._wide = wide
         self._bindings, self._covers, self._loops = bindings, covers, itertools.count()
 
     def _visit(self, units: list[tuple[Split, ...]], order: Choice) -> Iterator[list[Span]]:
@@ -99,19 +103,21 @@ class _Inliner(Tracer):
         return _Handover(self, self._array(OUTPUT, shape, Memory.OUT, blocked, None))
 
     def hand_over(self, ref: Ref) -> None:
-        """Leaves in `result` just what a store would have kept of each value: its low byte."""
-        low, high = final_bounds(self._recorder.trace.sites(), ref.tile)
-        excess = (low + _BYTE_VALUES // 2) // _BYTE_VALUES * _BYTE_VALUES
-        tile = AccTile(self._recorder, ref)
-        if high - excess < _BYTE_VALUES // 2:
-            tile = tile - excess
-        else:
-            tile = tile << _BITS_ABOVE_A_BYTE >> _BITS_ABOVE_A_BYTE
+        tile = AccTile(self._recorder, ref).copy() if self._wide else self._low_bytes(ref)
         # An axis that the store repeats the tile along, or that has one position, may be padded.
         missing = [cover for cover in self._covers if cover not in set(ref.spans)]
         if any(cover.extent > 1 or cover.first for cover in missing):
             tile = self.acc.full(tile, *ref.spans, *missing)
         self.result = accumulator_ref(tile)
+
+    def _low_bytes(self, ref: Ref) -> AccTile:
+        """Just what a store would have kept of each value."""
+        low, high = final_bounds(self._recorder.trace.sites(), ref.tile)
+        excess = (low + _BYTE_VALUES // 2) // _BYTE_VALUES * _BYTE_VALUES
+        tile = AccTile(self._recorder, ref)
+        if high - excess < _BYTE_VALUES // 2:
+            return tile - excess
+        return tile << _BITS_ABOVE_A_BYTE >> _BITS_ABOVE_A_BYTE
 
 
 class _Handover(Tensor):

@@ -132,7 +132,8 @@ class _Machine:
                 self.multiply(statement)
             case Pad(span=span, extent=extent, value=value):
                 position = self.positions(span, target.spans)[..., None, None]
-                np.copyto(self.view(target), value, where=(position < 0) | (position >= extent))
+                filling = self.view(value) if isinstance(value, Ref) else value
+                np.copyto(self.view(target), filling, where=(position < 0) | (position >= extent))
 
     def new(self, tile: Tile) -> None:
         lengths = [index.length(self.size) for index in tile.dims]

@@ -174,7 +174,11 @@ class Pad(Statement):
 
     span: Span
     extent: int
-    value: int
+    value: Ref | int
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return (self.value,) if isinstance(self.value, Ref) else ()
 
 
 @dataclass(eq=False)

@@ -50,13 +50,11 @@ def format_statement(statement: Statement) -> str:
         case Assign(source=original):
             return made(_ref(original))
         case Alu(op=op, operand=operand):
-            return (
-                f"{target} {_UPDATES[op]} {_ref(operand) if isinstance(operand, Ref) else operand}"
-            )
+            return f"{target} {_UPDATES[op]} {_operand(operand)}"
         case Product(inp=inp, wgt=wgt):
             return f"{target} += {_ref(inp)} @ {_ref(wgt)}.T"
         case Pad(span=span, extent=extent, value=value):
-            return f"{target} = {value} where {span.name} is not in range({extent})"
+            return f"{target} = {_operand(value)} where {span.name} is not in range({extent})"
     return f"{target} += its spare copies, if it is tiny"
 
 
@@ -83,6 +81,10 @@ def _indexed(name: str, indices: Sequence[Index]) -> str:
 
 def _ref(ref: Ref) -> str:
     return _indexed(ref.tile.name, ref.indices) if ref.spans else ref.tile.name
+
+
+def _operand(operand: Ref | int) -> str:
+    return _ref(operand) if isinstance(operand, Ref) else str(operand)
 
 
 def _slice(part: Slice) -> str:

@@ -12,7 +12,14 @@ from vtasim.compiler.lang.indices import Choice, Cover, Digit, Index, Span
 from vtasim.compiler.lang.ir import Clear, Load, Pad, Ref, Role, Slice
 from vtasim.compiler.lang.recorder import Recorder, current_line, whole_number
 from vtasim.compiler.lang.tensors import TensorSlice
-from vtasim.compiler.lang.tiles import AccTile, InputTile, WeightTile, accumulator_ref, assigned
+from vtasim.compiler.lang.tiles import (
+    AccTile,
+    InputTile,
+    WeightTile,
+    accumulator_ref,
+    assigned,
+    operand_for,
+)
 from vtasim.compiler.space import capacities
 from vtasim.isa import Memory
 from vtasim.isa.tensor import exact_cast
@@ -62,7 +69,8 @@ class _Scratchpad:
             covers, source.array.blocks, source.overhangs(), strict=True
         ):
             if overhangs:
-                self._recorder.add(Pad(current_line(), made, cover, extent, source.pad))
+                value = operand_for(self._recorder, source.pad)
+                self._recorder.add(Pad(current_line(), made, cover, extent, value))
         index_of = dict(zip(covers, source.indices, strict=True))
         return Ref(made.tile, tuple(index_of.get(span, Index()) for span in made.spans))
 
@@ -86,7 +94,7 @@ class InputScratchpad(_Scratchpad):
         stride skips on the last axis are not loaded; on other axes they never are.
         """
         source = _padded(part, pad)
-        if part.producer:
+        if part.producer and source.array.memory == Memory.INP:
             return InputTile(self._recorder, self._produced(part, source))
         return InputTile(self._recorder, self._load(source, buffers, keep, gather))
 

@@ -103,11 +103,7 @@ class AccTile(_Traced):
         if isinstance(other, AccTile):
             operand = other._ref
         elif isinstance(other, numbers.Integral):
-            operand = whole_number("a number in the accumulator", other, INT32_MIN, INT32_MAX)
-            if operand not in _IMMEDIATES:
-                config = recorder.trace.config
-                element = np.full((config.batch, config.block), operand, np.int32)
-                operand = recorder.constant(Memory.ACC, element)
+            operand = operand_for(recorder, int(other))
         else:
             raise KernelError(
                 f"the ALU takes accumulator tiles and whole numbers, not {type(other).__name__}; "
@@ -213,6 +209,14 @@ def maximum(tile: AccTile, other: AccTile | int) -> AccTile:
 def minimum(tile: AccTile, other: AccTile | int) -> AccTile:
     """A new tile with the lesser of each pair of values."""
     return _in_accumulator(tile)._combined(AluOp.MIN, other)
+
+
+def operand_for(recorder: Recorder, number: int) -> Ref | int:
+    """The number as an ALU step can take it: in the instruction if it fits, or else in a tile."""
+    if whole_number("a number in the accumulator", number, INT32_MIN, INT32_MAX) in _IMMEDIATES:
+        return number
+    config = recorder.trace.config
+    return recorder.constant(Memory.ACC, np.full((config.batch, config.block), number, np.int32))
 
 
 def assigned(

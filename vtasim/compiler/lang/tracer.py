@@ -138,14 +138,17 @@ class Tracer:
         """
         Tracer(self._recorder, tensors, prefix).run(kernel)
 
-    def inline(self, kernel: Kernel, *, prefix: str = "", **tensors: Tensor) -> Tensor:
+    def inline(
+        self, kernel: Kernel, *, prefix: str = "", wide: bool = False, **tensors: Tensor
+    ) -> Tensor:
         """Another kernel's output, which never reaches DRAM. The arguments are those of `call`.
 
-        Wherever a slice of it is loaded, that kernel computes the slice in the accumulator.
+        Wherever a slice of it is loaded, that kernel computes the slice in the accumulator. With
+        `wide`, its values keep all 32 bits, not only the eight that a store would.
         """
         from vtasim.compiler.lang.inlining import inlined
 
-        return inlined(self._recorder, kernel, tensors, prefix)
+        return inlined(self._recorder, kernel, tensors, prefix, wide)
 
     def run(self, kernel: Kernel) -> None:
         kernel.define(self)

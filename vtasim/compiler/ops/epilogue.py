@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +17,19 @@ from vtasim.compiler.lang import (
     Tracer,
     WorkloadError,
     check_settings,
+    maximum,
     setting,
 )
 from vtasim.compiler.ops.built_in import INT8_MAX
+from vtasim.compiler.ops.leak import MAX_LEAK, leaky
 
 _INT32 = np.iinfo(np.int32)
 _MAX_IMMEDIATE = (1 << 15) - 1
+_LARGEST_INPUT = 128
 _LARGEST_PRODUCT = 128 * 128
 #: A store keeps eight bits, so it drops any multiple of this.
 _BYTE_VALUES = 256
+_MAX_LIFT = _MAX_IMMEDIATE // _BYTE_VALUES
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Epilogue:
 
     `per_channel` is `clip(((sum + bias) >> shifts) >> shift)`, with a shift for each channel.
     `residual` adds `scales * residual`, both int8, just before `>> shift`.
+    `leak` makes the last shift `(maximum(x, x * leak / 256) + half) >> shift`: a leaky ReLU.
+    `lift` changes no result: see `lifted`.
     Sums, and with `rounding` or `per_channel` the bias added to them, must fit 32 bits.
     """
 
@@ -42,6 +49,8 @@ class Epilogue:
     clip_max: int = setting(-128, 127, 127)
     per_channel: int = setting(0, 1, 0)
     residual: int = setting(0, 1, 0)
+    leak: int = setting(0, MAX_LEAK, 0)
+    lift: int = setting(0, _MAX_LIFT, 0)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -49,6 +58,32 @@ class Epilogue:
             raise WorkloadError(f"clip_min {self.clip_min} is above clip_max {self.clip_max}")
         if self.rounding and self.per_channel:
             raise WorkloadError("per_channel cannot round; add each channel's half to its bias")
+        if (self.leak or self.lift) and not self.per_channel:
+            raise WorkloadError("leak and lift are for a shift by channel; add per_channel=1")
+        if self.leak and self.lift:
+            raise WorkloadError("a leak needs its sums unlifted; drop lift")
+
+    def lifted(
+        self, kernel: NDArray[np.int8], bias: NDArray[np.int32], shifts: NDArray[np.int32]
+    ) -> Epilogue:
+        """The same epilogue, one ALU pass shorter if these constants allow it.
+
+        `lift` raises every output by that many times 256, which a store drops. If that puts each
+        channel's bias above any output, a tile can start from its bias with no reset.
+        `kernel` has the output channels on its first axis.
+        """
+        if self.leak or not self.per_channel:
+            return self
+        wide, room = bias.astype(np.int64), (1 << (shifts.astype(np.int64) + self.shift)) - 1
+        lacking = np.maximum(INT8_MAX - wide, 0)
+        if (lacking[room == 0] > 0).any():
+            return self
+        lift = max(1, int(np.ceil((lacking / np.maximum(room, 1)).max() / _BYTE_VALUES)))
+        weights = np.abs(kernel.reshape(len(kernel), -1), dtype=np.int16).sum(1, np.int64)
+        largest = weights * _LARGEST_INPUT + self.residual * _LARGEST_PRODUCT
+        worst_case = wide + lift * _BYTE_VALUES * (room + 1) + largest
+        is_safe = lift <= _MAX_LIFT and worst_case.max() <= _INT32.max
+        return dataclasses.replace(self, lift=lift) if is_safe else self
 
     @property
     def half(self) -> int:
@@ -68,7 +103,10 @@ class Epilogue:
             return np.asarray(vector, np.int64).reshape(-1, *[1] * (sums.ndim - 2))
 
         added, shortcut = by_channel(bias), by_channel(scales) * residual
-        if self.rounding or self.per_channel:
+        if self.leak:
+            inner = ((sums + added) >> by_channel(shifts)) + shortcut
+            scaled = (leaky(inner, self.leak, np.maximum) + (1 << self.shift) // 2) >> self.shift
+        elif self.rounding or self.per_channel:
             scaled = (((sums + added + self.half) >> by_channel(shifts)) + shortcut) >> self.shift
         else:
             scaled = ((sums + shortcut) >> self.shift) + added
@@ -96,7 +134,8 @@ class BiasPlan:
             and offset + INT8_MAX <= _MAX_IMMEDIATE
             and not epilogue.per_channel
         )
-        self.offset = offset if self.starts_tile else 0
+        self.offset = offset if self.starts_tile else epilogue.lift * _BYTE_VALUES
+        self.starts_tile |= epilogue.lift > 0
         self.before_shift = bool(self.starts_tile or epilogue.rounding or epilogue.per_channel)
         #: Whether adding it after the shift could wrap, so that the sums must be clipped first.
         shifted_sum = min(largest_sum, -_INT32.min) >> shift
@@ -109,14 +148,19 @@ class BiasPlan:
         """The range of what `vectors` makes of any bias."""
         if not self.starts_tile:
             return None
+        if self.epilogue.lift:
+            return self.offset + INT8_MAX, _INT32.max
         shift = self.epilogue.shift
         return (self.offset - self.reach) << shift, (self.offset + self.reach + 1) << shift
 
-    def vectors(self, bias: NDArray[np.int32]) -> dict[str, NDArray[np.int32]]:
+    def vectors(
+        self, bias: NDArray[np.int32], shifts: NDArray[np.int32]
+    ) -> dict[str, NDArray[Any]]:
         """What the program's buffers must hold for this bias."""
         epilogue, shift, wide = self.epilogue, self.epilogue.shift, bias.astype(np.int64)
         if epilogue.per_channel:
-            return {"bias": bias}
+            wide += self.offset << (shifts.astype(np.int64) + shift)
+            return {"bias": wide, "shifts": shifts}
         if epilogue.rounding:
             wide = wide.clip(-self.reach << shift, self.reach << shift)
         else:
@@ -151,14 +195,19 @@ class Finisher:
         first = self._vector("bias", channel) if self.plan.starts_tile else 0
         return self.k.acc.full(first, *spans, buffers="acc_buffers")
 
-    def finish(self, total: AccTile, channel: Index, where: tuple[Index, ...]) -> AccTile:
+    def finish(
+        self, total: AccTile, channel: Index, where: tuple[Index, ...], started: bool = True
+    ) -> AccTile:
+        """`started` says that the tile came from `start`, which may have added the bias."""
         k, epilogue, plan = self.k, self.epilogue, self.plan
-        if plan.before_shift and not plan.starts_tile:
+        if plan.before_shift and not (plan.starts_tile and started):
             total += self._vector("bias", channel)
         if epilogue.per_channel:
             total >>= self._vector("shifts", channel)
         if epilogue.residual:  # Each block of `scales` is a diagonal matrix.
             total += k.inp(self.residual[where]) @ k.wgt(self.scales[channel, 0]).T
+        if epilogue.leak:
+            total = leaky(total, epilogue.leak, maximum) + (1 << epilogue.shift) // 2
         total >>= epilogue.shift
         if plan.could_wrap:
             total.minimise(self._vector("ceilings", channel))

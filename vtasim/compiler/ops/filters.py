@@ -12,18 +12,28 @@ from vtasim.compiler.ops.window import Window
 from vtasim.isa import Config
 
 
+class Bundles(NamedTuple):
+    """`length` bundles from number `first` on, each with `ci` and `co` blocks of channels."""
+
+    first: int
+    length: int
+    ci: int
+    co: int
+
+
 class Blocks(NamedTuple):
     """Extents in blocks.
 
     A bundle is the fewest groups whose channels fill whole blocks, in and out. Each bundle is an
-    ordinary convolution with a block-diagonal kernel, of `ci` and `co` blocks.
+    ordinary convolution with a block-diagonal kernel, of `ci` and `co` blocks. `runs` has the full
+    bundles, and then the last if it has fewer groups.
     """
 
     batch: int
-    bundles: int
     groups_in_bundle: int
     ci: int
     co: int
+    runs: list[Bundles]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,10 +104,13 @@ class Shape(Filters):
 def blocks_of(shape: Shape, config: Config) -> Blocks:
     block, inputs, outputs = config.block, shape.kernel_shape[1], shape.out_filter // shape.groups
     together = min(shape.groups, block // math.gcd(block, inputs, outputs))
-    return Blocks(
-        batch=ceil_div(shape.batch, config.batch),
-        bundles=ceil_div(shape.groups, together),
-        groups_in_bundle=together,
-        ci=ceil_div(together * inputs, block),
-        co=ceil_div(together * outputs, block),
-    )
+
+    def bundles(first: int, count: int, groups: int) -> Bundles:
+        return Bundles(first, count, *(ceil_div(groups * n, block) for n in (inputs, outputs)))
+
+    full, left_over = divmod(shape.groups, together)
+    whole, last = bundles(0, full, together), bundles(full, 1, left_over)
+    runs = [whole, last] if left_over else [whole]
+    if (last.ci, last.co) == (whole.ci, whole.co):
+        runs = [bundles(0, full + 1, together)]
+    return Blocks(ceil_div(shape.batch, config.batch), together, whole.ci, whole.co, runs)

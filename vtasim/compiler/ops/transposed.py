@@ -122,6 +122,10 @@ class Conv2DTranspose(Filters, Weighted):
         flipped = split[:, :, ::-1, :, ::-1].transpose(3, 5, 1, 0, 2, 4)
         return flipped.reshape(-1, self.in_filter, h.taps, w.taps)
 
+    def _by_output(self, kernel: NDArray[np.int8]) -> NDArray[np.int8]:
+        grouped = kernel.reshape(self.groups, -1, *kernel.shape[1:])
+        return grouped.swapaxes(1, 2).reshape(self.out_filter, -1)
+
     def _arrange_channels(self, config: Config, vector: NDArray[Any]) -> NDArray[Any]:
         padded = np.pad(vector, (0, self._padded_channels(config) - len(vector)))
         return np.tile(padded, self.hstride * self.wstride)

@@ -109,24 +109,48 @@ class Weighted(BuiltIn):
             if (values is not None) != getattr(epilogue, flag):
                 raise WorkloadError(f"give {name} if, and only if, the epilogue has {flag}=1")
 
+        kernel = _shaped("kernel", kernel, "int8", self.kernel_shape)
+        if epilogue.lift:
+            given = np.zeros(channels, np.int32) if bias is None else bias
+            self._require_lift(
+                kernel,
+                *(_shaped("bias and shifts", v, "int32", (channels,)) for v in (given, shifts)),
+            )
+
         def vector(name: str, values: ArrayLike | None, dtype: str) -> NDArray[Any]:
             values = np.zeros(channels, dtype) if values is None else values
             return self._arrange_channels(config, _shaped(name, values, dtype, (channels,)))
 
-        kernel = _shaped("kernel", kernel, "int8", self.kernel_shape)
         arrays: dict[str, NDArray[Any]] = {"kernel": self._arrange_kernel(config, kernel)}
+        amounts = vector("shifts", shifts, "int32")
+        if not 0 <= amounts.min() <= amounts.max() <= MAX_SHIFT:
+            raise WorkloadError(f"shifts must be from 0 to {MAX_SHIFT}; put the rest in shift")
         plan = BiasPlan(epilogue, self._convolution(config).products)
-        vectors = plan.vectors(vector("bias", bias, "int32"))
-        if shifts is not None:
-            vectors["shifts"] = vector("shifts", shifts, "int32")
-            if not 0 <= vectors["shifts"].min() <= vectors["shifts"].max() <= MAX_SHIFT:
-                raise WorkloadError(f"shifts must be from 0 to {MAX_SHIFT}; put the rest in shift")
-        arrays |= {name: np.tile(values, (config.batch, 1)) for name, values in vectors.items()}
+        vectors = plan.vectors(vector("bias", bias, "int32"), amounts)
+        arrays |= {
+            name: np.tile(exact_cast(values, "int32"), (config.batch, 1))
+            for name, values in vectors.items()
+        }
         if scales is not None:
             diagonal = vector("scales", scales, "int8")
             lanes = np.arange(len(diagonal))[:, None] % config.block == np.arange(config.block)
             arrays["scales"] = diagonal[:, None] * lanes
         return arrays
+
+    def lifted(self, kernel: NDArray[Any], bias: NDArray[Any], shifts: NDArray[Any]) -> Self:
+        """With the epilogue that `Epilogue.lifted` gives for these constants."""
+        plain = dataclasses.replace(self._epilogue, lift=0)
+        return dataclasses.replace(
+            self, epilogue=plain.lifted(self._by_output(kernel), bias, shifts)
+        )
+
+    def _by_output(self, kernel: NDArray[np.int8]) -> NDArray[np.int8]:
+        """The kernel with its output channels on the first axis."""
+        return kernel
+
+    def _require_lift(self, *constants: NDArray[Any]) -> None:
+        if self.lifted(*constants) != self:
+            raise WorkloadError("these constants do not suit this lift; take it from lifted()")
 
     def example(self, config: Config, seed: int = 0) -> Example:
         random, epilogue = np.random.default_rng(seed), self._epilogue

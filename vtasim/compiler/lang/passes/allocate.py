@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from vtasim.compiler.folding import WRITE_DISTANCE
 from vtasim.compiler.lang.indices import Amount, Index, Span
-from vtasim.compiler.lang.ir import Loop, Tile, Trace, spans_of
+from vtasim.compiler.lang.ir import Loop, Store, Tile, Trace, spans_of
 from vtasim.compiler.lang.passes.tiling import Tiling, least, most, product, where
 from vtasim.compiler.space import capacities
 from vtasim.isa import Memory
@@ -180,16 +180,36 @@ def _can_skip(index: Index) -> bool:
     return False
 
 
+def _transient(trace: Trace) -> set[Tile]:
+    """The accumulator tiles that live within one step, and that only the compute unit touches.
+
+    It runs in order, so one slot serves all threads.
+    """
+    sites, found = trace.sites(), set()
+    stored = {site.statement.target.tile for site in sites if isinstance(site.statement, Store)}
+    for tile, (first, last) in trace.lifetimes.items():
+        plain = tile.buffers == 1 and not (tile.keep or tile.inherits or tile in stored)
+        in_one_step = all(site.loops == tile.loops for site in sites[first : last + 1])
+        if tile.memory == Memory.ACC and plain and in_one_step and (tile.whole or not tile.source):
+            found.add(tile)
+    return found
+
+
 def _rings(trace: Trace) -> list[Ring]:
     rings: list[Ring] = []
+    transient = _transient(trace)
     open_rings: dict[object, list[Ring]] = {}
     for tile, (first_use, _) in trace.lifetimes.items():
         around = spans_of(tile.loops)
         moving = {s for index in tile.dims for span in index.spans for s in span.loop_spans}
         steady = [s for s in around if tile.source and s not in moving and s.extent > 1]
         ring = Ring([tile], [s for s in around if s not in set(steady) and s.extent > 1], steady)
-        if not (steady or tile.whole or tile.inherits or tile.pinned):
-            alike = open_rings.setdefault((tile.memory, tile.loops, tile.buffers), [])
+        if tile in transient:
+            ring = Ring([tile], [], [])
+        if not (ring.steady or tile.whole or tile.inherits or tile.pinned):
+            alike = open_rings.setdefault(
+                (tile.memory, tile.loops, tile.buffers, tile in transient), []
+            )
             ended = (r for r in alike if trace.lifetimes[r.tiles[-1]][1] < first_use)
             if earlier := next(ended, None):
                 earlier.tiles.append(tile)

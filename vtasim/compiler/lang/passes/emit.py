@@ -195,7 +195,10 @@ class _Emission:
             for (low, high), rows in classes(first, stop):
                 nest, origin = [*others, Axis(high - low, stride)], address[rows] + low * stride
                 self.emitter.reset(nest, at.when[rows], origin)
-                self.emitter.alu(AluOp.ADD, nest, at.when[rows], origin, imm=pad.value)
+                if isinstance(pad.value, Ref):
+                    self.emitter.alu(AluOp.ADD, nest, at.when[rows], origin, at.address(pad.value))
+                else:
+                    self.emitter.alu(AluOp.ADD, nest, at.when[rows], origin, imm=pad.value)
 
     def load_whole(self, source: Slice, ring: Ring, when: Ints) -> None:
         (element,) = variables("element")

@@ -45,6 +45,11 @@ def work_in_place(trace: Trace) -> Trace:
     for site in sites:
         for ref in site.statement.refs:
             ref.tile = merged.get(ref.tile, ref.tile)
+    stored = {site.statement.target.tile for site in sites if isinstance(site.statement, Store)}
+    for statement, _ in sites:  # A copy takes its original's buffers, which only a store needs.
+        tile = statement.target.tile
+        if isinstance(statement, Assign) and statement not in dropped:
+            tile.buffers = tile.buffers if tile.pinned or tile in stored else 1
     _rewrite(trace.body, lambda statement: [] if statement in dropped else [statement])
     return trace
 
