@@ -110,12 +110,10 @@ class Weighted(BuiltIn):
                 raise WorkloadError(f"give {name} if, and only if, the epilogue has {flag}=1")
 
         kernel = _shaped("kernel", kernel, "int8", self.kernel_shape)
-        if epilogue.lift:
+        if epilogue.lift and shifts is not None:
             given = np.zeros(channels, np.int32) if bias is None else bias
-            self._require_lift(
-                kernel,
-                *(_shaped("bias and shifts", v, "int32", (channels,)) for v in (given, shifts)),
-            )
+            given = _shaped("bias", given, "int32", (channels,))
+            self._require_lift(kernel, given, _shaped("shifts", shifts, "int32", (channels,)))
 
         def vector(name: str, values: ArrayLike | None, dtype: str) -> NDArray[Any]:
             values = np.zeros(channels, dtype) if values is None else values
