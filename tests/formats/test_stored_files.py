@@ -66,3 +66,23 @@ def test_model_1():
     with Fsim() as device, CompiledModel.load(HERE / "vta-model-1.vta").open(device) as session:
         scores = session.run(image).output
     assert np.allclose(scores, [[0.1634526, 0.06220235, 0.70052695, 0.07381824]], atol=1e-5)
+
+
+def _sequence():
+    return np.sin(np.arange(192, dtype=np.float32)).reshape(1, 3, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("vta-model-1-host.vta", [-0.039311, -0.206382, -0.062242]),
+        ("vta-model-2.vta", [-0.055292, 0.195057, 0.115191]),
+    ],
+)
+def test_models_with_host_operators_and_driven_products(name, expected):
+    model = CompiledModel.load(HERE / name)
+    with Fsim() as device, model.open(device) as session:
+        inference = session.run(_sequence())
+    assert model.verify(_sequence(), inference)
+    assert {layer.placement for layer in inference.layers} == {"host", "vta", "vta+host"}
+    assert np.allclose(inference.output, [expected], atol=1e-5)

@@ -46,6 +46,19 @@ def test_an_array_binds_the_batch_and_the_report_adds_up(net, cli):
     assert [p["top"][0]["index"] for p in report["predictions"]] == output.argmax(1).tolist()
 
 
+def test_precision_and_pins_reach_the_layers_and_the_report(net, cli):
+    flags = ["--precision", "exact", "--pin", "conv*=int16", "--pin", "conv0=host"]
+    report = cli("infer", "model.onnx", "x.npy", *flags, "--verify", "--json").json()
+    products = [one for one in report["layers"] if one["name"].startswith(("conv", "gemm"))]
+    assert [one["precision"] for one in products] == ["float", "int16", "int16", "int16", "exact"]
+    assert report["correct"] and report["launches"] == 4 and report["float_error"] < 0.01
+    assert all(one["counters"]["gemm_counter"] > 0 for one in products[1:])
+    assert [one["name"] for one in report["accuracy"]["layers"]] == [
+        p["name"] for p in products[1:]
+    ]
+    assert "the layers with the most error" in cli("infer", "model.onnx", "x.npy", *flags).out
+
+
 def test_inputs_far_beyond_the_calibration_bring_a_warning(net, cli):
     np.save("loud.npy", 100 * net.feed["x0"])
     assert "warning" not in cli("infer", "model.onnx", "loud.npy").err
@@ -116,7 +129,7 @@ def test_a_saved_model_runs_in_another_process_without_onnx(net, cli):
 def test_saved_models_that_are_newer_or_damaged(net, cli, tmp_path):
     assert cli("infer", "model.onnx", "--calibrate", "pictures", "--save", "model.vta").code == 0
     arrays = dict(np.load("model.vta"))
-    np.savez("newer.npz", **{**arrays, "format": "vta-model-2"})
+    np.savez("newer.npz", **{**arrays, "format": "vta-model-3"})
     np.savez("changed.npz", **{**arrays, "array_1": np.zeros(3)})
     np.savez("pickled.npz", **{**arrays, "array_1": np.array([print])})
     (tmp_path / "cut.npz").write_bytes((tmp_path / "model.vta").read_bytes()[:-99])
@@ -136,6 +149,9 @@ def test_saved_models_that_are_newer_or_damaged(net, cli, tmp_path):
         ("tune model.onnx", "dimension 'batch' (axis 0) of input 'x0'"),
         ("infer model.onnx --calibrate pictures", "nothing to run"),
         ("infer model.onnx x.npy --dim batch", "write NAME=N"),
+        ("infer model.onnx x.npy --pin conv0", "write LAYER=PRECISION"),
+        ("infer model.onnx x.npy --pin conv0=int4", "choose from int8, wide"),
+        ("infer model.onnx x.npy --pin conv00=host", "did you mean 'conv0'"),
         ("infer model.onnx x.npy --dim batch=0", "positive"),
         ("infer model.onnx x.npy --dim batch=3", "x.npy: the model has input 'x0' of (3, 3, 32"),
         ("infer model.onnx x.npy --calibrate x.npy", "not a folder"),

@@ -1,4 +1,4 @@
-"""The imported float graph, before and after fusion, against onnxruntime; and refusals."""
+"""The imported float graph, before and after folding, against onnxruntime; and refusals."""
 
 import numpy as np
 import onnx
@@ -7,10 +7,10 @@ import pytest
 from tests.support.networks import Net, run_onnxruntime
 from tests.support.shared import ROOT
 from vtasim.errors import FileError
-from vtasim.graph import InputError, ModelError, compile_model, tuning_tasks
-from vtasim.graph.frontend.onnx_file import CONVERTERS, OnnxModel
-from vtasim.graph.numeric import interpreter
-from vtasim.graph.quantise.fusion import fuse
+from vtasim.graph import InputError, ModelError, compile_model, interpreter, tuning_tasks
+from vtasim.graph.frontend.onnx_file import OnnxModel
+from vtasim.graph.quantise.folding import fold
+from vtasim.graph.registry import IMPORTS
 
 F = np.float32
 IMAGE = (2, 6, 9, 8)
@@ -37,6 +37,25 @@ def lstm(direction, directions):
         return n.LSTM(n.Reshape(x, [36, 3, 8]), *weights, *rest, **attrs)
 
     return build
+
+
+def gru(direction, directions, **attrs):
+    def build(n, x):
+        weights = [n.normal(directions, *shape, spread=0.5) for shape in ((15, 8), (15, 5), (30,))]
+        rest = [np.int32([36, 0, 7]), n.normal(directions, 3, 5)]
+        settings = {"hidden_size": 5, "direction": direction, "outputs": 2, **attrs}
+        return n.GRU(n.Reshape(x, [36, 3, 8]), *weights, *rest, **settings)
+
+    return build
+
+
+def branch(n, x, condition):
+    def body(kind):
+        node = onnx.helper.make_node(kind, [x], [kind])
+        declared = onnx.helper.make_tensor_value_info(kind, onnx.TensorProto.FLOAT, None)
+        return onnx.helper.make_graph([node], kind, [], [declared])
+
+    return n.If(condition, then_branch=body("Sin"), else_branch=body("Relu"))
 
 
 CASES = {
@@ -114,6 +133,25 @@ CASES = {
     "lstm": lstm("forward", 1),
     "reverse lstm": lstm("reverse", 1),
     "bidirectional lstm": lstm("bidirectional", 2),
+    "gru": gru("forward", 1, linear_before_reset=1),
+    "gru that resets first": gru("bidirectional", 2, clip=2.0),
+    "nearest@10": op("Resize", F([1, 1, 1, 0.6])),
+    "cubic": op("Resize", "", F([1, 1, 2, 2]), mode="cubic"),
+    "sizes that repeat": op("Resize", "", "", [2, 6, 18, 24]),
+    "pixel shuffle": lambda n, x: n.DepthToSpace(n.conv(x, 6, 8), blocksize=2, mode="CRD"),
+    "computed kernel": lambda n, x: n.Conv(x, n.input(4, 6, 1, 1)),
+    "three spatial axes": lambda n, x: n.Conv(n.Unsqueeze(x, [0]), n.normal(3, 2, 2, 2, 2)),
+    "pool with indices": op("MaxPool", kernel_shape=[2, 2], outputs=2),
+    "empty": lambda n, x: [y := n.Slice(x, [3], [1]), n.Concat(x, y, axis=0), n.Size(y)],
+    "sequence": lambda n, x: n.conv(n.SequenceAt(n.SplitToSequence(x, [1, 1]), 1), 6, 4),
+    "known branch": lambda n, x: n.conv(branch(n, x, np.True_), 6, 4),
+    "values decide a branch": lambda n, x: branch(n, x, n.Less(n.ReduceSum(x), F(0))),
+    "values decide a shape": lambda n, x: n.MatMul(
+        n.Compress(x, n.Greater(n.ReduceSum(x, [0, 2, 3], keepdims=0), F(0)), axis=1),
+        n.normal(8, 3),
+    ),
+    "halves": lambda n, x: n.Cast(n.Cast(n.Round(x), to=onnx.TensorProto.FLOAT16), to=1),
+    "infinity to the largest float": lambda n, x: n.Clip(n.Log(n.Relu(x)), F(-3.4e38)),
 }
 
 
@@ -128,18 +166,58 @@ def test_the_float_graph_is_onnxruntimes(case):
     net, model = build(case)
     source, expected = OnnxModel(model), run_onnxruntime(model, net.feed)
     imported = source.graph(source.inputs)
-    for graph in (imported, fuse(imported)):
+    for graph in (imported, fold(imported)):
         results = interpreter.run(graph, net.feed)
         for (name, actual), wanted in zip(results.items(), expected, strict=True):
-            assert graph.values[graph.outputs[name]] == (wanted.shape, wanted.dtype.name)
+            value = graph.values[graph.outputs[name]]
+            assert value.dtype == wanted.dtype.name
+            assert value.shape == wanted.shape if value.fixed else "values decide" in case
             assert actual.dtype == wanted.dtype
             np.testing.assert_allclose(actual, wanted, rtol=1e-3, atol=1e-4)
 
 
-def test_every_operator_is_tested_and_listed():
-    assert {node.op_type for case in CASES for node in build(case)[0].nodes} == set(CONVERTERS)
+def test_every_operator_with_a_converter_is_listed():
     manual = (ROOT / "docs" / "networks.md").read_text()
-    assert [name for name in CONVERTERS if f"`{name}`" not in manual] == []
+    assert [name for name in IMPORTS if f"`{name.rpartition('.')[2]}`" not in manual] == []
+
+
+def test_a_dilated_pool_has_the_automatic_pads_that_onnx_defines():
+    net, attrs = Net(opset=19), {"kernel_shape": [2], "dilations": [2]}
+    x = net.input(values=F([[[1, 2, 3, 4]]]))
+    model = net.model(net.AveragePool(x, auto_pad="SAME_UPPER", **attrs))
+    (result,) = compile_model(model, [net.feed]).reference(net.feed).values()
+    np.testing.assert_allclose(result, [[[2, 2, 3, 3]]])
+
+
+def test_a_fourier_transform_is_as_precise_as_floats_allow():
+    net = Net()
+    x = net.input(values=np.arange(100, dtype=F).reshape(1, 100, 1))
+    (result,) = (
+        compile_model(net.model(net.DFT(x, axis=1)), [net.feed]).reference(net.feed).values()
+    )
+    expected = np.fft.fft(np.arange(100))
+    np.testing.assert_allclose(result[0, :, 0] + 1j * result[0, :, 1], expected, atol=2e-4)
+
+
+def test_a_loop_that_never_ends_is_stopped(monkeypatch):
+    monkeypatch.setattr("vtasim.graph.runtime.onnx_runtime.MAX_LOOP_SECONDS", 0.1)
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]>
+        g (float[1] x, bool go) => (float[1] y) {
+            y = Loop(, go, x) <body = b (int64 i, bool c, float[1] a) => (bool d, float[1] e) {
+                d = Identity(c) e = Neg(a) }> }""")
+    compiled = compile_model(model, [{"x": F([1]), "go": False}])
+    with pytest.raises(InputError, match="had not ended"):
+        compiled.reference({"x": F([1]), "go": True})
+
+
+def test_a_long_model_whose_nodes_share_one_name():
+    nodes = [onnx.helper.make_node("Neg", [f"x{at}"], [f"x{at + 1}"], "n") for at in range(501)]
+    net = Net()
+    net.input(3)
+    net.nodes = nodes
+    result = compile_model(net.model("x501"), [net.feed]).reference(net.feed)
+    np.testing.assert_array_equal(result["x501"], -net.feed["x0"])
 
 
 def test_a_models_own_functions_are_inlined():
@@ -175,20 +253,19 @@ REFUSED = {
     r"\(2, 6, 9, 8\) and \(4, 5, 3, 3\).*takes 5 channels": lambda n, x: n.conv(x, 5, 4),
     r"\(2, 6, 9, 8\) and \(7,\).*broadcast": lambda n, x: n.Add(x, n.normal(7)),
     r"rows of 8 .* columns of 7": lambda n, x: n.MatMul(x, n.normal(7, 3)),
-    r"cannot reshape": op("Reshape", [5, -1]),
+    r"cannot be reshaped": op("Reshape", [5, -1]),
     r"mixes float32 with int64": op("Add", [1]),
-    r"indices cannot be float32": op("Gather", F([1])),
+    r"tensor\(float\).* is invalid": op("Gather", F([1])),
     r"window is larger": op("MaxPool", kernel_shape=[10, 2]),
     r"strides must be at least 1": op("MaxPool", kernel_shape=[2, 2], strides=[0, 1]),
     r"as large as \(21, 27\)": transposed(output_shape=[21, 27]),
     r"kernel_shape": op("MaxPool"),
-    r"no axis 4": op("Softmax", axis=4),
-    r"kernel must be constant": lambda n, x: n.Conv(x, n.input(4, 6, 1, 1)),
-    r"'cubic' is not supported": op("Resize", "", F([1, 1, 2, 2]), mode="cubic"),
+    r"axis.* must be in": op("Softmax", axis=4),
+    r"draws random numbers": op("RandomUniformLike"),
+    r"training mode": op("Dropout", F(0.5), np.True_),
+    r"its own result is wrong": op("RoiAlign", F([[0, 0, 2, 2]]), [0], mode="max"),
     r"over the limit": op("Expand", [1 << 30, 1, 1, 1, 1]),
-    r"would be empty": op("Slice", [3], [1]),
     r"reads 'nowhere'": op("Add", "nowhere"),
-    r"output 'maxpool0_1' is not": lambda n, x: n.MaxPool(x, kernel_shape=[2, 2], outputs=2)[1],
     r"reaches (inf|nan)": lambda n, x: n.conv(n.Div(x, F(0)), 6, 4),
 }
 
@@ -208,8 +285,8 @@ def test_every_unsupported_operator_is_named_before_any_input_is_read():
         yield
 
     net = Net()
-    model = net.model(net.Relu(net.Det(net.Sin(net.input(2, 2), name="wave")), domain="acme"))
-    with pytest.raises(ModelError, match=r"'Sin' \(node 'wave'\), 'Det'.*'acme.Relu'"):
+    model = net.model(net.Relu(net.Wobble(net.Sin(net.input(2, 2)), name="wave"), domain="acme"))
+    with pytest.raises(ModelError, match=r"run 'Wobble' \(node 'wave'\), 'acme.Relu'"):
         compile_model(model, inputs())
 
 
@@ -258,3 +335,21 @@ def test_weights_in_a_file_beside_the_model(tmp_path):
     (tmp_path / "weights").unlink()
     with pytest.raises(FileError, match="beside it"):
         compile_model(path, [feed])
+
+
+def test_weights_behind_links_load_only_from_the_models_folders(tmp_path):
+    model, feed = symbolic()
+    expected = compile_model(model, [feed]).reference(feed)
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir(), snapshot.mkdir()
+    onnx.save(model, blobs / "a", save_as_external_data=True, location="weights", size_threshold=0)
+    (blobs / "weights").rename(blobs / "b")
+    (snapshot / "model.onnx").symlink_to("../blobs/a")
+    (snapshot / "weights").symlink_to("../blobs/b")
+    np.testing.assert_equal(
+        compile_model(snapshot / "model.onnx", [feed]).reference(feed), expected
+    )
+    (blobs / "b").rename(tmp_path / "private")
+    (blobs / "b").symlink_to("../private")
+    with pytest.raises(FileError, match="leads out of its folder"):
+        compile_model(snapshot / "model.onnx", [feed])

@@ -9,7 +9,7 @@ from tests.support.designs import BATCHED, DEFAULT, SMALL
 from tests.support.networks import Net, infer_and_compare, placed, relative_error, small_resnet
 from vtasim.errors import ConfigError, DeviceError
 from vtasim.fsim import Fsim
-from vtasim.graph import InputError, compile_model
+from vtasim.graph import AccuracyWarning, InputError, compile_model
 
 F = np.float32
 POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 1, 2]}
@@ -31,12 +31,31 @@ CASES = {
     "dense on the last axis": (lambda n, x: n.Relu(n.MatMul(x, n.normal(8, 5))), []),
     "residual dense": (lambda n, x: n.Add(y := n.Flatten(x), n.dense(y, 1440, 1440)), []),
     "add that cannot fuse": (lambda n, x: n.Relu(n.Add(x, n.Relu(x))), []),
-    "add from the host": (lambda n, x: n.Add(n.Tanh(x), n.Sigmoid(x)), ["Tanh", "Sigmoid"]),
+    "add from the host": (lambda n, x: n.Add(n.Tanh(x), n.Sigmoid(x)), ["Tanh", "Sigmoid", "Add"]),
     "tiny residual": (lambda n, x: n.Add(n.Mul(n.conv(x, 20, 20), F(1e4)), x), []),
     "huge residual": (lambda n, x: n.Add(n.Mul(n.conv(x, 20, 20), F(1e-6)), x), []),
     "clip": (lambda n, x: n.Clip(n.MaxPool(x, **POOL), F(0.5), F(2)), []),
     "lone batch norm": (lambda n, x: n.Relu(n.norm(n.MaxPool(x, **POOL), 20)), []),
-    "ragged concat": (lambda n, x: n.Concat(x, n.conv(x, 20, 3), n.Tanh(x), x, axis=1), ["Tanh"]),
+    "ragged concat": (
+        lambda n, x: n.conv(n.Concat(x, n.conv(x, 20, 3), n.Tanh(x), x, axis=1), 63, 4),
+        ["Tanh"],
+    ),
+    "concat for the host": (lambda n, x: n.Concat(x, n.Tanh(x), axis=1), ["Tanh", "Concat"]),
+    "gelu": (
+        lambda n, x: n.Mul(x, n.Add(n.Erf(n.Div(x, F(2**0.5))), F(1))),
+        ["Div", "Erf", "Add", "Mul"],
+    ),
+    "epsilon for the host": (lambda n, x: n.Sqrt(n.Clip(x, F(1e-7))), ["Clip", "Sqrt"]),
+    "pool between host functions": (
+        lambda n, x: n.Exp(n.MaxPool(n.Tanh(x), **POOL)),
+        ["Tanh", "MaxPool", "Exp"],
+    ),
+    "infinities that are removed": (
+        lambda n, x: n.conv(
+            n.Relu(n.MaxPool(n.Add(x, np.where(MASK, F("-inf"), 0)), **POOL)), 20, 4
+        ),
+        ["Add", "MaxPool", "Relu"],
+    ),
     "concat of rows": (lambda n, x: n.Concat(x, x, axis=2), ["Concat"]),
     "upsample": (lambda n, x: n.Resize(x, "", F([1, 1, 2, 3])), []),
     "one axis": (
@@ -70,7 +89,7 @@ CASES = {
 def test_layer(case, config):
     net, (build, hosted) = Net(), CASES[case]
     model = net.model(build(net, net.conv(net.input(2, 5, 9, 8), 5, 20)))
-    inference = infer_and_compare(model, net.feed, config)
+    inference = infer_and_compare(model, net.feed, config, precision="fast")
     assert placed(inference, "host") == hosted
     for layer in inference.layers:
         on_host = layer.placement == "host"
@@ -134,6 +153,59 @@ def test_a_global_average_of_a_large_image_keeps_its_precision():
     assert placed(inference, "host") == []
 
 
+@pytest.mark.parametrize("size", [(200, 200), (256, 256), (300, 1000)])
+def test_an_average_of_very_many_pixels_does_not_saturate(size):
+    net = Net()
+    x = net.Conv(net.input(values=np.ones((1, 1, *size), F)), np.ones((1, 1, 1, 1), F))
+    model = net.model(net.GlobalAveragePool(x))
+    inference = infer_and_compare(model, net.feed, tolerance=0.01, precision="fast")
+    assert placed(inference, "host") == []
+
+
+def test_a_product_too_long_for_32_bits_does_not_wrap():
+    net = Net()
+    a, b = (net.input(values=np.ones(shape, F)) for shape in ((1, 140_000), (140_000, 2)))
+    model = net.model(net.MatMul(a, b))
+    inference = infer_and_compare(model, net.feed, tolerance=0.01, precision="fast")
+    assert placed(inference, "vta+host") == ["MatMul"]
+
+
+def test_a_branch_that_is_silent_in_calibration_does_not_swamp_its_neighbour():
+    net = Net()
+    x, state = net.input(values=net.normal(1, 4, 8, 8) / 1000), np.zeros((1, 4, 8, 8), F)
+    quiet = net.Conv(x, net.normal(4, 4, 1, 1))
+    joined = net.Concat(quiet, net.input(values=state), axis=1)
+    infer_and_compare(
+        net.model(net.Conv(joined, net.normal(4, 8, 1, 1))), net.feed, precision="fast"
+    )
+
+
+@pytest.mark.parametrize("mask", [-1e4, -3e38, -np.inf])
+def test_a_constant_mask_does_not_set_the_scale_of_the_scores(mask):
+    net = Net()
+    scores = net.Add(net.dense(net.input(3, 8), 8, 4), F([0, 0, 0, mask]))
+    infer_and_compare(net.model(net.Softmax(scores)), net.feed, precision="fast")
+
+
+def test_a_small_column_beside_a_large_one_keeps_its_values():
+    net = Net()
+    kernel = net.normal(32, 2) * F([1000, 1])
+    model = net.model(net.MatMul(net.input(64, 32), kernel))
+    output = infer_and_compare(model, net.feed, precision="fast").output
+    assert relative_error(output[:, 1], net.feed["x0"] @ kernel[:, 1]) < 0.05
+
+
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_values_that_vta_cannot_hold_are_refused_where_they_reach_it(precision, bad):
+    net = Net()
+    model = net.model(net.dense(net.input(2, 8), 8, 4))
+    with compile_model(model, [net.feed], precision=precision).open(Fsim()) as session:
+        net.feed["x0"][1, 3] = bad
+        with pytest.raises(InputError, match="NaN or infinity"):
+            session.run(net.feed)
+
+
 class CountingFsim(Fsim):
     written = allocations = 0
 
@@ -156,7 +228,8 @@ def test_a_session_sends_weights_once_keeps_no_state_and_frees_everything():
     other = net.normal(1, 3, 32, 32, spread=3)
     with model.open(device) as session:
         device.written = 0
-        first, second, third = (session.run(x).output for x in (net.feed, other, net.feed))
+        with pytest.warns(AccuracyWarning, match="'x0' are beyond the range"):
+            first, second, third = (session.run(x).output for x in (net.feed, other, net.feed))
         assert device.written == 3 * 16 * 16 * 16
         with pytest.raises(InputError, match=r"\(1, 3, 32, 32\).*\(3, 32, 32\)"):
             session.run(other[0])

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnxruntime import quantization
 
 from tests.support.designs import BATCHED, DEFAULT, WIDE
 from tests.support.networks import (
+    CheckingFsim,
     Net,
     infer_and_compare,
     placed,
@@ -17,7 +17,6 @@ from tests.support.networks import (
     run_onnxruntime,
     small_resnet,
 )
-from vtasim.check import check
 from vtasim.fsim import Fsim
 from vtasim.graph import InputError, compile_model
 from vtasim.rpc import Server, connect
@@ -97,14 +96,6 @@ def test_small_networks(build, config):
     assert placed(inference, "host") == ["Sigmoid"] * (build is unet)
 
 
-class CheckingFsim(Fsim):
-    """Refuses what a board's server would: leftover tokens, races, and the bitstream's limits."""
-
-    def run(self, program, regions):
-        assert not check(program, target="pynq").findings
-        return super().run(program, regions)
-
-
 def lstm(net, lengths, direction="forward", layout=0):
     count = 2 if direction == "bidirectional" else 1
     weights = [net.normal(count, *shape, spread=0.2) for shape in ((80, 12), (80, 20), (160,))]
@@ -118,10 +109,22 @@ def lstm(net, lengths, direction="forward", layout=0):
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 def test_an_lstm_skips_the_steps_that_no_sequence_has(direction, config):
     net, device = Net(), CheckingFsim(config, keep_state=True, interleave=2)
-    inference = infer_and_compare(lstm(net, [7, 0, 3], direction), net.feed, config, device=device)
+    model = lstm(net, [7, 0, 3], direction)
+    inference = infer_and_compare(model, net.feed, config, device=device, precision="fast")
     assert {layer.runs for layer in inference.layers if layer.placement == "vta+host"} == {7}
     assert set(placed(inference, "vta")) == {"LSTM"}
     assert not inference.output[7:].any() and not inference.output[3:, :, 2].any()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fast", 0.05), ("exact", 1e-3)])
+@pytest.mark.parametrize(("linear_before_reset", "runs"), [(1, 5), (0, 10)])
+def test_a_grus_products_are_on_vta(linear_before_reset, runs, precision, tolerance):
+    net = Net()
+    weights = [net.normal(1, *shape, spread=0.25) for shape in ((48, 12), (48, 16), (96,))]
+    attrs = {"hidden_size": 16, "linear_before_reset": linear_before_reset, "outputs": 2}
+    model = net.model(*net.GRU(net.input(5, 2, 12), *weights, **attrs))
+    inference = infer_and_compare(model, net.feed, tolerance=tolerance, precision=precision)
+    assert [layer.runs for layer in inference.layers if layer.runs] == [1, runs]
 
 
 def test_an_lstm_takes_new_lengths_at_each_run():
@@ -144,22 +147,6 @@ def test_an_lstm_with_the_batch_first():
     expected = run_onnxruntime(models[0], usual.feed)
     assert relative_error(states, expected[0].transpose(2, 0, 1, 3)) < 0.05
     assert relative_error(hidden, expected[1].swapaxes(0, 1)) < 0.05
-
-
-@pytest.mark.parametrize("kind", ["QInt8", "QUInt8"])
-def test_a_qdq_model_keeps_its_own_ranges(kind, tmp_path):
-    net = Net()
-    floats = net.save(tmp_path / "float.onnx", small_resnet(net))
-    samples = iter([net.feed])
-    reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
-    settings = {"per_channel": kind == "QInt8", "activation_type": quantization.QuantType[kind]}
-    quantization.quantize_static(floats, tmp_path / "qdq.onnx", reader, **settings)
-    model = onnx.load(tmp_path / "qdq.onnx")
-    assert "Relu" not in {node.op_type for node in model.graph.node}  # Only a range says so now.
-    inference = infer_and_compare(model, net.feed, tolerance=0.08)
-    assert not {"Conv", "Gemm", "Add", "MaxPool"} & set(placed(inference, "host"))
-    blind = compile_model(model, [np.zeros((1, 3, 32, 32), F)]).reference(net.feed)
-    assert relative_error(*blind.values(), inference.output) < 0.08
 
 
 @pytest.mark.parametrize("build", [small_resnet, unet])

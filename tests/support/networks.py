@@ -6,6 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from tests.support.designs import DEFAULT
+from vtasim.check import check
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model
 
@@ -63,6 +64,7 @@ class Net:
         declared = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, declared, self.weights)
         opsets = [helper.make_opsetid("", self.opset)]
+        opsets += [helper.make_opsetid(name, 1) for name in {n.domain for n in self.nodes} - {""}]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
     def save(self, path, *outputs):
@@ -74,6 +76,7 @@ def run_onnxruntime(model, feed):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")  # No 16-bit saturation.
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
 
 
@@ -82,12 +85,12 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-def infer_and_compare(model, feed, config=DEFAULT, tolerance=0.05, device=None):
+def infer_and_compare(model, feed, config=DEFAULT, tolerance=0.05, device=None, **options):
     """The device must equal the NumPy run exactly, and come near to onnxruntime's floats.
 
     By default it is fsim with the bitstream's faults, in a random order that the tokens allow.
     """
-    compiled = compile_model(model, [feed], config)
+    compiled = compile_model(model, [feed], config, **options)
     device = device or Fsim(config, quirks="pynq", interleave=1, keep_state=True)
     with compiled.open(device) as session:
         inference = session.run(feed)
@@ -111,3 +114,11 @@ def small_resnet(net, batch=1, declared=None):
     y = net.norm(net.conv(net.Relu(net.conv(x, 16, 24, strides=[2, 2])), 24, 24), 24)
     x = net.Relu(net.Add(y, net.conv(x, 16, 24, 1, strides=[2, 2])))
     return net.dense(net.Flatten(net.GlobalAveragePool(x)), 24, 10)
+
+
+class CheckingFsim(Fsim):
+    """Refuses what a board's server would: leftover tokens, races, and the bitstream's limits."""
+
+    def run(self, program, regions):
+        assert not check(program, target="pynq").findings
+        return super().run(program, regions)

@@ -10,7 +10,7 @@ import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.logs import note_look_up, read_logs
-from vtasim.cli.networks import DimOption, parse_dims
+from vtasim.cli.networks import DimOption, Precision, parse_dims, parse_pins
 from vtasim.cli.options import ConfigOption, LogsOption, load_config
 from vtasim.cli.output import note
 from vtasim.errors import VtaError
@@ -30,6 +30,18 @@ class CompileOptions:
         typer.Option(metavar="DIR", help="Quantise on these samples. [default: the inputs]"),
     ] = None
     dim: DimOption = None
+    precision: Annotated[
+        Precision | None,
+        typer.Option(help="auto widens the layers that need it; fast is all int8. [default: auto]"),
+    ] = None
+    pin: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LAYER=P",
+            help="Fix a layer, or those that match a pattern with *, at int8, wide, int16, exact "
+            "or host; repeatable.",
+        ),
+    ] = None
     log: LogsOption = None
     config: ConfigOption = None
     mean: Annotated[
@@ -62,7 +74,7 @@ class CompileOptions:
     def load_saved(self, path: Path) -> "CompiledModel":
         from vtasim.graph import CompiledModel
 
-        for name in ("calibrate", "dim", "log"):
+        for name in ("calibrate", "dim", "precision", "pin", "log"):
             if getattr(self, name):
                 raise VtaError(
                     f"--{name} cannot change a compiled model; give the ONNX file instead"
@@ -101,6 +113,8 @@ class CompileOptions:
             dims=parse_dims(self.dim),
             timing=timing,
             records=records_in(logs),
+            precision=self.precision or Precision.AUTO,
+            pins=parse_pins(self.pin),
         )
         note_look_up(logs, model.operators, config, timing)
         return model

@@ -1,23 +1,33 @@
-"""The flag that sizes a network, and printing what its inferences gave."""
+"""The flags that size a network and set its precision, and printing what its inferences gave."""
 
+import collections
+import contextlib
 import dataclasses
+import enum
 import math
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.output import cell, print_table
+from vtasim.cli.output import cell, note, print_table
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
-    from vtasim.graph import Inference
+    from vtasim.graph import Accuracy, Inference
 
 DimOption = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=N", help="Size a model's symbolic dimension; repeatable."),
 ]
+
+
+class Precision(enum.StrEnum):
+    AUTO = "auto"
+    FAST = "fast"
+    EXACT = "exact"
 
 
 def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
@@ -30,11 +40,43 @@ def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
     return dims
 
 
+def parse_pins(texts: Sequence[str] | None) -> dict[str, str]:
+    pins: dict[str, str] = {}
+    for text in texts or []:
+        layer, _, choice = (part.strip() for part in text.rpartition("="))
+        if not layer:
+            raise VtaError(f"--pin is {text!r}; write LAYER=PRECISION, such as fc=exact")
+        pins.pop(layer, None)  # So that the last one given comes last.
+        pins[layer] = choice.lower()
+    return pins
+
+
+@contextlib.contextmanager
+def noting_warnings() -> Iterator[None]:
+    """Python's warnings as the command's own, each once, when the work is done."""
+    from vtasim.graph import AccuracyWarning
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", AccuracyWarning)
+        yield
+    for text in dict.fromkeys(str(warning.message) for warning in caught):
+        note(f"warning: {text}")
+
+
+def describe_accuracy(accuracy: "Accuracy | None") -> dict[str, Any]:
+    if not accuracy:
+        return {"float_error": None, "accuracy": None}
+    blamed = [layer.name for layer in accuracy.blamed]
+    details = {**dataclasses.asdict(accuracy), "blamed": blamed, "warning": accuracy.warning}
+    return {"float_error": accuracy.error, "accuracy": details}
+
+
 def describe_costs(inference: "Inference") -> dict[str, Any]:
     layers = inference.layers
     return {
         "layers": [dataclasses.asdict(layer) for layer in layers],
         "cycles": inference.cycles,
+        "launches": inference.launches,
         "seconds": math.fsum(layer.seconds for layer in layers),
         "host_seconds": math.fsum(layer.host_seconds for layer in layers),
         "host_bytes": sum(layer.host_bytes for layer in layers),
@@ -50,21 +92,51 @@ def _amounts(row: dict[str, Any]) -> list[object]:
     ]
 
 
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def _layer_rows(report: dict[str, Any]) -> Iterator[list[object]]:
+    # Both lists are in the order of running, and the errors are those of VTA's layers alone.
+    errors = collections.deque(report["accuracy"]["layers"] if report["accuracy"] else ())
+    for layer in report["layers"]:
+        own = errors.popleft() if errors and layer["precision"] != "float" else {}
+        yield [
+            *(layer[key] for key in ("name", "operator", "placement", "precision")),
+            *(_percent(own.get(key)) for key in ("error", "channel_error", "accumulated")),
+            *_amounts(layer),
+            layer["reason"],
+        ]
+
+
+def _print_accuracy(accuracy: dict[str, Any]) -> None:
+    count = accuracy["samples"]
+    print(f"\nagainst the float model in onnxruntime, on {count} input{'s' * (count > 1)}")
+    print_table(
+        ["output", "error", "worst input", "cosine", "worst channel", "its error"],
+        [
+            [
+                *(one["name"], _percent(one["error"]), _percent(one["worst_error"])),
+                *(f"{one['cosine']:.4f}", one["channel"], _percent(one["channel_error"])),
+            ]
+            for one in accuracy["outputs"]
+        ],
+    )
+    if accuracy["blamed"]:
+        print(f"the layers with the most error: {', '.join(map(cell, accuracy['blamed']))}")
+
+
 def print_report(report: dict[str, Any]) -> None:
-    rows = [
-        [layer["name"], layer["operator"], layer["placement"], *_amounts(layer), layer["reason"]]
-        for layer in report["layers"]
-    ]
     print(f"design {report['design']}")
     print_table(
         [
-            *("layer", "operator", "placement", "cycles", "utilisation"),
-            *("device ms", "host ms", "host bytes", "why"),
+            *("layer", "operator", "placement", "precision", "error", "by channel", "so far"),
+            *("cycles", "utilisation", "device ms", "host ms", "host bytes", "why"),
         ],
-        [*rows, ["total", "", "", *_amounts(report), ""]],
+        [*_layer_rows(report), ["total", "", "", "", None, None, None, *_amounts(report), ""]],
     )
-    if report["float_error"] is not None:
-        print(f"the outputs are within {report['float_error']:.1%} of the float model's")
+    if report["accuracy"]:
+        _print_accuracy(report["accuracy"])
     if not report["predictions"]:
         print()
         for name, shape in report["outputs"].items():

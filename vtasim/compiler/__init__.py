@@ -13,6 +13,7 @@ from vtasim.compiler.ops.pooled import PooledConv2D
 from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS, resnet18_layer
 from vtasim.compiler.ops.transposed import Conv2DTranspose
 from vtasim.compiler.ops.upsample import Upsample
+from vtasim.compiler.ops.wide_matmul import WideMatMul
 from vtasim.compiler.schedule import Schedule
 from vtasim.compiler.tokens import insert_tokens
 
@@ -31,6 +32,7 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "Upsample",
+    "WideMatMul",
     "WorkloadError",
     "conv2d",
     "insert_tokens",

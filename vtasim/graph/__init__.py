@@ -1,20 +1,29 @@
 """Whole networks: import from ONNX, quantise, compile, and run on any device."""
 
-from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.accuracy import Accuracy, LayerError, OutputError
+from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
 from vtasim.graph.evaluation import Evaluation, evaluate
 from vtasim.graph.model import CompiledModel, compile_model, tuning_tasks
+from vtasim.graph.ops.kernels import KernelCall, KernelNode, register_operator
 from vtasim.graph.runtime.report import Inference, LayerReport
 from vtasim.graph.runtime.session import Session
 
 __all__ = [
+    "Accuracy",
+    "AccuracyWarning",
     "CompiledModel",
     "Evaluation",
     "Inference",
     "InputError",
+    "KernelCall",
+    "KernelNode",
+    "LayerError",
     "LayerReport",
     "ModelError",
+    "OutputError",
     "Session",
     "compile_model",
     "evaluate",
+    "register_operator",
     "tuning_tasks",
 ]

@@ -10,11 +10,13 @@ import numpy as np
 
 from vtasim.errors import FileError
 from vtasim.files import PathLike, replacing, require_regular
-from vtasim.graph.ir import Array, Graph, Node, Value
-from vtasim.graph.numeric.interpreter import FUNCTIONS
+from vtasim.graph.ir import INT8, Array, Graph, Grid, Node, Shape, Value
+from vtasim.graph.ops import released
+from vtasim.graph.registry import OPS
 from vtasim.isa.npz import read_npz
 
-FORMAT = "vta-model-1"
+FORMAT = "vta-model-2"
+_FIRST_FORMAT = "vta-model-1"
 MAX_ARCHIVE_BYTES = 1 << 32
 
 
@@ -34,16 +36,19 @@ def write_archive(path: PathLike, graph: Graph, about: dict[str, Any]) -> None:
     def encode(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        arrays[f"array_{len(arrays)}"] = value
-        return {"array": len(arrays) - 1}
+        kind = "bytes" if isinstance(value, bytes) else "array"
+        arrays[f"array_{len(arrays)}"] = (
+            np.frombuffer(value, np.uint8) if kind == "bytes" else value
+        )
+        return {kind: len(arrays) - 1}
 
     document = {
         **about,
         "inputs": graph.inputs,
         "outputs": list(graph.outputs.items()),
-        "values": list(graph.values.items()),
         "constants": list(graph.constants.items()),
         "nodes": [vars(node) for node in graph.nodes],
+        "values": list(graph.values.items()),
     }
     text = np.frombuffer(json.dumps(document, default=encode).encode(), np.uint8)
     with replacing(path) as file:
@@ -63,11 +68,13 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
     """The graph, and the whole document. A damaged one raises whatever it trips over."""
     arrays = read_arrays(path)
     found = str(arrays.get("format", "unknown"))[:40]
-    if found != FORMAT:
+    if found not in (FORMAT, _FIRST_FORMAT):
         hint = "upgrade vtasim" if found.startswith("vta-model") else "give ONNX, or use --save"
         raise FileError(f"{path} has the format {found!r} and not {FORMAT}; {hint}")
 
     def decode(value: Any) -> Any:
+        if isinstance(value, dict) and "bytes" in value:
+            return arrays[f"array_{value['bytes']}"].tobytes()
         if isinstance(value, dict):
             return arrays[f"array_{value['array']}"]
         return tuple(map(decode, value)) if isinstance(value, list) else value
@@ -76,17 +83,37 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
     graph = Graph(
         inputs=tuple(document["inputs"]),
         outputs=dict(document["outputs"]),
-        values={name: Value(*decode(value)) for name, value in document["values"]},
+        values={name: _value(*decode(value)) for name, value in document["values"]},
         constants={name: decode(array) for name, array in document["constants"]},
     )
     known = {*graph.inputs, *graph.constants}
     for entry in document["nodes"]:
         attrs = {key: decode(value) for key, value in entry.pop("attrs").items()}
         node = Node(**{key: decode(value) for key, value in entry.items()})
-        if node.op not in FUNCTIONS or not known.issuperset(node.inputs):
+        node = dataclasses.replace(node, attrs=attrs)
+        if found == _FIRST_FORMAT:
+            node = _upgraded(node, graph)
+        runs = node.op in OPS and (node.reason or OPS[node.op].lower)
+        if not runs or not known.issuperset(node.inputs):
             raise ValueError(f"{node} is malformed")
-        graph.nodes.append(dataclasses.replace(node, attrs=attrs))
+        graph.nodes.append(node)
         known.update(node.outputs)
     if not known.issuperset(graph.outputs.values()):
         raise ValueError("no node gives one of its outputs")
     return graph, document
+
+
+def _value(shape: Shape, dtype: str, grid: Any = None, *rest: Any) -> Value:
+    return Value(shape, dtype, grid and Grid(*grid), *rest)
+
+
+def _upgraded(node: Node, graph: Graph) -> Node:
+    """A node of `vta-model-1`. That format did not say which tensors are in device memory, had
+    its own host operators, and let infinities saturate."""
+    if node.reason and node.op in released.FUNCTIONS:
+        return dataclasses.replace(node.changed(function=node.op), op="Released")
+    if node.op in ("Quantise", "QMatMul", "QScan"):
+        node = node.changed(lenient=True)
+    if node.op not in ("Dequantise", "QMatMul", "QScan"):
+        graph.values[node.output] = graph.values[node.output]._replace(packed=True)
+    return node if node.reason else dataclasses.replace(node, precision=INT8)

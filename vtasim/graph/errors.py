@@ -7,3 +7,13 @@ class ModelError(VtaError):
 
 class InputError(VtaError):
     """The arrays, pictures or sizes given for a model's inputs do not suit it."""
+
+
+class AccuracyWarning(UserWarning):
+    """A model's outputs are far from the float model's, or its inputs far beyond calibration."""
+
+
+def require(condition: object, complaint: str) -> None:
+    """For converters and shape rules. The importer adds the node's name to the complaint."""
+    if not condition:
+        raise ValueError(complaint)

@@ -156,6 +156,7 @@ class _Scorer:
         data: Dataset,
     ) -> None:
         self._metadata, self._batch_size, self._original = model.metadata, data.batch_size, None
+        self._model = model
         if original is not None:
             from vtasim.graph.frontend.onnx_file import OnnxModel
 
@@ -180,6 +181,8 @@ class _Scorer:
 
     def _float_outputs(self, batch: Batch, like: Mapping[str, Array]) -> dict[str, Array]:
         floats = self._original.run(batch.feed) if self._original else None
+        if floats is None and self._model.has_floats:  # It can run them node by node.
+            floats = self._model.float_outputs(batch.feed)
         if floats is None:
             raise ModelError(
                 "onnxruntime cannot load the model, so there is no float answer; "

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vtasim.compiler import Operator, Schedule
 from vtasim.errors import ConfigError, FileError, VtaError
 from vtasim.files import PathLike
+from vtasim.graph import accuracy, interpreter
+from vtasim.graph.accuracy import Accuracy
 from vtasim.graph.archive import read_archive, write_archive
-from vtasim.graph.errors import InputError
-from vtasim.graph.ir import Array, Graph, unused_name
-from vtasim.graph.numeric import interpreter
-from vtasim.graph.quantise.calibration import calibrate, nominal
-from vtasim.graph.quantise.fusion import fuse
-from vtasim.graph.quantise.quantiser import quantise
+from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
+from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Names
+from vtasim.graph.ops.prequantised import without_rounding
+from vtasim.graph.quantise.calibration import Calibration
+from vtasim.graph.quantise.folding import fold
+from vtasim.graph.quantise.precision import Chooser, matched_pins, require_mode
 from vtasim.graph.runtime.plan import make_plan
+from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.signature import Feed, Input, checked, fitted, named_arrays, with_dims
 from vtasim.isa import Config, Device
@@ -29,6 +33,13 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from vtasim.graph.frontend.onnx_file import OnnxModel
+
+
+class _Original(NamedTuple):
+    """What a model was compiled from: its ONNX, and that as a folded float graph."""
+
+    onnx: OnnxModel
+    graph: Graph
 
 
 class CompiledModel:
@@ -43,15 +54,22 @@ class CompiledModel:
         config: Config,
         metadata: Mapping[str, str],
         choose: Callable[[Operator], Schedule],
+        original: _Original | None = None,
     ) -> None:
+        self._original = original
         self._graph, self._plan = graph, make_plan(graph, config, choose)
         self.config, self.metadata = config, dict(metadata)
-        self.inputs = [Input(name, *graph.values[name]) for name in graph.inputs]
+        self.inputs = [Input(name, *graph.values[name][:2]) for name in graph.inputs]
 
     @property
     def operators(self) -> list[Operator]:
-        """That of each layer on VTA, in order."""
+        """The operator of each layer on VTA, as logs know it."""
         return [step.task for step in self._plan.steps if step.task]
+
+    @property
+    def has_floats(self) -> bool:
+        """Whether there is a float model to compare with. A saved model holds none."""
+        return self._original is not None
 
     def open(self, device: Device) -> Session:
         if differences := self.config.differences(device.config):
@@ -62,8 +80,44 @@ class CompiledModel:
         return Session(self._plan, self.inputs, device)
 
     def reference(self, inputs: Feed) -> dict[str, Array]:
-        """The outputs by a plain NumPy run of the quantised graph. Devices match it exactly."""
+        """The outputs of the quantised graph, with NumPy for VTA. Devices match it exactly."""
         return interpreter.run(self._graph, checked(self.inputs, inputs))
+
+    def verify(self, inputs: Feed, inference: Inference) -> bool:
+        """Whether a device's outputs are the very same as `reference` gives for those inputs."""
+        return all(
+            np.array_equal(inference.outputs[name], exact, equal_nan=exact.dtype.kind == "f")
+            for name, exact in self.reference(inputs).items()
+        )
+
+    def _require_original(self) -> _Original:
+        if not self._original:
+            raise ModelError("a saved model has no floats to compare with; give the ONNX file")
+        return self._original
+
+    def float_outputs(self, inputs: Feed) -> dict[str, Array]:
+        """What onnxruntime gives for the model as it was exported.
+
+        If it cannot run that whole, as with a user's operator, the nodes run one by one.
+        """
+        original, feed = self._require_original(), checked(self.inputs, inputs)
+        return original.onnx.run(feed) or interpreter.run(original.graph, feed)
+
+    def accuracy(self, inputs: Iterable[Feed], *, layers: bool = True) -> Accuracy:
+        """Against `float_outputs`: the error of each output, and with `layers`, of each layer.
+
+        The outputs are measured on all the inputs, and the layers on the first few.
+        """
+        graph, kept = self._require_original().graph, list[Mapping[str, Array]]()
+        feeds = _keeping(_checked_all(self.inputs, inputs, "inputs"), kept)
+        pairs = ((self.float_outputs(feed), self.reference(feed)) for feed in feeds)
+        outputs = accuracy.compare_outputs(graph, pairs)
+        if not kept:
+            raise InputError("there is nothing to measure on; give at least one input")
+        samples = accuracy.affordable(graph, kept)[: accuracy.MAX_LAYER_SAMPLES]
+        by_layer = accuracy.layer_errors(graph, self._graph, samples) if layers else []
+        count = len(next(iter(outputs.values())).errors)
+        return Accuracy(count, accuracy.output_errors(outputs), by_layer)
 
     def save(self, path: PathLike) -> None:
         steps = self._plan.steps
@@ -83,10 +137,10 @@ class CompiledModel:
 
             def choose(task: Operator) -> Schedule:
                 saved = schedules.get(_key(task))
-                return Schedule.parse(saved) if saved else task.default_schedule(config)
+                return task.schedule_type.parse(saved) if saved else task.default_schedule(config)
 
             return cls(graph, config, about["metadata"], choose)
-        except FileError:
+        except (FileError, ModelError):
             raise
         except (VtaError, ValueError, TypeError, LookupError, AttributeError) as error:
             raise FileError(f"{path} is damaged ({error}); compile the model again") from None
@@ -102,6 +156,34 @@ def _read(model: PathLike | ModelProto | OnnxModel) -> OnnxModel:
     return model if isinstance(model, OnnxModel) else OnnxModel(model)
 
 
+def _listed(feeds: Iterable[Feed], what: str) -> Iterator[Feed]:
+    if isinstance(feeds, np.ndarray | Mapping):
+        raise InputError(f"{what} is a list of inputs; put a single one in brackets")
+    return iter(feeds)
+
+
+def _checked_all(
+    inputs: Sequence[Input], feeds: Iterable[Feed], what: str
+) -> Iterator[Mapping[str, Array]]:
+    return (checked(inputs, feed) for feed in _listed(feeds, what))
+
+
+def _keeping(
+    feeds: Iterable[Mapping[str, Array]], kept: list[Mapping[str, Array]]
+) -> Iterator[Mapping[str, Array]]:
+    """The feeds, with copies of the first few put in `kept`: they may come from a stream."""
+    for feed in feeds:
+        if len(kept) < accuracy.MAX_SAMPLES:
+            kept.append({name: array.copy() for name, array in feed.items()})
+        yield feed
+
+
+def _float_graph(source: OnnxModel, inputs: Sequence[Input], precision: str) -> Graph:
+    require_mode(precision)
+    graph = source.graph(inputs, own_integers=precision == "exact")
+    return fold(graph if precision == "exact" else without_rounding(graph))
+
+
 def compile_model(
     model: PathLike | ModelProto | OnnxModel,
     calibration: Iterable[Feed],
@@ -110,26 +192,40 @@ def compile_model(
     dims: Mapping[str, int] | None = None,
     timing: Timing = "rtl",
     records: Iterable[Record] = (),
+    precision: str = "auto",
+    pins: Mapping[str, str] | None = None,
 ) -> CompiledModel:
     """Import an ONNX model, quantise it on the `calibration` inputs, and compile its layers.
 
     `dims`, then the first calibration input, give sizes to symbolic dimensions. Schedules are the
-    best known for `timing`, from the tuning `records` if those have any.
+    best known for `timing`, from the tuning `records` if those have any. `precision` is "auto",
+    "fast" or "exact". `pins` gives layers, by name or pattern, a precision or "host". An
+    `AccuracyWarning` says so if the first calibration input ends far from the float answer.
     """
     source, design, logged = _read(model), config or Config(), list(records)
-    if isinstance(calibration, np.ndarray | Mapping):
-        raise InputError("calibration is a list of inputs; put a single one in brackets")
-    inputs = with_dims(source.inputs, dims or {})
-    feeds: Iterator[Feed] = iter(calibration)
+    inputs, feeds = with_dims(source.inputs, dims or {}), _listed(calibration, "calibration")
     for first in feeds:
         inputs = fitted(inputs, named_arrays(inputs, first))
         feeds = itertools.chain([first], feeds)
         break
-    graph = fuse(source.graph(inputs))
-    graph = quantise(graph, calibrate(graph, (checked(inputs, feed) for feed in feeds)))
-    return CompiledModel(
-        graph, design, source.metadata, lambda task: best_schedule(task, design, timing, logged)
+    graph, samples = _float_graph(source, inputs, precision), list[Mapping[str, Array]]()
+    pinned = matched_pins(graph, pins or {})
+    seen = Calibration(graph).observe(_keeping(_checked_all(inputs, feeds, "calibration"), samples))
+    chooser = Chooser(graph, seen, design, pinned)
+    if precision == "auto":
+        quantised = chooser.measured(samples)
+    else:
+        quantised = chooser.quantised(EXACT if precision == "exact" else INT8)
+    compiled = CompiledModel(
+        quantised,
+        design,
+        source.metadata,
+        lambda task: best_schedule(task, design, timing, logged),
+        _Original(source, graph),
     )
+    if samples and compiled.operators and compiled.accuracy(samples[:1], layers=False).warning:
+        warnings.warn(str(compiled.accuracy(samples[:1]).warning), AccuracyWarning, stacklevel=2)
+    return compiled
 
 
 def tuning_tasks(
@@ -137,17 +233,25 @@ def tuning_tasks(
     config: Config | None = None,
     *,
     dims: Mapping[str, int] | None = None,
+    precision: str = "fast",
+    pins: Mapping[str, str] | None = None,
 ) -> dict[str, Operator]:
-    """The model's different operators, each under the name of the first layer that has it."""
+    """The model's different operators, each under the name of the first layer that has it.
+
+    With "auto", which needs inputs to choose by, each layer's int8 and wide operators are given.
+    """
     source, design = _read(model), config or Config()
-    inputs = with_dims(source.inputs, dims or {})
-    graph = fuse(source.graph(inputs))
+    graph = _float_graph(source, with_dims(source.inputs, dims or {}), precision)
     # Which operators there are does not depend on calibration, so nothing has to run.
-    plan = make_plan(
-        quantise(graph, nominal(graph)), design, lambda task: task.default_schedule(design)
-    )
+    chooser = Chooser(graph, Calibration(graph).assume(), design, matched_pins(graph, pins or {}))
     tasks: dict[str, Operator] = {}
-    for step in plan.steps:
-        if step.task and step.task not in tasks.values():
-            tasks[unused_name(step.node.name, tasks)] = step.task
+    names, seen = Names(tasks), set[Operator]()
+    for usual in {"fast": [INT8], "auto": [INT8, WIDE], "exact": [EXACT]}[precision]:
+        plan = make_plan(
+            chooser.quantised(usual), design, lambda task: task.default_schedule(design)
+        )
+        for step in plan.steps:
+            if step.task and step.task not in seen:
+                seen.add(step.task)
+                tasks[names.unused(step.node.name)] = step.task
     return tasks

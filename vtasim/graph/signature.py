@@ -53,10 +53,9 @@ class Input(NamedTuple):
                 raise InputError(f"{self} takes numbers, not {array.dtype}")
             with np.errstate(all="ignore"):
                 original, array = array, array.astype(self.dtype)
-            if array.dtype.kind != "f" and not np.array_equal(original, array):
+            overflowed = array.dtype.kind == "f" and (np.isinf(array) & ~np.isinf(original)).any()
+            if overflowed or (array.dtype.kind != "f" and not np.array_equal(original, array)):
                 raise InputError(f"{self} takes {self.dtype}, which cannot hold the values given")
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise InputError(f"the values for {self} include NaN or infinity; replace those")
         return array
 
 

@@ -9,7 +9,8 @@ import typer
 
 from vtasim.cli.compiling import CompileOptions
 from vtasim.cli.devices import Backend, DeviceOptions
-from vtasim.cli.networks import parse_dims
+from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.networks import noting_warnings, parse_dims
 from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import cell, counted, note, print_json, print_table
 from vtasim.errors import VtaError
@@ -43,6 +44,7 @@ def command(
     ] = None,
     as_json: JsonFlag = False,
     devices: DeviceOptions,
+    own: KernelOptions,
 ) -> None:
     """Measure a network's accuracy, and how close it stays to the float model."""
     from vtasim.graph import evaluate
@@ -51,6 +53,7 @@ def command(
     from vtasim.graph.datasets import open_dataset
     from vtasim.graph.signature import with_dims
 
+    own.load()
     if devices.waves:
         raise VtaError("--waves is for studying one run; use it with `infer`")
     workers = _workers(workers, devices)
@@ -62,11 +65,12 @@ def command(
         source = options.read_onnx(path)
         inputs = with_dims(source.inputs, parse_dims(options.dim))
         samples = open_dataset(data, inputs, options.preprocessing(source.metadata))
-        model = _compile(source, samples, options, devices)
+        with noting_warnings():
+            model = _compile(source, samples, options, devices)
     if samples.left_out:
         note(cell(f"left out {len(samples.left_out):,}, such as {samples.left_out[0]}"))
 
-    with _progress_bar(len(samples)) as on_progress:
+    with noting_warnings(), _progress_bar(len(samples)) as on_progress:
         result = evaluate(
             model,
             source,

@@ -1,4 +1,5 @@
 import dataclasses
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,7 +8,14 @@ import typer
 
 from vtasim.cli.compiling import CompileOptions
 from vtasim.cli.devices import DeviceOptions
-from vtasim.cli.networks import describe_costs, parse_dims, print_report
+from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.networks import (
+    describe_accuracy,
+    describe_costs,
+    noting_warnings,
+    parse_dims,
+    print_report,
+)
 from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import note, print_json
 from vtasim.errors import VtaError
@@ -18,10 +26,8 @@ if TYPE_CHECKING:
 
     from vtasim.graph import CompiledModel
     from vtasim.graph.input_files import Batch
-    from vtasim.graph.ir import Array, Graph
+    from vtasim.graph.ir import Array
     from vtasim.isa import Device
-
-_LARGE_ERROR = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -52,19 +58,20 @@ def command(
     options: CompileOptions,
     results: ResultOptions,
     devices: DeviceOptions,
+    own: KernelOptions,
 ) -> None:
     """Run a network, and show where each layer ran and what it cost."""
     from vtasim.graph.archive import is_archive
     from vtasim.graph.classes import read_labels
     from vtasim.graph.input_files import InputFiles
 
+    own.load()
     paths = inputs or []
     require_writable(results.out, results.save, devices.waves)
     labels = read_labels(results.labels) if results.labels else []
-    if is_archive(path):
-        model, floats = options.load_saved(path), None
-    else:
-        model, floats = _compile(path, paths, options, devices)
+    model = (
+        options.load_saved(path) if is_archive(path) else _compile(path, paths, options, devices)
+    )
     if not paths and (results.out or results.verify or not results.save):
         raise VtaError("there is nothing to run the model on; give pictures, .npy or .npz files")
     if results.save:
@@ -73,25 +80,22 @@ def command(
     report: dict[str, Any] = {"design": model.config.name, "layers": [], "cycles": None}
     if paths:
         batches = InputFiles(paths, options.preprocessing(model.metadata)).batches(model.inputs)
-        with devices.open(model.config) as device:
-            report |= _run(model, floats, device, batches, labels, results)
+        with noting_warnings(), devices.open(model.config) as device:
+            report |= _run(model, device, batches, labels, results)
     if results.as_json:
         print_json(report)
     elif paths:
         print_report(report)
-    if (report.get("float_error") or 0) > _LARGE_ERROR:
-        note(
-            f"warning: an output is {report['float_error']:.0%} away from the float model's. "
-            "Calibrate on samples like the inputs; if that does not help, int8 is too coarse for it"
-        )
+    if warning := (report.get("accuracy") or {}).get("warning"):
+        note(f"warning: {warning}")
     if report.get("correct") is False:
         raise VtaError("the device's outputs differ from NumPy's; check it with `vtasim bench`")
 
 
 def _compile(
     path: Path, paths: list[Path], options: CompileOptions, devices: DeviceOptions
-) -> tuple["CompiledModel", "Graph"]:
-    """The model, and its float graph to compare with."""
+) -> "CompiledModel":
+    from vtasim.graph import AccuracyWarning
     from vtasim.graph.input_files import InputFiles, files_in
     from vtasim.graph.signature import with_dims
 
@@ -101,37 +105,38 @@ def _compile(
     if options.calibrate:
         samples = InputFiles(files_in(options.calibrate), preprocessing, regroup=True)
     inputs = (files if paths else samples).bind(with_dims(source.inputs, parse_dims(options.dim)))
-    model = options.compile(source, (batch.feed for batch in samples.batches(inputs)), devices)
-    return model, source.graph(model.inputs)
+    with noting_warnings():
+        if paths:  # The error on those says more than the error on a calibration sample.
+            warnings.simplefilter("ignore", AccuracyWarning)
+        return options.compile(source, (batch.feed for batch in samples.batches(inputs)), devices)
 
 
 def _run(
     model: "CompiledModel",
-    floats: "Graph | None",
     device: "Device",
     batches: "Iterable[Batch]",
     labels: list[str],
     results: ResultOptions,
 ) -> dict[str, Any]:
-    """The costs are those of the last run, and the error that of the first."""
+    """The costs are those of the last run, and the errors those of the first few."""
     import numpy as np
 
-    from vtasim.graph.accuracy import float_error
+    from vtasim.graph.accuracy import MAX_SAMPLES
     from vtasim.graph.classes import class_count, labels_in, top_classes
     from vtasim.graph.input_files import joined
+    from vtasim.graph.signature import Feed
 
     outputs: list[Array] = []
-    predictions, matches, error = [], [], None
+    predictions, matches, samples = [], [], list[Feed]()
     names = labels or labels_in(model.metadata)
     with model.open(device) as session:
         for batch in batches:
             feed, sources = batch.feed, batch.sources
             inference = session.run(feed)
-            if floats and error is None:
-                error = float_error(floats, feed, inference.outputs)
+            if len(samples) < MAX_SAMPLES:
+                samples.append(feed)
             if results.verify:
-                pairs = zip(inference.outputs.values(), model.reference(feed).values(), strict=True)
-                matches += [np.array_equal(*pair, equal_nan=True) for pair in pairs]
+                matches.append(model.verify(feed, inference))
             output = np.atleast_1d(inference.output)
             if results.out or class_count(output.shape):
                 output = batch.without_filler(output)
@@ -153,6 +158,6 @@ def _run(
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
         "predictions": predictions,
-        "float_error": error,
+        **describe_accuracy(model.accuracy(samples) if model.has_floats else None),
         "correct": all(matches) if results.verify else None,
     }

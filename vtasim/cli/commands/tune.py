@@ -12,7 +12,7 @@ from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.kernels import KernelOptions, kernels_in, names_kernels
 from vtasim.cli.layers import LayerOptions
 from vtasim.cli.logs import read_logs
-from vtasim.cli.networks import DimOption, parse_dims
+from vtasim.cli.networks import DimOption, Precision, parse_dims
 from vtasim.cli.options import ConfigOption, JsonFlag, TimingOptions, grouped_options, load_config
 from vtasim.cli.output import note, print_json
 from vtasim.errors import VtaError
@@ -33,6 +33,12 @@ class TuneOptions:
         typer.Option(metavar="KIND:SHAPE", help="Any operator that `bench` has; repeatable."),
     ] = None
     dim: DimOption = None
+    precision: Annotated[
+        Precision | None,
+        typer.Option(
+            help="Tune a network's layers for this; auto has int8 and wide. [default: fast]"
+        ),
+    ] = None
     config: ConfigOption = None
     trials: Annotated[
         int | None,
@@ -178,7 +184,9 @@ def _operators_of_model(
 ) -> dict[str, "Operator"]:
     from vtasim.graph import tuning_tasks
 
-    tasks = tuning_tasks(path, config, dims=parse_dims(options.dim))
+    tasks = tuning_tasks(
+        path, config, dims=parse_dims(options.dim), precision=options.precision or "fast"
+    )
     if not tasks:
         raise VtaError(f"no layer of {path} runs on VTA, so there is nothing to tune")
     return tasks

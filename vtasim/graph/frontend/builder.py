@@ -2,42 +2,46 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vtasim.graph.frontend.shapes import infer, require
-from vtasim.graph.ir import Array, Graph, Node, Shape, Value, unused_name
-from vtasim.graph.numeric.interpreter import evaluate
+from vtasim.graph.errors import require
+from vtasim.graph.frontend.support import full_type
+from vtasim.graph.interpreter import evaluate
+from vtasim.graph.ir import Array, Graph, Node, Shape, Value, require_size
+from vtasim.graph.ops import prequantised
+from vtasim.graph.registry import IMPORTS, OPS
 
-MAX_TENSOR_VALUES = 1 << 28
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+    from vtasim.graph.frontend.importer import Importer
 
 
-def require_size(shape: Sequence[int]) -> None:
-    require(
-        math.prod(shape) <= MAX_TENSOR_VALUES,
-        f"a tensor of {tuple(shape)} is over the limit of {MAX_TENSOR_VALUES:,} values",
-    )
-
-
+@dataclass
 class Builder:
     """Tensors go by name. `inputs` has an empty name where an optional input is left out."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        name: str,
-        op_type: str,
-        inputs: Sequence[str],
-        output_count: int,
-        attrs: dict[str, Any],
-        opset: int,
-    ) -> None:
-        self.graph, self.name, self.op_type, self.opset = graph, name, op_type, opset
-        self.inputs, self.output_count, self.attrs = list(inputs), output_count, attrs
+    importer: Importer
+    proto: NodeProto
+    name: str
+    label: str
+    inputs: list[str]
+    attrs: dict[str, Any]
+    opset: int
+
+    @property
+    def graph(self) -> Graph:
+        return self.importer.graph
+
+    @property
+    def op_type(self) -> str:
+        return str(self.proto.op_type)
 
     @property
     def x(self) -> str:
@@ -47,6 +51,13 @@ class Builder:
     @property
     def shape(self) -> Shape:
         return self.graph.shape(self.x)
+
+    def dtype(self, name: str) -> str:
+        return self.graph.values[name].dtype
+
+    def require_floats(self) -> None:
+        dtype = self.dtype(self.x)
+        require(dtype == "float32", f"its values are {dtype}, and only floats are quantised")
 
     def axis(self, axis: int, rank: int | None = None) -> int:
         rank = len(self.shape) if rank is None else rank
@@ -59,7 +70,7 @@ class Builder:
     def known(self, at: int, what: str) -> Array:
         """An input that must not depend on the model's inputs."""
         require(self.given(at), f"its {what} must be given")
-        require(self.inputs[at] in self.graph.constants, f"its {what} must be constant")
+        require(self.inputs[at] in self.graph.constants, f"VTA needs its {what} to be constant")
         return self.graph.constants[self.inputs[at]]
 
     def setting(self, at: int, name: str, default: Any = None) -> Any:
@@ -67,44 +78,71 @@ class Builder:
         return self.known(at, name).tolist() if self.given(at) else self.attrs.get(name, default)
 
     def constant(self, values: ArrayLike, dtype: str | None = None) -> str:
-        name, array = unused_name(self.name, self.graph.values), np.asarray(values, dtype)
-        self.graph.values[name] = Value(array.shape, array.dtype.name)
-        self.graph.constants[name] = array
+        return self.importer.constant(self.name, np.asarray(values, dtype))
+
+    def describe(self, name: str, **facts: Any) -> str:
+        """Add to what the graph knows of a tensor."""
+        self.graph.values[name] = self.graph.values[name]._replace(**facts)
         return name
 
-    def add_many(self, op: str, *inputs: str, **attrs: Any) -> list[str]:
-        """Add a node, or if its inputs are all constant, just its results."""
-        graph = self.graph
-        draft = Node(self.name, op, inputs, (), attrs, self.op_type)
-        values = infer(draft, [graph.values[name] for name in inputs])
-        for value in values:
-            require_size(value.shape)
-        if all(name in graph.constants for name in inputs):
-            results = evaluate(draft, [graph.constants[name] for name in inputs])
+    def add_many(self, op: str, *inputs: str, dtype: str = "", **attrs: Any) -> list[str]:
+        """Add a node, or if its inputs are all constant, just its results.
+
+        They have the first input's type, unless `dtype` names another.
+        """
+        rule = OPS[op].shape
+        assert rule
+        found = rule(*map(self.graph.shape, inputs), **attrs)
+        shapes = found if isinstance(found, list) else [found]
+        for shape in shapes:
+            require_size(shape)
+        node = Node(self.name, op, inputs, (), attrs, self.label)
+        if all(name in self.graph.constants for name in inputs):
+            results = evaluate(node, [self.graph.constants[name] for name in inputs])
             return [self.constant(result) for result in results]
-        outputs = []
-        for value in values:
-            require(0 not in value.shape, f"its result, of {value.shape}, would be empty")
-            outputs.append(unused_name(self.name, graph.values))
-            graph.values[outputs[-1]] = value
-        graph.nodes.append(Node(self.name, op, inputs, tuple(outputs), attrs, self.op_type))
-        return outputs
+        values = [Value(shape, dtype or self.dtype(inputs[0])) for shape in shapes]
+        return self.importer.append(node, values)
 
     def add(self, op: str, *inputs: str, **attrs: Any) -> str:
         return self.add_many(op, *inputs, **attrs)[0]
 
     def reshape(self, name: str, shape: Sequence[int]) -> str:
-        same = self.graph.shape(name) == tuple(shape)
-        return name if same else self.add("Reshape", name, shape=tuple(shape))
+        if self.graph.shape(name) == tuple(shape):
+            return name
+        return self._moved(name, self.add("Reshape", name, shape=tuple(shape)))
 
-    def slice(self, name: str, ranges: dict[int, tuple[int | None, ...]]) -> str:
-        """`ranges` holds the arguments of Python's `slice` for some of the axes."""
-        axes = range(len(self.graph.shape(name)))
-        return self.add("Slice", name, ranges=tuple(ranges.get(axis, (None,)) for axis in axes))
+    def transpose(self, name: str, order: Sequence[int]) -> str:
+        return self._moved(name, self.add("Transpose", name, order=tuple(order)))
+
+    def _moved(self, old: str, new: str) -> str:
+        grid = self.graph.values[old].grid
+        return self.describe(new, grid=grid) if grid and grid.scale.size == 1 else new
+
+    def part(self, op_type: str, *inputs: str, **attrs: Any) -> str:
+        """The result of a standard ONNX node that is part of this one's work."""
+        inner = self.standard(op_type, *inputs, **attrs)
+        return (inner.convert() if op_type in IMPORTS else inner.on_host())[0]
 
     def scaled(self, name: str, factor: float) -> str:
         return name if factor == 1 else self.add("Mul", name, self.constant(factor, "float32"))
 
+    def standard(self, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> Builder:
+        proto, opset = self.importer.standard_node(op_type, inputs, outputs, attrs)
+        return dataclasses.replace(self, proto=proto, inputs=[*inputs], attrs=attrs, opset=opset)
 
-#: Gives the tensors that stand for the node's outputs, or raises `ValueError`.
-Converter = Callable[[Builder], str | Sequence[str]]
+    def convert(self) -> list[str]:
+        """By the registry's converter, which must exist."""
+        results = prequantised.as_floats(self) or IMPORTS[full_type(self.proto)](self)
+        return [results] if isinstance(results, str) else list(results)
+
+    def on_host(self, reason: str = "") -> list[str]:
+        """Leave the node to onnxruntime."""
+        return self.importer.host.add(self, reason)
+
+    def recognise(self, name: str, op: str, **attrs: Any) -> str:
+        """Say which of the registry's operators the node just left to onnxruntime is."""
+        nodes = self.graph.nodes
+        if name not in self.graph.constants:
+            assert nodes[-1].outputs == (name,)
+            nodes[-1] = dataclasses.replace(nodes[-1].changed(**attrs), op=op, reason="")
+        return name

@@ -1,1 +1,1 @@
-"""What every node computes, in plain NumPy. Nothing here knows of the compiler."""
+"""Arithmetic that several operators share, in plain NumPy. Nothing here knows of the compiler."""

@@ -72,37 +72,67 @@ def convolve_transposed(
 ) -> Array:
     """Pads crop the output, and negative ones at the bottom and right extend it."""
     batch, _, *size = as_image(x.shape)
-    window, uncropped = kernel.shape[2:], (0, 0, min(pads[2], 0), min(pads[3], 0))
-    whole = transposed_size(tuple(size), window, strides, uncropped, dilations)
-    result = np.zeros((batch, len(kernel), *whole), x.dtype)
     matrices = kernel.astype(x.dtype).reshape(groups, len(kernel) // groups, kernel.shape[1], -1)
-    columns = x.reshape(batch, groups, kernel.shape[1], -1)
+    pixels = x.reshape(batch, groups, kernel.shape[1], -1).swapaxes(2, 3)
+    shares = pixels @ matrices.swapaxes(1, 2).reshape(groups, kernel.shape[1], -1)
+    shares = shares.swapaxes(1, 2).reshape(batch, *size, len(kernel), -1)
+    return _like(x, overlap(shares, kernel.shape[2:], strides, pads, dilations))
+
+
+def unfold(x: Array, window: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Array:
+    """What each output of a convolution sees: [batch, height, width, channels, taps]."""
+    taps = _padded_taps(x, window, strides, pads, dilations, 0)
+    return np.stack([tap.transpose(0, 2, 3, 1) for tap in taps], -1)
+
+
+def overlap(shares: Array, window: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Array:
+    """A transposed convolution's NCHW, from each input pixel's share, laid out as by `unfold`."""
+    batch, *size, channels, _ = shares.shape
+    uncropped = (0, 0, min(pads[2], 0), min(pads[3], 0))
+    whole = transposed_size(tuple(size), window, strides, uncropped, dilations)
+    result = np.zeros((batch, channels, *whole), shares.dtype)
     for at, tap in enumerate(_taps(result, window, strides, dilations, tuple(size))):
-        tap += (np.ascontiguousarray(matrices[..., at]) @ columns).reshape(tap.shape)
+        tap += shares[..., at].transpose(0, 3, 1, 2)
     height, width = transposed_size(tuple(size), window, strides, pads, dilations)
-    return _like(x, result[..., pads[0] : pads[0] + height, pads[1] : pads[1] + width])
+    return result[..., pads[0] : pads[0] + height, pads[1] : pads[1] + width]
 
 
-def _combine(x: Array, taps: Iterator[Array], operation: np.ufunc) -> Array:
+def combine_taps(x: Array, operation: np.ufunc, fill: float, **geometry: Shape) -> Array:
+    """Each window of `x`, combined a tap at a time."""
+    taps = _padded_taps(x, **geometry, fill=fill)
     result = next(taps).copy()
     for tap in taps:
         operation(result, tap, out=result)
     return _like(x, result)
 
 
-def max_pool(x: Array, window: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Array:
+def _pool(
+    x: Array,
+    operation: np.ufunc,
+    fill: float,
+    window: Shape,
+    strides: Shape,
+    pads: Shape,
+    **rest: Shape,
+) -> Array:
+    """Down the columns and then along the rows, so the passes are a window's height plus width."""
+    down = {"window": (window[0], 1), "strides": (strides[0], 1), "pads": (pads[0], 0, pads[2], 0)}
+    across = {
+        "window": (1, window[1]),
+        "strides": (1, strides[1]),
+        "pads": (0, pads[1], 0, pads[3]),
+    }
+    columns = combine_taps(x, operation, fill, **down, **rest)
+    return combine_taps(columns, operation, fill, **across, **rest)
+
+
+def max_pool(x: Array, **geometry: Shape) -> Array:
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    return _combine(x, _padded_taps(x, window, strides, pads, dilations, lowest), np.maximum)
+    return _pool(x, np.maximum, lowest, **geometry)
 
 
-def sum_pool(x: Array, window: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Array:
-    return _combine(x, _padded_taps(x, window, strides, pads, dilations, 0), np.add)
-
-
-def average_pool(x: Array, counts: Array, **geometry: Shape) -> Array:
-    """`counts` is the divisor at each position of the output."""
-    result: Array = sum_pool(x, **geometry) / counts
-    return result
+def sum_pool(x: Array, **geometry: Shape) -> Array:
+    return _pool(x, np.add, 0, **geometry)
 
 
 def upsample(x: Array, factors: Shape) -> Array:

@@ -2,72 +2,155 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from vtasim.graph.errors import InputError
-from vtasim.graph.ir import Array, Graph, as_image
-from vtasim.graph.numeric.interpreter import tensors
+from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.interpreter import tensors
+from vtasim.graph.ir import Array, Graph
+from vtasim.graph.ops.op import Role
+from vtasim.graph.registry import OPS
 
 #: How far a channel's range may move from the tensor's peak towards its own, in logarithms. Half
 #: way leaves room for other inputs, and shares the cost with the next layer's weights.
 _MOST_TRUST = 0.5
 #: The values other than zero that earn half of that. A channel that seldom fires says little.
 _EVIDENCE = 4096
+#: Squares of anything larger overflow float32, so it counts as infinite.
+_LARGEST = 1e18
+#: Fusion can give a dense layer the input or the output of one of these.
+_FUSIBLE = ("Add", "Clip", "Div", "Mul", "Sub")
 
 
 @dataclass
 class Statistics:
-    """Along axis 1: each channel's greatest magnitude, sum, and how many values are not zero."""
+    """For each channel: its greatest magnitude, sum, sum of squares, and values other than zero.
+
+    `count` is the values that each channel has had.
+    """
 
     peaks: Array
     sums: Array
+    squares: Array
     nonzero: Array
     count: int
+
+    @classmethod
+    def of(cls, array: Array, axis: int) -> Statistics:
+        """A vector or a scalar is one channel."""
+        channels, after = 1, array.size
+        if array.ndim > 1:
+            channels, after = array.shape[axis], math.prod(array.shape[axis % array.ndim + 1 :])
+        values = array.reshape(-1, channels, after)
+        with np.errstate(all="ignore"):
+            found = (
+                np.maximum(values.max((0, 2)), -values.min((0, 2))),
+                values.sum((0, 2)),
+                np.einsum("ncv,ncv->c", values, values),
+                np.count_nonzero(values, (0, 2)),
+            )
+        peaks, sums, squares, nonzero = (vector.astype(np.float64) for vector in found)
+        return cls(peaks, sums, squares, nonzero, array.size // channels)
+
+    def __add__(self, other: Statistics) -> Statistics:
+        with np.errstate(all="ignore"):
+            return Statistics(
+                np.maximum(self.peaks, other.peaks),
+                self.sums + other.sums,
+                self.squares + other.squares,
+                self.nonzero + other.nonzero,
+                self.count + other.count,
+            )
 
     @property
     def means(self) -> Array:
         return self.sums / self.count
 
     @property
+    def mean_squares(self) -> Array:
+        return self.squares / self.count
+
+    @property
     def peak(self) -> float:
         return float(self.peaks.max())
 
-    def channel_shares(self) -> Array:
-        """Each channel's range, as a share of the tensor's peak."""
-        trust = _MOST_TRUST * self.nonzero / (self.nonzero + _EVIDENCE)
+    def channel_shares(self, coverage: float = 1.0) -> Array:
+        """Each channel's range, as a share of the tensor's.
+
+        `coverage` is how much of the tensor's range the samples have reached, if that is known.
+        """
+        trust = _MOST_TRUST * coverage * self.nonzero / (self.nonzero + _EVIDENCE)
         shares: Array = (self.peaks / (self.peak or 1)).clip(1 / 64) ** trust
         return shares
 
 
-def calibrate(graph: Graph, feeds: Iterable[Mapping[str, Array]]) -> dict[str, Statistics]:
-    found: dict[str, Statistics] = {}
-    for feed in feeds:
-        for name, array in tensors(graph, feed):
-            if array.dtype.kind != "f" or not array.size:
-                continue
-            shape = as_image(array.shape)[:2] if array.ndim > 1 else (1, 1)
-            values = array.reshape(*shape, -1)
-            with np.errstate(all="ignore"):  # The quantiser refuses what is not finite.
-                peaks = np.maximum(values.max((0, 2)), -values.min((0, 2))).astype(np.float64)
-                sums = values.sum((0, 2)).astype(np.float64)
-            seen = found.setdefault(
-                name, Statistics(peaks, np.zeros_like(sums), np.zeros_like(sums), 0)
-            )
-            seen.peaks = np.maximum(seen.peaks, peaks)
-            seen.sums += sums
-            seen.nonzero += np.count_nonzero(values, (0, 2))
-            seen.count += array.size // len(peaks)
-    if not found and any(value.dtype == "float32" for value in graph.values.values()):
-        raise InputError("there is nothing to calibrate with; give at least one input")
-    return found
+class Calibration:
+    """Statistics along axis 1 of each tensor that VTA might hold, and a dense layer's last."""
 
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._axes: dict[str, set[int]] = {}
+        self._found: dict[tuple[str, int], Statistics] = {}
+        for node in graph.nodes:
+            for name in (*node.inputs, *node.outputs) if node.op != "Onnx" else ():
+                if graph.values[name].dtype == "float32":
+                    self._axes.setdefault(name, {1})
+        for node in graph.nodes:
+            if node.op == "Dense":
+                for name in filter(self._axes.__contains__, (node.inputs[0], node.output)):
+                    self._axes[name].add(-1)
+            elif node.op in _FUSIBLE and any(-1 in self._axes.get(n, ()) for n in node.inputs):
+                self._axes[node.output].add(-1)
 
-def nominal(graph: Graph) -> dict[str, Statistics]:
-    """As if every tensor ran from -1 to 1: enough to learn which layers a model has."""
-    channels = {name: (*value.shape[1:], 1)[0] for name, value in graph.values.items()}
-    return {
-        name: Statistics(np.ones(n), np.zeros(n), np.zeros(n), 1) for name, n in channels.items()
-    }
+    def of(self, name: str, axis: int = 1) -> Statistics:
+        return self._found[name, axis]
+
+    def is_finite(self, name: str) -> bool:
+        return (name, 1) not in self._found or self.of(name).peak < _LARGEST
+
+    def observe(self, feeds: Iterable[Mapping[str, Array]]) -> Calibration:
+        graph, outputs, count = self._graph, set(self._graph.outputs.values()), 0
+        for feed in feeds:
+            count += 1
+            finite_outputs = True
+            for name, array in tensors(graph, feed):
+                for axis in self._axes.get(name, ()) if np.size(array) else ():
+                    seen, before = Statistics.of(array, axis), self._found.get((name, axis))
+                    self._found[name, axis] = before + seen if before else seen
+                if name in outputs and array.dtype.kind == "f":
+                    finite_outputs &= bool(np.isfinite(array).all())
+            if not finite_outputs:
+                self._require_finite_products(feed)
+        if not count and any(value.dtype == "float32" for value in graph.values.values()):
+            raise InputError("there is nothing to calibrate with; give at least one input")
+        return self
+
+    def _require_finite_products(self, feed: Mapping[str, Array]) -> None:
+        """Infinities in a product are a mistake, unless the model removes them again."""
+        products = (n for n in self._graph.nodes if OPS[n.op].role in (Role.LAYER, Role.DRIVEN))
+        for node in products:
+            for name in (*node.inputs, node.output):
+                if self.is_finite(name):
+                    continue
+                for given, array in feed.items():
+                    if array.dtype.kind == "f" and not np.isfinite(array).all():
+                        raise InputError(
+                            f"the values for input {given!r} include NaN or infinity, "
+                            f"which reach {node} and the outputs; replace those"
+                        )
+                raise ModelError(
+                    f"tensor {name!r} reaches {self.of(name).peak} in floating point, so it cannot "
+                    "be quantised; check the weights, and the scaling of the inputs"
+                )
+
+    def assume(self) -> Calibration:
+        """As if every tensor ran from -1 to 1: enough to learn which layers a model has."""
+        for name, axes in self._axes.items():
+            shape = self._graph.shape(name)
+            for axis in axes:
+                ones = np.ones(shape[axis] if len(shape) > 1 else 1)
+                self._found[name, axis] = Statistics(ones, 0 * ones, ones, 0 * ones, 1)
+        return self

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vtasim.compiler.lang import MAX_SHIFT
-from vtasim.graph.ir import Array
+from vtasim.graph.ir import UNBOUNDED, Array
+from vtasim.graph.numeric.integer import INT8_MAX
 
-INT8_MAX = 127
+#: Clips that mean the same whatever each channel's scale.
+SCALE_FREE = (UNBOUNDED, (0, math.inf))
 #: With this shift, an int8 factor gives a ratio of up to one to within half a step.
 FACTOR_SHIFT = 7
 _LARGEST_SUM = 2.0**30
@@ -104,14 +106,18 @@ def quantise_weights(
     return Weights(attrs, scales)
 
 
-def quantise_ratios(ratios: Sequence[float]) -> tuple[tuple[int, ...], int, float]:
+def quantise_ratios(
+    ratios: Sequence[float], max_shift: int = MAX_SHIFT, max_factor: int = INT8_MAX
+) -> tuple[tuple[int, ...], int, float]:
     """Factors and a shift for these ratios of input to output scales, and the output's growth.
 
-    The growth is chosen to make the largest ratio exact.
+    The growth is chosen to make the largest ratio exact. It is never below one, which would make
+    the output saturate: a ratio too small for `max_shift` gets no factor, and the sum is zero.
     """
     largest = max(ratios)
-    shift = int(_floor_log2(INT8_MAX / largest).clip(0, MAX_SHIFT))
-    growth = largest * 2**shift / min(INT8_MAX, max(1, math.floor(largest * 2**shift + 1e-9)))
+    shift = int(_floor_log2(max_factor / largest).clip(0, max_shift))
+    factor = min(max_factor, math.floor(largest * 2**shift + 1e-9))
+    growth = largest * 2**shift / factor if factor else 1.0
     return tuple(round(ratio * 2**shift / growth) for ratio in ratios), shift, growth
 
 

@@ -8,18 +8,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from vtasim.compiler import Operator, Schedule, ScheduleError, WorkloadError
-from vtasim.compiler.ops.weighted import Weighted
-from vtasim.graph.ir import Graph, Node
-from vtasim.graph.numeric.integer import LOOPS
-from vtasim.graph.runtime.folding import fold_narrow_convolutions
-from vtasim.graph.runtime.operators import operator_of, parameters_of, tuning_task
+from vtasim.graph.ir import Array, Graph, Node
+from vtasim.graph.registry import OPS
+from vtasim.graph.runtime.space_to_depth import fold_narrow_convolutions
 from vtasim.isa import Config, Program, Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """`tensors` says which tensor each of the program's buffers is, constants aside.
+    """`tensors` says which tensor each of the program's buffers is, constants aside. It is empty
+    if the host drives the program, and writes those buffers itself.
 
     A node with neither a program nor a reason is a concatenation that has nothing to copy.
     """
@@ -53,32 +54,40 @@ def make_plan(graph: Graph, config: Config, choose: Callable[[Operator], Schedul
     graph = fold_narrow_convolutions(graph, config.block)
     packed = f"NCHW{config.batch}n{config.block}c"
     layouts = {
-        node.output: Tensor(graph.shape(node.output), "int8", packed)
-        for node in graph.nodes
-        if node.op == "Quantise" or not (node.reason or node.op in LOOPS)
+        name: Tensor(value.shape, "int8", packed)
+        for name, value in graph.values.items()
+        if value.packed
     }
     places, free = _concatenate_in_place(graph, config, layouts)
     choose = functools.cache(choose)
     compiled = functools.cache(lambda operator, schedule: operator.compile(config, schedule))
 
     def step(node: Node) -> Step:
+        op = OPS[node.op]
         if node.reason or node in free:
             return Step(node)
+        assert op.lower
         try:
-            operator = operator_of(node, graph, config)
-            task = tuning_task(operator)
+            operator, task, sources, constants = op.lower(node, graph, config)
             schedule = choose(task)
             program = compiled(operator, schedule)
         except (ScheduleError, WorkloadError) as error:  # The host gets the very same integers.
             return Step(dataclasses.replace(node, reason=str(error).splitlines()[0]))
-        if isinstance(operator, Weighted):
-            program = program.with_data(parameters_of(node, graph, config, operator))
-        sources = ("data", "residual") if isinstance(operator, Weighted) else operator.sources
+        if arrays := constants():
+            program = program.with_data(_filling(program, arrays))
         tensors = dict(zip(sources, node.inputs, strict=False), output=node.output)
-        tensors = {} if node.op in LOOPS else tensors
-        return Step(node, program, tensors, task, schedule, operator.operations)
+        return Step(node, program, {} if op.drive else tensors, task, schedule, operator.operations)
 
     return Plan(graph, [step(node) for node in graph.nodes], layouts, places)
+
+
+def _filling(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """A kernel's vector of a value for each channel is repeated for the rows of the batch."""
+    filled = dict(arrays)
+    for name, array in arrays.items():
+        if array.ndim == 1 and (tensor := program.buffer(name).tensor):
+            filled[name] = np.broadcast_to(array, tensor.shape)
+    return filled
 
 
 def _concatenate_in_place(

@@ -5,23 +5,21 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import time
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from vtasim.errors import DeviceError
-from vtasim.graph.ir import Array, Node
-from vtasim.graph.numeric import integer
-from vtasim.graph.numeric.interpreter import evaluate
-from vtasim.graph.runtime.folding import folded_input
+from vtasim.graph.errors import AccuracyWarning
+from vtasim.graph.interpreter import evaluate, require_shapes
+from vtasim.graph.ir import Array
+from vtasim.graph.ops.conversions import saturated_share
+from vtasim.graph.registry import OPS
 from vtasim.graph.runtime.plan import Plan, Step
 from vtasim.graph.runtime.report import Inference, LayerReport
+from vtasim.graph.runtime.space_to_depth import folded_input
 from vtasim.graph.signature import Feed, Input, checked
 from vtasim.isa import Device, Loaded, Region
-
-_LOOP_REASONS = {
-    "QScan": "VTA multiplies at each step, and the host applies sigmoid and tanh",
-    "QMatMul": "the host packs the second operand as weights",
-}
 
 
 class Session:
@@ -38,13 +36,19 @@ class Session:
         self._open = True
         with contextlib.ExitStack() as cleanup:
             self._allocate(cleanup)
-            for step in plan.steps:
-                if step.program:
-                    regions = {buffer: self._regions[n] for buffer, n in step.tensors.items()}
-                    self._loaded[step] = cleanup.enter_context(
-                        Loaded(device, step.program, regions)
-                    )
+            self._load(cleanup)
             self._cleanup = cleanup.pop_all()
+
+    def _load(self, cleanup: contextlib.ExitStack) -> None:
+        """Steps that share a program with no data of its own, as attention's do, share buffers."""
+        shared: dict[tuple[object, ...], Loaded] = {}
+        for step in self._plan.steps:
+            if step.program:
+                key = (id(step.program), *step.tensors.values())
+                if key not in shared:
+                    regions = {buffer: self._regions[n] for buffer, n in step.tensors.items()}
+                    shared[key] = cleanup.enter_context(Loaded(self._device, step.program, regions))
+                self._loaded[step] = shared[key]
 
     def _allocate(self, cleanup: contextlib.ExitStack) -> None:
         plan, owned = self._plan, list[Region]()
@@ -70,11 +74,17 @@ class Session:
         graph = self._plan.graph
         live = {**graph.constants, **checked(self._inputs, inputs)}
         layers = [self._run_step(step, live) for step in self._plan.steps]
-        return Inference({public: live[name] for public, name in graph.outputs.items()}, layers)
+        inference = Inference(
+            {public: live[name] for public, name in graph.outputs.items()}, layers
+        )
+        if inference.warning:
+            warnings.warn(inference.warning, AccuracyWarning, stacklevel=2)
+        return inference
 
     def _run_step(self, step: Step, live: dict[str, Array]) -> LayerReport:
         node = step.node
         report = LayerReport(node.name, node.label, "host" if node.reason else "vta", node.reason)
+        report.precision = node.precision
         if step.program:
             report.schedule = str(step.schedule)
         if step.tensors:
@@ -84,7 +94,7 @@ class Session:
         else:
             start = time.perf_counter()
             arrays = [self._read(name, live, report) for name in node.inputs]
-            results = self._loop(step, arrays, report) if step.program else self._host(node, arrays)
+            results = (self._drive if step.program else self._host)(step, arrays, report)
             for name, result in zip(node.outputs, results, strict=True):
                 self._write(name, result, live, report)
             for name in node.inputs:
@@ -99,6 +109,8 @@ class Session:
         result = self._loaded[step].run()
         report.runs += 1
         report.seconds += result.seconds
+        for name, count in result.counters.items():
+            report.counters[name] = report.counters.get(name, 0) + count
         if result.cycles is not None:
             report.cycles = (report.cycles or 0) + result.cycles
 
@@ -115,30 +127,31 @@ class Session:
         else:
             live[name] = array
 
-    def _host(self, node: Node, arrays: list[Array]) -> tuple[Array, ...]:
+    def _host(self, step: Step, arrays: list[Array], report: LayerReport) -> Sequence[Array]:
+        node = step.node
         if node.op != "Quantise":
-            return evaluate(node, arrays)
+            results = evaluate(node, arrays)
+            require_shapes(self._plan.graph, node, results)
+            return results
         plain = {key: value for key, value in node.attrs.items() if key != "patch"}
         (quantised,) = evaluate(dataclasses.replace(node, attrs=plain), arrays)
+        report.saturated = saturated_share(arrays[0], node.attrs["scales"].max())
         return (folded_input(node, quantised, self._plan.layouts[node.output].shape),)
 
-    def _loop(self, step: Step, arrays: list[Array], report: LayerReport) -> tuple[Array, ...]:
-        loaded, node = self._loaded[step], step.node
-        report.placement, report.reason = "vta+host", _LOOP_REASONS[node.op]
+    def _drive(self, step: Step, arrays: list[Array], report: LayerReport) -> Sequence[Array]:
+        loaded = self._loaded[step]
+        report.placement, report.reason = "vta+host", OPS[step.node.op].note
 
-        def product(rows: Array, kernel: Array) -> Array:
-            operands = {"data": rows}
-            if "kernel" not in node.attrs:
-                operands["kernel"] = kernel[:, :, None, None]
-            for buffer, values in operands.items():
-                loaded.write(buffer, values)
+        def launch(buffers: Mapping[str, Array]) -> Array:
+            for name, values in buffers.items():
+                loaded.write(name, values)
             start = time.perf_counter()
             self._launch(step, report)
             report.host_seconds -= time.perf_counter() - start
-            report.host_bytes += sum(loaded.region(name).nbytes for name in [*operands, "output"])
+            report.host_bytes += sum(loaded.region(name).nbytes for name in [*buffers, "output"])
             return loaded.read("output")
 
-        return integer.loop(node.op, product, arrays, node.attrs)
+        return evaluate(step.node, arrays, launch)
 
     def close(self) -> None:
         self.__exit__(None, None, None)

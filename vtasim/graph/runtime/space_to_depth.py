@@ -40,7 +40,7 @@ def fold_narrow_convolutions(graph: Graph, lanes: int) -> Graph:
         size = tuple(min(reach[at], -(-old[at + 2] // strides[at])) for at in (0, 1))
         if min(reach) < 1:
             continue
-        values[source.output] = Value((old[0], kernel.shape[1], *size), "int8")
+        values[source.output] = Value((old[0], kernel.shape[1], *size), "int8", packed=True)
         nodes[source.output] = dataclasses.replace(
             source,
             attrs={**source.attrs, "patch": strides},

@@ -1,59 +1,19 @@
-"""The operators of an imported graph. They serve calibration, constant folding and the host."""
+"""The host operators of `vta-model-1` files, which nothing makes any more.
+
+Those files must keep their outputs, and a float's last bit can decide an int8 step, so the
+arithmetic here must never change.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from vtasim.graph.ir import Array, Shape
-from vtasim.graph.numeric import lstm, windows
-
-Function = Callable[..., Any]
-
-
-def dense(x: Array, kernel: Array) -> Any:
-    return x @ kernel.astype(x.dtype, copy=False).T
-
-
-#: The sums of products that VTA's GEMM computes. Each kernel's first axis is the output channel.
-LINEAR: dict[str, Function] = {
-    "Conv": windows.convolve,
-    "ConvTranspose": windows.convolve_transposed,
-    "Dense": dense,
-}
-
-
-def channel_axis(op: str, rank: int) -> int:
-    return rank - 1 if op == "Dense" else 1
-
-
-def along(values: Array, axis: int, rank: int) -> Array:
-    """A vector, shaped to broadcast along one axis."""
-    return values.reshape(-1, *(1,) * (rank - 1 - axis))
-
-
-def _clip(x: Array, low: float = -math.inf, high: float = math.inf) -> Array:
-    return x if (low, high) == (-math.inf, math.inf) else x.clip(low, high).astype(x.dtype)
-
-
-def _finished(op: str) -> Function:
-    """A linear operator with all that can be fused into it."""
-
-    def run(
-        x: Array,
-        *residual: Array,
-        bias: Array,
-        low: float = -math.inf,
-        high: float = math.inf,
-        **attrs: Any,
-    ) -> Array:
-        sums = LINEAR[op](x, **attrs)
-        return _clip(sum(residual, sums + along(bias, channel_axis(op, x.ndim), x.ndim)), low, high)
-
-    return run
+from vtasim.graph.ir import Array, Shape, along, clipped
+from vtasim.graph.numeric import recurrence, windows
+from vtasim.graph.ops.op import Converter, Function, Op
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -107,10 +67,13 @@ def _quantize_linear(x: Array, scale: Array, zero: Array) -> Any:
     return (np.rint(x / scale) + zero).clip(limits.min, limits.max).astype(zero.dtype)
 
 
-#: Value by value, with NumPy's broadcasting. Each is the ONNX operator of its name.
-POINTWISE: dict[str, Function] = {
+def _average_pool(x: Array, counts: Array, **geometry: Shape) -> Any:
+    return windows.combine_taps(x, np.add, 0, **geometry) / counts
+
+
+FUNCTIONS: dict[str, Function] = {
     "Abs": np.abs,
-    "Add": lambda a, b, **bounds: _clip(a + b, **bounds),
+    "Add": lambda a, b, **bounds: clipped(a + b, **bounds),
     "Ceil": np.ceil,
     "Div": _divide,
     "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * np.expm1(np.minimum(x, 0)), x),
@@ -134,50 +97,43 @@ POINTWISE: dict[str, Function] = {
     "Pow": lambda x, power: np.power(x, power, dtype=np.float64).astype(x.dtype),
     "Reciprocal": np.reciprocal,
     "Round": np.rint,
-    "Sigmoid": lstm.sigmoid,
+    "Sigmoid": recurrence.sigmoid,
     "Softplus": lambda x: np.logaddexp(x, 0),
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
     "Tanh": np.tanh,
     "Where": np.where,
     "Cast": lambda x, dtype: x.astype(dtype),
-    "Clip": _clip,
+    "Clip": clipped,
     "DequantizeLinear": lambda x, scale, zero: ((x.astype(np.int64) - zero) * scale).astype("f"),
     "QuantizeLinear": _quantize_linear,
-}
-#: These give views, so they cost nothing to try on a stand-in for their input.
-VIEWS: dict[str, Function] = {
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)),
     "Reshape": lambda x, shape: x.reshape(shape),
     "Slice": lambda x, ranges: x[tuple(slice(*bounds) for bounds in ranges)],
     "Transpose": lambda x, order: x.transpose(order),
-}
-REDUCTIONS: dict[str, Function] = {
     "ArgMax": lambda x, axes: x.argmax(axes[0], keepdims=True),
     "ReduceMax": lambda x, axes: x.max(axes, keepdims=True),
     "ReduceMean": lambda x, axes: x.mean(axes, keepdims=True).astype(x.dtype),
     "ReduceMin": lambda x, axes: x.min(axes, keepdims=True),
     "ReduceSum": lambda x, axes: x.sum(axes, x.dtype, keepdims=True),
-}
-NORMALISATIONS: dict[str, Function] = {
     "LRN": _local_response,
     "LogSoftmax": _log_softmax,
     "Softmax": lambda x, axes: np.exp(_log_softmax(x, axes)),
     "Standardise": _standardise,
-}
-FUNCTIONS: dict[str, Function] = {
-    **POINTWISE,
-    **VIEWS,
-    **REDUCTIONS,
-    **NORMALISATIONS,
-    **{op: _finished(op) for op in LINEAR},
-    "AveragePool": windows.average_pool,
+    "AveragePool": _average_pool,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda x, indices, axis: x.take(indices, axis),
     "Interpolate": _interpolate,
     "MatMul": np.matmul,
     "MaxPool": windows.max_pool,
     "Pad": _pad,
-    "Scan": lstm.float_scan,
     "Upsample": windows.upsample,
 }
+
+
+def _compute(*inputs: Array, function: str, **attrs: Any) -> Any:
+    return FUNCTIONS[function](*inputs, **attrs)
+
+
+OPS = {"Released": Op(_compute)}
+IMPORTS: dict[str, Converter] = {}

@@ -1,0 +1,139 @@
+"""MiniLM, DINOv2-small and Whisper-tiny's encoder: their cosine with float, and their cycles.
+
+It reads the folder that `export_transformers.py` wrote, which VTASIM_TRANSFORMERS names. No input
+that is measured was used for calibration.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import onnxruntime
+from scipy.ndimage import gaussian_filter
+
+from benchmarks.harness import Figure, report
+from examples import resnet18
+from vtasim.check import check
+from vtasim.fsim import Fsim
+from vtasim.graph import compile_model
+from vtasim.graph.evaluation import cosine
+from vtasim.graph.pictures import Preprocessing
+from vtasim.graph.signature import Input
+
+TOKENS = 64
+EXACT_COSINE = 0.997
+_PRODUCTS = re.compile("Conv|Gemm|MatMul")
+
+
+def sentences(folder: Path) -> list[dict]:
+    """From Python's own manual, as MiniLM's tokens."""
+    lines = (folder / "minilm-vocab.txt").read_text("utf-8").split("\n")
+    vocabulary = {piece: at for at, piece in enumerate(lines)}
+
+    def pieces(word: str, mark: str = "") -> Iterator[int]:
+        end = max(n for n in range(1, len(word) + 1) if mark + word[:n] in vocabulary)
+        yield vocabulary[mark + word[:end]]
+        if word[end:]:
+            yield from pieces(word[end:], "##")
+
+    text = " ".join(" ".join(topics.values()).split())
+    found = sorted(set(re.findall(r"(?<=\. )[A-Z][A-Za-z ,]{40,300}\.", text)))
+    feeds = []
+    for sentence in np.random.default_rng(0).permutation(found)[:48]:
+        words = re.findall(r"\w+|\S", sentence.lower())
+        ids = [at for word in words for at in pieces(word)][: TOKENS - 2]
+        tokens = np.zeros((1, TOKENS), np.int64)
+        tokens[0, : len(ids) + 2] = vocabulary["[CLS]"], *ids, vocabulary["[SEP]"]
+        mask = (tokens > 0).astype(np.int64)
+        feeds.append({"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask})
+    return feeds
+
+
+def pictures(photos: list, count: int) -> list[dict]:
+    image = Input("x", (1, 3, 224, 224), "float32")
+    return [{"x": Preprocessing().array(crop, image)} for crop in resnet18.crops(photos, count, 0)]
+
+
+def spectrograms(count: int, seed: int) -> list[dict]:
+    """Smoothed noise, over the range of Whisper's own features."""
+    random, feeds = np.random.default_rng(seed), []
+    for _ in range(count):
+        noise = gaussian_filter(random.standard_normal((1, 80, 3000), np.float32), (0, 2, 4))
+        feeds.append({"x": (noise - noise.min()) / np.ptp(noise) * 2 - np.float32(0.7)})
+    return feeds
+
+
+def _embedding(output: np.ndarray, feed: dict) -> np.ndarray:
+    """A sentence's is the mean over its tokens."""
+    return output[feed["attention_mask"] > 0].mean(0) if "attention_mask" in feed else output
+
+
+class _CheckingFsim(Fsim):
+    """Counts what `check --target pynq` finds in each program that it runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.findings: dict[int, int] = {}
+
+    def run(self, program, regions):
+        if id(program) not in self.findings:
+            self.findings[id(program)] = len(check(program, target="pynq").findings)
+        return super().run(program, regions)
+
+
+def figures(
+    name: str, path: Path, calibration: list, tests: list, least_cosine: float, most_cycles: float
+) -> Iterator[Figure]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    floats = onnxruntime.InferenceSession(path, options)
+    expected = [_embedding(floats.run(None, feed)[0], feed) for feed in tests]
+    targets = {
+        "fast": (None, None),
+        "auto": (least_cosine, most_cycles),
+        "exact": (EXACT_COSINE, None),
+    }
+    faults = 0
+    for precision, (at_least, at_most) in targets.items():
+        model, cosines = compile_model(path, calibration, precision=precision), []
+        with _CheckingFsim() as device, model.open(device) as session:
+            for feed, wanted in zip(tests, expected, strict=True):
+                inference = session.run(feed)
+                cosines.append(cosine(_embedding(inference.output, feed), wanted))
+        hosted = (layer for layer in inference.layers if layer.placement == "host")
+        faults += sum(bool(_PRODUCTS.search(layer.operator)) for layer in hosted)
+        faults += sum(device.findings.values()) + (not model.verify(feed, inference))
+        yield Figure(
+            f"{name}, {precision}: mean cosine",
+            100 * np.mean(cosines),
+            "%",
+            at_least and 100 * at_least,
+        )
+        yield Figure(f"{name}, {precision}", inference.cycles, "cycles", at_most=at_most)
+    what = "products on the host, findings for pynq, and runs that differ from NumPy's"
+    yield Figure(f"{name}: {what}", faults, at_most=0)
+
+
+def cases(folder: Path) -> Iterator[tuple]:
+    text = sentences(folder)
+    yield "MiniLM", folder / "minilm.onnx", text[:16], text[16:], 0.99, 4_950_000
+    photos = pictures(resnet18.CALIBRATION_PHOTOS, 7), pictures(resnet18.TEST_PHOTOS, 16)
+    for exporter in ("dynamo", "torchscript"):
+        yield f"DINOv2 ({exporter})", folder / f"dinov2-{exporter}.onnx", *photos, 0.98, 43_000_000
+    sounds = spectrograms(2, seed=0), spectrograms(3, seed=1)
+    yield "Whisper's encoder", folder / "whisper.onnx", *sounds, 0.98, 144_875_000
+
+
+def measure() -> list[Figure]:
+    folder = Path(os.environ.get("VTASIM_TRANSFORMERS", "transformers"))
+    if not (folder / "whisper.onnx").exists():
+        sys.exit("run benchmarks/export_transformers.py, and set VTASIM_TRANSFORMERS to its folder")
+    return [figure for case in cases(folder) for figure in figures(*case)]
+
+
+if __name__ == "__main__":
+    report(measure())

@@ -1,0 +1,192 @@
+"""Leaving a node to onnxruntime: making it a model of its own, and finding its results' shapes."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper, shape_inference
+
+from vtasim.graph.errors import require
+from vtasim.graph.frontend import types
+from vtasim.graph.frontend.quirks import corrected, spell_out_pads
+from vtasim.graph.ir import Node, Shape, Value, require_size
+from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, node_runner, run_node
+
+if TYPE_CHECKING:
+    from vtasim.graph.frontend.builder import Builder
+    from vtasim.graph.frontend.importer import Importer
+
+#: A version that every onnxruntime that we support can read.
+_IR_VERSION = 10
+#: A constant that decides a shape is no larger than this.
+_MAX_SETTING_VALUES = 1024
+_MAX_EMBEDDED_VALUES = 16
+#: Even float inputs can decide the shapes of these operators' results.
+_SHAPED_BY_VALUES = {
+    *("Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "OneHot"),
+    *("Range", "Resize", "Unique", "Upsample"),
+}
+_NO_OPERATOR = "VTA has no such operator"
+
+
+def _outer_names(node: onnx.NodeProto) -> list[str]:
+    """The tensors that the node's branches or body read from around it."""
+    read, own = dict[str, None](), {""}
+    for graph in types.subgraphs(node):
+        own.update(one.name for one in (*graph.input, *graph.initializer))
+        for inner in graph.node:
+            read.update(dict.fromkeys([*inner.input, *_outer_names(inner)]))
+            own.update(inner.output)
+        read.update(dict.fromkeys(one.name for one in graph.output))
+    return [name for name in read if name not in own]
+
+
+def _static_shape(declared: onnx.TypeProto | None) -> Shape | None:
+    if declared is None or not declared.tensor_type.HasField("shape"):
+        return None
+    dims = declared.tensor_type.shape.dim
+    known = all(dim.HasField("dim_value") for dim in dims)
+    return tuple(dim.dim_value for dim in dims) if known else None
+
+
+class HostNodes:
+    def __init__(self, importer: Importer) -> None:
+        self._importer, self._graph = importer, importer.graph
+        #: For each sequence whose shapes are fixed, tensors of those shapes.
+        self._sequences: dict[str, list[Any]] = {}
+
+    def add(self, b: Builder, reason: str) -> list[str]:
+        """The node's outputs, which are constants if its inputs are.
+
+        With a `reason`, a converter has found fault with it, so it must prove that it can run.
+        """
+        graph, proto = self._graph, onnx.NodeProto()
+        proto.CopyFrom(b.proto)
+        proto.name = proto.doc_string = ""
+        del proto.metadata_props[:]
+        spell_out_pads(proto, b)
+        # Names that say nothing let equal nodes share a session.
+        proto.input[:] = [name and f"vtasim.input{at}" for at, name in enumerate(b.inputs)]
+        proto.output[:] = [name and f"vtasim.output{at}" for at, name in enumerate(proto.output)]
+        sources = {inner: name for inner, name in zip(proto.input, b.inputs, strict=True) if name}
+        sources |= {name: self._importer.tensor(name) for name in _outer_names(proto)}
+
+        embedded = {inner for inner, name in sources.items() if self._is_embedded(name, b)}
+        inputs = tuple(name for inner, name in sources.items() if inner not in embedded)
+        attrs: dict[str, Any] = {"model": self._model(proto, sources, embedded, b.opset)}
+        if any(inner.op_type == "Loop" for inner in types.nested(proto)):
+            attrs["loops"] = True
+        dtypes = [*map(types.dtype_named, node_runner(attrs["model"]).output_types.values())]
+        for dtype in dtypes:
+            require(types.is_computable(dtype), f"results of the type {dtype} are not supported")
+
+        inferred = self._inferred_shapes(proto, sources, b.opset)
+        for shape in inferred:
+            require_size(shape or ())
+        node = Node(b.name, "Onnx", inputs, (), attrs, b.label, reason or _NO_OPERATOR)
+        constant = all(name in graph.constants for name in inputs)
+        if constant and not any(dtype.startswith(types.SEQUENCE) for dtype in dtypes):
+            results = run_node(*(graph.constants[name] for name in inputs), **attrs)
+            names = [b.constant(result) for result in results]
+        else:
+            names = self._append(node, proto, dtypes, inferred, must_run=bool(reason))
+        given = iter(names)
+        return [name and next(given) for name in proto.output]
+
+    def _is_embedded(self, name: str, b: Builder) -> bool:
+        """Whether onnxruntime must find a constant in the model, as a setting or for its type."""
+        value = self._graph.values[name]
+        is_setting = value.dtype == "int64" and math.prod(value.shape) <= _MAX_EMBEDDED_VALUES
+        if is_setting and name in self._graph.constants and name not in b.inputs[:1]:
+            return True
+        return not types.is_computable(value.dtype)
+
+    def _model(
+        self, proto: onnx.NodeProto, sources: Mapping[str, str], embedded: set[str], opset: int
+    ) -> bytes:
+        inputs, constants = [], []
+        for inner, name in sources.items():
+            if inner in embedded:
+                constants.append(numpy_helper.from_array(self._graph.constants[name], inner))
+            else:
+                inputs.append(types.declared(inner, self._graph.values[name], sizes=False))
+        outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
+        dtypes = [self._graph.values[sources[name]].dtype if name else "" for name in proto.input]
+        graph = helper.make_graph(corrected(proto, dtypes), "node", inputs, outputs, constants)
+        opsets = self._importer.least_opsets(proto, opset)
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        return bytes(model.SerializeToString())
+
+    def _inferred_shapes(
+        self, proto: onnx.NodeProto, sources: Mapping[str, str], opset: int
+    ) -> list[Shape | None]:
+        """What ONNX's rules can tell with no values but the constants'."""
+        declared, settings, found = {}, {}, {}
+        for inner, name in sources.items():
+            value, constant = self._graph.values[name], self._graph.constants.get(name)
+            if types.is_computable(value.dtype):
+                declared[inner] = types.declared(inner, value, sizes=True).type
+            if constant is not None and constant.size <= _MAX_SETTING_VALUES:
+                settings[inner] = numpy_helper.from_array(constant, inner)
+        opsets = self._importer.least_opsets(proto, opset)
+        unknown = (
+            onnx.defs.SchemaError,
+            shape_inference.InferenceError,
+            onnx.checker.ValidationError,
+        )
+        with contextlib.suppress(*unknown, KeyError, RuntimeError, ValueError):
+            schema = onnx.defs.get_schema(proto.op_type, opset, proto.domain)
+            found = shape_inference.infer_node_outputs(
+                schema, proto, declared, settings, opset_imports=opsets
+            )
+        return [_static_shape(found.get(name)) for name in proto.output if name]
+
+    def _append(
+        self,
+        node: Node,
+        proto: onnx.NodeProto,
+        dtypes: list[str],
+        inferred: list[Shape | None],
+        must_run: bool,
+    ) -> list[str]:
+        """A trial has the last word on shapes, since ONNX's rules and onnxruntime can differ."""
+        graph, trial = self._graph, None
+        computed = [graph.values[name] for name in node.inputs if name not in graph.constants]
+        floats_only = all(value.dtype.endswith("float32") for value in computed)
+        # Computed integers may be sizes or axes, except to onnxruntime's own operators.
+        ordinary = (floats_only or bool(proto.domain)) and proto.op_type not in _SHAPED_BY_VALUES
+        fixed = None not in inferred or ordinary
+        if fixed and all(value.fixed for value in computed):
+            try:
+                trial = run_node(*map(self._stand_in, node.inputs), **node.attrs)
+            except OnnxRuntimeError:
+                if (
+                    floats_only and ordinary
+                ) or must_run:  # So our made-up values are not to blame.
+                    raise
+        shapes = inferred
+        if trial:
+            shapes = [result.shape if isinstance(result, np.ndarray) else () for result in trial]
+        values = [
+            Value(shape or (), dtype, fixed=shape is not None)
+            for shape, dtype in zip(shapes, dtypes, strict=True)
+        ]
+        for value in values:
+            require_size(value.shape)
+        names = self._importer.append(node, values)
+        for name, result in zip(names, trial or (), strict=False):
+            if isinstance(result, list):
+                self._sequences[name] = result
+        return names
+
+    def _stand_in(self, name: str) -> Any:
+        if name in self._graph.constants:
+            return self._graph.constants[name]
+        if name in self._sequences:
+            return self._sequences[name]
+        return np.ones(*self._graph.values[name][:2])

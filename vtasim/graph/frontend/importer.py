@@ -1,0 +1,204 @@
+"""From ONNX's nodes to the float graph: each by its converter, or else by onnxruntime."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from vtasim.graph.errors import InputError, ModelError, require
+from vtasim.graph.frontend import types
+from vtasim.graph.frontend.builder import Builder
+from vtasim.graph.frontend.host_nodes import HostNodes
+from vtasim.graph.frontend.quirks import refusal, runnable_version
+from vtasim.graph.frontend.support import full_type, node_name
+from vtasim.graph.ir import Array, Graph, Names, Node, Value, require_size
+from vtasim.graph.ops import kernels
+from vtasim.graph.registry import IMPORTS
+from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError
+from vtasim.graph.signature import Input
+
+#: What converters and NumPy raise when a node's attributes or inputs make no sense.
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, onnx.checker.ValidationError)
+#: The opset of the nodes that converters make up.
+_STANDARD_OPSET = 17
+#: Exporters give an empty tensor for a setting that they leave out.
+_TAKE_EMPTY_INPUTS = ("Concat", "Reshape", "Resize", "Shape", "Size")
+#: Exporters name a mask or indices that nothing reads.
+_OPTIONAL_SECOND_OUTPUT = ("Dropout", "MaxPool")
+
+
+def _names_read(graph: onnx.GraphProto) -> set[str]:
+    names = {output.name for output in graph.output}
+    for node in graph.node:
+        names.update(node.input, *map(_names_read, types.subgraphs(node)))
+    return names
+
+
+class Importer:
+    """With `own_integers`, onnxruntime runs a pre-quantised model's nodes, products aside."""
+
+    def __init__(self, opsets: Mapping[str, int], ir_version: int, own_integers: bool) -> None:
+        self.graph, self.own_integers = Graph(), own_integers
+        self.host = HostNodes(self)
+        #: The node that gives each computed tensor.
+        self.makers: dict[str, Node] = {}
+        #: For integers that were quantised at run time, and their products: the floats and scale.
+        self.dynamic: dict[str, tuple[str, str]] = {}
+        #: Each float tensor that has been rounded to a grid, by its name and that grid.
+        self.snapped: dict[tuple[object, ...], str] = {}
+        self._opsets, self._names = dict(opsets), Names(self.graph.values)
+        #: The graph's name for each of the model's tensors.
+        self._scope, self._used = ChainMap({"": ""}), set[str]()
+        self._context = onnx.checker.C.CheckerContext()
+        self._context.ir_version = min(ir_version, onnx.IR_VERSION)
+        self._context.opset_imports = self._opsets
+
+    def read(
+        self, source: onnx.GraphProto, weights: Mapping[str, Array], inputs: Sequence[Input]
+    ) -> Graph:
+        graph = self.graph
+        graph.inputs = tuple(one.name for one in inputs)
+        for one in inputs:
+            graph.values[one.name] = Value(one.fixed_shape(), one.dtype)
+            self._scope[one.name] = one.name
+            try:
+                require_size(one.fixed_shape())
+            except OverflowError as error:
+                raise InputError(f"input {one.name!r}: {error}") from None
+        self._used = _names_read(source)
+        self._add_all(source.node, weights)
+        for output in source.output:
+            if not (name := self._scope.get(output.name)):
+                raise ModelError(f"no node gives the output {output.name!r}; export it again")
+            dtype = graph.values[name].dtype
+            if dtype.startswith(types.SEQUENCE) or not types.is_computable(dtype):
+                raise ModelError(
+                    f"output {output.name!r} has the type {dtype}; give it a tensor of numbers"
+                )
+            graph.outputs[output.name] = name
+        return graph.pruned()
+
+    def tensor(self, name: str) -> str:
+        require(name in self._scope, f"it reads {name!r}, which no earlier node gives")
+        return self._scope[name]
+
+    def constant(self, stem: str, array: Array) -> str:
+        name = self._names.unused(stem)
+        self.graph.values[name] = Value(array.shape, array.dtype.name)
+        self.graph.constants[name] = array
+        return name
+
+    def append(self, node: Node, values: Sequence[Value]) -> list[str]:
+        """Add a node, with a new output for each value."""
+        outputs = []
+        for value in values:
+            outputs.append(self._names.unused(node.name))
+            self.graph.values[outputs[-1]] = value
+        self.graph.nodes.append(replace(node, outputs=tuple(outputs)))
+        self.makers.update(dict.fromkeys(outputs, self.graph.nodes[-1]))
+        return outputs
+
+    def standard_node(
+        self, op_type: str, inputs: Sequence[str], outputs: int, attrs: Mapping[str, Any]
+    ) -> tuple[onnx.NodeProto, int]:
+        return helper.make_node(op_type, inputs, ["result"] * outputs, **attrs), _STANDARD_OPSET
+
+    def least_opsets(self, node: onnx.NodeProto, opset: int) -> list[onnx.OperatorSetIdProto]:
+        """The oldest that give the node its meaning: onnxruntime may not know the model's yet."""
+        versions = {"": min(opset, self._opsets[""])}
+        standard = [inner.op_type for inner in types.nested(node) if not inner.domain]
+        if standard:
+            versions[""] = max(runnable_version(op, opset) for op in standard)
+        for inner in types.nested(node):
+            if inner.domain:
+                versions[inner.domain] = self._opsets.get(inner.domain, 1)
+        return [helper.make_opsetid(*entry) for entry in versions.items()]
+
+    def _add_all(self, nodes: Iterable[onnx.NodeProto], weights: Mapping[str, Array]) -> None:
+        for name, array in weights.items():
+            self._scope[name] = self.constant(name, array)
+        for node in nodes:
+            try:
+                results = self._add(node)
+            except MALFORMED as error:
+                raise ModelError(self._complaint(node, error)) from None
+            self._scope.update(
+                (name, to) for name, to in zip(node.output, results, strict=False) if name
+            )
+
+    def _complaint(self, node: onnx.NodeProto, error: Exception) -> str:
+        values = [self.graph.values[self._scope[n]] for n in node.input if self._scope.get(n)]
+        shapes = " and ".join(str(value.shape) for value in values if value.fixed)
+        where = f"node {node_name(node)!r} ({node.op_type})"
+        cause = f"{error} is not supported" if isinstance(error, KeyError) else str(error)
+        cause = cause.partition("\n")[0]
+        return f"{where}, on inputs of {shapes}: {cause}" if shapes else f"{where}: {cause}"
+
+    def _add(self, node: onnx.NodeProto) -> Sequence[str]:
+        inputs = [self.tensor(name) for name in node.input]
+        proto = onnx.NodeProto()
+        proto.CopyFrom(node)
+        types.narrow_floats(proto)
+        if node.op_type in _OPTIONAL_SECOND_OUTPUT and self._used.isdisjoint(node.output[1:]):
+            del proto.output[1:]
+        attrs = {attribute.name: types.attribute_value(attribute) for attribute in proto.attribute}
+        b = Builder(self, proto, node_name(node), node.op_type, inputs, attrs, self._opsets[""])
+        kind = full_type(node)
+        if kind in kernels.REGISTERED:
+            return [kernels.convert(b, kind)]
+        if kind == "If" and b.x in self.graph.constants:
+            taken = "then_branch" if self.graph.constants[b.x].item() else "else_branch"
+            return self._add_branch(attrs[taken])
+        if why := refusal(b):
+            raise ValueError(why)
+        if kind not in IMPORTS:
+            return b.on_host()
+        if not node.domain:
+            onnx.checker.check_node(node, self._context)
+            self._check_types(b)
+        return self._convert(b, kind)
+
+    def _convert(self, b: Builder, kind: str) -> Sequence[str]:
+        values = [self.graph.values[name] for name in b.inputs if name]
+        if not all(value.fixed for value in values):
+            return b.on_host("its shape depends on the inputs' values")
+        if any(0 in value.shape for value in values) and kind not in _TAKE_EMPTY_INPUTS:
+            return b.on_host("an input is empty")
+        if not all(types.is_computable(value.dtype) for value in values):
+            return b.on_host()
+        try:
+            with np.errstate(all="ignore"):
+                results = b.convert()
+            require(not any(b.proto.output[len(results) :]), "VTA gives only its first output")
+            return results
+        except OnnxRuntimeError:
+            return b.on_host()
+        except (ValueError, TypeError, LookupError) as error:
+            try:
+                return b.on_host(str(error))
+            except OnnxRuntimeError as failure:
+                raise ValueError(f"{error}; and onnxruntime says: {failure}") from None
+
+    def _add_branch(self, branch: onnx.GraphProto) -> list[str]:
+        self._scope = self._scope.new_child()
+        self._add_all(branch.node, {one.name: types.array_of(one) for one in branch.initializer})
+        results = [self.tensor(output.name) for output in branch.output]
+        self._scope = self._scope.parents
+        return results
+
+    def _check_types(self, b: Builder) -> None:
+        schema, seen = onnx.defs.get_schema(b.op_type, b.opset), dict[str, str]()
+        for at, name in enumerate(b.inputs):
+            formal = schema.inputs[min(at, len(schema.inputs) - 1)]
+            if name and types.is_computable(dtype := b.dtype(name)):
+                spelt = f"tensor({dtype.replace('float32', 'float')})"
+                allowed = spelt in formal.types or dtype.startswith(types.SEQUENCE)
+                require(allowed, f"its input {formal.name} cannot be {dtype}; add a Cast")
+                other = seen.setdefault(formal.type_str, dtype)
+                require(other == dtype, f"it mixes {other} with {dtype}; add a Cast")

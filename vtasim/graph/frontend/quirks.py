@@ -1,0 +1,113 @@
+"""Where onnxruntime departs from ONNX or lacks a kernel: a way around it, or a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+if TYPE_CHECKING:
+    from vtasim.graph.frontend.builder import Builder
+
+#: By operator, the inputs' types that it is not run in, and the type that it takes them in instead.
+#: Its Fourier transforms lose two digits in float32, and it has no kernels for the others.
+_WIDER = {
+    **{op: {"float32": TensorProto.DOUBLE} for op in ("DFT", "STFT")},
+    **{op: dict.fromkeys(("int16", "uint16"), TensorProto.INT32) for op in ("Max", "Min")},
+    "Pow": dict.fromkeys(
+        ("int8", "int16", "uint8", "uint16", "uint32", "uint64"), TensorProto.INT64
+    ),
+}
+#: onnxruntime may have no kernel yet for later versions of these, which only add types.
+_ONLY_NEW_TYPES_AFTER = dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 23)
+
+
+def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProto]:
+    """The node, between casts if it needs them. `dtypes` are its inputs'."""
+    wider = {} if node.domain else _WIDER.get(node.op_type, {})
+    inner, before, after = onnx.NodeProto(), [], []
+    inner.CopyFrom(node)
+    for at, dtype in enumerate(dtypes):
+        if dtype in wider:
+            inner.input[at] += ".wide"
+            before.append(
+                helper.make_node("Cast", [node.input[at]], [inner.input[at]], to=wider[dtype])
+            )
+    if dtypes and dtypes[0] in wider:
+        inner.output[0] += ".wide"
+        own = helper.np_dtype_to_tensor_dtype(np.dtype(dtypes[0]))
+        after.append(helper.make_node("Cast", inner.output[:1], node.output[:1], to=own))
+    return [*before, inner, *after]
+
+
+def spell_out_pads(node: onnx.NodeProto, b: Builder) -> None:
+    """A pool's automatic pads, in which onnxruntime forgets the dilations."""
+    automatic, window = b.attrs.get("auto_pad", ""), b.attrs.get("kernel_shape")
+    if not node.op_type.endswith("Pool") or not automatic.startswith("SAME"):
+        return
+    if "dilations" not in b.attrs or not b.graph.values[b.x].fixed:
+        return
+    sizes, strides = np.array(b.shape[2:]), np.array(b.attrs.get("strides", 1))
+    spans = (np.array(window) - 1) * b.attrs["dilations"] + 1
+    totals = ((-(-sizes // strides) - 1) * strides + spans - sizes).clip(0)
+    first = totals // 2 if automatic == "SAME_UPPER" else totals - totals // 2
+    kept = [one for one in node.attribute if one.name not in ("auto_pad", "pads", "ceil_mode")]
+    kept.append(helper.make_attribute("pads", [*first.tolist(), *(totals - first).tolist()]))
+    node.ClearField("attribute")
+    node.attribute.extend(kept)
+
+
+def runnable_version(op_type: str, opset: int) -> int:
+    """The oldest opset in which the operator means what it does in this one."""
+    version = min(opset, _ONLY_NEW_TYPES_AFTER.get(op_type, opset))
+    return int(onnx.defs.get_schema(op_type, version).since_version)
+
+
+def _training(b: Builder) -> str:
+    in_training = b.attrs.get("training_mode")
+    if b.op_type == "Dropout" and b.given(2):
+        in_training = b.graph.constants.get(b.inputs[2], True)
+    return "it is in training mode; export for inference" if in_training else ""
+
+
+def _attention(b: Builder) -> str:
+    if (
+        b.attrs.get("is_causal")
+        and b.attrs.get("qk_matmul_output_mode")
+        and any(b.proto.output[3:])
+    ):
+        return "onnxruntime masks its causal scores with finite numbers; export it without them"
+    return ""
+
+
+def _average_pool(b: Builder) -> str:
+    dilated = max(b.attrs.get("dilations", [1])) > 1
+    if dilated and b.attrs.get("ceil_mode") and b.attrs.get("count_include_pad"):
+        return (
+            "onnxruntime and ONNX disagree on the divisor of a dilated average with ceil_mode and "
+            "count_include_pad; export it without one of those"
+        )
+    return ""
+
+
+def _roi_align(b: Builder) -> str:
+    if b.attrs.get("mode") == "max" and b.attrs.get("sampling_ratio") != 1:
+        return "onnxruntime says that its own result is wrong for this; use the mode avg"
+    return ""
+
+
+_REFUSALS: dict[str, Callable[[Builder], str]] = {
+    "Attention": _attention,
+    "AveragePool": _average_pool,
+    "BatchNormalization": _training,
+    "Dropout": _training,
+    "RoiAlign": _roi_align,
+}
+
+
+def refusal(b: Builder) -> str:
+    """Why the node must not run at all. Empty if it may."""
+    return _REFUSALS[b.op_type](b) if b.op_type in _REFUSALS else ""

@@ -1,0 +1,47 @@
+"""Refusing, before any other work, the operators that nothing can run."""
+
+from __future__ import annotations
+
+import onnx
+
+from vtasim.graph.errors import ModelError
+from vtasim.graph.frontend import types
+from vtasim.graph.ops import kernels
+from vtasim.graph.runtime.onnx_runtime import known_operators
+
+#: No run of these could be checked against another.
+_RANDOM = {
+    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"),
+    *("RandomUniform", "RandomUniformLike"),
+}
+#: It holds a program for another accelerator, or the path of one.
+_FOREIGN_CODE = "com.microsoft.EPContext"
+
+
+def full_type(node: onnx.NodeProto) -> str:
+    return str(f"{node.domain}.{node.op_type}" if node.domain else node.op_type)
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def require_known_operators(graph: onnx.GraphProto) -> None:
+    first: dict[str, str] = {}
+    for outer in graph.node:
+        for node in types.nested(outer):
+            kind = full_type(node)
+            if kind in _RANDOM:
+                raise ModelError(
+                    f"node {node_name(node)!r} ({kind}) draws random numbers, so no run could be "
+                    "checked; make them an input of the model"
+                )
+            ours = kind in kernels.REGISTERED and kernels.REGISTERED[kind].floats
+            if kind == _FOREIGN_CODE or not (ours or kind in known_operators()):
+                first.setdefault(kind, node_name(node))
+    if first:
+        listed = ", ".join(f"{kind!r} (node {name!r})" for kind, name in first.items())
+        raise ModelError(
+            f"neither VTA nor the host can run {listed}; export the model with operators that "
+            "onnxruntime has, or register a kernel for each, as docs/networks.md shows"
+        )

@@ -1,0 +1,36 @@
+"""Where a tensor changes sides: from the host's floats to VTA's int8, and back."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from vtasim.graph.ir import Array, Shape, along
+from vtasim.graph.numeric.integer import INT8_MAX, require_finite, to_int8
+from vtasim.graph.ops.op import Converter, Op
+
+#: A value is said to saturate if clipping takes over a tenth off it.
+_SATURATING_STEPS = 1.1 * INT8_MAX
+
+
+def quantise(x: Array, shape: Shape, scales: Array, lenient: bool = False) -> Array:
+    """Only `vta-model-1` files are `lenient` with infinities and NaN."""
+    if not lenient:
+        require_finite(x)
+    return to_int8(x.reshape(shape), along(scales, 1, 4))
+
+
+def dequantise(x: Array, shape: Shape, scales: Array) -> Array:
+    result: Array = x * along(scales, 1, 4)
+    return result.reshape(shape)
+
+
+def saturated_share(x: Array, scale: float) -> float:
+    """How many of the values are well beyond int8 at this scale."""
+    limit = scale * _SATURATING_STEPS
+    if max(x.max(), -x.min()) <= limit:
+        return 0.0
+    return float(np.count_nonzero(np.abs(x) > limit) / x.size)
+
+
+OPS = {"Dequantise": Op(dequantise), "Quantise": Op(quantise)}
+IMPORTS: dict[str, Converter] = {}
