@@ -37,10 +37,11 @@ module vta_accumulate
   stage_t stage_3_q, stage_4_q, stage_5_q, stage_6_q, stage_7_q, stage_8_q, stage_9_q;
   /* verilator lint_on UNUSEDSIGNAL */
   logic [3:1] forward_q;  // for stage 7: the slot this far ahead writes the same accumulator
-  logic forward_1_q;  // the same for stage 8
+  logic high_a_q, high_b_q;  // for stage 8: which halves to multiply
 
   always_ff @(posedge clk_i) begin
-    forward_1_q  <= forward_q[1];
+    high_a_q     <= stage_7_q.slot.op == LaneMulHigh;
+    high_b_q     <= stage_7_q.slot.op == LaneMulCross;
     forward_q[1] <= stage_7_q.writes && stage_7_q.index == stage_6_q.index;
     forward_q[2] <= stage_8_q.writes && stage_8_q.index == stage_6_q.index;
     forward_q[3] <= stage_9_q.writes && stage_9_q.index == stage_6_q.index;
@@ -80,17 +81,25 @@ module vta_accumulate
   for (genvar i = 0; i < Lanes; i++) begin : gen_lane
     vta_lane u_lane (
         .clk_i,
-        .read_i     (stage_7_q.slot.op != LaneNone),
-        .acc_i      (acc[32*i+:32]),
-        .forward_i  (forward_q[3:2]),
-        .operand_i  (stage_7_q.slot.operand),
-        .imm_i      (stage_7_q.slot.imm),
-        .dot_i      (dot_i[32*i+:32]),
-        .op_i       (stage_8_q.slot.op),
-        .forward_1_i(forward_1_q),
-        .result_o   (result[32*i+:32])
+        .read_i      (stage_7_q.slot.op != LaneNone),
+        .acc_i       (acc[32*i+:32]),
+        .forward_i   (forward_q),
+        .operand_i   (stage_7_q.slot.operand),
+        .imm_i       (stage_7_q.slot.imm),
+        .dot_i       (dot_i[32*i+:32]),
+        .op_i        (stage_8_q.slot.op),
+        .alu_opcode_i(stage_8_q.slot.alu_opcode),
+        .high_a_i    (high_a_q),
+        .high_b_i    (high_b_q),
+        .result_o    (result[32*i+:32])
     );
 
     assign out_o[8*i+:8] = write_data[32*i+:8];
   end
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) one_writer_at_a_time : assert (!(load_i && stage_9_q.writes));
+  end
+`endif
 endmodule

@@ -28,11 +28,13 @@ module vta_command_queue
     output logic empty_o,
     output logic blocked_o  // the head waits for a token, or for a full token queue
 );
-  logic [Aw:0] write_q, read_q;
-  logic head_valid_q, stored, read;
+  localparam int Places = (1 << Aw) + 1;
+
+  logic [Aw:0] write_q, read_q, held_q;
+  logic next_valid_q, head_valid_q, read, advance;
+  insn_t next;
   sides_t pops, pushes;
 
-  // The RAM's output register is the head.
   vta_ram #(
       .Width(InsnBits),
       .Aw   (Aw)
@@ -43,7 +45,7 @@ module vta_command_queue
       .write_data_i (insn_i),
       .read_i       (read),
       .read_index_i (read_q[Aw-1:0]),
-      .read_data_o  (insn_o)
+      .read_data_o  (next)
   );
 
   assign pops      = {insn_o[vta_isa_pkg::PopNextBit], insn_o[vta_isa_pkg::PopPrevBit]};
@@ -52,20 +54,41 @@ module vta_command_queue
   assign start_o   = head_valid_q && !blocked_o && ready_i && !halt_i;
   assign pop_o     = start_o ? pops : '0;
   assign reserve_o = start_o ? pushes : '0;
+  assign empty_o   = held_q == '0 && &room_i;
 
-  assign stored    = write_q != read_q;
-  assign read      = stored && (!head_valid_q || start_o);
-  assign full_o    = write_q == {~read_q[Aw], read_q[Aw-1:0]};
-  assign empty_o   = !stored && !head_valid_q && &room_i;
+  // A block RAM's output comes too late in the cycle to decide a start, so the head is a register.
+  // It is refilled in the cycle after a start, in which no unit is ready anyway.
+  assign advance   = next_valid_q && !head_valid_q;
+  assign read      = write_q != read_q && (!next_valid_q || advance);
 
   always_ff @(posedge clk_i) begin
     if (push_i) write_q <= write_q + 1'b1;
     if (read) read_q <= read_q + 1'b1;
-    if (read || start_o) head_valid_q <= read;
+    if (read || advance) next_valid_q <= read;
+    if (advance) insn_o <= next;
+    if (advance || start_o) head_valid_q <= advance;
+    if (push_i != start_o) begin
+      held_q <= push_i ? held_q + 1'b1 : held_q - 1'b1;
+      full_o <= push_i && held_q == (Aw + 1)'(Places - 1);
+    end
     if (rst_i) begin
-      write_q      <= '0;
-      read_q       <= '0;
-      head_valid_q <= 1'b0;
+      {write_q, read_q, held_q} <= '0;
+      {next_valid_q, head_valid_q, full_o} <= '0;
     end
   end
+
+`ifdef VTA_ASSERT
+  logic [Aw:0] in_ram;
+
+  assign in_ram = write_q - read_q;
+
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) begin
+      never_overflows : assert (!(push_i && full_o));
+      counts_what_it_holds : assert (32'(held_q) == 32'(in_ram) + 32'(next_valid_q) + 32'(head_valid_q));
+      full_means_full : assert (32'(held_q) <= Places && full_o == (32'(held_q) == Places));
+      pops_only_tokens_that_are_there : assert ((pop_o & ~token_i) == '0);
+    end
+  end
+`endif
 endmodule

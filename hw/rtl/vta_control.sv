@@ -44,8 +44,6 @@ module vta_control
       end
     end
 
-    // AXI has no way to cancel a burst, so a soft reset waits for those under way.
-    core_rst_o <= rst_i || (resetting_o && bus_idle_i && !core_rst_o);
     if (core_rst_o) begin
       resetting_o  <= 1'b0;
       running_o    <= 1'b0;
@@ -54,4 +52,9 @@ module vta_control
     end
     if (soft_reset_i) resetting_o <= 1'b1;
   end
+
+  // AXI has no way to cancel a burst, so a soft reset waits for those under way. The core powers
+  // up in reset, so that its assertions hold from the very first cycle.
+  initial core_rst_o = 1'b1;
+  always @(posedge clk_i) core_rst_o <= rst_i || (resetting_o && bus_idle_i && !core_rst_o);
 endmodule

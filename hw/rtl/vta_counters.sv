@@ -14,9 +14,11 @@ module vta_counters
   localparam int CountBits = 48;  // a month at 100 MHz
 
   logic [CountBits-1:0] counts[Counters];
+  logic [Counters-1:0] events_q;  // some are known only late in their cycle
 
   always_ff @(posedge clk_i) begin
     if (read_i) count_o <= 32'(select_i) < Counters ? 64'(counts[select_i]) : '0;
+    events_q <= clear_i ? '0 : events_i;
   end
 
   for (genvar i = 0; i < Counters; i++) begin : gen_counter
@@ -24,7 +26,7 @@ module vta_counters
 
     always_ff @(posedge clk_i) begin
       if (clear_i) count_q <= '0;
-      else if (events_i[i]) count_q <= count_q + 1'b1;
+      else if (events_q[i]) count_q <= count_q + 1'b1;
     end
 
     assign counts[i] = count_q;

@@ -30,8 +30,8 @@ module vta_dot_pair
     always_ff @(posedge clk_i) begin
       if (valid_i[2]) pair_q[p] <= even_q + {Bias, Bias} + odd_q;
       if (valid_i[1]) begin
-        even_q <= 32'(even_weights_q) * 32'(signed'(inp_i[16*p+:8]));
-        odd_q  <= 32'(odd_weights_q) * 32'(signed'(inp_i[16*p+8+:8]));
+        even_q <= 32'(even_weights_q * signed'(inp_i[16*p+:8]));
+        odd_q  <= 32'(odd_weights_q * signed'(inp_i[16*p+8+:8]));
       end
       if (valid_i[0]) begin
         even_weights_q <= (25'(signed'(high_i[16*p+:8])) << 16) + 25'(signed'(low_i[16*p+:8]));

@@ -37,12 +37,11 @@ module vta_fetch
   addr_t addr_q;
   logic [31:0] left_q;
   logic [LogPrefetch:0] held_q;  // requested, and not yet dealt
-  logic [3:0] asked;
+  logic [3:0] asked_q;
+  logic more_q, granted_q;
 
-  assign asked = left_q < PerChunk ? left_q[3:0] : 4'(PerChunk);
-  assign request_o = left_q != '0 && 32'(held_q) <= (1 << LogPrefetch) - PerChunk;
-  assign chunk_o = '{addr: addr_q, len: 4'(asked * Beats - 1), size: 3'($clog2(BeatBits / 8))};
-  assign idle_o = left_q == '0 && held_q == '0;
+  assign chunk_o = '{addr: addr_q, len: 4'(asked_q * Beats - 1), size: 3'($clog2(BeatBits / 8))};
+  assign idle_o  = !more_q && held_q == '0;
   assign error_o = beat_i && error_i;
 
   insn_t arrived;
@@ -59,49 +58,68 @@ module vta_fetch
       .element_o(arrived)
   );
 
+  // Whatever is not for load or store goes to compute, which reports unknown instructions.
+  logic [2:0] memory;
+  logic for_load, for_store;
+
+  assign memory    = 3'(arrived[MemoryTypeBit+:MemoryTypeBits]);
+  assign for_load  = arrived[2:0] == OpLoad && (memory == MemInp || memory == MemWgt);
+  assign for_store = arrived[2:0] == OpStore;
+
+  struct packed {
+    logic [2:0] unit;
+    insn_t      insn;
+  } head;
+
   vta_fifo #(
-      .Width(InsnBits),
+      .Width($bits(head)),
       .Aw   (LogPrefetch)
   ) u_prefetched (
       .clk_i,
       .rst_i,
       .push_i (arrived_q),
-      .data_i (arrived),
+      .data_i ({for_store, !for_load && !for_store, for_load, arrived}),
       .full_o (unused_full),
       .pop_i  (deal),
-      .head_o (insn_o),
+      .head_o (head),
       .valid_o(valid)
   );
 
-  // Whatever is not for load or store goes to compute, which reports unknown instructions.
-  logic [2:0] memory, unit;
-  logic for_load, for_store;
+  assign insn_o = head.insn;
+  assign push_o = valid ? head.unit & ~full_i : '0;
+  assign deal   = |push_o;
 
-  assign memory    = 3'(insn_o[MemoryTypeBit+:MemoryTypeBits]);
-  assign for_load  = insn_o[2:0] == OpLoad && (memory == MemInp || memory == MemWgt);
-  assign for_store = insn_o[2:0] == OpStore;
-  assign unit      = {for_store, !for_load && !for_store, for_load};
-  assign push_o    = valid ? unit & ~full_i : '0;
-  assign deal      = |push_o;
-
-  always_ff @(posedge clk_i) begin
+  always_ff @(posedge clk_i) begin : run
+    logic [LogPrefetch:0] held;
+    // A whole chunk keeps the bus for eight cycles or more, so there is time to prepare the next.
+    request_o <= more_q && 32'(held_q) <= (1 << LogPrefetch) - PerChunk && !grant_i && !granted_q;
+    asked_q   <= left_q < PerChunk ? left_q[3:0] : 4'(PerChunk);
+    held = held_q + (granted_q ? (LogPrefetch + 1)'(asked_q) : '0);
+    held_q <= deal ? held - 1'b1 : held;
     if (start_i) begin
       addr_q <= addr_i;
       left_q <= count_i;
-    end else if (grant_i) begin
+      more_q <= count_i != '0;
+    end else if (granted_q) begin
       addr_q <= addr_q + (PerChunk << LogInsnBytes);
-      left_q <= left_q - 32'(asked);
+      left_q <= left_q - PerChunk;
+      more_q <= left_q > PerChunk;
     end
-    held_q <= held_q + (grant_i ? (LogPrefetch + 1)'(asked) : '0) - (LogPrefetch + 1)'(deal);
+    granted_q <= grant_i;
 
-    if (beat_i) half_q <= !half_q;
     arrived_q <= beat_i && (Beats == 1 || half_q);
+    if (beat_i) half_q <= !half_q;
 
-    if (rst_i) begin
-      left_q    <= '0;
-      held_q    <= '0;
-      half_q    <= 1'b0;
-      arrived_q <= 1'b0;
+    if (rst_i) {request_o, more_q, granted_q, held_q, half_q, arrived_q} <= '0;
+  end
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) begin
+      asks_only_for_what_fits : assert (32'(held_q) <= 1 << LogPrefetch);
+      deals_to_one_unit : assert ($onehot0(push_o));
+      starts_only_when_idle : assert (!start_i || idle_o);
     end
   end
+`endif
 endmodule

@@ -14,22 +14,33 @@ module vta_fifo #(
     output logic [Width-1:0] head_o,
     output logic             valid_o
 );
-  logic [Width-1:0] mem[1 << Aw];
-  logic [Aw:0] write_q, read_q;
+  localparam int Depth = 1 << Aw;
 
-  assign head_o  = mem[read_q[Aw-1:0]];
-  assign valid_o = write_q != read_q;
-  assign full_o  = write_q == {~read_q[Aw], read_q[Aw-1:0]};
+  logic [Width-1:0] mem[Depth];
+  logic [Aw-1:0] write_q, read_q;
+
+  assign head_o = mem[read_q];
 
   always_ff @(posedge clk_i) begin
+    if (push_i != pop_i) begin
+      valid_o <= push_i || read_q + 1'b1 != write_q;
+      full_o  <= push_i && write_q + 1'b1 == read_q;
+    end
     if (push_i) begin
-      mem[write_q[Aw-1:0]] <= data_i;
-      write_q <= write_q + 1'b1;
+      mem[write_q] <= data_i;
+      write_q      <= write_q + 1'b1;
     end
     if (pop_i) read_q <= read_q + 1'b1;
-    if (rst_i) begin
-      write_q <= '0;
-      read_q  <= '0;
+    if (rst_i) {write_q, read_q, valid_o, full_o} <= '0;
+  end
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) begin
+      never_overflows : assert (!(push_i && full_o));
+      never_underflows : assert (!(pop_i && !valid_o));
+      flags_follow_the_pointers : assert (write_q == read_q ? valid_o == full_o : valid_o && !full_o);
     end
   end
+`endif
 endmodule

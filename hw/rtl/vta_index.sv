@@ -5,7 +5,7 @@ module vta_index #(
 ) (
     input logic clk_i,
 
-    input logic          start_i,
+    input logic          idle_i,
     input logic [Aw-1:0] factor_out_i,
     input logic [Aw-1:0] factor_in_i,
 
@@ -26,7 +26,7 @@ module vta_index #(
   always_ff @(posedge clk_i) begin
     index_o    <= plus(offset_1_q, field_i);
     offset_1_q <= offset_q;
-    if (start_i) begin
+    if (idle_i) begin
       factor_out_q <= factor_out_i;
       factor_in_q  <= factor_in_i;
       outer_q      <= '0;

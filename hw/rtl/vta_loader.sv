@@ -48,14 +48,15 @@ module vta_loader
   mem_insn_t insn_q;
   /* verilator lint_on UNUSEDSIGNAL */
   index_t index_q, first_q;
-  logic [4:0] log_depth_q;
+  index_t beyond_q;  // the bits that no index in range has
+  logic [4:0] skip_q;  // from the last element of data in a row to the first in the next
   logic [16:0] x_q, y_q;  // elements left in the row, and rows left
   logic [16:0] width_q;
   logic [3:0] top_q;  // rows of padding before the data
   logic [4:0] left_q;  // elements of padding before this row's data; negative once past it
   logic data_row_q;
   logic [BeatBits-1:0] beat_q, last_beat_q;
-  logic padded, empty, on_data, first_row_q, row_ends, pad_ends, element, chunk_valid;
+  logic padded, empty, on_data, first_row_q, row_ends, pad_ends, element, chunk_valid, unused_busy;
 
   assign memory_o  = 3'(insn_q.memory_type);
   assign busy_o    = state_q != Idle || retire_o.valid;
@@ -83,6 +84,7 @@ module vta_loader
       .y_size_i   (insn_q.y_size),
       .x_size_i   (insn_q.x_size),
       .x_stride_i (insn_q.x_stride),
+      .busy_o     (unused_busy),
       .valid_o    (chunk_valid),
       .chunk_o,
       .ready_i    (grant_i)
@@ -99,10 +101,8 @@ module vta_loader
 
     unique case (state_q)
       Idle: begin
-        if (start_i) begin
-          insn_q  <= insn_i;
-          state_q <= Setup;
-        end
+        insn_q <= insn_i;  // whether or not it starts, which is known late in the cycle
+        if (start_i) state_q <= Setup;
       end
 
       Setup: begin : setup
@@ -111,7 +111,8 @@ module vta_loader
         width     = 17'(insn_q.x_size) + 17'(insn_q.x_pad_0) + 17'(insn_q.x_pad_1);
         log_beats = log_element_i - 5'(beat_size(log_element_i, BusBits));
         index_q     <= IndexBits'(insn_q.sram_base);
-        log_depth_q <= log_depth_i;
+        beyond_q    <= '1 << log_depth_i;
+        skip_q      <= 5'(insn_q.x_pad_0) + 5'(insn_q.x_pad_1) + 1'b1;
         last_beat_q <= ~({BeatBits{1'b1}} << log_beats);
         beat_q      <= '0;
         x_q         <= width;
@@ -146,7 +147,7 @@ module vta_loader
           y_q     <= 17'(insn_q.y_size);
           ends = insn_q.y_size == '0;
         end
-        if (index_q >> log_depth_q != '0) fault = FaultIndex;
+        if ((index_q & beyond_q) != '0) fault = FaultIndex;
       end
 
       Data: begin
@@ -155,7 +156,7 @@ module vta_loader
           write_o   <= 1'b1;
           counted_o <= 1'b1;
           if (x_q == 1) begin
-            index_q <= index_q + IndexBits'(insn_q.x_pad_1) + IndexBits'(insn_q.x_pad_0) + 1'b1;
+            index_q <= index_q + IndexBits'(skip_q);
             x_q     <= 17'(insn_q.x_size);
             y_q     <= y_q - 1'b1;
             ends = y_q == 1;
@@ -163,7 +164,7 @@ module vta_loader
             index_q <= index_q + 1'b1;
             x_q     <= x_q - 1'b1;
           end
-          if (index_q >> log_depth_q != '0) fault = FaultIndex;
+          if ((index_q & beyond_q) != '0) fault = FaultIndex;
         end
         if (beat_i && error_i) fault = FaultBus;
       end
@@ -179,4 +180,14 @@ module vta_loader
       retire_o <= '0;
     end
   end
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) begin
+      starts_only_when_idle : assert (!start_i || !busy_o);
+      data_comes_only_when_expected : assert (!beat_i || state_q == Data);
+      writes_within_the_scratchpad : assert (!write_o || (index_o & beyond_q) == '0);
+    end
+  end
+`endif
 endmodule

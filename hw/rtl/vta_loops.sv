@@ -53,7 +53,8 @@ module vta_loops
   assign ends     = empty_q || (next_out && out_q == 1);
 
   always_ff @(posedge clk_i) begin
-    if (start_i) begin : decode
+    // The head of the queue is decoded whether or not it starts, which is known late in the cycle.
+    if (!busy_o) begin : decode
       logic [2:0] alu_opcode, slots_before;
       logic empty;
       slot_t step;
@@ -64,28 +65,23 @@ module vta_loops
       slots_before = '0;
       step = '0;
       step.imm = alu.imm;
+      step.alu_opcode = is_gemm ? AluAdd : alu_opcode;
       step.retire.push = {gemm.push_next, gemm.push_prev};
       if (is_gemm) begin
-        step.op      = gemm.reset ? LaneZero : LaneAdd;
+        step.op      = gemm.reset ? LaneZero : LaneAlu;
         step.operand = gemm.reset ? OperandHeld : OperandDot;
       end else if (is_alu) begin
+        step.op      = LaneAlu;
         step.operand = alu.use_imm ? OperandImm : OperandHeld;
         slots_before = alu_opcode == AluMul ? 3'd4 : {2'b00, !alu.use_imm};
-        case (alu_opcode)
-          AluMin:  step.op = LaneMin;
-          AluMax:  step.op = LaneMax;
-          AluAdd:  step.op = LaneAdd;
-          AluShr:  step.op = LaneShr;
-          AluMul:  step.op = LaneMulWrite;
-          default: step.retire.fault = FaultInstruction;
-        endcase
+        if (alu_opcode > AluMul) step.retire.fault = FaultInstruction;
       end else if (gemm.opcode == OpFinish) begin
         step.finish = 1'b1;
       end else begin
         step.retire.fault = FaultInstruction;
       end
 
-      busy_o         <= 1'b1;
+      busy_o         <= start_i;
       step_q         <= step;
       empty_q        <= empty;
       slots_before_q <= slots_before;
@@ -96,7 +92,7 @@ module vta_loops
       in_q           <= gemm.iter_in;
       iter_in_q      <= gemm.iter_in;
       out_q          <= gemm.iter_out;
-    end else if (busy_o) begin
+    end else begin
       busy_o   <= !ends;
       before_q <= next_uop ? slots_before_q : before_q - 1'b1;
       if (next_uop) uop_q <= next_in ? uop_bgn_q : uop_q + 1'b1;
@@ -118,7 +114,7 @@ module vta_loops
       if (uop_q[UopAw]) slot_0.retire.fault = FaultIndex;
       if (!next_uop) begin
         if (before_q == slots_before_q) slot_0.op = step_q.operand == OperandImm ? LaneNone : LaneHold;
-        else slot_0.op = before_q == 3 ? LaneMulHigh : before_q == 2 ? LaneMulCross : LaneMulLow;
+        else slot_0.op = before_q == 3 ? LaneMulLow : before_q == 2 ? LaneMulHigh : LaneMulCross;
       end
     end
   end
@@ -151,7 +147,7 @@ module vta_loops
       .Aw(AccAw)
   ) u_dst (
       .clk_i,
-      .start_i,
+      .idle_i      (!busy_o),
       .factor_out_i(gemm.dst_factor_out),
       .factor_in_i (gemm.dst_factor_in),
       .next_in_i   (next_in),
@@ -164,7 +160,7 @@ module vta_loops
       .Aw(SrcAw)
   ) u_src (
       .clk_i,
-      .start_i,
+      .idle_i      (!busy_o),
       .factor_out_i(is_alu ? SrcAw'(alu.src_factor_out) : SrcAw'(gemm.src_factor_out)),
       .factor_in_i (is_alu ? SrcAw'(alu.src_factor_in) : SrcAw'(gemm.src_factor_in)),
       .next_in_i   (next_in),
@@ -177,7 +173,7 @@ module vta_loops
       .Aw(WgtAw)
   ) u_wgt (
       .clk_i,
-      .start_i,
+      .idle_i      (!busy_o),
       .factor_out_i(gemm.wgt_factor_out),
       .factor_in_i (gemm.wgt_factor_in),
       .next_in_i   (next_in),
@@ -201,4 +197,13 @@ module vta_loops
     slot_o = slot_2_q;
     if (outside && slot_2_q.retire.fault == FaultNone) slot_o.retire.fault = FaultIndex;
   end
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) begin
+      starts_only_when_idle : assert (!start_i || !busy_o);
+      micro_ops_hold_still_while_read : assert (!(uop_write_i && busy_o));
+    end
+  end
+`endif
 endmodule

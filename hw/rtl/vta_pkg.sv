@@ -59,18 +59,14 @@ package vta_pkg;
   } retire_t;
 
   // What the accumulator lanes do in one cycle, with `a` read from the accumulator.
-  typedef enum logic [3:0] {
+  typedef enum logic [2:0] {
     LaneNone,
     LaneHold,      // keep a as the next cycle's b
-    LaneMulHigh,   // the three 16-bit partial products of a * b ...
+    LaneMulLow,    // the three 16-bit partial products of a * b, which AluMul then completes
+    LaneMulHigh,
     LaneMulCross,
-    LaneMulLow,
-    LaneMulWrite,  // ... and their sum. From here on, every operation writes its result.
-    LaneZero,
-    LaneAdd,
-    LaneMin,
-    LaneMax,
-    LaneShr
+    LaneZero,      // From here on, every operation writes its result.
+    LaneAlu
   } lane_op_e;
 
   typedef enum logic [1:0] {
@@ -83,13 +79,14 @@ package vta_pkg;
   typedef struct packed {
     logic [15:0] imm;
     lane_op_e    op;
+    logic [2:0]  alu_opcode;
     operand_e    operand;
     logic        finish;
     retire_t     retire;
   } slot_t;
 
   function automatic logic lane_writes(lane_op_e op);
-    return op >= LaneMulWrite;
+    return op >= LaneZero;
   endfunction
 
   // log2 of the bytes in a beat. Small elements travel one to a beat, in narrow bursts.

@@ -87,4 +87,13 @@ module vta_read_port
       beat_o <= '0;
     end
   end
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) begin
+      grants_one_that_asks : assert ($onehot0(grant_o) && (grant_o & ~request_i) == '0);
+      a_beat_has_one_owner : assert ($onehot0(beat_o));
+    end
+  end
+`endif
 endmodule

@@ -167,4 +167,21 @@ module vta_registers
       r_valid_o <= 1'b0;
     end
   end
+
+`ifdef VTA_ASSERT
+  logic b_stalled_q, r_stalled_q;
+  logic [31:0] offered_q;
+
+  always_ff @(posedge clk_i) begin
+    b_stalled_q <= !rst_i && b_valid_o && !b_ready_i;
+    r_stalled_q <= !rst_i && r_valid_o && !r_ready_i;
+    offered_q   <= r_data_o;
+    if (!rst_i) begin
+      a_response_holds_while_stalled : assert (!b_stalled_q || b_valid_o);
+      read_data_holds_while_stalled : assert (!r_stalled_q || (r_valid_o && r_data_o == offered_q));
+      one_write_at_a_time : assert (!(write_ready_o && b_valid_o));
+      one_read_at_a_time : assert ($onehot0({reading_q, r_valid_o}));
+    end
+  end
+`endif
 endmodule

@@ -1,4 +1,4 @@
-// Cuts the rows of a rectangle in DRAM into chunks, one a cycle.
+// Cuts the rows of a rectangle in DRAM into chunks, one a cycle, from the second cycle after start.
 module vta_rows
   import vta_pkg::*;
 #(
@@ -16,47 +16,49 @@ module vta_rows
     input logic [15:0] x_size_i,
     input logic [15:0] x_stride_i,
 
+    output logic   busy_o,
     output logic   valid_o,
     output chunk_t chunk_o,
     input  logic   ready_i
 );
   addr_t addr_q, row_addr_q, stride_q;
-  logic [31:0] row_len_q, len_q;  // beats - 1, of a whole row and of the rest of this one
-  logic [15:0] rows_q;
+  logic [31:0] row_beats_q, len_q;  // len_q is the beats - 1 of the rest of this row
+  logic [15:0] rows_q;  // after this one
   logic [2:0] size_q;
-  logic row_ends;
+  logic first_q, row_ends_q;
 
-  assign row_ends = len_q[31:4] == '0;
-  assign chunk_o  = '{addr: addr_q, len: row_ends ? len_q[3:0] : 4'hf, size: size_q};
+  assign busy_o  = first_q || valid_o;
+  assign chunk_o = '{addr: addr_q, len: row_ends_q ? len_q[3:0] : 4'hf, size: size_q};
 
   always_ff @(posedge clk_i) begin
-    if (start_i) begin : first_row
-      logic [ 2:0] size;
-      logic [31:0] len;
-      addr_t       addr;
-      size = beat_size(log_element_i, BusBits);
-      len  = (32'(x_size_i) << (log_element_i - 5'(size))) - 1;
-      addr = base_i + (dram_base_i << log_element_i);
-      valid_o    <= 1'b1;
-      size_q     <= size;
-      addr_q     <= addr;
-      row_addr_q <= addr;
-      stride_q   <= 32'(x_stride_i) << log_element_i;
-      row_len_q  <= len;
-      len_q      <= len;
-      rows_q     <= y_size_i;
-    end else if (valid_o && ready_i) begin
-      if (row_ends) begin
-        valid_o    <= rows_q != 1;
+    if (first_q || (valid_o && ready_i)) begin
+      if (row_ends_q) begin : next_row
+        addr_t addr;
+        addr = row_addr_q + (first_q ? base_i : stride_q);
+        valid_o    <= rows_q != '0;
         rows_q     <= rows_q - 1'b1;
-        addr_q     <= row_addr_q + stride_q;
-        row_addr_q <= row_addr_q + stride_q;
-        len_q      <= row_len_q;
+        addr_q     <= addr;
+        row_addr_q <= addr;
+        len_q      <= row_beats_q - 1;
+        row_ends_q <= row_beats_q[31:5] == '0 && row_beats_q[4:0] <= 16;
       end else begin
-        addr_q <= addr_q + (32'd16 << size_q);
-        len_q  <= len_q - 16;
+        addr_q     <= addr_q + (32'd16 << size_q);
+        len_q      <= len_q - 16;
+        row_ends_q <= len_q[31:5] == '0;
       end
     end
+    if (start_i) begin : scale
+      logic [2:0] size;
+      size = beat_size(log_element_i, BusBits);
+      valid_o     <= 1'b0;
+      size_q      <= size;
+      row_addr_q  <= dram_base_i << log_element_i;
+      stride_q    <= 32'(x_stride_i) << log_element_i;
+      row_beats_q <= 32'(x_size_i) << (log_element_i - 5'(size));
+      rows_q      <= y_size_i;
+      row_ends_q  <= 1'b1;
+    end
+    first_q <= start_i && !rst_i;
     if (rst_i) valid_o <= 1'b0;
   end
 endmodule

@@ -54,7 +54,7 @@ module vta_store
   /* verilator lint_off UNUSEDSIGNAL */  // the pops were the queue's business; STORE has no pads
   mem_insn_t insn_q;
   /* verilator lint_on UNUSEDSIGNAL */
-  logic empty, legal, sending, chunk_valid, chunk_ready;
+  logic empty, legal, sending, chunks_left, chunk_valid, chunk_ready;
   chunk_t chunk;
 
   assign busy_o = state_q != Idle || retire_o.valid;
@@ -78,6 +78,7 @@ module vta_store
       .y_size_i     (insn_q.y_size),
       .x_size_i     (insn_q.x_size),
       .x_stride_i   (insn_q.x_stride),
+      .busy_o       (chunks_left),
       .valid_o      (chunk_valid),
       .chunk_o      (chunk),
       .ready_i      (chunk_ready && sending)
@@ -175,15 +176,15 @@ module vta_store
     fault = FaultNone;
     if (sent != b_valid_i) unanswered_q <= sent ? unanswered_q + 1'b1 : unanswered_q - 1'b1;
 
-    if (start_i) begin
-      insn_q  <= insn_i;
-      state_q <= Setup;
+    if (state_q == Idle) begin
+      insn_q <= insn_i;  // whether or not it starts, which is known late in the cycle
+      if (start_i) state_q <= Setup;
     end else if (state_q == Setup) begin
       state_q <= Data;
       ends = empty;
       if (!legal) fault = FaultInstruction;
     end else if (state_q == Data) begin
-      ends = !chunk_valid && bus_idle_o;
+      ends = !chunks_left && bus_idle_o;
       if (beat_valid && !in_range) fault = FaultIndex;
       if (b_valid_i && b_error_i) fault = FaultBus;
     end
@@ -197,4 +198,20 @@ module vta_store
       retire_o     <= '0;
     end
   end
+
+`ifdef VTA_ASSERT
+  logic stalled_q;
+  logic [BusBits+BusBits/8:0] offered_q;
+
+  always_ff @(posedge clk_i) begin
+    stalled_q <= !rst_i && w_valid_o && !w_ready_i;
+    offered_q <= {w_data_o, w_strobe_o, w_last_o};
+    if (!rst_i) begin
+      starts_only_when_idle : assert (!start_i || !busy_o);
+      holds_steady_while_stalled :
+      assert (!stalled_q || (w_valid_o && {w_data_o, w_strobe_o, w_last_o} == offered_q));
+      every_response_has_a_burst : assert (!b_valid_i || unanswered_q != '0);
+    end
+  end
+`endif
 endmodule

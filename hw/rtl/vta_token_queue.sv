@@ -17,16 +17,30 @@ module vta_token_queue #(
 
   logic [CountBits-1:0] reserved_q, tokens_q;
 
-  // As on the published design, a unit stops after the instruction whose token does not fit.
-  assign room_o  = reserved_q != CountBits'(Depth + 1);
-  assign token_o = tokens_q != '0;
-
   always_ff @(posedge clk_i) begin
-    if (reserve_i != pop_i) reserved_q <= pop_i ? reserved_q - 1'b1 : reserved_q + 1'b1;
-    if (push_i != pop_i) tokens_q <= pop_i ? tokens_q - 1'b1 : tokens_q + 1'b1;
+    if (reserve_i != pop_i) begin
+      reserved_q <= pop_i ? reserved_q - 1'b1 : reserved_q + 1'b1;
+      // As on the published design, a unit stops after the instruction whose token does not fit.
+      room_o     <= pop_i || reserved_q != CountBits'(Depth);
+    end
+    if (push_i != pop_i) begin
+      tokens_q <= pop_i ? tokens_q - 1'b1 : tokens_q + 1'b1;
+      token_o  <= push_i || tokens_q != 1;
+    end
     if (rst_i) begin
-      reserved_q <= '0;
-      tokens_q   <= '0;
+      {reserved_q, tokens_q, token_o} <= '0;
+      room_o <= 1'b1;
     end
   end
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!rst_i) begin
+      never_overflows : assert (!(reserve_i && !room_o));
+      never_underflows : assert (!(pop_i && !token_o));
+      every_token_has_a_place : assert (32'(tokens_q) + 32'(push_i) <= 32'(reserved_q));
+      flags_follow_the_counts : assert (token_o == (tokens_q != '0) && room_o == (32'(reserved_q) <= Depth));
+    end
+  end
+`endif
 endmodule

@@ -8,6 +8,9 @@ module vta_shell (
     (* X_INTERFACE_PARAMETER = "POLARITY ACTIVE_LOW" *)
     input wire aresetn,
 
+    // Without these, an interconnect may drop the narrow bursts that carry micro-ops, and pass only
+    // two of the core's 32 reads at a time.
+    (* X_INTERFACE_PARAMETER = "SUPPORTS_NARROW_BURST 1, MAX_BURST_LENGTH 16, NUM_READ_OUTSTANDING 32, NUM_WRITE_OUTSTANDING 32" *)
     output wire        m_axi_awid,
     output wire [31:0] m_axi_awaddr,
     output wire  [7:0] m_axi_awlen,

@@ -66,7 +66,7 @@ class Trial:
 
     def differences(self, **options):
         settings = {"bus_bits": self.bus_bits, "seed": self.seed, "rtl": self.rtl, **self.memory}
-        with Tsim(self.config, **settings, **options) as tsim:
+        with Tsim(self.config, assertions=True, **settings, **options) as tsim:
             return differences(self.program, tsim)
 
     def failure(self):

@@ -52,8 +52,8 @@ MUTANTS = (
     Mutant(
         "a burst with one beat beyond a 4 KiB boundary is not split",
         "vta_bursts.sv",
-        ">= 13'h1000",
-        "> 13'h1000",
+        "page_len[3:0] < chunk_i.len",
+        "5'(page_len[3:0]) + 1 < 5'(chunk_i.len)",
     ),
     Mutant(
         "a token is lost if another is popped in the cycle of its push",

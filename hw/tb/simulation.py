@@ -25,6 +25,7 @@ _LIBRARIES = shlex.quote(str(cocotb_tools.config.libs_dir))
 _FLAGS = (
     *("--cc", "--exe", "--vpi", "--top-module", TOP, "--prefix", "Vtop", "--Mdir", ".", "-o", TOP),
     *("--timescale", "1ns/1ns", "--coverage-line", "--x-initial", "unique", "--no-MMD"),
+    *("--assert", "-DVTA_ASSERT"),
     *("-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=128"),  # A weight tile crosses the VPI in one piece.
     *("-LDFLAGS", f"-Wl,-rpath,{_LIBRARIES} -L{_LIBRARIES} -lcocotbvpi_verilator"),
 )

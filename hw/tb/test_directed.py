@@ -75,7 +75,7 @@ def is_refused(program, device):
 
 def test_both_simulators_draw_the_line_of_legality_in_the_same_place():
     refusals = 0
-    with Fsim(SMALL, timing=None) as fsim, Tsim(SMALL, stalls=0.2) as tsim:
+    with Fsim(SMALL, timing=None) as fsim, Tsim(SMALL, stalls=0.2, assertions=True) as tsim:
         for seed in range(100):
             program, index = damaged(seed)
             refused = is_refused(program, fsim)

@@ -20,7 +20,7 @@ HEALTHY = random_image(DEFAULT, 0)
 
 @pytest.fixture
 def device():
-    with Tsim(stalls=0.2) as tsim:
+    with Tsim(stalls=0.2, assertions=True) as tsim:
         yield tsim
         after, result = HEALTHY.run(tsim)
         assert after.mismatches(result) == []
@@ -154,7 +154,7 @@ def test_memory_that_the_core_cannot_reach_is_a_bus_error(line, culprit):
 
 
 def test_cosimulation_agrees_on_sound_programs():
-    with Tsim(cosim=True, stalls=0.3) as device:
+    with Tsim(cosim=True, stalls=0.3, assertions=True) as device:
         for seed in range(5):
             after, result = random_image(DEFAULT, seed).run(device)
             assert after.mismatches(result) == []

@@ -133,7 +133,7 @@ def test_the_counters_of_each_unit():
     assert [activity[f"{unit.name.lower()}_retired"] for unit in Unit] == [0, 1, 1]
     assert activity["load_busy"] == activity["load_stalled"] == activity["compute_stalled"] == 0
     assert activity["compute_busy"] == 500 + 10
-    assert activity["store_busy"] == 20 + 20 + 7
+    assert activity["store_busy"] == 20 + 20 + 8
     # The STORE comes two beats after the GEMM, and waits from then on.
     assert activity["store_stalled"] == activity["compute_busy"] - 2
     assert activity["cycles"] == total

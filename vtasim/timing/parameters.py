@@ -20,7 +20,7 @@ class RtlTiming:
     """Our RTL with tsim's memory: `latency` in cycles, `bandwidth` in bytes a cycle each way."""
 
     #: Rises whenever a release changes the RTL's cycles, so that logs keep old and new apart.
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
 
     latency: int = 20
     bus_bits: int = 64

@@ -1,4 +1,4 @@
-// Our RTL with tsim's memory, to the cycle. Cycle 1 is the first in which fetch can ask for data.
+// Our RTL with tsim's memory, to the cycle. Cycle 1 is the first in which the core is running.
 //
 // Every time is a maximum of earlier times plus a constant, except where readers compete for the
 // bus. So the model settles all that it can, grants the bus to whoever the RTL would, and repeats.
@@ -14,10 +14,10 @@ constexpr int64_t kNever = std::numeric_limits<int64_t>::max() / 2;
 
 // vta_fetch.sv and vta_command_queue.sv
 constexpr size_t kFetchChunk = 8, kPrefetch = 32;
-constexpr int64_t kBeatToDeal = 3, kDealToStart = 2;
+constexpr int64_t kBeatToDeal = 3, kDealToStart = 3, kRoomToAsk = 2;
 constexpr size_t kCommandPlaces = kCommandQueueDepth + 1, kTokenPlaces = kTokenQueueDepth + 1;
-// vta_loader.sv and vta_store.sv
-constexpr int64_t kSetup = 2, kBeatToRetire = 2, kStorePipeline = 4;
+// vta_loader.sv, vta_rows.sv and vta_store.sv
+constexpr int64_t kSetup = 2, kFirstChunk = 1, kBeatToRetire = 2, kStorePipeline = 4;
 // vta_loops.sv and vta_accumulate.sv
 constexpr int64_t kSlotToRetire = 9, kMulSlots = 5;
 
@@ -154,13 +154,14 @@ class Rtl {
     if (!insn.y_size) return retire(unit, padded, padded, 0);
     const Beats& beats = beats_[insn.memory_type];
     const int64_t row = insn.x_size * beats.per_element;
-    workers_[unit].read = {padded, insn.y_size, row, row, beats.cycles_each, row * insn.y_size};
+    const int64_t asks = std::max(padded, now + kSetup + kFirstChunk);
+    workers_[unit].read = {asks, insn.y_size, row, row, beats.cycles_each, row * insn.y_size};
   }
 
   void store(const Instruction& insn, int64_t now) {
     const int64_t beats = int64_t{insn.y_size} * insn.x_size * beats_[kOut].per_element;
     const int64_t wait = beats ? latency_ + beats * (beats_[kOut].cycles_each - 1) : 0;
-    const int64_t end = now + kSetup + (beats ? kStorePipeline + beats + wait : 0);
+    const int64_t end = now + kSetup + (beats ? kFirstChunk + kStorePipeline + beats + wait : 0);
     retire(kStoreUnit, end, end, wait);
   }
 
@@ -182,7 +183,7 @@ class Rtl {
   int64_t fetch_asks() {
     constexpr size_t kMostHeld = kPrefetch - kFetchChunk;
     if (fetched_ == code_.count || fetched_ - dealt_ > kMostHeld) return kNever;
-    return fetched_ > kMostHeld ? prefetched_[fetched_ - kMostHeld - 1] + 1 : 1;
+    return (fetched_ > kMostHeld ? prefetched_[fetched_ - kMostHeld - 1] : 0) + kRoomToAsk;
   }
 
   // Serves the next reader for as long as nobody else could overtake it. False if there is none.

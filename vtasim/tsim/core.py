@@ -22,6 +22,7 @@ from vtasim.isa.config import PAGE_BYTES
 from vtasim.timing import RtlTiming
 from vtasim.tsim.build import Wrapper, build
 from vtasim.tsim.cache import Progress
+from vtasim.tsim.sources import sources
 from vtasim.tsim.verilator import ToolError
 
 MAX_STALLS = 0.95
@@ -35,6 +36,7 @@ _WAVES_FLAGS = [
     "-CFLAGS",
     "-DVTASIM_WAVES",
 ]
+_ASSERTION_FLAGS = ["--assert", "-DVTA_ASSERT", "-CFLAGS", "-DVL_USER_STOP"]
 _RAMS = {
     Memory.UOP: b"u_compute.u_loops.u_uop",
     Memory.WGT: b"u_load.u_wgt",
@@ -51,6 +53,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vta_read": (c_int64, c_void_p, c_uint32),
     "vta_write": (c_int64, c_void_p, c_uint32, c_uint32),
     "vta_ram": (c_void_p, c_void_p, c_char_p),
+    "vta_failed_assertion": (c_char_p,),
     "vta_observe": (None, c_void_p, _Observer),
 }
 
@@ -88,6 +91,7 @@ class Core:
         seed: int = 0,
         waves: PathLike | None = None,
         coverage: PathLike | None = None,
+        assertions: bool = False,
         rtl: PathLike | None = None,
         progress: Progress | None = None,
     ) -> None:
@@ -96,7 +100,8 @@ class Core:
         RtlTiming(latency, bus_bits, bandwidth)  # Refuses what the timing model would.
         if not 0 <= stalls <= MAX_STALLS:
             raise ConfigError(f"stalls is {stalls}; it is a probability, from 0 to {MAX_STALLS}")
-        flags: list[str] = []
+        flags = [*_ASSERTION_FLAGS] if assertions else []
+        self._asserted = sources(self.config, rtl) if assertions else None
         for path, needs in ((waves, _WAVES_FLAGS), (coverage, ["--coverage-line"])):
             if path:
                 require_writable(path)
@@ -124,6 +129,10 @@ class Core:
         failure, self._observer_failure = self._observer_failure, None
         if failure:
             raise failure
+        if self._asserted and (where := self._library.vta_failed_assertion().decode()):
+            file, line = where.split(":")
+            claim = self._asserted[file].splitlines()[int(line) - 1].strip()
+            raise DeviceError(f"an assertion in the RTL failed, at {where}: {claim}")
         return result
 
     def _access(self, function: str, offset: int, *value: int) -> int:

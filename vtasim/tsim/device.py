@@ -22,9 +22,10 @@ class Tsim(Driver):
     The memory answers after `latency` cycles, over a bus of `bus_bits`, at up to `bandwidth` bytes
     a cycle each way. Each of its channels pauses in a cycle with probability `stalls`, by `seed`.
     `waves` names an FST file that is complete after `close`. With `cosim`, every instruction is
-    compared with fsim as it completes. Each run starts with empty scratchpads, as on fsim, unless
-    `keep_state` leaves them as a board would. `timeout` bounds a run, in seconds. `rtl` is a folder
-    of sources to use in place of ours, and `progress` receives a line at each stage of a build.
+    compared with fsim as it completes, and with `assertions` the RTL checks itself in every cycle.
+    Each run starts with empty scratchpads, as on fsim, unless `keep_state` leaves them as a board
+    would. `timeout` bounds a run, in seconds. `rtl` is a folder of sources to use in place of ours,
+    and `progress` receives a line at each stage of a build.
     """
 
     backend = "tsim"
@@ -40,6 +41,7 @@ class Tsim(Driver):
         seed: int = 0,
         waves: PathLike | None = None,
         cosim: bool = False,
+        assertions: bool = False,
         keep_state: bool = False,
         timeout: float | None = None,
         rtl: PathLike | None = None,
@@ -56,6 +58,7 @@ class Tsim(Driver):
             stalls=stalls,
             seed=seed,
             waves=waves,
+            assertions=assertions,
             rtl=rtl,
             progress=progress,
         )

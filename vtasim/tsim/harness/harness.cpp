@@ -1,6 +1,7 @@
 // The clock loop around the Verilated core, with a C interface for `vtasim/tsim/core.py`.
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "Vvta_top.h"
 #include "axi_memory.h"
@@ -15,6 +16,16 @@
 
 // Where an interactive session's wrapper finds the model that has just been opened.
 thread_local Vvta_top* newest_top;
+
+// The file and line of the first assertion that failed since Python last asked.
+static thread_local std::string failed_assertion;
+
+#ifdef VL_USER_STOP
+// Verilator's own would end the process.
+void vl_stop(const char* file, int line, const char*) {
+  if (failed_assertion.empty()) failed_assertion = std::string(file) + ":" + std::to_string(line);
+}
+#endif
 
 namespace {
 
@@ -105,6 +116,9 @@ class Simulation {
     memory.serve(top_, now_);
     clock();
     if (retired && observer) interrupted_ |= observer(retired);
+#ifdef VL_USER_STOP
+    interrupted_ |= !failed_assertion.empty();
+#endif
   }
 
   void clock() {
@@ -157,6 +171,12 @@ EXPORT int64_t vta_write(Simulation* simulation, uint32_t offset, uint32_t value
 
 EXPORT void* vta_ram(Simulation* simulation, const char* instance) {
   return simulation->ram(instance);
+}
+
+EXPORT const char* vta_failed_assertion() {
+  static thread_local std::string reported;
+  reported = std::exchange(failed_assertion, "");
+  return reported.c_str();
 }
 
 EXPORT void vta_observe(Simulation* simulation, Observer observer) {
