@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from vtasim.compiler import Operator, Schedule
+from vtasim.compiler import Operator, PooledConv2D, Schedule, ScheduleError
 from vtasim.errors import ConfigError, FileError, VtaError
 from vtasim.files import PathLike
 from vtasim.graph import accuracy, interpreter
@@ -21,13 +21,14 @@ from vtasim.graph.ops.prequantised import without_rounding
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.graph.quantise.folding import fold
 from vtasim.graph.quantise.precision import Chooser, matched_pins, require_mode
-from vtasim.graph.runtime.plan import make_plan
+from vtasim.graph.runtime.launches import make_itinerary
+from vtasim.graph.runtime.plan import Choices, make_plan
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.signature import Feed, Input, checked, fitted, named_arrays, with_dims
 from vtasim.isa import Config, Device
 from vtasim.schedules import Record, best_schedule
-from vtasim.timing import Timing
+from vtasim.timing import Timing, cycles
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -53,11 +54,12 @@ class CompiledModel:
         graph: Graph,
         config: Config,
         metadata: Mapping[str, str],
-        choose: Callable[[Operator], Schedule],
+        choices: Choices,
         original: _Original | None = None,
     ) -> None:
         self._original = original
-        self._graph, self._plan = graph, make_plan(graph, config, choose)
+        self._graph, self._plan = graph, make_plan(graph, config, choices)
+        self._itinerary = make_itinerary(self._plan, config)
         self.config, self.metadata = config, dict(metadata)
         self.inputs = [Input(name, *graph.values[name][:2]) for name in graph.inputs]
 
@@ -77,7 +79,7 @@ class CompiledModel:
                 f"the model was compiled for {self.config.name}, and the device differs in "
                 f"{', '.join(differences)}; compile it for {device.config.name}"
             )
-        return Session(self._plan, self.inputs, device)
+        return Session(self._itinerary, self.inputs, device)
 
     def reference(self, inputs: Feed) -> dict[str, Array]:
         """The outputs of the quantised graph, with NumPy for VTA. Devices match it exactly."""
@@ -137,9 +139,12 @@ class CompiledModel:
 
             def choose(task: Operator) -> Schedule:
                 saved = schedules.get(_key(task))
+                if not saved and isinstance(task, PooledConv2D):
+                    raise ScheduleError("the model was saved with this pool on its own")
                 return task.schedule_type.parse(saved) if saved else task.default_schedule(config)
 
-            return cls(graph, config, about["metadata"], choose)
+            # If every program costs the same, what was saved as fused is fused again.
+            return cls(graph, config, about["metadata"], Choices(choose, lambda program: 1))
         except (FileError, ModelError):
             raise
         except (VtaError, ValueError, TypeError, LookupError, AttributeError) as error:
@@ -220,7 +225,10 @@ def compile_model(
         quantised,
         design,
         source.metadata,
-        lambda task: best_schedule(task, design, timing, logged),
+        Choices(
+            lambda task: best_schedule(task, design, timing, logged),
+            lambda program: cycles(program, timing),
+        ),
         _Original(source, graph),
     )
     if samples and compiled.operators and compiled.accuracy(samples[:1], layers=False).warning:
@@ -248,7 +256,7 @@ def tuning_tasks(
     names, seen = Names(tasks), set[Operator]()
     for usual in {"fast": [INT8], "auto": [INT8, WIDE], "exact": [EXACT]}[precision]:
         plan = make_plan(
-            chooser.quantised(usual), design, lambda task: task.default_schedule(design)
+            chooser.quantised(usual), design, Choices(lambda task: task.default_schedule(design))
         )
         for step in plan.steps:
             if step.task and step.task not in seen:

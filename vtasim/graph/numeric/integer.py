@@ -34,6 +34,19 @@ def narrow(x: Array, shift: int, low: int = -128, high: int = INT8_MAX) -> Array
     return (x >> shift).clip(low, high).astype(np.int8)
 
 
+def leak_of(slope: float) -> int:
+    """A leaky ReLU's slope in 256ths."""
+    return round(slope * 256)
+
+
+def leaky(x: Array, leak: int) -> Array:
+    """`maximum(x, x * leak / 256)` as VTA takes it: a bit at a time, halving and rounding down."""
+    scaled = np.zeros_like(x)
+    for bit in range(8):
+        scaled = (scaled + x * (leak >> bit & 1)) >> 1
+    return np.asarray(np.maximum(x, scaled))
+
+
 def exact_product(rows: Array, kernel: Array) -> Array:
     """`rows @ kernel.T` for int8. Floats hold every such sum exactly, and are far quicker."""
     exact = "float32" if rows.shape[-1] <= _MAX_FLOAT32_DEPTH else "float64"
@@ -43,6 +56,6 @@ def exact_product(rows: Array, kernel: Array) -> Array:
 
 def narrow_product(attrs: Mapping[str, Any], buffers: Mapping[str, Array]) -> Array:
     """What a dense layer's program gives, with its own kernel or one that the host writes."""
-    kernel = attrs["kernel"] if "kernel" in attrs else buffers["kernel"][:, :, 0, 0]
+    kernel = attrs["kernel"] if "kernel" in attrs else buffers["kernel"][..., 0, 0]
     sums = exact_product(buffers["data"], kernel).astype(np.int64)
     return narrow((sums + attrs["bias"]) >> attrs["shifts"], attrs["shift"])

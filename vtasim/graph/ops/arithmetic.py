@@ -12,7 +12,7 @@ import numpy as np
 from vtasim.compiler import Elementwise
 from vtasim.graph.errors import require
 from vtasim.graph.ir import Array, Graph, Node, Shape, along, clipped
-from vtasim.graph.numeric.integer import narrow
+from vtasim.graph.numeric.integer import leak_of, leaky, narrow
 from vtasim.graph.ops import linear
 from vtasim.graph.ops.op import Converter, Lowered, Op, Role, image_settings
 from vtasim.graph.quantise.rescaling import (
@@ -60,6 +60,19 @@ def _import_clip(b: Builder) -> str:
 def _import_relu(b: Builder) -> str:
     b.require_floats()
     return b.add("Clip", b.x, low=0.0, high=math.inf)
+
+
+def _import_leaky_relu(b: Builder) -> str:
+    b.require_floats()
+    if b.op_type == "LeakyRelu":
+        slope = b.attrs.get("alpha", 0.01)
+    else:
+        slopes = b.known(1, "slope")
+        is_one_number = slopes.ndim <= len(b.shape) and slopes.min() == slopes.max()
+        require(is_one_number, "VTA's ALU has one slope for all channels")
+        slope = float(slopes.min())
+    require(0 < slope < 1 and 0 < leak_of(slope) < 256, "VTA's slopes are from 1/256 to 255/256")
+    return b.add("Leak", b.x, slope=slope)
 
 
 def finite_bounds(clip: Node) -> tuple[float, float]:
@@ -110,6 +123,7 @@ def _quantise_sum(q: Quantiser, node: Node) -> None:
     factors, shift, growth = quantise_ratios([x.scales[0] / scale for x in inputs])
     out = q.store(node.output, first.shape, np.full(first.shape[1], scale * growth), uniform=True)
     bounds = integer_bounds(node.bounds, scale * growth)
+    bounds |= {"leak": leak_of(node.attrs["slope"])} if "slope" in node.attrs else {}
     q.emit(node, "QElementwise", inputs, out, factors=factors, shift=shift, **bounds)
 
 
@@ -122,9 +136,20 @@ def _quantise_clip(q: Quantiser, node: Node) -> None:
     q.emit(node, "QElementwise", [x], out, factors=(1,), shift=0, **integer_bounds(node.bounds, 1))
 
 
-def _elementwise(*inputs: Array, factors: Shape, shift: int, low: int, high: int) -> Array:
+def _quantise_leak(q: Quantiser, node: Node) -> None:
+    """It keeps its input's scales. The factor only gives its shifts some bits to round."""
+    x = q.stored.get(node.inputs[0]) or q.to_device(node.inputs[0])
+    out, shift = q.store(node.output, x.shape, x.scales, x.uniform), FACTOR_SHIFT - 1
+    attrs = {"leak": leak_of(node.attrs["slope"]), **integer_bounds(node.bounds, 1)}
+    q.emit(node, "QElementwise", [x], out, factors=(1 << shift,), shift=shift, **attrs)
+
+
+def _elementwise(
+    *inputs: Array, factors: Shape, shift: int, low: int, high: int, leak: int = 0
+) -> Array:
     terms = [factor * x.astype(np.int64) for factor, x in zip(factors, inputs, strict=True)]
-    return narrow(np.add.reduce(terms) + (1 << shift) // 2, shift, low, high)
+    total = np.add.reduce(terms)
+    return narrow((leaky(total, leak) if leak else total) + (1 << shift) // 2, shift, low, high)
 
 
 def _lower(node: Node, graph: Graph, config: Config) -> Lowered:
@@ -136,6 +161,7 @@ def _lower(node: Node, graph: Graph, config: Config) -> Lowered:
         shift=attrs["shift"],
         clip_min=attrs["low"],
         clip_max=attrs["high"],
+        leak=attrs.get("leak", 0),
     )
     usual = (64, 63)[: len(node.inputs)]
     task = dataclasses.replace(operator, scales=usual, shift=FACTOR_SHIFT, clip_min=0, clip_max=127)
@@ -153,6 +179,13 @@ OPS = {
     ),
     "Clip": Op(clipped, broadcast, Role.GLUE, _rank_obstacle, _quantise_clip),
     "Div": Op(np.divide, broadcast, note=_CANNOT_MULTIPLY),
+    "Leak": Op(
+        lambda x, slope: np.maximum(x, x * np.float32(slope)),
+        broadcast,
+        Role.GLUE,
+        _rank_obstacle,
+        _quantise_leak,
+    ),
     "Mul": Op(np.multiply, broadcast, note=_CANNOT_MULTIPLY),
     "Sub": Op(np.subtract, broadcast, note="VTA has no such operator"),
     "QElementwise": Op(_elementwise, lower=_lower),
@@ -162,6 +195,8 @@ IMPORTS: dict[str, Converter] = {
     "BatchNormalization": _import_batch_norm,
     "Cast": _import_cast,
     "Clip": _import_clip,
+    "LeakyRelu": _import_leaky_relu,
+    "PRelu": _import_leaky_relu,
     "Relu": _import_relu,
     "Sum": _chained("Add"),
 }

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vtasim.compiler import Conv2D, Conv2DTranspose, Dense, Epilogue
+from vtasim.compiler import Conv2D, Conv2DTranspose, Dense, Epilogue, PooledConv2D
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import geometry
 from vtasim.graph.ir import Array, Graph, Node, Shape, along, as_image
 from vtasim.graph.numeric import windows
-from vtasim.graph.numeric.integer import INT8_MAX, narrow
+from vtasim.graph.numeric.integer import INT8_MAX, leak_of, leaky, narrow
 from vtasim.graph.ops import unfolded
 from vtasim.graph.ops.op import (
     Converter,
@@ -134,7 +134,7 @@ def _column_scales(q: Quantiser, node: Node) -> Array:
 
 def quantise(q: Quantiser, node: Node) -> None:
     """The weights absorb the input's scales, and are chosen so that the rescale is a shift."""
-    attrs = {key: value for key, value in node.attrs.items() if key != "steps"}
+    attrs = {key: value for key, value in node.attrs.items() if key not in ("steps", "slope")}
     source, kernel = node.inputs[0], attrs["kernel"]
     logical = q.graph.shape(source)
     if node.op == "Dense":
@@ -166,6 +166,7 @@ def quantise(q: Quantiser, node: Node) -> None:
         adjustable=not uniform,
         input_means=means,
         residual_scales=residual[0].scales if residual else None,
+        leak=leak_of(node.attrs.get("slope", 0)),
     )
     attrs |= integers | integer_bounds(node.bounds, scales[0])
     attrs["kernel"] = attrs["kernel"].reshape(kernel.shape)
@@ -185,6 +186,7 @@ def _in_int8(op: str) -> Function:
         low: int,
         high: int,
         residual_factors: Array | None = None,
+        leak: int = 0,
         **attrs: Any,
     ) -> Array:
         wide = x.astype(np.float64)
@@ -195,6 +197,8 @@ def _in_int8(op: str) -> Function:
         total = (sums.astype(np.int64) + along(bias, 1, 4)) >> along(shifts, 1, 4)
         if residual_factors is not None:
             total += residual[0].astype(np.int64) * along(residual_factors, 1, 4)
+        if leak:
+            total = leaky(total, leak) + (1 << shift) // 2
         return narrow(total, shift, low, high)
 
     return run
@@ -209,9 +213,12 @@ def lowered(
     """With the epilogue that `attrs` describe."""
     residual = int("residual_factors" in attrs)
     clip = {"clip_min": attrs.get("low", -128), "clip_max": attrs.get("high", 127)}
-    actual = Epilogue(shift=attrs["shift"], **clip, per_channel=1, residual=residual)
-    usual = Epilogue(shift=FACTOR_SHIFT * residual, per_channel=1, residual=residual)
+    form = {"per_channel": 1, "residual": residual, "leak": attrs.get("leak", 0)}
+    actual = Epilogue(shift=attrs["shift"], **clip, **form)
+    usual = Epilogue(shift=FACTOR_SHIFT if residual or form["leak"] else 0, **form)
     finished = dataclasses.replace(operator, epilogue=actual)
+    if "kernel" in attrs:
+        finished = finished.lifted(kernel(), attrs["bias"], attrs["shifts"])
     vectors = attrs["bias"], attrs["shifts"], attrs.get("residual_factors")
     return Lowered(
         finished,
@@ -231,6 +238,10 @@ def _lower_convolution(node: Node, graph: Graph, config: Config) -> Lowered:
         "out_filter": len(kernel),
         "groups": attrs["groups"],
     }
+    if pool := attrs.get("pool"):
+        window = window_settings(pool["window"], pool["strides"], pool["pads"])
+        pooled = PooledConv2D(**settings, **{f"pool_{name}": n for name, n in window.items()})
+        return lowered(pooled, attrs, config, lambda: kernel)
     if node.op == "QConv":
         return lowered(Conv2D(**settings), attrs, config, lambda: kernel)
     extended = pairs("output_pad", tuple(max(-pad, 0) for pad in pads[2:]))

@@ -104,19 +104,15 @@ def _quantise(q: Quantiser, node: Node) -> None:
 
 
 def _drive_int8(launch: Launch, a: Array, b: Array, **attrs: Any) -> Array:
-    """The second operand takes the place of a kernel, for each matrix in turn."""
+    """The second operand takes the place of a kernel. One launch does the whole stack."""
     if not attrs.get("lenient"):
         require_finite(a)
         require_finite(b)
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows = np.broadcast_to(to_int8(a, attrs["a_scale"]), (*stack, *a.shape[-2:]))
     kernels = np.broadcast_to(to_int8(b, attrs["b_scale"]), (*stack, *b.shape[-2:]))
-    results = np.array(
-        [
-            launch({"data": rows[at], "kernel": kernels[at].T[:, :, None, None]})
-            for at in np.ndindex(stack)
-        ]
-    )
+    rows, kernels = (x.reshape(-1, *x.shape[-2:]) for x in (rows, kernels.swapaxes(-1, -2)))
+    results = launch({"data": rows, "kernel": kernels[..., None, None]})
     return results.reshape(*stack, *results.shape[1:]) * np.float32(attrs["scale"])
 
 
@@ -130,7 +126,12 @@ def lower_narrow_product(
 
 def _lower_int8(node: Node, graph: Graph, config: Config) -> Lowered:
     rows, depth = graph.shape(node.inputs[0])[-2:]
-    return lower_narrow_product(rows, depth, node.attrs, config)
+    one = lower_narrow_product(rows, depth, node.attrs, config)
+
+    def constants() -> dict[str, Array]:
+        return {name: array for name, array in one.constants().items() if name != "kernel"}
+
+    return one._replace(constants=constants, stack=math.prod(graph.shape(node.output)[:-2]))
 
 
 def _widen(q: Quantiser, node: Node) -> None:

@@ -45,13 +45,15 @@ class Lowered(NamedTuple):
 
     `task` is the operator with typical values for the numbers that calibration chooses. Logs know
     layers by it, so that they outlive a change of weights or calibration. `sources` names the
-    buffer for each of the node's inputs, and `constants` gives the arrays of the others.
+    buffer for each of the node's inputs, and `constants` gives the arrays of the others. With a
+    `stack`, one launch runs the operator that many times, on buffers with that many of each tensor.
     """
 
     operator: Operator
     task: Operator
     sources: Sequence[str] = ()
     constants: Callable[[], Mapping[str, Array]] = dict
+    stack: int = 0
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,14 @@ class Rewriter:
         return source if source and source.op in ops and self.readers[name] == 1 else None
 
     def unfinished(self, name: str, ops: Container[str]) -> Node | None:
-        """The same, if it has neither a residual nor a clip yet."""
+        """The same, if it has neither a residual nor an activation yet."""
+        source = self.without_activation(name, ops)
+        return source if source and len(source.inputs) == 1 else None
+
+    def without_activation(self, name: str, ops: Container[str]) -> Node | None:
         source = self.sole_source(name, ops)
-        return source if source and len(source.inputs) == 1 and source.bounds == UNBOUNDED else None
+        is_plain = source and source.bounds == UNBOUNDED and "slope" not in source.attrs
+        return source if is_plain else None
 
     def merged(self, source: Node, node: Node, **attrs: Any) -> Node:
         """`source` moved to where `node` is, and giving its output."""

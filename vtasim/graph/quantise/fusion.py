@@ -1,4 +1,4 @@
-"""Placing each node, and fusing residual adds and clips into the int8 layers before them."""
+"""Placing each node, and fusing residual adds and activations into the int8 layers before them."""
 
 from __future__ import annotations
 
@@ -47,6 +47,9 @@ class _Fusion(Rewriter):
             node = node.on_host(reason)
         elif node.op == "Add":
             node = self._residual(node) or node
+        elif node.op == "Leak":
+            source = self.without_activation(node.inputs[0], (*linear.SUMS, "Add"))
+            node = self.merged(source, node, **node.attrs) if source else node
         elif node.op == "Clip":
             if not (clipping := self._clip(node)):
                 self.same[node.output] = node.inputs[0]

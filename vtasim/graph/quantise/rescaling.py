@@ -21,6 +21,8 @@ SCALE_FREE = (UNBOUNDED, (0, math.inf))
 #: With this shift, an int8 factor gives a ratio of up to one to within half a step.
 FACTOR_SHIFT = 7
 _LARGEST_SUM = 2.0**30
+#: The bits below an output's step that a leaky ReLU works with, since its shifts round down.
+_LEAK_FRACTION = 4
 
 
 class Weights(NamedTuple):
@@ -62,6 +64,7 @@ def quantise_weights(
     adjustable: bool,
     input_means: Array | None = None,
     residual_scales: Array | None = None,
+    leak: int = 0,
 ) -> Weights:
     """`kernel` is [outputs, inputs, taps], per int8 step of the input; the means are in steps.
 
@@ -73,11 +76,14 @@ def quantise_weights(
         (magnitudes.sum((1, 2), np.float64) * 128 + np.abs(bias)) / _LARGEST_SUM,
     ).clip(scales * 2.0**-40)
     needed = finest if residual_scales is None else np.maximum(finest, residual_scales / INT8_MAX)
+    if leak:
+        needed = np.maximum(needed, finest * 2**_LEAK_FRACTION)
     scales = np.maximum(scales, needed if adjustable else needed.max())
 
-    attrs: dict[str, Any] = {}
+    attrs: dict[str, Any] = {"leak": leak} if leak else {}
     if residual_scales is None:
-        shift = int((_floor_log2(scales / finest).min() - MAX_SHIFT).clip(0, MAX_SHIFT))
+        least = _floor_log2(scales / finest).min()
+        shift = int((least - MAX_SHIFT).clip(_LEAK_FRACTION if leak else 0, MAX_SHIFT))
     else:
         shift = int(min(FACTOR_SHIFT, _floor_log2(scales / needed).min()))
         factors = residual_scales / scales * 2**shift
@@ -94,7 +100,8 @@ def quantise_weights(
 
     steps = kernel / step.astype(np.float32)[:, None, None]
     rounded = _round_together(steps).clip(-INT8_MAX, INT8_MAX)
-    bias = bias / step + (1 << (shifts + shift)) // 2
+    # A leak rounds its own result, so the bias then rounds only the shift before it.
+    bias = bias / step + (1 << (shifts + (0 if leak else shift))) // 2
     if input_means is not None:  # Cancel the offset that rounding the weights leaves on average.
         bias += ((steps - rounded).sum(2) * input_means).sum(1)
     attrs |= {

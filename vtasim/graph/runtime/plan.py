@@ -1,4 +1,4 @@
-"""For one design: each node's program, and where each int8 tensor lies."""
+"""For one design: each node's program, and which int8 tensors lie inside others."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from vtasim.compiler import Operator, Schedule, ScheduleError, WorkloadError
+from vtasim.compiler.lang import Within, link
 from vtasim.graph.ir import Array, Graph, Node
 from vtasim.graph.registry import OPS
-from vtasim.graph.runtime.space_to_depth import fold_narrow_convolutions
+from vtasim.graph.runtime.narrow_inputs import fold_narrow_convolutions
 from vtasim.isa import Config, Program, Tensor
+from vtasim.timing import cycles
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,25 +34,32 @@ class Step:
     schedule: Schedule | None = None
     operations: int = 0
 
-
-class Place(NamedTuple):
-    """Part of another tensor."""
-
-    owner: str
-    offset: int
+    @property
+    def needs_host(self) -> bool:
+        return bool(self.node.reason or (self.program and not self.tensors))
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`layouts` holds the tensors in device memory. `places` has owners before their parts."""
+    """`layouts` holds the tensors in device memory, and `places` those that are part of another.
+
+    `places` has owners before their parts.
+    """
 
     graph: Graph
     steps: list[Step]
     layouts: dict[str, Tensor]
-    places: dict[str, Place]
+    places: dict[str, Within]
 
 
-def make_plan(graph: Graph, config: Config, choose: Callable[[Operator], Schedule]) -> Plan:
+class Choices(NamedTuple):
+    """How to choose a layer's schedule, and between fusing two layers and running them apart."""
+
+    schedule: Callable[[Operator], Schedule]
+    cost: Callable[[Program], float] = cycles
+
+
+def make_plan(graph: Graph, config: Config, choices: Choices) -> Plan:
     graph = fold_narrow_convolutions(graph, config.block)
     packed = f"NCHW{config.batch}n{config.block}c"
     layouts = {
@@ -59,26 +68,43 @@ def make_plan(graph: Graph, config: Config, choose: Callable[[Operator], Schedul
         if value.packed
     }
     places, free = _concatenate_in_place(graph, config, layouts)
-    choose = functools.cache(choose)
-    compiled = functools.cache(lambda operator, schedule: operator.compile(config, schedule))
+    lowering = _Lowering(graph, config, choices.schedule)
+    steps = {node: Step(node) if node in free else lowering.step(node) for node in graph.nodes}
+    for conv, pool in _pooled_convolutions(graph):
+        fused = lowering.step(_fused(conv, pool))
+        apart = [steps[node].program for node in (conv, pool)]
+        cost_apart = sum(choices.cost(program) if program else np.inf for program in apart)
+        if fused.program and choices.cost(fused.program) < cost_apart:
+            steps[conv] = fused
+            del steps[pool], layouts[conv.output]
+    return Plan(graph, list(steps.values()), layouts, places)
 
-    def step(node: Node) -> Step:
+
+class _Lowering:
+    def __init__(
+        self, graph: Graph, config: Config, choose: Callable[[Operator], Schedule]
+    ) -> None:
+        self._graph, self._config, self._choose = graph, config, functools.cache(choose)
+        self._compiled = functools.cache(lambda op, schedule: op.compile(config, schedule))
+
+    def step(self, node: Node) -> Step:
         op = OPS[node.op]
-        if node.reason or node in free:
+        if node.reason:
             return Step(node)
         assert op.lower
         try:
-            operator, task, sources, constants = op.lower(node, graph, config)
-            schedule = choose(task)
-            program = compiled(operator, schedule)
+            lowered = op.lower(node, self._graph, self._config)
+            schedule = self._choose(lowered.task)
+            program = self._compiled(lowered.operator, schedule)
         except (ScheduleError, WorkloadError) as error:  # The host gets the very same integers.
             return Step(dataclasses.replace(node, reason=str(error).splitlines()[0]))
-        if arrays := constants():
+        if arrays := lowered.constants():
             program = program.with_data(_filling(program, arrays))
-        tensors = dict(zip(sources, node.inputs, strict=False), output=node.output)
-        return Step(node, program, {} if op.drive else tensors, task, schedule, operator.operations)
-
-    return Plan(graph, [step(node) for node in graph.nodes], layouts, places)
+        if lowered.stack:
+            program = _stacked(program, lowered.stack)
+        tensors = dict(zip(lowered.sources, node.inputs, strict=False), output=node.output)
+        operations = lowered.operator.operations * max(1, lowered.stack)
+        return Step(node, program, {} if op.drive else tensors, lowered.task, schedule, operations)
 
 
 def _filling(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -90,11 +116,46 @@ def _filling(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return filled
 
 
+def _stacked(program: Program, count: int) -> Program:
+    """The program run `count` times in one launch. Its buffers with no data gain a first axis."""
+    stacks = {b.name: b.tensor for b in program.buffers if b.data is None and b.tensor}
+    shared = {buffer.name: buffer.name for buffer in program.buffers}
+    parts = [
+        (program, {**shared, **{n: Within(n, at * t.nbytes) for n, t in stacks.items()}})
+        for at in range(count)
+    ]
+    linked = link(parts)
+    buffers = [
+        dataclasses.replace(b, tensor=Tensor((count, *t.shape), t.dtype, f"S{t.layout}"))
+        if (t := stacks.get(b.name))
+        else b
+        for b in linked.buffers
+    ]
+    return Program(linked.config, linked.insn, tuple(buffers))
+
+
+def _pooled_convolutions(graph: Graph) -> list[tuple[Node, Node]]:
+    """Each convolution on VTA that only a max-pool reads, with that pool."""
+    readers = graph.readers()
+    return [
+        (node, pool)
+        for node in graph.nodes
+        if node.op == "QConv" and not node.reason and len(readers[node.output]) == 1
+        for pool in readers[node.output]
+        if pool.op == "QMaxPool" and not pool.reason
+    ]
+
+
+def _fused(conv: Node, pool: Node) -> Node:
+    label = f"{conv.label}+{pool.label}"
+    return dataclasses.replace(conv.changed(pool=pool.attrs), outputs=pool.outputs, label=label)
+
+
 def _concatenate_in_place(
     graph: Graph, config: Config, layouts: Mapping[str, Tensor]
-) -> tuple[dict[str, Place], set[Node]]:
+) -> tuple[dict[str, Within], set[Node]]:
     """With one block of the batch, whole blocks of channels can be written side by side."""
-    places: dict[str, Place] = {}
+    places: dict[str, Within] = {}
     free = set()
     for node in reversed(graph.nodes):
         if node.op != "QConcat" or graph.shape(node.output)[0] > config.batch:
@@ -104,6 +165,6 @@ def _concatenate_in_place(
             free.add(node)
             offset = 0
             for name in node.inputs:
-                places[name] = Place(node.output, offset)
+                places[name] = Within(node.output, offset)
                 offset += layouts[name].nbytes
     return places, free

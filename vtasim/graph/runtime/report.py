@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vtasim.graph.ir import FLOAT, Array
+from vtasim.graph.registry import OPS
+from vtasim.graph.runtime.launches import Launch
+from vtasim.graph.runtime.plan import Step
+from vtasim.isa import Config, Result
 
 _MOST_SATURATED = 0.01
 
@@ -18,6 +23,9 @@ class LayerReport:
     the device does not count them. `precision` is "int8", "wide", "int16" or "exact", and "float"
     on the host. `counters` are the device's, summed over the layer's runs. `saturated` is the share
     of the values that a "quantise" step found well beyond the range of calibration.
+
+    Layers that run in one launch share its cycles and seconds as the timing model says: each has
+    the time from the last store of the layer before to its own.
     """
 
     name: str
@@ -42,6 +50,8 @@ class Inference:
 
     outputs: dict[str, Array]
     layers: list[LayerReport]
+    #: How many times the device was started.
+    launches: int = 0
 
     @property
     def output(self) -> Array:
@@ -54,11 +64,6 @@ class Inference:
         return None if None in counts else sum(filter(None, counts))
 
     @property
-    def launches(self) -> int:
-        """How many times the device was started."""
-        return sum(layer.runs for layer in self.layers)
-
-    @property
     def warning(self) -> str | None:
         """What a user must be told, if anything."""
         worst = max(self.layers, key=lambda layer: layer.saturated, default=None)
@@ -68,3 +73,54 @@ class Inference:
             f"values of {worst.name!r} are beyond the range that calibration saw, and are clipped. "
             "Calibrate on samples like the inputs"
         )
+
+
+class Reports:
+    """Collects the layers' reports during one inference."""
+
+    def __init__(self, steps: Sequence[Step], config: Config) -> None:
+        self.of = {step: _blank_report(step) for step in steps}
+        self._peak, self._launches = 2 * config.batch * config.block**2, 0
+
+    def add(self, step: Step, result: Result) -> None:
+        """A launch of one layer's own program."""
+        report = self.of[step]
+        self._launches += 1
+        report.runs += 1
+        report.seconds += result.seconds
+        for name, count in result.counters.items():
+            report.counters[name] = report.counters.get(name, 0) + count
+        if result.cycles is not None:
+            report.cycles = (report.cycles or 0) + result.cycles
+
+    def share(self, launch: Launch, result: Result, ends: Sequence[float]) -> None:
+        """A launch of several layers, each of which ends this far through it."""
+        self._launches += 1
+        for step, counters, start, end in zip(
+            launch.steps, launch.counters, [0, *ends], ends, strict=False
+        ):
+            report = self.of[step]
+            report.runs, report.counters = 1, dict(counters)
+            report.seconds = result.seconds * (end - start)
+            if result.cycles is not None:
+                report.cycles = round(result.cycles * end) - round(result.cycles * start)
+
+    def inference(self, outputs: dict[str, Array]) -> Inference:
+        for step, report in self.of.items():
+            if report.cycles:
+                report.utilisation = step.operations * report.runs / self._peak / report.cycles
+        return Inference(outputs, list(self.of.values()), self._launches)
+
+
+def _blank_report(step: Step) -> LayerReport:
+    node = step.node
+    report = LayerReport(node.name, node.label, "vta", node.reason, precision=node.precision)
+    if node.reason:
+        report.placement = "host"
+    elif not step.program:
+        report.cycles, report.reason = 0, "its inputs are written side by side, with no copy"
+    else:
+        report.schedule = str(step.schedule)
+        if step.needs_host:
+            report.placement, report.reason = "vta+host", OPS[node.op].note
+    return report
