@@ -9,9 +9,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.lang import Tracer, maximum, setting
+from vtasim.compiler.lang import Tracer, setting
 from vtasim.compiler.ops.built_in import MAX_EXTENT
-from vtasim.compiler.ops.leak import MAX_LEAK, leaky
+from vtasim.compiler.ops.leak import MAX_LEAK, leaky, leaky_reference
 from vtasim.compiler.ops.planewise import Planewise, tiles_of
 
 
@@ -41,7 +41,7 @@ class Elementwise(Planewise):
 
     def _values(self, *inputs: NDArray[np.int64]) -> NDArray[np.int64]:
         total = sum(s * array for s, array in zip(self.scales, inputs, strict=True))
-        return np.asarray(leaky(total, self.leak, np.maximum) if self.leak else total)
+        return np.asarray(leaky_reference(total, self.leak, not self.shift) if self.leak else total)
 
     def define(self, k: Tracer) -> None:
         inputs, output = self._tensors(k)
@@ -49,5 +49,5 @@ class Elementwise(Planewise):
             total = k.acc.zeros(*tile, buffers="acc_buffers")
             for data, scale in zip(inputs, self.scales, strict=True):
                 total += k.inp(data[tile], buffers="load_buffers") * scale
-            total = leaky(total, self.leak, maximum) if self.leak else total
+            total = leaky(total, self.leak, not self.shift) if self.leak else total
             output[tile] = self._finished(total, self.scales)

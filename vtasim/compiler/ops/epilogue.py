@@ -17,11 +17,10 @@ from vtasim.compiler.lang import (
     Tracer,
     WorkloadError,
     check_settings,
-    maximum,
     setting,
 )
 from vtasim.compiler.ops.built_in import INT8_MAX
-from vtasim.compiler.ops.leak import MAX_LEAK, leaky
+from vtasim.compiler.ops.leak import MAX_LEAK, leaky, leaky_reference
 
 _INT32 = np.iinfo(np.int32)
 _MAX_IMMEDIATE = (1 << 15) - 1
@@ -39,6 +38,7 @@ class Epilogue:
     `per_channel` is `clip(((sum + bias) >> shifts) >> shift)`, with a shift for each channel.
     `residual` adds `scales * residual`, both int8, just before `>> shift`.
     `leak` makes the last shift `(maximum(x, x * leak / 256) + half) >> shift`: a leaky ReLU.
+    Its division rounds down, or if `shift` is 0, to the nearest.
     `lift` changes no result: see `lifted`.
     Sums, and with `rounding` or `per_channel` the bias added to them, must fit 32 bits.
     """
@@ -105,7 +105,7 @@ class Epilogue:
         added, shortcut = by_channel(bias), by_channel(scales) * residual
         if self.leak:
             inner = ((sums + added) >> by_channel(shifts)) + shortcut
-            scaled = (leaky(inner, self.leak, np.maximum) + (1 << self.shift) // 2) >> self.shift
+            scaled = (leaky_reference(inner, self.leak, not self.shift) + (1 << self.shift) // 2) >> self.shift
         elif self.rounding or self.per_channel:
             scaled = (((sums + added + self.half) >> by_channel(shifts)) + shortcut) >> self.shift
         else:
@@ -207,7 +207,7 @@ class Finisher:
         if epilogue.residual:  # Each block of `scales` is a diagonal matrix.
             total += k.inp(self.residual[where]) @ k.wgt(self.scales[channel, 0]).T
         if epilogue.leak:
-            total = leaky(total, epilogue.leak, maximum) + (1 << epilogue.shift) // 2
+            total = leaky(total, epilogue.leak, not epilogue.shift) + (1 << epilogue.shift) // 2
         total >>= epilogue.shift
         if plan.could_wrap:
             total.minimise(self._vector("ceilings", channel))

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
+
+import numpy as np
+
+from vtasim.compiler.lang import AccTile, maximum
 
 #: A leak is the slope for negative values, in 256ths.
 LEAK_BITS = 8
 MAX_LEAK = (1 << LEAK_BITS) - 1
 
 
-def leaky(x: Any, leak: int, maximum: Callable[[Any, Any], Any]) -> Any:
-    """`maximum(x, x * leak / 256)` for a tile or an array. Each shift rounds down.
+def leaky(x: AccTile, leak: int, rounding: bool) -> AccTile:
+    """It works from the lowest bit of `leak` up, so that nothing grows past twice `x`.
 
-    It works from the lowest bit of `leak` up, so that nothing grows past twice `x`.
+    The bits that its shifts drop could never have carried, so it equals `leaky_reference`.
     """
     lowest, *others = (bit for bit in range(LEAK_BITS) if leak >> bit & 1)
     scaled, place = x, lowest
     for bit in others:
         scaled, place = (scaled >> (bit - place)) + x, bit
-    return maximum(x, scaled >> (LEAK_BITS - place))
+    last_shift = LEAK_BITS - place
+    return maximum(x, (scaled + (rounding << last_shift) // 2) >> last_shift)
+
+
+def leaky_reference(x: Any, leak: int, rounding: bool) -> Any:
+    return np.maximum(x, (x * leak + (rounding << LEAK_BITS) // 2) >> LEAK_BITS)

@@ -39,12 +39,9 @@ def leak_of(slope: float) -> int:
     return round(slope * 256)
 
 
-def leaky(x: Array, leak: int) -> Array:
-    """`maximum(x, x * leak / 256)` as VTA takes it: a bit at a time, halving and rounding down."""
-    scaled = np.zeros_like(x)
-    for bit in range(8):
-        scaled = (scaled + x * (leak >> bit & 1)) >> 1
-    return np.asarray(np.maximum(x, scaled))
+def leaky(x: Array, leak: int, shift: int) -> Array:
+    """The slope's product rounds to the nearest, unless a `shift` that rounds is still to come."""
+    return np.asarray(np.maximum(x, (x * leak + (0 if shift else 128)) >> 8))
 
 
 def exact_product(rows: Array, kernel: Array) -> Array:

@@ -137,11 +137,11 @@ def _quantise_clip(q: Quantiser, node: Node) -> None:
 
 
 def _quantise_leak(q: Quantiser, node: Node) -> None:
-    """It keeps its input's scales. The factor only gives its shifts some bits to round."""
+    """It keeps its input's scales."""
     x = q.stored.get(node.inputs[0]) or q.to_device(node.inputs[0])
-    out, shift = q.store(node.output, x.shape, x.scales, x.uniform), FACTOR_SHIFT - 1
+    out = q.store(node.output, x.shape, x.scales, x.uniform)
     attrs = {"leak": leak_of(node.attrs["slope"]), **integer_bounds(node.bounds, 1)}
-    q.emit(node, "QElementwise", [x], out, factors=(1 << shift,), shift=shift, **attrs)
+    q.emit(node, "QElementwise", [x], out, factors=(1,), shift=0, **attrs)
 
 
 def _elementwise(
@@ -149,7 +149,7 @@ def _elementwise(
 ) -> Array:
     terms = [factor * x.astype(np.int64) for factor, x in zip(factors, inputs, strict=True)]
     total = np.add.reduce(terms)
-    return narrow((leaky(total, leak) if leak else total) + (1 << shift) // 2, shift, low, high)
+    return narrow((leaky(total, leak, shift) if leak else total) + (1 << shift) // 2, shift, low, high)
 
 
 def _lower(node: Node, graph: Graph, config: Config) -> Lowered:

@@ -198,7 +198,7 @@ def _in_int8(op: str) -> Function:
         if residual_factors is not None:
             total += residual[0].astype(np.int64) * along(residual_factors, 1, 4)
         if leak:
-            total = leaky(total, leak) + (1 << shift) // 2
+            total = leaky(total, leak, shift) + (1 << shift) // 2
         return narrow(total, shift, low, high)
 
     return run
@@ -215,7 +215,7 @@ def lowered(
     clip = {"clip_min": attrs.get("low", -128), "clip_max": attrs.get("high", 127)}
     form = {"per_channel": 1, "residual": residual, "leak": attrs.get("leak", 0)}
     actual = Epilogue(shift=attrs["shift"], **clip, **form)
-    usual = Epilogue(shift=FACTOR_SHIFT if residual or form["leak"] else 0, **form)
+    usual = Epilogue(shift=FACTOR_SHIFT * residual, **form)
     finished = dataclasses.replace(operator, epilogue=actual)
     if "kernel" in attrs:
         finished = finished.lifted(kernel(), attrs["bias"], attrs["shifts"])

@@ -21,8 +21,6 @@ SCALE_FREE = (UNBOUNDED, (0, math.inf))
 #: With this shift, an int8 factor gives a ratio of up to one to within half a step.
 FACTOR_SHIFT = 7
 _LARGEST_SUM = 2.0**30
-#: The bits below an output's step that a leaky ReLU works with, since its shifts round down.
-_LEAK_FRACTION = 4
 
 
 class Weights(NamedTuple):
@@ -76,14 +74,11 @@ def quantise_weights(
         (magnitudes.sum((1, 2), np.float64) * 128 + np.abs(bias)) / _LARGEST_SUM,
     ).clip(scales * 2.0**-40)
     needed = finest if residual_scales is None else np.maximum(finest, residual_scales / INT8_MAX)
-    if leak:
-        needed = np.maximum(needed, finest * 2**_LEAK_FRACTION)
     scales = np.maximum(scales, needed if adjustable else needed.max())
 
     attrs: dict[str, Any] = {"leak": leak} if leak else {}
     if residual_scales is None:
-        least = _floor_log2(scales / finest).min()
-        shift = int((least - MAX_SHIFT).clip(_LEAK_FRACTION if leak else 0, MAX_SHIFT))
+        shift = int((_floor_log2(scales / finest).min() - MAX_SHIFT).clip(0, MAX_SHIFT))
     else:
         shift = int(min(FACTOR_SHIFT, _floor_log2(scales / needed).min()))
         factors = residual_scales / scales * 2**shift

@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtasim.graph.ir import Array, Graph, Node, Shape, Value
+from vtasim.graph.ir import Array, Graph, Node, Value
 from vtasim.isa import Tensor
 
-#: What one more element of input costs the host and the bus, in GEMM steps.
-_STEPS_FOR_AN_ELEMENT = 2
+#: The price, in GEMM steps, of the square of a pixel's blocks. A second block is almost free, since
+#: its load is hidden; ten would keep the host and the bus busier than the multipliers.
+_STEPS_FOR_BLOCKS = 0.25
 
 
 class Fold(NamedTuple):
@@ -65,10 +66,11 @@ def _best_folds(conv: Node, graph: Graph, lanes: int) -> tuple[Fold, ...] | None
     if inputs >= lanes and inputs % lanes == 0:
         return None
 
-    def cost(channels: int, taps: int) -> int:
-        return -(-channels // lanes) * (taps * -(-outputs // lanes) + _STEPS_FOR_AN_ELEMENT)
+    def cost(channels: int, taps: int) -> float:
+        blocks = -(-channels // lanes)
+        return float(blocks * taps * -(-outputs // lanes) + _STEPS_FOR_BLOCKS * blocks**2)
 
-    def folded_cost(folds: tuple[Fold, ...]) -> int:
+    def folded_cost(folds: tuple[Fold, ...]) -> float:
         rows, columns = folds
         return cost(inputs * rows.pixels * columns.pixels, rows.taps * columns.taps)
 
@@ -97,36 +99,30 @@ def _folded_kernel(conv: Node, folds: tuple[Fold, ...]) -> Array:
     spread = np.zeros((outputs, inputs, *size), kernel.dtype)
     spread[..., : height * down : down, : width * across : across][..., :height, :width] = kernel
     split = spread.reshape(outputs, inputs, rows.taps, rows.pixels, columns.taps, columns.pixels)
-    return split.transpose(0, 3, 5, 1, 2, 4).reshape(outputs, -1, rows.taps, columns.taps)
+    return split.transpose(0, 5, 3, 1, 2, 4).reshape(outputs, -1, rows.taps, columns.taps)
 
 
 def packed_input(image: Array, folds: tuple[Fold, ...], layout: Tensor) -> Array:
     """The bytes of an int8 NCHW image, folded.
 
-    With the channels last, the pixels of a row that go together are one run of bytes, which NumPy
-    copies as one item. That is many times quicker than moving single values.
+    Once the rows that go together are interleaved, a pixel's lanes are one run of bytes, which
+    NumPy copies a block at a time. That is many times quicker than moving single values. Lanes
+    past the last channel get the next pixel's values, and their weights are zero.
     """
     (batch, channels, height, width), (rows, columns) = image.shape, folds
     batch_blocks, blocks, _, _, block_rows, lanes = layout.packed_shape
-    extents = [
-        max(fold.lead + size, (fold.size - 1) * fold.stride + fold.pixels)
-        for fold, size in zip(folds, (height, width), strict=True)
-    ]
-    padded = np.zeros((batch_blocks * block_rows, *extents, channels), np.int8)
-    inside = padded[:batch, rows.lead : rows.lead + height, columns.lead : columns.lead + width]
-    for channel in range(channels):
-        inside[..., channel] = image[:, channel]
+    pixel = rows.pixels * channels
+    reach = (columns.size - 1) * columns.stride + -(-blocks * lanes // pixel)
+    shape = (batch_blocks * block_rows, rows.size, max(reach, columns.lead + width))
+    interleaved = np.zeros((*shape, rows.pixels, channels), np.int8)
+    inside = interleaved[:batch, :, columns.lead : columns.lead + width]
+    for row, channel in np.ndindex(rows.pixels, channels):
+        first = max(0, -((row - rows.lead) // rows.stride))
+        top = first * rows.stride + row - rows.lead
+        taken = image[:, channel, top : height : rows.stride][:, : max(0, rows.size - first)]
+        inside[:, first : first + taken.shape[1], :, row, channel] = taken
 
-    places = (len(padded), rows.size, columns.size)
-    folded, run = np.zeros((*places, blocks * lanes), np.int8), columns.pixels * channels
-    image_step, row_step, _, _ = padded.strides
-    steps = (image_step, row_step * rows.stride, channels * columns.stride)
-    for row in range(rows.pixels):
-        source = _runs(padded, run, places, row * row_step, steps)
-        _runs(folded, run, places, row * run, folded.strides[:3])[...] = source
-    elements = folded.view(f"V{lanes}").reshape(batch_blocks, block_rows, *places[1:], blocks)
-    return np.ascontiguousarray(elements.transpose(0, 4, 2, 3, 1)).reshape(-1).view(np.uint8)
-
-
-def _runs(array: Array, length: int, shape: Shape, offset: int, strides: Shape) -> Array:
-    return np.ndarray(shape, f"V{length}", array, offset, strides)
+    image_step, row_step = interleaved.strides[:2]
+    steps = (image_step * block_rows, lanes, row_step, pixel * columns.stride, image_step)
+    elements = np.ndarray(layout.packed_shape[:-1], f"V{lanes}", interleaved, strides=steps)
+    return np.ascontiguousarray(elements).reshape(-1).view(np.uint8)
