@@ -107,23 +107,27 @@ def test_batch_norm_add_and_relu_fuse_into_the_convolution():
     net = Net()
     inference = infer_and_compare(net.model(small_resnet(net)), net.feed)
     assert placed(inference, "vta") == [
-        *("Conv+BatchNormalization+Relu", "MaxPool", "Conv+Relu", "Conv"),
+        *("Conv+BatchNormalization+Relu+MaxPool", "Conv+Relu", "Conv"),
         *("Conv+BatchNormalization+Add+Relu", "GlobalAveragePool", "Gemm"),
     ]
-    assert [at for at, layer in enumerate(inference.layers) if layer.host_bytes] == [0, 8]
+    assert [at for at, layer in enumerate(inference.layers) if layer.host_bytes] == [0, 7]
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_narrow_strided_convolutions_fold_without_growing(seed):
+@pytest.mark.parametrize("seed", range(24))
+def test_narrow_convolutions_fill_their_lanes(seed):
     net = Net(seed=seed)
-    draw = net.random.integers
-    strides, shape = [2, int(draw(1, 3))], (2, 3, *draw(11, 20, 2))
-    attrs = {"strides": strides, "pads": draw(0, 5, 4).tolist(), "dilations": [1, 1 + seed // 10]}
-    model = net.model(net.conv(net.input(*shape), 3, 8, int(draw(4, 6)), **attrs))
-    first = infer_and_compare(model, net.feed).layers[0]
-    assert first.operator == "quantise+fold" or seed >= 10
-    if first.operator == "quantise+fold":
-        assert first.host_bytes <= 2 * 16 * -(-shape[2] // 2) * -(-shape[3] // strides[1])
+    draw, config = net.random.integers, [DEFAULT, BATCHED][seed % 2]
+    shape, size = (draw(1, 6), draw(1, 4), *draw(11, 20, 2)), int(draw(2, 6))
+    attrs = {"strides": draw(1, 4, 2).tolist(), "pads": draw(0, 5, 4).tolist()}
+    attrs["dilations"] = [1, 1 + seed // 20]
+    model = net.model(net.conv(net.input(*shape), shape[1], 8, size, **attrs))
+    inference = infer_and_compare(model, net.feed, config)
+    first, conv, _ = inference.layers
+    if seed >= 20:  # A dilated kernel's gaps may leave nothing to gain.
+        return
+    assert first.operator == "quantise+fold"
+    pixels = -(-shape[0] // config.batch) * np.prod(inference.output.shape[2:])
+    assert conv.counters["gemm_counter"] < pixels * size**2
 
 
 def test_aligned_concatenations_copy_nothing_even_when_nested():
@@ -230,7 +234,7 @@ def test_a_session_sends_weights_once_keeps_no_state_and_frees_everything():
         device.written = 0
         with pytest.warns(AccuracyWarning, match="'x0' are beyond the range"):
             first, second, third = (session.run(x).output for x in (net.feed, other, net.feed))
-        assert device.written == 3 * 16 * 16 * 16
+        assert device.written == 3 * session.run(net.feed).layers[0].host_bytes
         with pytest.raises(InputError, match=r"\(1, 3, 32, 32\).*\(3, 32, 32\)"):
             session.run(other[0])
     np.testing.assert_array_equal(first, third)

@@ -105,7 +105,9 @@ class Epilogue:
         added, shortcut = by_channel(bias), by_channel(scales) * residual
         if self.leak:
             inner = ((sums + added) >> by_channel(shifts)) + shortcut
-            scaled = (leaky_reference(inner, self.leak, not self.shift) + (1 << self.shift) // 2) >> self.shift
+            scaled = (
+                leaky_reference(inner, self.leak, not self.shift) + (1 << self.shift) // 2
+            ) >> self.shift
         elif self.rounding or self.per_channel:
             scaled = (((sums + added + self.half) >> by_channel(shifts)) + shortcut) >> self.shift
         else:

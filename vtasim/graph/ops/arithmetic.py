@@ -149,7 +149,9 @@ def _elementwise(
 ) -> Array:
     terms = [factor * x.astype(np.int64) for factor, x in zip(factors, inputs, strict=True)]
     total = np.add.reduce(terms)
-    return narrow((leaky(total, leak, shift) if leak else total) + (1 << shift) // 2, shift, low, high)
+    return narrow(
+        (leaky(total, leak, shift) if leak else total) + (1 << shift) // 2, shift, low, high
+    )
 
 
 def _lower(node: Node, graph: Graph, config: Config) -> Lowered:

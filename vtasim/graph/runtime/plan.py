@@ -119,12 +119,12 @@ def _filling(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
 def _stacked(program: Program, count: int) -> Program:
     """The program run `count` times in one launch. Its buffers with no data gain a first axis."""
     stacks = {b.name: b.tensor for b in program.buffers if b.data is None and b.tensor}
-    shared = {buffer.name: buffer.name for buffer in program.buffers}
-    parts = [
-        (program, {**shared, **{n: Within(n, at * t.nbytes) for n, t in stacks.items()}})
-        for at in range(count)
-    ]
-    linked = link(parts)
+
+    def places(at: int) -> dict[str, str | Within]:
+        shared: dict[str, str | Within] = {buffer.name: buffer.name for buffer in program.buffers}
+        return shared | {name: Within(name, at * one.nbytes) for name, one in stacks.items()}
+
+    linked = link([(program, places(at)) for at in range(count)])
     buffers = [
         dataclasses.replace(b, tensor=Tensor((count, *t.shape), t.dtype, f"S{t.layout}"))
         if (t := stacks.get(b.name))
