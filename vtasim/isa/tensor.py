@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
 
 DTYPES = ("int8", "int32", "uint8", "uint32")
+_LARGE_PLANE = 128
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,20 @@ class Tensor:
         order = [2 * axis for axis in axes] + [2 * axis + 1 for axis in inner]
         return [a * b for a, b in pairs], [size for pair in pairs for size in pair], order
 
+    def _large_planes(self) -> tuple[int, int] | None:
+        """The axis and its block, if only one is really cut and large planes lie behind it."""
+        cuts = [(axis, block) for axis, block in self._blocks().items() if block > 1]
+        if len(cuts) == 1 and math.prod(self.shape[cuts[0][0] + 1 :]) >= _LARGE_PLANE:
+            return cuts[0]
+        return None
+
     def pack(self, values: ArrayLike) -> Bytes:
         """The bytes that a device holds for these values."""
         array = exact_cast(values, self.dtype)
         if array.shape != self.shape:
             raise ProgramError(f"expected the shape {self.shape}, not {array.shape}")
+        if planes := self._large_planes():
+            return _interleaved(array, *planes)
         padded, split, order = self._split()
         if tuple(padded) != self.shape:
             whole = np.zeros(padded, array.dtype)
@@ -86,6 +96,17 @@ class Tensor:
         array = data.view(self.dtype).reshape([split[axis] for axis in order])
         whole = array.transpose(np.argsort(order)).reshape(padded)
         return np.ascontiguousarray(whole[tuple(slice(size) for size in self.shape)])
+
+
+def _interleaved(array: NDArray[Any], axis: int, block: int) -> Bytes:
+    """Packs a lane at a time. In a transpose, NumPy's innermost loop would be one block long."""
+    planes = array.reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
+    outer, channels, area = planes.shape
+    packed = np.zeros((outer, -(-channels // block), area, block), array.dtype)
+    for lane in range(min(block, channels)):
+        of_lane = planes[:, lane::block]
+        packed[:, : of_lane.shape[1], :, lane] = of_lane
+    return packed.reshape(-1).view(np.uint8)
 
 
 def exact_cast(values: ArrayLike, dtype: str) -> NDArray[Any]:

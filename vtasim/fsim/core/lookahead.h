@@ -39,7 +39,7 @@ class Lookahead {
     uintptr_t at = at_;
     for (; lines; --lines, at += kLineBytes) {
       if (at >= row_end_) at = next_row();
-      __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(at));
     }
     at_ = at;
   }
@@ -63,7 +63,7 @@ class Lookahead {
            f.iter_in.get(bits);
   }
 
-  void drop() { lines_left_ = at_ = row_end_ = current_ = size_ = 0; }
+  void drop() { lines_left_ = at_ = row_end_ = current_ = row_ = size_ = 0; }
 
   // The instruction has not been checked. One that would fault is passed over.
   void add_transfer(const Design& design, const Dram& dram, const Bits& bits) {
@@ -73,7 +73,8 @@ class Lookahead {
     if (type >= kMemoryTypes) return;
     const uint64_t element = design.element_bytes[type];
     Rows rows{0, f.y_size.get(bits), f.x_size.get(bits) * element, f.x_stride.get(bits) * element};
-    if (!rows.count || !rows.bytes) return;
+    // Rows within a line mostly share it with the tiles beside them, which have fetched it.
+    if (!rows.count || rows.bytes < kLineBytes) return;
     const uint64_t span = (rows.count - 1) * rows.stride + rows.bytes;
     rows.start = uintptr_t(dram.find(f.dram_base.get(bits) * element, span, segments_[type]));
     if (!rows.start) return;
@@ -86,17 +87,16 @@ class Lookahead {
   }
 
   uintptr_t next_row() {
-    Rows& rows = transfers_[current_];
-    const uintptr_t start = rows.start;
+    if (row_ == transfers_[current_].count) row_ = 0, ++current_;
+    const Rows& rows = transfers_[current_];
+    const uintptr_t start = rows.start + row_++ * rows.stride;
     row_end_ = start + rows.bytes;
-    rows.start += rows.stride;
-    current_ += --rows.count == 0;
     return start;
   }
 
   uint64_t lines_left_ = 0, lines_per_work_ = 0;
   uintptr_t at_ = 0, row_end_ = 0;
-  size_t current_ = 0, size_ = 0;
+  size_t current_ = 0, row_ = 0, size_ = 0;
   std::array<Rows, kReach> transfers_;
   std::array<size_t, kMemoryTypes> segments_ = {};  // where each memory's DRAM was found last
   uint32_t seen_ = 0;                               // the first instruction not looked at yet
