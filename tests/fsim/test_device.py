@@ -41,6 +41,21 @@ def test_misuse_is_refused(misuse, message):
         misuse(device, device.allocate(8))
 
 
+def test_a_second_run_uses_the_regions_that_it_is_given():
+    b = Builder()
+    b.alu(AluOp.ADD, b.micro_ops([(0, 0, 0)]), 7)
+    b.store(b.buffer("out", 16))
+    device = Fsim()
+    loaded, other = Loaded(device, b.build()), device.allocate(16)
+    loaded.run()
+    loaded.regions["out"] = other
+    loaded.run()
+    assert device.read(other).tolist() == [7] * 16
+    device.free(other)
+    with pytest.raises(DeviceError, match="was freed"):
+        loaded.run()
+
+
 def test_a_program_for_another_design_is_refused():
     with pytest.raises(ConfigError, match="LOG_BATCH"):
         execute(Fsim(BATCHED), Builder().build())

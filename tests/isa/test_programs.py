@@ -44,6 +44,15 @@ def test_packing_follows_the_layout():
     assert np.array_equal(tensor.unpack(tensor.pack(values)), values)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+@pytest.mark.parametrize("channels", [3, 8, 19])
+def test_large_images_are_packed_alike(channels, dtype):
+    values = np.random.default_rng(0).integers(-128, 128, (2, channels, 15, 20)).transpose(0, 1, 3, 2)
+    packed = Tensor(values.shape, dtype, "NCHW1n8c").pack(values).view(dtype)
+    padded = np.pad(values, [(0, 0), (0, -channels % 8), (0, 0), (0, 0)])
+    assert np.array_equal(packed, np.moveaxis(padded.reshape(2, -1, 8, 20, 15), 2, -1).ravel())
+
+
 @pytest.mark.parametrize(
     ("values", "message"), [([1.5, 2], "quantise"), ([0, 128], "do not fit"), ([1], "shape")]
 )

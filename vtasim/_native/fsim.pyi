@@ -11,12 +11,15 @@ class Machine:
     def settle(self) -> None: ...
     def read(self, memory: int, to: Bytes) -> None: ...
 
+class MappedMemory:
+    def __init__(self, segments: Sequence[tuple[int, Bytes]]) -> None: ...
+
 class Run:
     def __init__(
         self,
         machine: Machine,
         insn: Bytes,
-        segments: Sequence[tuple[int, Bytes]],
+        memory: MappedMemory,
         carried: Sequence[int] | None,
         seed: int | None,
         poll: Callable[[], None],

@@ -31,22 +31,38 @@ std::unique_ptr<Machine> make_machine(const Design& design, const std::string& f
   throw nb::value_error("no such kernel");
 }
 
-// Keeps a run's arrays alive, and lets Python interrupt it.
+// Arrays under the addresses that a program assumes. It keeps them alive.
+class MappedMemory {
+ public:
+  explicit MappedMemory(Segments arrays) : arrays_(std::move(arrays)), dram_(segments()) {}
+
+  const Dram& dram() const { return dram_; }
+
+ private:
+  std::vector<Segment> segments() const {
+    std::vector<Segment> segments;
+    for (auto& [address, bytes] : arrays_)
+      segments.push_back({address, bytes.size(), reinterpret_cast<int8_t*>(bytes.data())});
+    return segments;
+  }
+
+  Segments arrays_;
+  Dram dram_;
+};
+
+// Keeps a run's instructions alive, and lets Python interrupt it.
 class PythonRun {
  public:
   // Without `carried` tokens, the machine starts afresh; with them, it carries on from its last
   // run.
-  PythonRun(Machine& machine, Instructions insn, Segments segments,
+  PythonRun(Machine& machine, Instructions insn, const MappedMemory& memory,
             std::optional<TokenCounts> carried, std::optional<uint64_t> seed, nb::callable poll)
-      : insn_(std::move(insn)), segments_(std::move(segments)), poll_(std::move(poll)) {
+      : insn_(std::move(insn)), poll_(std::move(poll)) {
     if (insn_.shape(0) >= Order::kNone) throw nb::value_error("too many instructions");
     const TokenCounts tokens = carried.value_or(TokenCounts{});
     if (*std::max_element(tokens.begin(), tokens.end()) > kTokenQueueDepth)
       throw nb::value_error("too many tokens");
-    std::vector<Segment> dram;
-    for (auto& [address, bytes] : segments_)
-      dram.push_back({address, bytes.size(), reinterpret_cast<int8_t*>(bytes.data())});
-    Surroundings world{Dram(std::move(dram)), Watchdog([this] { check_in(); }), Tokens(tokens)};
+    Surroundings world{memory.dram(), Watchdog([this] { check_in(); }), Tokens(tokens)};
     const auto start = Clock::now();
     if (!carried) machine.reset();
     run_.emplace(machine, insn_.data(), insn_.shape(0), std::move(world), seed);
@@ -94,7 +110,6 @@ class PythonRun {
   }
 
   Instructions insn_;
-  Segments segments_;
   nb::callable poll_;
   std::optional<Run> run_;
   Clock::time_point polled_;
@@ -126,11 +141,12 @@ VTASIM_BINDINGS(fsim, m) {
       .def_prop_ro("kernel", [](const Machine& machine) { return machine.kernel().name; })
       .def("settle", &Machine::settle)
       .def("read", read_scratchpad, "memory"_a, "to"_a.noconvert());
+  nb::class_<MappedMemory>(m, "MappedMemory").def(nb::init<Segments>(), "segments"_a.noconvert());
   nb::class_<PythonRun>(m, "Run")
-      .def(nb::init<Machine&, vtasim::Instructions, Segments, std::optional<TokenCounts>,
-                    std::optional<uint64_t>, nb::callable>(),
-           "machine"_a, "insn"_a, "segments"_a.noconvert(), "carried"_a.none(), "seed"_a.none(),
-           "poll"_a, nb::keep_alive<1, 2>())
+      .def(nb::init<Machine&, vtasim::Instructions, const MappedMemory&,
+                    std::optional<TokenCounts>, std::optional<uint64_t>, nb::callable>(),
+           "machine"_a, "insn"_a, "memory"_a, "carried"_a.none(), "seed"_a.none(), "poll"_a,
+           nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>())
       .def("advance", &PythonRun::advance, "stop"_a.none())
       .def("step", &PythonRun::step, "unit"_a.none())
       .def("heads", &PythonRun::heads)

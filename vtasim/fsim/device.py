@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from vtasim._native import fsim as native
 from vtasim.errors import DeviceError, ProgramError
 from vtasim.fsim.debugger import Debugger
-from vtasim.fsim.execution import Execution, make_machine
+from vtasim.fsim.execution import Execution, make_machine, map_memory
 from vtasim.fsim.memory import HostMemory
 from vtasim.isa import Config, Device, Program, Region, Result
 from vtasim.isa.device import require_runnable
@@ -18,6 +19,11 @@ from vtasim.timing import Timing, cycles, load_timing, state_timing
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
+
+
+class _Mapping(NamedTuple):
+    regions: dict[str, Region]
+    memory: native.MappedMemory
 
 
 class Fsim(Device):
@@ -56,6 +62,7 @@ class Fsim(Device):
         self._keep_state = keep_state
         self._timeout = timeout
         self._memory = HostMemory()
+        self._forget_mappings()
         self._known_cycles: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
         self._carried: list[int] | None = None
         self._running = threading.Lock()  # Two runs in one machine would corrupt its memory.
@@ -74,6 +81,7 @@ class Fsim(Device):
 
     def free(self, region: Region) -> None:
         self._memory.free(region)
+        self._forget_mappings()
 
     def write(self, region: Region, data: Bytes) -> None:
         view, data = self._memory.view(region), raw_bytes(data)
@@ -133,6 +141,7 @@ class Fsim(Device):
 
     def close(self) -> None:
         self._memory.free_all()
+        self._forget_mappings()
 
     def __enter__(self) -> Fsim:
         return self
@@ -140,11 +149,20 @@ class Fsim(Device):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _mapped(self, program: Program, regions: Mapping[str, Region]) -> list[tuple[int, Bytes]]:
+    def _forget_mappings(self) -> None:
+        # A linked network has hundreds of buffers, so each program's last mapping is kept.
+        self._mappings = weakref.WeakKeyDictionary[Program, _Mapping]()
+
+    def _mapped(self, program: Program, regions: Mapping[str, Region]) -> native.MappedMemory:
         """Each buffer's bytes under the address that the program assumes: nothing is relocated."""
+        mappings = self._mappings
+        if (last := mappings.get(program)) and last.regions == regions:
+            return last.memory
         require_runnable(self._config, program, regions)
-        return [
+        segments = [
             (buffer.address, self._memory.view(regions[buffer.name])[: buffer.nbytes])
             for buffer in program.buffers
             if buffer.nbytes
         ]
+        mapping = mappings[program] = _Mapping(dict(regions), map_memory(segments))
+        return mapping.memory

@@ -47,6 +47,11 @@ def make_machine(config: Config, kernel: str | None, quirks: str | None) -> nati
         raise DeviceError(f"the host has no room for the scratchpads of {config.name}") from None
 
 
+def map_memory(segments: Sequence[tuple[int, Bytes]]) -> native.MappedMemory:
+    """DRAM as a run sees it: each array at its address."""
+    return native.MappedMemory(segments)
+
+
 class Execution:
     """One program on its way through a machine.
 
@@ -57,7 +62,7 @@ class Execution:
         self,
         machine: native.Machine,
         program: Program,
-        memory: Sequence[tuple[int, Bytes]],
+        memory: native.MappedMemory,
         *,
         interleave: int | None,
         timeout: float | None,

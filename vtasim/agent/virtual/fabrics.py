@@ -9,7 +9,7 @@ import numpy as np
 from vtasim.board.driver import Allocator, Block
 from vtasim.board.registers import AUTO_RESTART, START, Register, RegisterPort
 from vtasim.errors import ProgramError
-from vtasim.fsim.execution import Execution, make_machine
+from vtasim.fsim.execution import Execution, make_machine, map_memory
 from vtasim.isa import Config, Memory, Opcode, Program, Unit, decode
 from vtasim.isa.codec import deposit, words_of
 from vtasim.isa.config import PAGE_BYTES
@@ -124,7 +124,7 @@ class Likeness:
             execution = Execution(
                 self._machine,
                 program,
-                sorted(self.memory.items()),
+                map_memory(sorted(self.memory.items())),
                 interleave=None,
                 timeout=None,
                 carried=self._tokens,

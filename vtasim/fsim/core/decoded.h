@@ -33,6 +33,7 @@ struct alignas(64) Decoded {
   // For as long as the machine's epoch lasts: a GEMM's plan, if one covers the whole of it, or what
   // an ALU instruction or a reset does as a pass.
   const Plan* plan = nullptr;
+  Indices base = {};  // where the plan applies
   std::optional<Pass> pass;
   uint64_t epoch = 0;
 

@@ -344,6 +344,11 @@ struct Shapes {
 VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& shape) {
   const __m128i zero = _mm512_castsi512_si128(offsets());  // as inputs are held
   const Rectangle r = shape;
+  if (r.values == 16 && r.to_stride == 16) {  // a gather of single elements
+    for (size_t y = 0; y < r.rows; ++y)
+      store_16(to + 16 * y, load_16(from + y * r.from_stride) ^ zero);
+    return;
+  }
   for (size_t y = 0; y < r.rows; ++y) {
     std::byte* dst = to + y * r.to_stride;
     const int8_t* src = from + y * r.from_stride;
@@ -356,12 +361,21 @@ VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& 
   }
 }
 
+VTASIM_INLINE __m128i low_bytes(const int32_t* from) {
+  return _mm512_cvtepi32_epi8(_mm512_loadu_si512(from));
+}
+
 VTASIM_TARGET void store_out(int8_t* to, const int32_t* from, const Rectangle& shape) {
   const Rectangle r = shape;
-  for (size_t y = 0; y < r.rows; ++y)
-    for (size_t x = 0; x < r.values; x += 16)
-      store_16(to + y * r.to_stride + x,
-               _mm512_cvtepi32_epi8(_mm512_loadu_si512(from + y * r.from_stride + x)));
+  if (r.values == 16) {
+    for (size_t y = 0; y < r.rows; ++y)
+      store_16(to + y * r.to_stride, low_bytes(from + y * r.from_stride));
+    return;
+  }
+  for (size_t y = 0; y < r.rows; ++y) {
+    _Pragma("GCC unroll 4") for (size_t x = 0; x < r.values; x += 16)
+      store_16(to + y * r.to_stride + x, low_bytes(from + y * r.from_stride + x));
+  }
 }
 
 bool handles(size_t batch, size_t block) { return block >= 8 && batch * block >= 16; }

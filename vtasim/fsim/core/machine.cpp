@@ -243,7 +243,7 @@ void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
   if (instruction.insn.reset) return sweep(instruction, watchdog);
   waiting_.finish();
   if (instruction.plan && instruction.epoch == epoch())
-    return multiply(*instruction.plan, {}, watchdog);
+    return multiply(*instruction.plan, instruction.base, watchdog);
   check_and_run_gemm(instruction, watchdog);
 }
 
@@ -257,11 +257,32 @@ void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
       loop_of(insn.iter_out, {insn.dst_factor_out, insn.src_factor_out, insn.wgt_factor_out}),
       loop_of(insn.iter_in, {insn.dst_factor_in, insn.src_factor_in, insn.wgt_factor_in})};
   for (size_t done = 0; done < uops.size; done += most) {
-    const Plan& plan = planner_.plan({&uops[done], std::min(most, uops.size - done)}, loops);
-    check_gemm(insn, plan.highest);
-    if (plan.steps == insn.steps()) instruction.plan = &plan, instruction.epoch = epoch();
-    repeat(plan, watchdog);
+    const size_t count = std::min(most, uops.size - done);
+    const Indices base = lower_to_origin({&uops[done], count});
+    const Plan& plan = planner_.plan({lowered_uops_.data(), count}, loops);
+    check_gemm(insn, {base.dst + plan.highest.dst, base.src + plan.highest.src,
+                      base.wgt + plan.highest.wgt});
+    if (plan.steps == insn.steps())
+      instruction.plan = &plan, instruction.base = base, instruction.epoch = epoch();
+    repeat(plan, base, watchdog);
   }
+}
+
+// A program runs the same micro-ops at many places in the scratchpads, and one plan serves them all.
+// This fills `lowered_uops_` with them less their lowest indices, which it returns.
+Indices Machine::lower_to_origin(Span<uint32_t> uops) {
+  const auto fields = design_.uop;
+  const auto lowest = [&](const Field& field) {
+    const uint32_t in_place = uint32_t(uint64_t{field.mask} << field.shift);
+    uint32_t least = in_place;
+    for (const uint32_t uop : uops) least = std::min(least, uop & in_place);
+    return least;
+  };
+  const uint32_t origin = lowest(fields.dst) | lowest(fields.src) | lowest(fields.wgt);
+  if (lowered_uops_.size() < uops.size) lowered_uops_.resize(uops.size);
+  std::transform(uops.begin(), uops.end(), lowered_uops_.begin(),
+                 [origin](uint32_t uop) { return uop - origin; });
+  return {fields.dst.get(origin), fields.src.get(origin), fields.wgt.get(origin)};
 }
 
 inline void Machine::multiply(const Plan& plan, const Indices& at, Watchdog& watchdog) {
@@ -269,13 +290,13 @@ inline void Machine::multiply(const Plan& plan, const Indices& at, Watchdog& wat
   watchdog.spend(plan.steps * lanes_ * design_.block);
 }
 
-void Machine::repeat(const Plan& plan, Watchdog& watchdog) {
+void Machine::repeat(const Plan& plan, const Indices& base, Watchdog& watchdog) {
   const auto& [outer, inner] = plan.repeats;
   for (uint32_t o = 0; o < outer.extent; ++o) {
     for (uint32_t i = 0; i < inner.extent; ++i) {
-      const Indices at{o * outer.step.dst + i * inner.step.dst,
-                       o * outer.step.src + i * inner.step.src,
-                       o * outer.step.wgt + i * inner.step.wgt};
+      const Indices at{base.dst + o * outer.step.dst + i * inner.step.dst,
+                       base.src + o * outer.step.src + i * inner.step.src,
+                       base.wgt + o * outer.step.wgt + i * inner.step.wgt};
       multiply(plan, at, watchdog);
     }
   }

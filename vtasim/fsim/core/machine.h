@@ -101,7 +101,8 @@ class Machine {
   void load(const Transfer& transfer, const int8_t* from);
   void load_rows(const Transfer& transfer, const int8_t* from);
   void check_and_run_gemm(Decoded& instruction, Watchdog& watchdog);
-  void repeat(const Plan& plan, Watchdog& watchdog);
+  void repeat(const Plan& plan, const Indices& base, Watchdog& watchdog);
+  Indices lower_to_origin(Span<uint32_t> uops);
   void multiply(const Plan& plan, const Indices& at, Watchdog& watchdog);
   uint64_t epoch() const { return uop_changes_ + planner_.epoch(); }
   void sweep(Decoded& instruction, Watchdog& watchdog);
@@ -110,6 +111,7 @@ class Machine {
 
   Storage<std::byte> panel_{kPanelBytes};
   std::vector<Pair> sweep_uops_;
+  std::vector<uint32_t> lowered_uops_;
   DecodeCache cache_;
   WaitingPasses waiting_;
   Lookahead lookahead_;
