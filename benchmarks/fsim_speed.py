@@ -11,10 +11,16 @@ from benchmarks.harness import Figure, best_seconds, report, run_yardstick, shar
 from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
 from vtasim.fsim import Fsim, kernels
 from vtasim.isa import Config, Image, Loaded, count
+from vtasim.schedules import best_schedule
 
 TEN_LAYERS = RESNET18_LAYERS[1:]
+TEN_LAYER_SUITES = {
+    "recorded": "the ten recorded layers",
+    "compiled": "the ten layers from our compiler",
+}
 OTHER_DESIGNS = ("4x8_i8w8a32_15_16_16_18", "1x32_i8w8a32_15_16_20_18")
-PERCENT_OF_PEAK = {"avx512vnni": 45, "avx2": 70}
+PERCENT_OF_PEAK = {"avx512vnni": 75, "avx2": 80}
+MOST_FIRST_RUN = 1.1  # times the warm run
 # C11 with 1x1 output tiles: two that a user's tuning run tried, and the smallest there is.
 TINY_TILES = (
     "tile_ci=2,tile_co=32",
@@ -46,6 +52,7 @@ def recorded_layers():
 
 def compiled(config, layer, schedule=None):
     operator = resnet18_layer(layer, config.batch)
+    schedule = schedule or best_schedule(operator, config)
     return operator.compile(config, schedule).with_data(operator.example(config).inputs)
 
 
@@ -74,10 +81,16 @@ def gops(suites, kernel):
     }
 
 
-def first_run_gops(programs, kernel):
-    """On a new device, which has planned nothing and whose memory is cold."""
-    times = [[p.run().seconds for p in load(programs, kernel)] for _ in range(ROUNDS)]
-    return operations(programs) / np.min(times, axis=0).sum() / 1e9
+def first_run_over_warm(programs, kernel) -> float:
+    """As a tuner meets each program: just loaded, on a device that has planned nothing for it."""
+
+    def first_and_warm(program):
+        (loaded,) = load([program], kernel)
+        return loaded.run().seconds, min(loaded.run().seconds for _ in range(2))
+
+    rounds = [[first_and_warm(program) for program in programs] for _ in range(2 * ROUNDS)]
+    first, warm = np.min(rounds, axis=0).sum(axis=0)
+    return first / warm
 
 
 def conv_integer_seconds(operator, weight_type) -> float:
@@ -129,12 +142,10 @@ def kernel_figures(kernel, suites):
     speed, peak = gops(suites, kernel), peak_gops(kernel)
     what, target = f"fsim ({kernel})", PERCENT_OF_PEAK[kernel]
     yield Figure(f"{what}, the ten recorded layers", speed["recorded"], "GOPS")
-    for name, value, at_least in (
-        ("the ten recorded layers", speed["recorded"], target),
-        ("their first run on a new device", first_run_gops(suites["recorded"], kernel), None),
-        ("the ten layers from our compiler", speed["compiled"], target),
-    ):
-        yield Figure(f"{what}, {name}, of the peak", 100 * value / peak, "%", at_least)
+    for suite, name in TEN_LAYER_SUITES.items():
+        yield Figure(f"{what}, {name}, of the peak", 100 * speed[suite] / peak, "%", target)
+        first = first_run_over_warm(suites[suite], kernel)
+        yield Figure(f"{what}, their first run over a warm one", first, "x", at_most=MOST_FIRST_RUN)
     for name in OTHER_DESIGNS:
         share = 100 * speed[name] / speed["compiled"]
         yield Figure(f"{what}, {name.split('_')[0]}, of its speed on 1x16", share, "%", 60)

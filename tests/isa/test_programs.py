@@ -47,7 +47,9 @@ def test_packing_follows_the_layout():
 @pytest.mark.parametrize("dtype", ["int8", "int32"])
 @pytest.mark.parametrize("channels", [3, 8, 19])
 def test_large_images_are_packed_alike(channels, dtype):
-    values = np.random.default_rng(0).integers(-128, 128, (2, channels, 15, 20)).transpose(0, 1, 3, 2)
+    values = (
+        np.random.default_rng(0).integers(-128, 128, (2, channels, 15, 20)).transpose(0, 1, 3, 2)
+    )
     packed = Tensor(values.shape, dtype, "NCHW1n8c").pack(values).view(dtype)
     padded = np.pad(values, [(0, 0), (0, -channels % 8), (0, 0), (0, 0)])
     assert np.array_equal(packed, np.moveaxis(padded.reshape(2, -1, 8, 20, 15), 2, -1).ravel())

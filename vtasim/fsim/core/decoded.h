@@ -15,29 +15,31 @@ enum Counter { kInpBytes, kWgtBytes, kAccBytes, kUopBytes, kOutBytes, kGemmSteps
 // A LOAD or STORE that is known to fit its scratchpad. Sizes count elements unless they say bytes.
 struct Transfer {
   Memory memory = kUop;
-  size_t cleared = 0;  // the size with the pads, from `sram_base`, if it has any
-  size_t first = 0, rows = 0, width = 0, sram_stride = 0, dram_stride = 0;
+  uint32_t cleared = 0;  // the size with the pads, from `sram_base`, if it has any
+  uint32_t first = 0, rows = 0, width = 0, sram_stride = 0, dram_stride = 0;
   uint64_t element_bytes = 0, dram_bytes = 0;
   size_t segment = 0;  // where its DRAM was found last time
 };
 
+// GEMMs push entries out of the L1 cache, so what one kind of instruction needs shares a line.
 struct alignas(64) Decoded {
   Bits key = {};
   Traffic traffic = {};
 
-  bool checked = false;  // whether the fields from here to `transfer` are filled in
+  bool checked = false;  // whether the next two lines, and `transfer`, are filled in
   Counter counter = kInpBytes;
   uint64_t amount = 0, work = 0;
-  Transfer transfer;
+  uint64_t steps = 0;
+
+  alignas(64) Instruction insn;
+  alignas(64) Transfer transfer;
 
   // For as long as the machine's epoch lasts: a GEMM's plan, if one covers the whole of it, or what
   // an ALU instruction or a reset does as a pass.
+  alignas(64) uint64_t epoch = 0;
   const Plan* plan = nullptr;
   Indices base = {};  // where the plan applies
   std::optional<Pass> pass;
-  uint64_t epoch = 0;
-
-  Instruction insn;
 };
 
 class DecodeCache {
@@ -69,6 +71,7 @@ class DecodeCache {
   [[gnu::noinline]] void replace(Decoded& entry, Bits key) const {
     entry.key = key;
     entry.insn = decode(design_, key);
+    entry.steps = entry.insn.steps();
     entry.traffic = traffic_of(unit_of(entry.insn), token_bits(design_, key));
     entry.checked = false;
     entry.plan = nullptr;

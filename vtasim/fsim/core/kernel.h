@@ -62,7 +62,7 @@ inline const int8_t* slice_at(const Operands& m, const Column& column, const Tap
 }
 
 // The ALU's operations under their opcodes, then the GEMM's reset, and a shift by 0 to 31.
-enum class LaneOp { kMin, kMax, kAdd, kShr, kMul, kZero, kPlainShr };
+enum class LaneOp : uint8_t { kMin, kMax, kAdd, kShr, kMul, kZero, kPlainShr };
 
 // Accumulator indices, or the steps between them.
 struct Pair {
@@ -86,8 +86,8 @@ struct Pass {
   LaneOp op;
   bool use_imm;
   int32_t imm;
-  size_t dst, count;
-  size_t src, src_step, width, src_row_step;
+  uint32_t dst, count;
+  uint32_t src, src_step, width, src_row_step;
 };
 constexpr size_t kMaxPasses = 8;
 

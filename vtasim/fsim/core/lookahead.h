@@ -11,13 +11,15 @@ namespace vtasim::fsim {
 
 class Lookahead {
  public:
+  static constexpr uint64_t kFewestSteps = 96;  // A shorter GEMM would not repay the search.
+
   // Forgets the program.
   void reset() { seen_ = 0, drop(); }
 
   // Finds what to fetch during instruction `index`, a GEMM of this many steps.
-  void aim(const Design& design, const Dram& dram, const uint8_t* instructions, uint32_t index,
-           uint32_t end, uint64_t steps) {
-    if (steps < kFewestSteps || index + 1 < seen_) return;
+  [[gnu::noinline]] void aim(const Design& design, const Dram& dram, const uint8_t* instructions,
+                             uint32_t index, uint32_t end, uint64_t steps) {
+    if (index + 1 < seen_) return;
     drop();
     const uint32_t last = std::min(end, index + 1 + kReach);
     for (seen_ = index + 1; seen_ < last; ++seen_) {
@@ -45,8 +47,7 @@ class Lookahead {
   }
 
  private:
-  static constexpr uint32_t kReach = 24;        // in instructions
-  static constexpr uint64_t kFewestSteps = 96;  // A shorter GEMM would not repay the search.
+  static constexpr uint32_t kReach = 24;  // in instructions
   static constexpr uint64_t kLineBytes = 64, kMostLines = 2048;
   static constexpr int kFractionBits = 24;
   static constexpr uint64_t kMostLinesPerWork = (uint64_t{1} << kFractionBits) / 256;

@@ -73,8 +73,9 @@ void Machine::reset() {
     __builtin_prefetch(instructions + std::min(index + kFetchAhead, end) * kInstructionBytes);
     Decoded& instruction = cache_.at(Bits::at(instructions, index));
     if (!world.tokens.allow(instruction.traffic)) return;
-    if (const Instruction& insn = instruction.insn; insn.opcode == kGemm && !insn.reset)
-      lookahead_.aim(design_, world.dram, instructions, index, end, insn.steps());
+    const Instruction& insn = instruction.insn;
+    if (instruction.steps >= Lookahead::kFewestSteps && insn.opcode == kGemm && !insn.reset)
+      lookahead_.aim(design_, world.dram, instructions, index, end, instruction.steps);
     perform(instruction, world);
     world.tokens.apply(instruction.traffic);
   }
@@ -96,7 +97,7 @@ inline void Machine::perform(Decoded& instruction, Surroundings& world) {
     wgt_.before_write(to, transfer.dram_bytes);
     waiting_.finish();
     store(transfer, to);
-  } else if (insn.steps()) {
+  } else if (instruction.steps) {
     insn.opcode == kGemm ? gemm(instruction, world.watchdog) : alu(instruction, world.watchdog);
   }
   world.counters[instruction.counter] += instruction.amount;
@@ -142,7 +143,7 @@ Transfer Machine::checked_rectangle(const Instruction& insn) const {
   t.first = insn.sram_base + insn.y_pad_0 * width + insn.x_pad_0;
   t.rows = insn.y_size, t.width = insn.x_size;
   t.sram_stride = width, t.dram_stride = insn.x_stride;
-  t.dram_bytes = ((t.rows - 1) * t.dram_stride + t.width) * t.element_bytes;
+  t.dram_bytes = (uint64_t{t.rows - 1} * t.dram_stride + t.width) * t.element_bytes;
   return t;
 }
 
@@ -176,8 +177,8 @@ inline void Machine::clear_pads(const Transfer& t, size_t base) {
   if (t.memory != kInp || !t.rows) return clear(t.memory, base, t.cleared);
   // The kernel clears between the rows as it loads them.
   const size_t after_data = t.first + (t.rows - 1) * t.sram_stride + t.width;
-  clear(kInp, base, t.first - base);
-  clear(kInp, after_data, base + t.cleared - after_data);
+  if (t.first > base) clear(kInp, base, t.first - base);
+  if (after_data < base + t.cleared) clear(kInp, after_data, base + t.cleared - after_data);
 }
 
 inline void Machine::load(const Transfer& t, const int8_t* from) {
@@ -268,7 +269,7 @@ void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
   }
 }
 
-// A program runs the same micro-ops at many places in the scratchpads, and one plan serves them all.
+// A program runs the same micro-ops at many places in the scratchpads, and one plan serves all.
 // This fills `lowered_uops_` with them less their lowest indices, which it returns.
 Indices Machine::lower_to_origin(Span<uint32_t> uops) {
   const auto fields = design_.uop;

@@ -23,7 +23,8 @@ inline std::optional<Pass> as_pass(const Sweep& sweep) {
   if (!dense) return std::nullopt;
 
   const auto [dst, src] = sweep.uops[0];
-  Pass pass{sweep.op, sweep.use_imm, sweep.imm, dst, outer.extent * inner.extent, 0, 0, 0, 0};
+  const uint32_t count = outer.extent * inner.extent;
+  Pass pass{sweep.op, sweep.use_imm, sweep.imm, uint32_t(dst), count, 0, 0, 0, 0};
   if (sweep.use_imm) return pass;
   const size_t last =
       src + (outer.extent - 1) * outer.step.src + (inner.extent - 1) * inner.step.src;
