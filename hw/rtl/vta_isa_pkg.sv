@@ -8,12 +8,15 @@ package vta_isa_pkg;
   localparam int InpAw = 11;
   localparam int WgtAw = 10;
   localparam int AccAw = 11;
+  localparam int RequantAw = 6;
 
   localparam logic [2:0] OpLoad = 3'h0;
   localparam logic [2:0] OpStore = 3'h1;
   localparam logic [2:0] OpGemm = 3'h2;
   localparam logic [2:0] OpFinish = 3'h3;
   localparam logic [2:0] OpAlu = 3'h4;
+  localparam logic [2:0] OpDepthwise = 3'h5;
+  localparam logic [2:0] OpScale = 3'h6;
 
   localparam logic [2:0] MemUop = 3'h0;
   localparam logic [2:0] MemWgt = 3'h1;
@@ -21,6 +24,8 @@ package vta_isa_pkg;
   localparam logic [2:0] MemAcc = 3'h3;
   localparam logic [2:0] MemOut = 3'h4;
   localparam logic [2:0] MemAcc8Bit = 3'h5;
+  localparam logic [2:0] MemRequant = 3'h6;
+  localparam logic [2:0] MemTable = 3'h7;
 
   localparam logic [2:0] AluMin = 3'h0;
   localparam logic [2:0] AluMax = 3'h1;
@@ -28,12 +33,39 @@ package vta_isa_pkg;
   localparam logic [2:0] AluShr = 3'h3;
   localparam logic [2:0] AluMul = 3'h4;
 
+  localparam logic [7:0] AluKnown = 8'h1f;
+  localparam logic [7:0][3:0] AluSlots = 32'h11152222;
+  localparam logic [7:0][3:0] AluImmediateSlots = 32'h11151111;
+
+  localparam int ExtensionBits = 6;
+  localparam logic [5:0] Extensions = 6'h0;
+  typedef struct packed {
+    logic [0:0] pad;
+    logic [0:0] fresh;
+    logic [0:0] scale;
+    logic [0:0] depthwise;
+    logic [0:0] lookup;
+    logic [0:0] requantise;
+  } extensions_t;
+  localparam bit HasRequantise = 1'b0;
+  localparam bit HasLookup = 1'b0;
+  localparam bit HasDepthwise = 1'b0;
+  localparam bit HasScale = 1'b0;
+  localparam bit HasFresh = 1'b0;
+  localparam bit HasPad = 1'b0;
+
   localparam int PopPrevBit = 3;
   localparam int PopNextBit = 4;
   localparam int PushPrevBit = 5;
   localparam int PushNextBit = 6;
   localparam int MemoryTypeBit = 7;
   localparam int MemoryTypeBits = 3;
+  localparam int RequantiseBit = 58;
+  localparam int PerRowBit = 59;
+  localparam int RequantBaseBit = 112;
+  localparam int LookupBit = 60;
+  localparam int FreshBit = 63;
+  localparam int PadValueBit = 56;
 
   localparam bit StoresHaveType = 1'b1;
 

@@ -24,6 +24,8 @@ package vta_map_pkg;
   localparam logic [13:0] RegScratchpads = 14'h10c;
   localparam logic [13:0] RegReset = 14'h110;
   localparam logic [13:0] RegStatus = 14'h114;
+  localparam logic [13:0] RegExtensions = 14'h118;
+  localparam logic [13:0] RegDeclared = 14'h11c;
   localparam logic [13:0] RegCounters = 14'h200;
 
   localparam int CountCycles = 0;

@@ -244,6 +244,6 @@ def test_the_command_exits_1_on_a_fault(cli, tmp_path):
     assert cli("check", bad).code == 0
     outcome = cli("check", bad, "--target", "PYNQ")
     assert outcome.code == 1
-    assert outcome.out.startswith("pynq: instruction 2 (ALU MUL) multiplies ACC[0:4]")
+    assert outcome.out.startswith("pynq: instruction 2 (ALU MUL) changes ACC[0:4]")
     (finding,) = cli("check", bad, "--target", "pynq", "--json").json()["findings"]
     assert (finding["instructions"], finding["addresses"]) == ([2], [[0, 4]])

@@ -52,6 +52,9 @@ def test_recipe(section, tmp_path):
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": sysconfig.get_path("platlib"),
     }
+    if "vtasim/isa/table.py" in diff:
+        generate = [sys.executable, "-S", "-m", "vtasim.isa.header"]
+        subprocess.run(generate, cwd=tmp_path, env=environment, check=True)
     extension = build_extension(tmp_path, environment) if ".h\n" in diff else core.__file__
     shutil.copy(extension, tmp_path / "vtasim" / "_native")
     # With -S the installed vtasim's import hook stays off, and the copy is the one imported.

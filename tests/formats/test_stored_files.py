@@ -25,7 +25,9 @@ WRITERS = [
 
 @pytest.mark.parametrize("module", WRITERS)
 def test_the_version_that_is_written_today_has_a_file(module):
-    assert list(HERE.glob(importlib.import_module(f"vtasim.{module}").FORMAT + ".*"))
+    writer = importlib.import_module(f"vtasim.{module}")
+    for version in getattr(writer, "FORMATS", None) or [writer.FORMAT]:
+        assert list(HERE.glob(version + ".*"))
 
 
 def test_image_1_and_assembly_1():
@@ -35,6 +37,16 @@ def test_image_1_and_assembly_1():
         assert image.expected and image.counters["gemm_counter"] == 9
         assert after.mismatches(result) == []
         assert image.program.buffer("output").tensor.shape == (1, 16, 3, 3)
+
+
+def test_image_2_and_assembly_2():
+    text = (HERE / "vta-asm-2.txt").read_text()
+    for image in (Image.load(HERE / "vta-image-2.npz"), assemble(text)):
+        extensions = "requantise", "lookup", "depthwise", "scale", "fresh", "pad"
+        assert image.program.config.extensions == extensions
+        after, result = image.run(Fsim(Config.load("plus")))
+        assert image.expected and image.counters["gemm_counter"] == 8
+        assert after.mismatches(result) == []
 
 
 def test_tuning_1():

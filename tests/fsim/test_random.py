@@ -51,7 +51,9 @@ def test_the_generator_is_seeded_clean_and_reaches_the_corners():
 
     c = decode(DEFAULT, np.concatenate([program.insn for program in programs]))
     loads, alus = c["opcode"] == Opcode.LOAD, c["opcode"] == Opcode.ALU
-    assert set(c["memory_type"][loads & (c["x_size"] > 0)]) == set(Memory) - {Memory.OUT}
+    assert set(c["memory_type"][loads & (c["x_size"] > 0)]) == set(filter(DEFAULT.has, Memory)) - {
+        Memory.OUT
+    }
     assert set(c["alu_opcode"][alus]) == set(AluOp)
     shifts = c["imm"][alus & (c["alu_opcode"] == AluOp.SHR) & (c["use_imm"] == 1)]
     assert shifts.min() <= -32 and shifts.max() >= 32

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.designs import BATCHED, DEFAULT, SMALL, WIDE
+from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, SMALL, SMALL_PLUS, WIDE
 from tests.support.epilogue_programs import ELEMENTS, epilogue_program
 from tests.support.matrix_programs import matrix_program
 from tests.support.random_programs import random_image
@@ -88,6 +88,8 @@ def corrupted(program, rng):
         BATCHED,
         WIDE,
         SMALL,
+        SMALL_PLUS,
+        BATCHED_PLUS,
         Config(0, 4, 15, 10, 14, 17, "0.0.1"),
         Config(1, 1, 8, 8, 8, 10),
     ],

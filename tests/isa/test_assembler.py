@@ -64,7 +64,7 @@ def test_each_pop_is_paired_with_its_push():
         ("GEMM opcode=4", "opcode"),
         (".uop dst=1", "must follow"),
         (".buffer a bytes=1\n.data 0102\nFINISH", "has 1 bytes, not 2"),
-        (".format vta-asm-2", "upgrade"),
+        (".format vta-asm-3", "upgrade"),
         (".counters gemm_conter=1", "unknown setting 'gemm_conter'"),
         (".buffer a bytes=4 dtype=int32", "add shape"),
         (".buffer a bytes=4\nLOAD memory_type=7 dram_base=a", "memory type 7"),

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL
+from tests.support.designs import BATCHED, DEFAULT, OLD, PLUS, SMALL, SMALL_PLUS
 from vtasim.errors import ProgramError
 from vtasim.isa import (
     Memory,
@@ -40,8 +40,15 @@ def test_published_bit_positions(kind, name, old, new):
         assert (field.offset, field.end - 1) == bits
 
 
-@pytest.mark.parametrize("opcode", Opcode)
-@pytest.mark.parametrize("config", [DEFAULT, SMALL, OLD])
+@pytest.mark.parametrize(
+    ("config", "opcode"),
+    [
+        (c, opcode)
+        for c in (DEFAULT, SMALL, OLD, PLUS, SMALL_PLUS)
+        for opcode in Opcode
+        if c.has(opcode)
+    ],
+)
 def test_every_field_at_its_limits(config, opcode):
     fields = {k: f for k, f in layout(config)[KINDS[opcode]].items() if k != "opcode"}
     largest = {"opcode": opcode} | {name: field.maximum for name, field in fields.items()}

@@ -10,8 +10,26 @@ from vtasim.rpc.frames import design_field
 
 def test_the_default_design():
     assert DEFAULT.name == "1x16_i8w8a32_15_15_18_17"
-    assert [DEFAULT.element_bytes(memory) for memory in Memory] == [4, 256, 16, 64, 16, 16]
-    assert [DEFAULT.depth(memory) for memory in Memory] == [8192, 1024, 2048, 2048, 2048, 2048]
+    assert [DEFAULT.element_bytes(memory) for memory in Memory] == [
+        4,
+        256,
+        16,
+        64,
+        16,
+        16,
+        256,
+        256,
+    ]
+    assert [DEFAULT.depth(memory) for memory in Memory] == [
+        8192,
+        1024,
+        2048,
+        2048,
+        2048,
+        2048,
+        64,
+        1,
+    ]
 
 
 def test_names():

@@ -161,7 +161,7 @@ def test_an_image_too_large_to_read_back_is_not_written(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": "vta-image-2"}, "upgrade"),
+        ({"format": "vta-image-3"}, "upgrade"),
         ({"insn": None}, "has no insn"),
         ({"insn": np.zeros((2, 8), np.uint8)}, r"uint8 \[n, 16\]"),
         ({"insn": np.array([{}], object)}, "not a readable"),

@@ -3,6 +3,7 @@
 It runs in program order and ignores tokens, so it suits programs whose tokens all point forward.
 """
 
+import collections
 import itertools
 
 import numpy as np
@@ -21,6 +22,36 @@ OPERATIONS = {
     AluOp.SHR: shift_right,
     AluOp.MUL: np.multiply,
 }
+
+
+def requantise(sums, records):
+    """`sums` is int32 `[..., block]`, and `records` is bytes `[block, 16]`."""
+    bias, multiplier = records.view("<i4")[:, 0], records.view("<i4")[:, 1] & 0xFFFFFF
+    shift, zero_point, low, high = records[:, 8:12].astype(np.int64).T
+    divisor = 2 ** (shift & 63).astype(object)  # Python's integers never overflow.
+    product = (sums + bias).astype(object) * multiplier.astype(object)
+    floor, twice_the_rest = product // divisor, 2 * (product % divisor)
+    up = (twice_the_rest > divisor) | ((twice_the_rest == divisor) & (floor % 2 == 1))
+    return np.minimum(np.maximum((floor + up).astype(np.int64) + zero_point, low), high)
+
+
+def gemm_step(inp, src, tile):
+    return inp[src].astype(np.int32) @ tile.T
+
+
+def depthwise_step(inp, src, tile):
+    batch, block = inp[src].shape
+    taps = np.stack([inp[src + tap] for tap in range(3)]).reshape(3, batch, 4, block // 4)
+    weights = tile.reshape(4, block // 4, 4, block // 4)[:, :, :3].astype(np.int32)
+    return np.einsum("tbgj,gotj->bgo", taps, weights).reshape(batch, block)
+
+
+def scale_step(inp, src, tile):
+    factors = [int.from_bytes(column.tobytes(), "little", signed=True) for column in tile[:3].T]
+    return inp[src] * np.array(factors, np.int32)
+
+
+PRODUCTS = {Opcode.GEMM: gemm_step, Opcode.DEPTHWISE: depthwise_step, Opcode.SCALE: scale_step}
 DRAM_TYPES = {Memory.UOP: "<u4", Memory.ACC: "<i4"}
 
 
@@ -42,7 +73,10 @@ class Interpreter:
                 (Memory.WGT, (config.block, config.block), np.int8),
                 (Memory.INP, tile, np.int8),
                 (Memory.ACC, tile, np.int32),
+                (Memory.REQUANT, (config.block, 16), np.int8),
+                (Memory.TABLE, (256,), np.int8),
             )
+            if config.has(memory)
         }
 
     def run(self):
@@ -50,12 +84,13 @@ class Interpreter:
         handlers = {
             Opcode.LOAD: self.load,
             Opcode.STORE: self.store,
-            Opcode.GEMM: self.gemm,
+            **dict.fromkeys(PRODUCTS, self.gemm),
             Opcode.ALU: self.alu,
             Opcode.FINISH: lambda _: None,
         }
         for values in zip(*columns.values(), strict=True):
-            insn = dict(zip(columns, values, strict=True))
+            # The field of an extension that is not declared reads as zero.
+            insn = collections.defaultdict(int, zip(columns, values, strict=True))
             handlers[insn["opcode"]](insn)
         return self
 
@@ -73,19 +108,25 @@ class Interpreter:
         if insn["x_size"] == 0:
             return
         memory = Memory(insn["memory_type"])
-        scratchpad = self.scratchpads[min(memory, Memory.ACC)]
+        scratchpad = self.scratchpads[Memory.ACC if memory == Memory.ACC_8BIT else memory]
         height = insn["y_pad_0"] + insn["y_size"] + insn["y_pad_1"]
         width = insn["x_pad_0"] + insn["x_size"] + insn["x_pad_1"]
         element = scratchpad.shape[1:]
         target = scratchpad[insn["sram_base"] :][: height * width].reshape(height, width, *element)
-        target[:] = 0
+        target[:] = insn["pad_value"] if memory == Memory.INP else 0
         for y, row in enumerate(self.rows(insn, memory), insn["y_pad_0"]):
             target[y, insn["x_pad_0"] :][: insn["x_size"]] = row.reshape(-1, *element)
 
     def store(self, insn):
         for y, row in enumerate(self.rows(insn, Memory.OUT)):
             first = insn["sram_base"] + y * insn["x_size"]
-            row[:] = self.scratchpads[Memory.ACC][first:][: insn["x_size"]].astype(np.int8).ravel()
+            values = self.scratchpads[Memory.ACC][first:][: insn["x_size"]]
+            if insn["requantise"]:
+                element = insn["requant_base"] + y * insn["per_row"]
+                values = requantise(values, self.scratchpads[Memory.REQUANT][element])
+            if insn["lookup"]:
+                values = self.scratchpads[Memory.TABLE][0][values % 256]
+            row[:] = values.astype(np.int8).ravel()
 
     def steps(self, insn):
         """The `(dst, src, wgt)` of each step, in order."""
@@ -101,11 +142,13 @@ class Interpreter:
 
     def gemm(self, insn):
         acc, inp, wgt = (self.scratchpads[m] for m in (Memory.ACC, Memory.INP, Memory.WGT))
+        visited = set()
         for dst, src, tile in self.steps(insn):
-            if insn["reset"]:
+            if insn["reset"] or (insn["fresh"] and dst not in visited):
                 acc[dst] = 0
-            else:
-                acc[dst] += inp[src].astype(np.int32) @ wgt[tile].T
+            if not insn["reset"]:
+                acc[dst] += PRODUCTS[insn["opcode"]](inp, src, wgt[tile])
+            visited.add(dst)
 
     def alu(self, insn):
         acc, operation = self.scratchpads[Memory.ACC], OPERATIONS[insn["alu_opcode"]]

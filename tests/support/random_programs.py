@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.support.dependences import Entry, Sequence, span
 from tests.support.interpreter import Interpreter
+from tests.support.random_records import random_records
 from vtasim.isa import AluOp, Buffer, Image, Memory, Opcode, Program, Unit, count
 from vtasim.isa.codec import from_numbers, pack, pack_micro_op
 from vtasim.isa.fields import KINDS, layout
@@ -14,17 +15,19 @@ from vtasim.isa.fields import KINDS, layout
 PADS = ("y_pad_0", "y_pad_1", "x_pad_0", "x_pad_1")
 OPERANDS = {"dst": Memory.ACC, "src": Memory.INP, "wgt": Memory.WGT}
 SOURCES = {Memory.INP: "inp", Memory.WGT: "wgt", Memory.ACC: "acc", Memory.ACC_8BIT: "inp"}
+SOURCES |= {Memory.REQUANT: "requant", Memory.TABLE: "wgt"}
 # Work stays in a few windows of each scratchpad, so that instructions often depend on each other.
 WINDOWS = {Memory.UOP: 24, Memory.WGT: 5, Memory.INP: 40, Memory.ACC: 20}
+STAGE_WINDOWS = {Memory.REQUANT: 6, Memory.TABLE: 1}
 PAGE = 4096
 
 
 def random_image(config, seed, *, instructions=50, pynq=False, expected=True):
     """A program of at least `instructions` instructions that reads only what it has written.
 
-    With `pynq` it keeps to what the published bitstream gets right. With `expected`, the image
-    holds the NumPy interpreter's memory and the counters. It ends by storing all 32 bits of the
-    accumulators, so that few errors go unseen.
+    It uses all of the design's extensions. With `pynq` it keeps to what the published bitstream
+    gets right. With `expected`, the image holds the NumPy interpreter's memory and the counters.
+    It ends by storing all 32 bits of the accumulators, so that few errors go unseen.
     """
     program = _Generator(config, seed, pynq).program(instructions)
     if not expected:
@@ -44,27 +47,33 @@ class _Generator:
         self.extended = not pynq and config.hw_ver != "0.0.1"  # MUL and ACC_8BIT
         self.random = random.Random(seed)
         self.sequence = Sequence()
-        self.written = dict.fromkeys(WINDOWS, 0)
+        self.sizes = {m: n for m, n in (WINDOWS | STAGE_WINDOWS).items() if config.has(m)}
+        self.products = [o for o in (Opcode.GEMM, Opcode.DEPTHWISE, Opcode.SCALE) if config.has(o)]
+        self.written = dict.fromkeys(self.sizes, 0)
         self.storable = 0  # On the bitstream, only what GEMM and ALU steps wrote reaches OUT.
         self.kernels = []
         self.micro_ops = [0] * self.random.choice((0, 1, 1000, 1019))
         self.dumped = 0
-        self.windows = {memory: self.pick_windows(memory) for memory in WINDOWS}
+        self.windows = {memory: self.pick_windows(memory) for memory in self.sizes}
         # The last two buffers grow with the program. The stores' buffer is also read back.
         self.size = max(3 * PAGE, 3 * config.alignment, 8 * config.element_bytes(Memory.ACC))
         step = max(1 << 20, 16 * self.size)
         names = ("inp", "wgt", "acc", "out", "dump", "uop")
+        names = ("requant",) * config.has(Memory.REQUANT) + names
         self.address = {name: step * (1 + at) for at, name in enumerate(names)}
 
     def chance(self, probability):
         return self.random.random() < probability
+
+    def uses(self, extension, probability):
+        return extension in self.config.extensions and self.chance(probability)
 
     def up_to(self, most):
         return 1 + int(self.random.random() * most)
 
     def pick_windows(self, memory):
         depth = self.config.depth(memory)
-        size = min(depth, WINDOWS[memory])
+        size = min(depth, self.sizes[memory])
         return [(first, size) for first in (0, self.random.randint(0, depth - size), depth - size)]
 
     def emit(self, opcode, fields, reads=None, writes=None):
@@ -98,12 +107,12 @@ class _Generator:
                 return rows, width, dict(zip(PADS, pads, strict=True))
 
     def load(self, memory):
-        scratchpad = min(memory, Memory.ACC)
+        scratchpad = memory.scratchpad
         first, room = self.random.choice(self.windows[scratchpad])
         if memory == Memory.INP and self.chance(0.05):  # rows longer than a burst
             room = min(self.config.depth(memory), 200)
             first = min(first, self.config.depth(memory) - room)
-        padded = self.chance(0.4) and (memory == Memory.INP or not self.pynq)
+        padded = self.chance(0.4) and (memory == Memory.INP or not self.pynq) and memory.row.pads
         rows, width, pads = self.rectangle(room, padded)
         name = "out" if self.chance(0.1) else SOURCES[memory]
         fields, source = self.place_in_dram(name, memory, rows, width)
@@ -113,6 +122,8 @@ class _Generator:
         elements = height * (fields["x_size"] + pads["x_pad_0"] + pads["x_pad_1"])
         first += self.random.choice((0, room - elements, self.random.randint(0, room - elements)))
         fields.update(pads, sram_base=first if elements else 0)
+        if self.uses("pad", 0.7):  # Other memories than INP must ignore it.
+            fields["pad_value"] = self.random.choice((-128, -1, self.random.randint(-128, 127)))
         self.emit(Opcode.LOAD, fields, {name: source}, {scratchpad: span(first, elements)})
         if scratchpad == Memory.ACC:
             self.storable &= ~span(first, elements)
@@ -124,25 +135,44 @@ class _Generator:
             fields, target = self.place_in_dram("out", Memory.OUT, *self.rectangle(room, False)[:2])
             elements = fields["y_size"] * fields["x_size"]
             fields["sram_base"] = first = first + self.random.randint(0, room - elements)
-            self.emit(Opcode.STORE, fields, {Memory.ACC: span(first, elements)}, {"out": target})
+            reads = {Memory.ACC: span(first, elements), **self.add_stages(fields)}
+            self.emit(Opcode.STORE, fields, reads, {"out": target})
+
+    def add_stages(self, fields):
+        """Makes a STORE requantise or look up, or both or neither. Returns what that reads."""
+        reads = {}
+        if self.uses("requantise", 0.6) and self.written[Memory.REQUANT]:
+            first, room = self.random.choice(runs(self.written[Memory.REQUANT]))
+            per_row = fields["y_size"] <= room and self.chance(0.6)
+            elements = fields["y_size"] if per_row else 1
+            first += self.random.randint(0, room - elements)
+            fields.update(requantise=1, per_row=per_row, requant_base=first)
+            reads[Memory.REQUANT] = span(first, elements)
+        elif self.uses("requantise", 0.5):  # These two mean nothing alone.
+            fields.update(per_row=self.chance(0.5), requant_base=self.random.randrange(256))
+        if self.uses("lookup", 0.4) and self.written[Memory.TABLE]:
+            fields["lookup"] = reads[Memory.TABLE] = 1
+        return reads
 
     def nothing(self):
         """An instruction that moves nothing, or whose loops are empty."""
         opcode = self.random.choice(
-            (Opcode.LOAD, Opcode.LOAD, Opcode.STORE, Opcode.GEMM, Opcode.ALU)
+            (Opcode.LOAD, Opcode.LOAD, Opcode.STORE, *self.products, Opcode.ALU)
         )
-        if opcode in (Opcode.GEMM, Opcode.ALU):
+        if opcode not in (Opcode.LOAD, Opcode.STORE):
             fields = {"uop_end": 1, "iter_out": self.up_to(9), "iter_in": self.up_to(9)}
             fields[self.random.choice(list(fields))] = 0
             if fields["uop_end"] == 0:
                 fields["uop_bgn"] = self.random.randrange(self.config.depth(Memory.UOP))
             return self.emit(opcode, fields)
-        memory = Memory.OUT if opcode == Opcode.STORE else self.random.choice(list(WINDOWS))
+        memory = Memory.OUT if opcode == Opcode.STORE else self.random.choice(list(self.sizes))
         fields = {"memory_type": memory, "y_size": self.up_to(3) - 1, "x_stride": self.up_to(99)}
         if self.chance(0.3) and not (self.pynq and memory == Memory.UOP):
             fields.update(y_size=0, x_size=self.up_to(9))
         elif self.chance(0.3) and not self.pynq and opcode == Opcode.LOAD:
             fields.update({pad: self.up_to(16) - 1 for pad in PADS})
+        if opcode == Opcode.STORE and self.uses("requantise", 0.5):
+            fields.update(requantise=1, per_row=1, requant_base=self.random.randrange(256))
         return self.emit(opcode, fields)
 
     def load_micro_ops(self, triples):
@@ -207,13 +237,19 @@ class _Generator:
 
     def compute(self, opcode, reset=False):
         fields = self.alu_fields() if opcode == Opcode.ALU else {"reset": reset}
-        memories = OPERANDS if opcode == Opcode.GEMM else {"dst": Memory.ACC, "src": Memory.ACC}
+        memories = {"dst": Memory.ACC, "src": Memory.ACC} if opcode == Opcode.ALU else OPERANDS
+        fresh = opcode != Opcode.ALU and self.uses("fresh", 0.4)
+        fields.update({"fresh": 1} if fresh else {})
+        taps = 3 if opcode == Opcode.DEPTHWISE and not reset else 1
         used = ["dst"] if reset or fields.get("use_imm") else list(memories)
         ranges = {}
         for name, memory in memories.items():
             # In the oldest encoding, a micro-op's src may not reach every accumulator.
             reach = span(0, layout(self.config)["uop"][name].maximum + 1)
-            choices = self.windows[memory] if reset else runs(self.written[memory] & reach)
+            unread = reset or (fresh and name == "dst")
+            choices = self.windows[memory] if unread else runs(self.written[memory] & reach)
+            if name == "src":
+                choices = [(first, room - taps + 1) for first, room in choices if room >= taps]
             if not choices:
                 return
             ranges[name] = self.random.choice(choices)
@@ -229,6 +265,7 @@ class _Generator:
         first = self.load_micro_ops(triples)
         fields.update(loops, uop_bgn=first, uop_end=first + len(triples))
         reads = {Memory.UOP: span(first, len(triples))}
+        steps["src"] = [index + tap for index in steps["src"] for tap in range(taps)]
         for name in used:
             reads[memories[name]] = reads.get(memories[name], 0) | _as_set(steps[name])
         self.kernels.append((opcode, fields, reads, {Memory.ACC: _as_set(steps["dst"])}))
@@ -238,7 +275,7 @@ class _Generator:
         opcode, fields, reads, writes = kernel
         self.emit(opcode, dict(fields), reads, writes)
         self.storable |= writes[Memory.ACC]
-        if opcode == Opcode.GEMM and fields["reset"]:
+        if opcode != Opcode.ALU and fields["reset"]:
             self.storable &= ~writes[Memory.ACC]
 
     def dump_accumulators(self):
@@ -269,6 +306,8 @@ class _Generator:
             (lambda: self.kernels and self.run_kernel(self.random.choice(self.kernels)), 2),
             (self.store, 4),
             (self.nothing, 1.5),
+            *((lambda o=o: self.compute(o, self.chance(0.1)), 3) for o in self.products[1:]),
+            *((lambda m=m: self.load(m), 1.5) for m in STAGE_WINDOWS if m in self.sizes),
             strict=True,
         )
         for action in actions[:3]:
@@ -297,6 +336,8 @@ class _Generator:
 
         data = {name: values(np.int8, [-128]) for name in ("inp", "wgt", "out")}
         data["acc"] = values(np.int32, [-33, -32, -31, -16, -5, -1, 0, 1, 3, 15, 16, 31, 32, 33])
+        if "requant" in self.address:
+            data["requant"] = random_records(rng, self.size // 16)
         data["dump"] = np.zeros(
             max(1, self.dumped) * self.config.element_bytes(Memory.OUT), np.int8
         )

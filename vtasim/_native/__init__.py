@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from vtasim._native.core import Design, parts
 from vtasim.isa import Config, Memory
+from vtasim.isa.extensions import to_bits
 from vtasim.isa.fields import layout
 
 __all__ = ["Design", "design", "design_table"]
@@ -13,7 +14,7 @@ globals().update(parts)
 
 def design_table(config: Config) -> dict[str, int]:
     """Sizes and field positions, flattened for the C++ `Design`."""
-    table = {"batch": config.batch, "block": config.block}
+    table = {"batch": config.batch, "block": config.block, "extensions": to_bits(config.extensions)}
     for memory in Memory:
         table[f"depth.{memory:d}"] = config.depth(memory)
         table[f"element_bytes.{memory:d}"] = config.element_bytes(memory)

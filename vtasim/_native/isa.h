@@ -7,16 +7,11 @@
 #include <map>
 #include <string>
 
+#include "vtasim/_native/table.h"
+
 namespace vtasim {
 
-enum Opcode : uint8_t { kLoad, kStore, kGemm, kFinish, kAlu };
-enum Memory : uint8_t { kUop, kWgt, kInp, kAcc, kOut, kAcc8Bit, kMemoryTypes };
-enum AluOp : uint8_t { kMin, kMax, kAdd, kShr, kMul, kAluOps };
-enum Unit : uint8_t { kLoadUnit, kComputeUnit, kStoreUnit, kUnits };
-
 constexpr size_t kInstructionBytes = 16;
-constexpr size_t kCommandQueueDepth = 512;
-constexpr size_t kTokenQueueDepth = 1024;
 
 // One instruction as it lies in memory.
 struct Bits {
@@ -41,22 +36,12 @@ struct Field {
   }
 };
 
-#define VTASIM_COMMON_FIELDS(X) X(opcode) X(pop_prev) X(pop_next) X(push_prev) X(push_next)
-#define VTASIM_MEMORY_FIELDS(X) \
-  X(memory_type) X(sram_base) X(dram_base) X(y_size) X(x_size) X(x_stride) \
-  X(y_pad_0) X(y_pad_1) X(x_pad_0) X(x_pad_1)
-#define VTASIM_LOOP_FIELDS(X) \
-  X(reset) X(uop_bgn) X(uop_end) X(iter_out) X(iter_in) \
-  X(dst_factor_out) X(dst_factor_in) X(src_factor_out) X(src_factor_in)
-#define VTASIM_GEMM_FIELDS(X) VTASIM_LOOP_FIELDS(X) X(wgt_factor_out) X(wgt_factor_in)
-#define VTASIM_ALU_FIELDS(X) VTASIM_LOOP_FIELDS(X) X(alu_opcode) X(use_imm) X(imm)
-#define VTASIM_UOP_FIELDS(X) X(dst) X(src) X(wgt)
-
 struct Design {
   // The flat table that `vtasim._native.design_table` builds, e.g. "gemm.iter_in.offset".
   using Table = std::map<std::string, int64_t>;
 
   uint32_t batch, block;
+  uint32_t extensions;  // A bit for each that programs for this design declare.
   uint32_t depth[kMemoryTypes];
   uint32_t element_bytes[kMemoryTypes];  // In DRAM.
 
@@ -67,8 +52,13 @@ struct Design {
   struct { VTASIM_ALU_FIELDS(VTASIM_DECLARE) } alu;
   struct { VTASIM_UOP_FIELDS(VTASIM_DECLARE) } uop;
 #undef VTASIM_DECLARE
+  // The field of an extension that is not declared has no bits.
+#define VTASIM_DECLARE(kind, code, name) Field name;
+  struct { VTASIM_EXTRA_FIELDS(VTASIM_DECLARE) } extra;
+#undef VTASIM_DECLARE
 
-  explicit Design(const Table& table) : batch(table.at("batch")), block(table.at("block")) {
+  explicit Design(const Table& table)
+      : batch(table.at("batch")), block(table.at("block")), extensions(table.at("extensions")) {
     for (int type = 0; type < kMemoryTypes; type++) {
       depth[type] = table.at("depth." + std::to_string(type));
       element_bytes[type] = table.at("element_bytes." + std::to_string(type));
@@ -88,7 +78,19 @@ struct Design {
     VTASIM_READ_KIND(uop, VTASIM_UOP_FIELDS)
 #undef VTASIM_READ_KIND
 #undef VTASIM_READ
+#define VTASIM_READ(kind, code, name) \
+  if (table.count(#kind "." #name ".width")) extra.name = field(#kind "." #name);
+    VTASIM_EXTRA_FIELDS(VTASIM_READ)
+#undef VTASIM_READ
   }
+
+  bool has_opcode(uint32_t opcode) const {
+    return opcode < kOpcodes && !(kOpcodeRows[opcode].extension & ~extensions);
+  }
+  bool has_memory(uint32_t type) const {
+    return type < kMemoryTypes && !(kMemoryRows[type].extension & ~extensions);
+  }
+  bool can_load(uint32_t type) const { return has_memory(type) && kMemoryRows[type].loader != kNoUnit; }
 
   // The oldest encoding has no room for OUT's number, so there every STORE means OUT.
   bool stores_have_no_type() const { return memory.memory_type.mask < kOut; }
@@ -97,22 +99,24 @@ struct Design {
 // Every field of any instruction; those that its opcode lacks are zero. Nothing is validated.
 struct Instruction {
 #define VTASIM_DECLARE(name) uint32_t name = 0;
-  VTASIM_COMMON_FIELDS(VTASIM_DECLARE)
-  VTASIM_MEMORY_FIELDS(VTASIM_DECLARE)
-  VTASIM_GEMM_FIELDS(VTASIM_DECLARE)
+  VTASIM_UNSIGNED_FIELDS(VTASIM_DECLARE)
 #undef VTASIM_DECLARE
-  uint32_t alu_opcode = 0, use_imm = 0;
-  int32_t imm = 0;
+#define VTASIM_DECLARE(name) int32_t name = 0;
+  VTASIM_SIGNED_FIELDS(VTASIM_DECLARE)
+#undef VTASIM_DECLARE
 
+  bool has_pads() const { return y_pad_0 || y_pad_1 || x_pad_0 || x_pad_1; }
   uint64_t padded_width() const { return uint64_t{x_pad_0} + x_size + x_pad_1; }
   uint64_t padded_height() const { return uint64_t{y_pad_0} + y_size + y_pad_1; }
   uint32_t micro_ops() const { return uop_end > uop_bgn ? uop_end - uop_bgn : 0; }
   uint64_t steps() const { return uint64_t{micro_ops()} * iter_out * iter_in; }
 };
 
+// Whatever no other unit claims goes to compute, which faults on what it does not know.
 inline Unit unit_of(uint32_t opcode, uint32_t memory_type) {
-  if (opcode == kStore) return kStoreUnit;
-  return opcode == kLoad && (memory_type == kInp || memory_type == kWgt) ? kLoadUnit : kComputeUnit;
+  if (opcode >= kOpcodes) return kComputeUnit;
+  const Unit unit = opcode == kLoad ? kMemoryRows[memory_type].loader : kOpcodeRows[opcode].unit;
+  return unit == kNoUnit ? kComputeUnit : unit;
 }
 
 inline Unit unit_of(const Instruction& insn) { return unit_of(insn.opcode, insn.memory_type); }
@@ -125,20 +129,76 @@ inline Instruction decode(const Design& design, const Bits& bits) {
   Instruction insn;
 #define VTASIM_GET(name) insn.name = kind.name.get(bits);
   { const auto& kind = design.common; VTASIM_COMMON_FIELDS(VTASIM_GET) }
-  if (insn.opcode == kLoad || insn.opcode == kStore) {
+  if (!design.has_opcode(insn.opcode)) return insn;
+  const Kind format = kOpcodeRows[insn.opcode].kind;
+  if (format == kMemoryKind || format == kStoreKind) {
     const auto& kind = design.memory;
     VTASIM_MEMORY_FIELDS(VTASIM_GET)
     if (insn.opcode == kStore && design.stores_have_no_type()) insn.memory_type = kOut;
-  } else if (insn.opcode == kGemm) {
+  } else if (format == kGemmKind) {
     const auto& kind = design.gemm;
     VTASIM_GEMM_FIELDS(VTASIM_GET)
-  } else if (insn.opcode == kAlu) {
+  } else if (format == kAluKind) {
     const auto& kind = design.alu;
     VTASIM_ALU_FIELDS(VTASIM_GET)
     insn.imm = int16_t(insn.imm);
   }
 #undef VTASIM_GET
+  if (!design.extensions) return insn;
+#define VTASIM_GET(kind, code, name) if (format == code) insn.name = design.extra.name.get(bits);
+  VTASIM_EXTRA_FIELDS(VTASIM_GET)
+#undef VTASIM_GET
+  insn.pad_value = insn.memory_type == kInp ? int8_t(insn.pad_value) : 0;
   return insn;
+}
+
+// Whether a LOAD has a memory type that it can move, with pads only if that type takes them.
+inline bool is_valid_load(const Design& design, const Instruction& insn) {
+  return design.can_load(insn.memory_type) && (kMemoryRows[insn.memory_type].pads || !insn.has_pads());
+}
+
+// What each step of a loop reads from the scratchpads. It always writes ACC[dst].
+struct StepReads {
+  Memory src, wgt;
+  uint32_t src_span;
+  bool dst;
+};
+
+inline StepReads step_reads(const Instruction& insn) {
+  const OpcodeRow& row = kOpcodeRows[insn.opcode];
+  if (row.kind == kGemmKind && insn.reset) return {kNoMemory, kNoMemory, 0, false};
+  return {insn.use_imm ? kNoMemory : row.src, row.wgt, row.src_span, !insn.fresh};
+}
+
+// Our RTL's cycles for each step of a loop.
+inline uint32_t slots_per_step(const Instruction& insn) {
+  if (insn.opcode != kAlu || insn.alu_opcode >= kAluOps) return 1;
+  return insn.use_imm ? kAluRows[insn.alu_opcode].immediate_slots : kAluRows[insn.alu_opcode].slots;
+}
+
+// Something that a STORE does to its bytes: the elements that it reads, and the cycles it adds.
+struct Stage {
+  Memory reads;
+  uint64_t first, count;
+  int64_t latency;
+};
+
+// The STORE must have rows.
+template <class Visit>
+void for_each_stage(const Instruction& insn, Visit visit) {
+#define VTASIM_VISIT(flag, memory, latency, base, step) \
+  if (insn.flag) visit(Stage{memory, base, 1 + uint64_t{step} * (insn.y_size - 1), latency});
+  VTASIM_STORE_STAGES(VTASIM_VISIT)
+#undef VTASIM_VISIT
+}
+
+inline bool uses_extension(const Design& design, const Instruction& insn) {
+  if (!design.extensions || !design.has_opcode(insn.opcode)) return false;
+#define VTASIM_TEST(kind, code, name) if (insn.name) return true;
+  VTASIM_EXTRA_FIELDS(VTASIM_TEST)
+#undef VTASIM_TEST
+  return kOpcodeRows[insn.opcode].extension ||
+         (insn.opcode == kLoad && kMemoryRows[insn.memory_type].extension);
 }
 
 }  // namespace vtasim

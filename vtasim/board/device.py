@@ -129,8 +129,10 @@ class Board(Device):
 
     def _self_test(self, bitstream: Bitstream, config: Config) -> None:
         identity = identify(self._port)
-        if identity and identity.config != config:
-            raise SelfTestError(_another_design(config, identity.config))
+        # The published bitstream cannot say its sizes, but it surely has no extensions.
+        built = identity.config if identity else config.with_extensions()
+        if config.obstacles(built):
+            raise SelfTestError(_another_design(config, built))
         with contextlib.closing(SelfTest(self._fpga)) as test:
             failure = test.failure(config, self._port)
             if not failure:
@@ -233,7 +235,7 @@ class _TimedPort:
 def _another_design(claimed: Config, found: Config) -> str:
     keys = "; ".join(
         f"{key} is {ours} in the configuration and {theirs} in the bitstream"
-        for key, (ours, theirs) in claimed.differences(found).items()
+        for key, (ours, theirs) in claimed.obstacles(found).items()
     )
     return (
         f"the self-test found that the bitstream is {design_text(found)}: {keys}. Put its values "

@@ -8,11 +8,11 @@ import numpy as np
 
 from vtasim.board.registers import Fault, Status
 from vtasim.errors import DeviceError, ProgramError, VtaError
-from vtasim.isa import Program, Unit, decode, describe
-from vtasim.isa.codes import TOKEN_QUEUE_DEPTH
+from vtasim.isa import AluOp, Program, Unit, decode, describe
+from vtasim.isa.table import TOKEN_QUEUE_DEPTH
 from vtasim.isa.tokens import token_queues, units
 
-_MOST_CYCLES_PER_STEP = 5
+_MOST_CYCLES_PER_STEP = max(op.row.slots for op in AluOp)
 _NARROWEST_BUS_BYTES = 8
 _ADVICE = "`vtasim check` says what would fix it"
 _CAUSES = {

@@ -14,6 +14,7 @@ from vtasim.board.registers import (
     Count,
     Register,
     RegisterPort,
+    declare,
     identify,
     launch,
     read_count,
@@ -74,10 +75,15 @@ class Driver(Device):
         cycles_per_beat: int = 64,
     ) -> None:
         self.identity = identify(registers)
-        if self.identity and self.identity.config != config:
+        if config.extensions and not self.identity:
+            raise ConfigError(
+                f"the hardware lacks the extensions {', '.join(config.extensions)}, as the "
+                "published bitstream does; load a bitstream of this design, or leave them out"
+            )
+        if self.identity and config.obstacles(self.identity.config):
             keys = ", ".join(
                 f"{key} is {asked} in the configuration and {built} in the hardware"
-                for key, (asked, built) in config.differences(self.identity.config).items()
+                for key, (asked, built) in config.obstacles(self.identity.config).items()
             )
             raise ConfigError(f"the hardware is another design: {keys}; load a matching bitstream")
         self.timeout = timeout
@@ -138,7 +144,9 @@ class Driver(Device):
 
     def start(self, program: Program, regions: Mapping[str, Region]) -> None:
         """Start a program as it is on idle hardware, and return at once: for debuggers."""
-        launch(self._registers, self._upload(self._relocated(program, regions)), len(program))
+        address = self._upload(self._relocated(program, regions))
+        declare(self._registers, program.config.extensions)
+        launch(self._registers, address, len(program))
 
     def _relocated(self, program: Program, regions: Mapping[str, Region]) -> Bytes:
         require_runnable(self.config, program, regions)
@@ -172,6 +180,7 @@ class Driver(Device):
         self._reset()
         address = self._upload(insn)
         try:
+            declare(self._registers, program.config.extensions)
             start = launch(self._registers, address, len(insn))
             overdue = self._await_stop(limit)
             seconds = time.perf_counter() - start

@@ -13,7 +13,7 @@ import numpy as np
 from vtasim.errors import ProgramError
 from vtasim.isa import Config, Memory, Opcode, Program, Unit, decode, describe
 from vtasim.isa.codec import from_numbers, pack
-from vtasim.isa.fields import TOKEN_FIELDS
+from vtasim.isa.table import TOKEN_FIELDS
 from vtasim.isa.tokens import token_queues
 
 if TYPE_CHECKING:

@@ -17,8 +17,11 @@ def require_portable(program: Program) -> None:
 
     if program in _passed:
         return
-    faults = [f for f in check(program, "pynq").findings if f.kind not in _MENDED_BY_THE_DRIVER]
+    # Only our RTL runs a program that declares extensions, and it has none of the other's limits.
+    target = None if program.config.extensions else "pynq"
+    faults = [f for f in check(program, target).findings if f.kind not in _MENDED_BY_THE_DRIVER]
     if faults:
-        heading = "the program would go wrong on the board (`vtasim check --target pynq` has more):"
+        command = f"vtasim check --target {target}" if target else "vtasim check"
+        heading = f"the program would go wrong on the board (`{command}` has more):"
         raise ProgramError("\n  ".join([heading, *map(str, faults[:_LISTED])]))
     _passed.add(program)

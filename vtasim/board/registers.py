@@ -8,6 +8,7 @@ from typing import Mapping, NamedTuple, Protocol
 
 from vtasim.errors import DeviceError
 from vtasim.isa import Config
+from vtasim.isa.extensions import from_bits, to_bits
 from vtasim.isa.fields import HW_VERSIONS
 
 MAP_BYTES = 0x4000
@@ -42,6 +43,8 @@ class Register(IntEnum):
     SCRATCHPADS = 0x010C
     RESET = 0x0110
     STATUS = 0x0114
+    EXTENSIONS = 0x0118
+    DECLARED = 0x011C
     COUNTERS = 0x0200
 
 
@@ -115,7 +118,14 @@ def identify(port: RegisterPort) -> Identity | None:
     log_batch, log_block, hw_ver, log_bus_bits = _bytes_of(port, Register.SHAPE)
     uop, inp, wgt, acc = _bytes_of(port, Register.SCRATCHPADS)
     config = Config(log_batch, log_block, uop, inp, wgt, acc, HW_VERSIONS[hw_ver])
-    return Identity(config, 1 << log_bus_bits)
+    extensions = from_bits(int(port.read(int(Register.EXTENSIONS))))
+    return Identity(config.with_extensions(*extensions), 1 << log_bus_bits)
+
+
+def declare(port: RegisterPort, extensions: tuple[str, ...]) -> None:
+    """Switch extensions on for the next run. Without any, nothing is written."""
+    if extensions:
+        port.write(int(Register.DECLARED), to_bits(extensions))
 
 
 def launch(

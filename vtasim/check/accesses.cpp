@@ -7,12 +7,9 @@ namespace {
 
 constexpr size_t kRunsKept = 8;
 
-Memory scratchpad_of(uint32_t memory) { return Memory(std::min<uint32_t>(memory, kAcc)); }
-Unit writer_of(Memory memory) {
-  return memory == kInp || memory == kWgt ? kLoadUnit : kComputeUnit;
-}
+Memory scratchpad_of(uint32_t memory) { return kMemoryRows[memory].scratchpad; }
+Unit writer_of(Memory memory) { return kMemoryRows[memory].loader; }
 bool fits_five_bits(int32_t amount) { return amount >= -16 && amount <= 15; }
-bool has_pads(const Instruction& i) { return i.y_pad_0 || i.y_pad_1 || i.x_pad_0 || i.x_pad_1; }
 
 // The DRAM bytes from a transfer's first to its last.
 Run span(const Design& design, const Instruction& insn, Memory memory) {
@@ -43,7 +40,8 @@ Accesses::Accesses(const Design& design, const uint8_t* instructions, size_t cou
       unknown_micro_ops_(0, design.depth[kUop]),
       stale_out_(0, design.depth[kAcc]),
       unsafe_shift_(0, design.depth[kAcc]) {
-  for (int memory = 0; memory < kOut; memory++) {
+  for (int memory = 0; memory < kMemoryTypes; memory++) {
+    if (scratchpad_of(memory) != memory || !design.has_memory(memory)) continue;
     scratchpad_[memory] = {{0, design.depth[memory]}, {0, design.depth[memory]}};
   }
   const uint64_t granule = design.element_bytes[kOut];
@@ -63,13 +61,13 @@ void Accesses::visit(uint32_t index, Unit unit, const Clock& clock) {
   now_ = index + 1, unit_ = unit, clock_ = clock;
   if (finish_ && unit == kComputeUnit) report("after-finish", kDram, {}, finish_);
   const Instruction insn = decode(design_, Bits::at(instructions_, index));
+  if (!design_.has_opcode(insn.opcode)) return give_up("unknown-opcode");
+  if (pynq_ && uses_extension(design_, insn)) report("pynq-extension");
   switch (insn.opcode) {
     case kLoad: return load(insn);
     case kStore: return store(insn);
-    case kGemm:
-    case kAlu: return compute(insn);
     case kFinish: return finish();
-    default: return give_up("unknown-opcode");
+    default: return compute(insn);
   }
 }
 
@@ -89,10 +87,11 @@ void Accesses::conclude() {
 }
 
 void Accesses::load(const Instruction& insn) {
-  const bool known_type = insn.memory_type < kMemoryTypes && insn.memory_type != kOut;
+  const bool known_type = design_.can_load(insn.memory_type);
   if (pynq_ && known_type) check_load_on_pynq(insn);
   if (!insn.x_size) return;
   if (!known_type) return give_up("unknown-memory");
+  if (!is_valid_load(design_, insn)) return give_up("unexpected-pads");
   if (!insn.padded_height()) return;
   const Memory memory = scratchpad_of(insn.memory_type);
   if (!fits(memory, block_.assign(insn.sram_base, insn.padded_height() * insn.padded_width())))
@@ -143,7 +142,7 @@ void Accesses::check_load_on_pynq(const Instruction& insn) {
   if (!insn.x_size) return flag("pynq-empty-load", memory == kInp ? area : 0);
   if (insn.memory_type == kAcc8Bit) return flag("pynq-acc-8bit", area);
   if (memory == kUop && insn.y_size != 1) return flag("pynq-uop-rows", area ? area : insn.x_size);
-  if (memory != kInp && has_pads(insn)) flag("pynq-pads", area);
+  if (memory != kInp && insn.has_pads()) flag("pynq-pads", area);
 }
 
 void Accesses::store(const Instruction& insn) {
@@ -152,6 +151,9 @@ void Accesses::store(const Instruction& insn) {
   if (!insn.y_size) return;
   if (!fits(kAcc, block_.assign(insn.sram_base, uint64_t{insn.y_size} * insn.x_size))) return;
   read(kAcc, block_);
+  for_each_stage(insn, [&](const Stage& stage) {
+    if (fits(stage.reads, src_.assign(stage.first, stage.count))) read(stage.reads, src_);
+  });
   if (access_dram(insn, kOut)) last_store_ = now_;
   if (const Stamp writer = pynq_ ? stale_out_.latest(block_) : 0) {
     report("pynq-stale-out", kAcc, stale_out_.where(block_, writer), writer);
@@ -159,9 +161,8 @@ void Accesses::store(const Instruction& insn) {
 }
 
 void Accesses::compute(const Instruction& insn) {
-  const bool is_gemm = insn.opcode == kGemm;
   if (!insn.steps()) return;
-  if (!is_gemm && insn.alu_opcode >= kAluOps) return give_up("unknown-alu-opcode");
+  if (insn.alu_opcode >= kAluOps) return give_up("unknown-alu-opcode");
   if (!fits(kUop, block_.assign(insn.uop_bgn, insn.micro_ops()))) return;
   if (!read(kUop, block_)) return void(writes_missed_ = true);
   if (const Stamp loader = unknown_micro_ops_.latest(block_)) {
@@ -169,36 +170,37 @@ void Accesses::compute(const Instruction& insn) {
   }
 
   auto trace = [&](Footprint& footprint, Memory memory, const Field& field, uint32_t out,
-                   uint32_t in) {
+                   uint32_t in, uint32_t span) {
     footprint.gather(insn.micro_ops(),
                      [&](size_t i) { return field.get(micro_ops_[insn.uop_bgn + i]); });
     // Beyond the scratchpad a footprint has no bound on its size, so only its last address is told.
-    const uint64_t last = std::prev(footprint.end())->second - 1 +
+    const uint64_t last = std::prev(footprint.end())->second - 1 + (span - 1) +
                           uint64_t{insn.iter_out - 1} * out + uint64_t{insn.iter_in - 1} * in;
     if (last >= design_.depth[memory]) return fits(memory, footprint.assign(last, 1));
-    footprint.repeat(insn.iter_in, in).repeat(insn.iter_out, out);
+    footprint.repeat(span, 1).repeat(insn.iter_in, in).repeat(insn.iter_out, out);
     return true;
   };
-  const bool resets = is_gemm && insn.reset, reads_source = is_gemm ? !resets : !insn.use_imm;
-  const Memory source = is_gemm ? kInp : kAcc;
-  if (!trace(dst_, kAcc, design_.uop.dst, insn.dst_factor_out, insn.dst_factor_in)) return;
-  if (reads_source) {
-    if (!trace(src_, source, design_.uop.src, insn.src_factor_out, insn.src_factor_in)) return;
-    if (is_gemm && !trace(wgt_, kWgt, design_.uop.wgt, insn.wgt_factor_out, insn.wgt_factor_in))
-      return;
-    read(source, src_);
-    if (is_gemm) read(kWgt, wgt_);
-  }
-  if (!resets) read(kAcc, dst_);
+  const StepReads reads = step_reads(insn);
+  const bool has_src = reads.src != kNoMemory, has_wgt = reads.wgt != kNoMemory;
+  const auto& uop = design_.uop;
+  if (!trace(dst_, kAcc, uop.dst, insn.dst_factor_out, insn.dst_factor_in, 1)) return;
+  if (has_src &&
+      !trace(src_, reads.src, uop.src, insn.src_factor_out, insn.src_factor_in, reads.src_span))
+    return;
+  if (has_wgt && !trace(wgt_, reads.wgt, uop.wgt, insn.wgt_factor_out, insn.wgt_factor_in, 1))
+    return;
+  if (has_src) read(reads.src, src_);
+  if (has_wgt) read(reads.wgt, wgt_);
+  if (reads.dst) read(kAcc, dst_);
   write(kAcc, dst_);
-  if (pynq_) check_compute_on_pynq(insn, reads_source);
+  if (pynq_) check_compute_on_pynq(insn, has_src);
 }
 
 void Accesses::check_compute_on_pynq(const Instruction& insn, bool reads_source) {
   const bool is_alu = insn.opcode == kAlu, resets = !is_alu && insn.reset;
   stale_out_.mark(dst_, resets ? now_ : 0);
   if (shifts_by_tensor_) unsafe_shift_.mark(dst_, resets ? 0 : now_);
-  if (is_alu && insn.alu_opcode == kMul) report("pynq-mul", kAcc, dst_);
+  if (is_alu && !kAluRows[insn.alu_opcode].published) report("pynq-alu", kAcc, dst_);
   if (is_alu && insn.alu_opcode == kShr) {
     if (insn.use_imm) {
       if (!fits_five_bits(insn.imm)) report("pynq-shift", kAcc, dst_);

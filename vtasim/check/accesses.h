@@ -79,7 +79,7 @@ class Accesses {
   Unit unit_ = kComputeUnit;
   Clock clock_ = {};
 
-  Scratchpad scratchpad_[kOut];
+  Scratchpad scratchpad_[kMemoryTypes];
   std::vector<uint32_t> micro_ops_;
   Shadow unknown_micro_ops_;  // The load that brought in a value that is not known.
   Shadow stale_out_;          // On the bitstream: the write to ACC that did not reach OUT.

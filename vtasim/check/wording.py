@@ -3,7 +3,7 @@
 from vtasim._native import check as native
 from vtasim.check.findings import Finding
 from vtasim.check.tokens import Tokens, mention
-from vtasim.isa import Memory, Program
+from vtasim.isa import AluOp, Memory, Program, decode
 
 _RUNS_IN_A_MESSAGE = 3
 
@@ -49,18 +49,19 @@ _WORDS = {
     "unknown-opcode": (
         "invalid",
         "{this} has an unknown opcode",
-        "see that the program was encoded for this design and HW_VER",
+        "see that the program was encoded for this design, HW_VER and EXTENSIONS",
     ),
     "unknown-alu-opcode": (
         "invalid",
         "{this} has an unknown ALU operation",
-        "use MIN, MAX, ADD, SHR or MUL",
+        f"use one of {', '.join(AluOp.__members__)}",
     ),
     "unknown-memory": (
         "invalid",
         "{this} has a memory type that it cannot move",
-        "LOAD takes UOP, WGT, INP, ACC or ACC_8BIT, and STORE takes OUT",
+        "LOAD takes one of {loadable}, and STORE takes OUT",
     ),
+    "unexpected-pads": ("invalid", "{this} pads a memory that takes no pads", "clear its pads"),
     "unknown-micro-ops": (
         "unknown-micro-ops",
         "{this} cannot be checked: {other} fills {place} from memory whose contents are not known",
@@ -72,10 +73,15 @@ _WORDS = {
         "update what STORE reads",
         "run an ALU ADD of 0 over them before the STORE",
     ),
-    "pynq-mul": (
+    "pynq-alu": (
         "pynq",
-        "{this} multiplies {place}; the board has no MUL",
-        "use shifts and adds, or multiply with a GEMM",
+        "{this} changes {place}; the board has no {operation}",
+        "use other ALU operations or a GEMM, or load a bitstream of our RTL",
+    ),
+    "pynq-extension": (
+        "pynq",
+        "{this} uses an extension, and the published bitstream has none",
+        "compile for the design without extensions, or load a bitstream of our RTL",
     ),
     "pynq-acc-8bit": (
         "pynq",
@@ -126,9 +132,15 @@ def explain(program: Program, tokens: Tokens, fault: native.Fault) -> Finding:
         "other": mention(program, fault.other) if fault.other >= 0 else "",
         "place": _place(memory, fault),
         "depth": 0 if scratchpad is None else program.config.depth(scratchpad),
+        "loadable": ", ".join(
+            m.name for m in Memory if m.row.loader is not None and program.config.has(m)
+        ),
         "filling": "load it" + (" or reset it with a GEMM" if scratchpad == Memory.ACC else ""),
         "ordering": tokens.ordering(fault.other, fault.instruction) if fix == "{ordering}" else "",
     }
+    if "{operation}" in message:
+        insn = program.insn[fault.instruction :][:1]
+        words["operation"] = AluOp(decode(program.config, insn)["alu_opcode"][0]).name
     return Finding(
         kind,
         message.format_map(words),

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 ConfigOption = Annotated[
     str | None,
-    typer.Option("--config", metavar="FILE|NAME", help="A vta_config.json or a design's name."),
+    typer.Option(
+        "--config", metavar="FILE|NAME", help="A vta_config.json, a design's name, or plus."
+    ),
 ]
 TimingOption = Annotated[
     str, typer.Option(metavar="rtl|pynq|FILE", help="The model that counts cycles.")

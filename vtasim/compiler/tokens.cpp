@@ -71,7 +71,7 @@ class Sequencer {
 
 // What one instruction touches that another unit can also reach.
 struct Footprint {
-  Range inp, wgt, acc, dram;
+  Range scratchpads[kMemoryTypes], dram;
 };
 
 class TokenPass {
@@ -110,16 +110,17 @@ class TokenPass {
     for (int other = 0; other < kUnits; other++) {
       if (other == unit) continue;
       const History& history = history_[other];
-      needs[other] = std::max({history.inp.latest(touched.inp), history.wgt.latest(touched.wgt),
-                               history.acc.latest(touched.acc)});
+      for (int memory = 0; memory < kMemoryTypes; memory++) {
+        const int32_t latest = history.scratchpads[memory].latest(touched.scratchpads[memory]);
+        needs[other] = std::max(needs[other], latest);
+      }
       if (unit == kStoreUnit || other == kStoreUnit)
         needs[other] = std::max(needs[other], history.dram.latest(touched.dram));
     }
     int32_t index = out_.append(bits, unit, needs);
     History& own = history_[unit];
-    own.inp.record(touched.inp, index);
-    own.wgt.record(touched.wgt, index);
-    own.acc.record(touched.acc, index);
+    for (int memory = 0; memory < kMemoryTypes; memory++)
+      own.scratchpads[memory].record(touched.scratchpads[memory], index);
     own.dram.record(touched.dram, index);
   }
 
@@ -142,21 +143,27 @@ class TokenPass {
 
   Range dram_range(const Instruction& insn) const {
     uint32_t type = insn.opcode == kStore ? uint32_t{kOut} : insn.memory_type;
-    if (!insn.x_size || !insn.y_size || type >= kMemoryTypes) return {};
+    if (!insn.x_size || !insn.y_size || !design_.has_memory(type)) return {};
     uint64_t size = design_.element_bytes[type];
     uint64_t elements = uint64_t{insn.y_size - 1} * insn.x_stride + insn.x_size;
     return {insn.dram_base * size, (insn.dram_base + elements) * size};
   }
 
   Footprint footprint(const Instruction& insn) {
-    if (insn.opcode == kGemm || insn.opcode == kAlu) return step_footprint(insn);
-    if (insn.opcode != kLoad && insn.opcode != kStore) fail("has an unknown opcode");
+    if (!design_.has_opcode(insn.opcode)) fail("has an unknown opcode");
+    if (insn.opcode != kLoad && insn.opcode != kStore) return step_footprint(insn);
     Footprint touched;
     touched.dram = dram_range(insn);
+    if (insn.opcode == kStore) {
+      if (touched.dram.empty()) return touched;
+      touched.scratchpads[kAcc] = {insn.sram_base, insn.sram_base + uint64_t{insn.y_size} * insn.x_size};
+      for_each_stage(insn, [&](const Stage& stage) {
+        touched.scratchpads[stage.reads] = {stage.first, stage.first + stage.count};
+      });
+      return touched;
+    }
     Range cells{insn.sram_base, insn.sram_base + insn.padded_width() * insn.padded_height()};
-    if (insn.opcode == kStore || insn.memory_type >= kAcc) touched.acc = cells;
-    else if (insn.memory_type == kInp) touched.inp = cells;
-    else if (insn.memory_type == kWgt) touched.wgt = cells;
+    if (insn.memory_type != kUop) touched.scratchpads[kMemoryRows[insn.memory_type].scratchpad] = cells;
     else if (insn.x_size) load_micro_ops(insn, cells, touched.dram);
     return touched;
   }
@@ -189,16 +196,21 @@ class TokenPass {
       return Range{low, high + (insn.iter_out - 1) * factor_out + (insn.iter_in - 1) * factor_in + 1};
     };
     Footprint touched;
-    touched.acc = hull(design_.uop.dst, insn.dst_factor_out, insn.dst_factor_in);
-    if (insn.opcode == kGemm && !insn.reset) {
-      touched.inp = hull(design_.uop.src, insn.src_factor_out, insn.src_factor_in);
-      touched.wgt = hull(design_.uop.wgt, insn.wgt_factor_out, insn.wgt_factor_in);
+    touched.scratchpads[kAcc] = hull(design_.uop.dst, insn.dst_factor_out, insn.dst_factor_in);
+    // Only compute writes ACC, so its own reads of it order nothing.
+    const StepReads reads = step_reads(insn);
+    if (reads.src != kNoMemory && reads.src != kAcc) {
+      Range& source = touched.scratchpads[reads.src];
+      source = hull(design_.uop.src, insn.src_factor_out, insn.src_factor_in);
+      source.end += reads.src_span - 1;
     }
+    if (reads.wgt != kNoMemory)
+      touched.scratchpads[reads.wgt] = hull(design_.uop.wgt, insn.wgt_factor_out, insn.wgt_factor_in);
     return touched;
   }
 
   struct History {
-    LastAccess inp, wgt, acc, dram;
+    LastAccess scratchpads[kMemoryTypes], dram;
   };
 
   const Design& design_;

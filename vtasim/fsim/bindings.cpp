@@ -118,7 +118,8 @@ class PythonRun {
 
 void read_scratchpad(const Machine& machine, uint8_t memory, WritableBytes to) {
   const Design& design = machine.design();
-  if (memory > kOut || to.size() != size_t{design.depth[memory]} * design.element_bytes[memory])
+  if (!design.has_memory(memory) || memory == kAcc8Bit ||
+      to.size() != size_t{design.depth[memory]} * design.element_bytes[memory])
     throw nb::value_error("not the size of a scratchpad");
   machine.read(Memory(memory), reinterpret_cast<int8_t*>(to.data()));
 }
@@ -139,6 +140,7 @@ VTASIM_BINDINGS(fsim, m) {
   m.def("make_machine", make_machine);
   nb::class_<Machine>(m, "Machine")
       .def_prop_ro("kernel", [](const Machine& machine) { return machine.kernel().name; })
+      .def("declare", &Machine::declare)
       .def("settle", &Machine::settle)
       .def("read", read_scratchpad, "memory"_a, "to"_a.noconvert());
   nb::class_<MappedMemory>(m, "MappedMemory").def(nb::init<Segments>(), "segments"_a.noconvert());

@@ -10,6 +10,8 @@ import numpy as np
 
 from vtasim.errors import DeviceError, ProgramError
 from vtasim.isa import Memory, Program, Unit, decode, decode_micro_ops
+from vtasim.isa.codec import lacks_extension
+from vtasim.isa.extensions import RECORD
 from vtasim.isa.tokens import units
 
 if TYPE_CHECKING:
@@ -86,14 +88,21 @@ class Debugger:
         """A copy of one scratchpad, indexed by element.
 
         INP and OUT are int8 `[depth, batch, block]`, ACC is int32 of that shape, WGT is int8
-        `[depth, out, in]`, and UOP is `[depth, 3]`: each micro-op's dst, src and wgt.
+        `[depth, out, in]`, and UOP is `[depth, 3]`: each micro-op's dst, src and wgt. REQUANT is
+        records `[depth, block]`, and TABLE is int8 `[1, 256]`.
         """
         config = self._program.config
         memory = Memory.ACC if memory == Memory.ACC_8BIT else Memory(memory)
+        if not config.has(memory):
+            raise lacks_extension(config, memory.name, memory.row.extension)
         data = np.empty(config.depth(memory) * config.element_bytes(memory), np.uint8)
         self._machine.read(memory, data)
         if memory == Memory.UOP:
             return np.stack(list(decode_micro_ops(config, data.view("<u4")).values()), axis=1)
+        if memory == Memory.REQUANT:
+            return data.view(RECORD).reshape(-1, config.block)
+        if memory == Memory.TABLE:
+            return data.view(np.int8).reshape(config.depth(memory), -1)
         rows = config.block if memory == Memory.WGT else config.batch
         return data.view("<i4" if memory == Memory.ACC else np.int8).reshape(-1, rows, config.block)
 

@@ -35,6 +35,8 @@ def kernels() -> list[str]:
 def make_machine(config: Config, kernel: str | None, quirks: str | None) -> native.Machine:
     if quirks not in (None, "pynq"):
         raise DeviceError(f"there are no quirks named {quirks!r}; use 'pynq' or none")
+    if quirks and config.extensions:
+        raise DeviceError("the published bitstream has no extensions; leave out them or the quirks")
     name = (kernel or os.environ.get(KERNEL_VARIABLE, "")).strip().lower() or kernels()[0]
     if name not in kernels():
         source = "" if kernel else f" (from {KERNEL_VARIABLE})"
@@ -71,11 +73,12 @@ class Execution:
         self._program = program
         self._deadline = _Deadline(timeout)
         seed = None if interleave is None else interleave % (1 << 64)
+        machine.declare(design(program.config))
         self.run = native.Run(machine, program.insn, memory, carried, seed, self._deadline)
 
     @property
     def counters(self) -> dict[str, int]:
-        return dict(zip(COUNTERS, self.run.counters, strict=True))
+        return dict(zip(COUNTERS, self.run.counters, strict=False))
 
     def advance(self, stop: int | None = None) -> None:
         """Run until instruction `stop` is next, or no unit can go on."""

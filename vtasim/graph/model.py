@@ -74,7 +74,7 @@ class CompiledModel:
         return self._original is not None
 
     def open(self, device: Device) -> Session:
-        if differences := self.config.differences(device.config):
+        if differences := self.config.obstacles(device.config):
             raise ConfigError(
                 f"the model was compiled for {self.config.name}, and the device differs in "
                 f"{', '.join(differences)}; compile it for {device.config.name}"

@@ -3,9 +3,8 @@
 from vtasim.isa.assembler import assemble
 from vtasim.isa.builder import Builder
 from vtasim.isa.codec import decode, decode_micro_ops, encode, encode_micro_ops
-from vtasim.isa.codes import AluOp, Memory, Opcode, Unit
 from vtasim.isa.config import Config
-from vtasim.isa.counters import COUNTERS, count
+from vtasim.isa.counters import count
 from vtasim.isa.device import (
     Device,
     Loaded,
@@ -17,12 +16,15 @@ from vtasim.isa.device import (
     traits_of,
 )
 from vtasim.isa.disassembler import describe, disassemble
+from vtasim.isa.extensions import depthwise_weights, requant_records, scale_weights
 from vtasim.isa.image import Image
 from vtasim.isa.program import Buffer, Program
+from vtasim.isa.table import COUNTERS, EXTENSIONS, AluOp, Memory, Opcode, Unit
 from vtasim.isa.tensor import Tensor
 
 __all__ = [
     "COUNTERS",
+    "EXTENSIONS",
     "AluOp",
     "Buffer",
     "Builder",
@@ -43,10 +45,13 @@ __all__ = [
     "count",
     "decode",
     "decode_micro_ops",
+    "depthwise_weights",
     "describe",
     "disassemble",
     "encode",
     "encode_micro_ops",
     "execute",
+    "requant_records",
+    "scale_weights",
     "traits_of",
 ]

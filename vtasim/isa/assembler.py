@@ -11,14 +11,13 @@ import numpy as np
 
 from vtasim.errors import ProgramError, VtaError
 from vtasim.isa.builder import AddressSpace
-from vtasim.isa.codec import pack, pack_micro_op
-from vtasim.isa.codes import Memory, Opcode
+from vtasim.isa.codec import lacks_extension, pack, pack_micro_op
 from vtasim.isa.config import Config
-from vtasim.isa.counters import COUNTERS
-from vtasim.isa.disassembler import FLAGS, FORMAT, OPERANDS, used_bits
+from vtasim.isa.disassembler import FLAGS, FORMATS, OPERANDS, used_bits
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.image import MAX_IMAGE_BYTES, Image
 from vtasim.isa.program import MAX_INSTRUCTIONS, Buffer, Program
+from vtasim.isa.table import COUNTERS, Memory, Opcode
 from vtasim.isa.tensor import Tensor
 
 _LONGEST_NUMBER = 200  # Characters: room for all 128 bits, written in binary.
@@ -116,8 +115,10 @@ class _Assembler:
             raise ProgramError(f"{head[:40]!r} is not an instruction or directive; use {known}")
 
     def format(self, words: list[str]) -> None:
-        if " ".join(words).lower() != FORMAT:
-            raise ProgramError(f"this version reads {FORMAT}; upgrade vtasim if the file is newer")
+        if " ".join(words).lower() not in FORMATS:
+            raise ProgramError(
+                f"this version reads {' and '.join(FORMATS)}; upgrade vtasim if the file is newer"
+            )
 
     def design(self, words: list[str]) -> None:
         if not words or self.instructions or self.space.buffers:
@@ -125,7 +126,7 @@ class _Assembler:
         extras = _settings(words[1:], ("hw_ver", "target"))
         named = Config.from_name(words[0]).to_dict()
         config = Config.from_dict({**named, **{k.upper(): v for k, v in extras.items()}})
-        if self.requested not in (None, config):
+        if self.requested and config.obstacles(self.requested):
             raise ProgramError(".config is not the design that was asked for; drop one of the two")
         self.space = AddressSpace(config)
 
@@ -197,7 +198,10 @@ class _Assembler:
         if opcode in OPERANDS:
             name, choices = OPERANDS[opcode]
             if words and words[0].upper() in choices.__members__:
-                words = [f"{name}={choices[words[0].upper()]:d}", *words[1:]]
+                choice = choices[words[0].upper()]
+                if isinstance(choice, Memory) and not config.has(choice):
+                    raise lacks_extension(config, choice.name, choice.row.extension)
+                words = [f"{name}={choice:d}", *words[1:]]
             elif not any(word.lower().startswith(f"{name}=") for word in words):
                 raise ProgramError(f"{opcode.name} takes one of {', '.join(choices.__members__)}")
         given = _settings(words)
@@ -217,7 +221,7 @@ class _Assembler:
         name, _, offset = text.partition("+")
         if not re.match("[A-Za-z_]", name):
             return _number(text)
-        if not 0 <= memory < len(Memory):
+        if not (0 <= memory < len(Memory) and self.space.config.has(Memory(memory))):
             raise ProgramError(f"memory type {memory} has no elements; give dram_base as a number")
         address, size = self.named(name).address, self.space.config.element_bytes(Memory(memory))
         if address % size:

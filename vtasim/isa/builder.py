@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Sequence
 import numpy as np
 
 from vtasim.errors import ProgramError
-from vtasim.isa.codec import from_numbers, pack, pack_micro_op
-from vtasim.isa.codes import AluOp, Memory, Opcode
+from vtasim.isa.codec import from_numbers, lacks_extension, pack, pack_micro_op
 from vtasim.isa.config import Config
 from vtasim.isa.program import Buffer, Program, raw_bytes
+from vtasim.isa.table import AluOp, Memory, Opcode
 from vtasim.isa.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ class Builder(AddressSpace):
     def _transfer(
         self, opcode: Opcode, memory: Memory, buffer: Buffer, offset: int, fields: dict[str, int]
     ) -> int:
+        if not self.config.has(Memory(memory)):
+            raise lacks_extension(self.config, Memory(memory).name, Memory(memory).row.extension)
         size = self.config.element_bytes(memory)
         width = fields.get("x_size", buffer.nbytes // size - offset)
         defaults = {"memory_type": memory, "y_size": 1, "x_size": width, "x_stride": width}
@@ -84,6 +86,12 @@ class Builder(AddressSpace):
 
     def gemm(self, micro_ops: range, **fields: int) -> int:
         return self.instruction(Opcode.GEMM, **{**_loops(micro_ops), **fields})
+
+    def depthwise(self, micro_ops: range, **fields: int) -> int:
+        return self.instruction(Opcode.DEPTHWISE, **{**_loops(micro_ops), **fields})
+
+    def scale(self, micro_ops: range, **fields: int) -> int:
+        return self.instruction(Opcode.SCALE, **{**_loops(micro_ops), **fields})
 
     def alu(self, op: AluOp, micro_ops: range, imm: int | None = None, **fields: int) -> int:
         """Without `imm`, the second operand is the accumulator that `src` names."""

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Iterable, Mapping
 import numpy as np
 
 from vtasim.errors import ProgramError
-from vtasim.isa.codes import Memory, Opcode
 from vtasim.isa.config import Config
-from vtasim.isa.fields import INSTRUCTION_BYTES, KINDS, WORD_BITS, Field, layout
+from vtasim.isa.fields import INSTRUCTION_BYTES, KINDS, WORD_BITS, Field, kinds, layout
+from vtasim.isa.table import EXTRA_FIELDS, Memory, Opcode
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -78,8 +78,26 @@ def _pack_fields(fields: Mapping[str, Field], values: Mapping[str, int], what: s
     return bits
 
 
+def lacks_extension(config: Config, what: str, extension: str | None) -> ProgramError:
+    return ProgramError(
+        f"{what} needs the extension {extension}, which {config.name} lacks; "
+        f"add +{extension} to the design's name, or use plus"
+    )
+
+
+def _require_extensions(config: Config, opcodes: Iterable[int], fields: Iterable[str]) -> None:
+    needs = {extra.name: extra.extension for extra in EXTRA_FIELDS if extra.name in fields}
+    for opcode in map(Opcode, opcodes):
+        if opcode.row.extension:
+            needs[opcode.name] = opcode.row.extension
+    for what, extension in needs.items():
+        if extension not in config.extensions:
+            raise lacks_extension(config, what, extension)
+
+
 def pack(config: Config, opcode: Opcode, values: Mapping[str, int]) -> int:
     """One instruction as a 128-bit number. Fields left out are zero."""
+    _require_extensions(config, [opcode], values)
     values = {**values, "opcode": opcode}
     stores_out = opcode == Opcode.STORE and values.get("memory_type") == Memory.OUT
     if stores_out and _stores_have_no_type(config):
@@ -111,7 +129,7 @@ def decode(config: Config, insn: ArrayLike) -> dict[str, Column]:
     """A column for each field name. A field is zero in instructions that do not have it."""
     words, table = words_of(as_instructions(insn)), layout(config)
     columns = {name: extract(words, field) for name, field in table["common"].items()}
-    for opcode, kind in KINDS.items():
+    for opcode, kind in kinds(config).items():
         rows = np.flatnonzero(columns["opcode"] == opcode)
         chosen = words[rows]
         for name, field in table[kind].items():
@@ -128,6 +146,7 @@ def decode(config: Config, insn: ArrayLike) -> dict[str, Column]:
 def encode(config: Config, columns: Mapping[str, ArrayLike]) -> Bytes:
     """The inverse of `decode`. Columns broadcast, and those left out are zero."""
     table = layout(config)
+    _require_extensions(config, [], columns)
     unknown = set(columns) - {name for kind in KINDS.values() for name in table[kind]}
     if unknown:
         raise ProgramError(f"no instruction has a field {min(unknown)!r}")
@@ -138,11 +157,12 @@ def encode(config: Config, columns: Mapping[str, ArrayLike]) -> Bytes:
     opcodes = given["opcode"]
     if not np.isin(opcodes, list(KINDS)).all():
         raise ProgramError(f"opcode must be from 0 to {max(KINDS):d}")
+    _require_extensions(config, np.unique(opcodes).tolist(), [])
     if "memory_type" in given and _stores_have_no_type(config):
         stores = (opcodes == Opcode.STORE) & (given["memory_type"] == Memory.OUT)
         given["memory_type"] = np.where(stores, 0, given["memory_type"])
     words = np.zeros((len(opcodes), 2), np.uint64)
-    for opcode, kind in KINDS.items():
+    for opcode, kind in kinds(config).items():
         rows = np.flatnonzero(opcodes == opcode)
         chosen = words[rows]
         for name, values in given.items():

@@ -12,24 +12,31 @@ from typing import Any, Mapping
 
 from vtasim.errors import ConfigError
 from vtasim.files import NOT_UTF8, PathLike, read_bytes
-from vtasim.isa.codes import Memory
+from vtasim.isa.extensions import canonical
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, layout
+from vtasim.isa.table import EXTENSIONS, Memory, Opcode
 
 #: TVM's own. A fork may have any other.
 TVM_TARGETS = ("sim", "tsim", "pynq", "ultra96", "zcu104", "de10nano", "intelfocl")
 MAX_LOG_LANES = 8
 MAX_LOG_SCRATCHPAD_BYTES = 28
 PAGE_BYTES = 4096
+#: DEPTHWISE has four groups of channels, and the RTL multiplies channels in pairs.
+MIN_EXTENDED_LOG_BLOCK = 3
 
 _WIDTHS = {"LOG_INP_WIDTH": 3, "LOG_WGT_WIDTH": 3, "LOG_ACC_WIDTH": 5, "LOG_OUT_WIDTH": 3}
+_MEMORIES = {int(memory): memory for memory in Memory}  # Callers may give a plain number.
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 _SIZE_KEYS = ("LOG_BATCH", "LOG_BLOCK", *(f"LOG_{m.name}_BUFF_SIZE" for m in _SCRATCHPADS))
 _OLD_BLOCK_KEYS = ("LOG_BLOCK_IN", "LOG_BLOCK_OUT")
-_KNOWN_KEYS = (*_WIDTHS, *_SIZE_KEYS, *_OLD_BLOCK_KEYS, "LOG_OUT_BUFF_SIZE", "HW_VER", "TARGET")
+_WORD_KEYS = ("HW_VER", "TARGET", "EXTENSIONS")
+_KNOWN_KEYS = (*_WIDTHS, *_SIZE_KEYS, *_OLD_BLOCK_KEYS, "LOG_OUT_BUFF_SIZE", *_WORD_KEYS)
 #: Keys of some TVM versions that change no program, and look like misspellings of those above.
 _IGNORED_KEYS = ("LOG_BUS_WIDTH", "LOG_UOP_WIDTH")
 _TARGET = re.compile(r"[\w.+-]{1,64}")  # One word, as assembly text and a design's name need.
-_NAME = re.compile(rf"(?:({_TARGET.pattern})_)?" + "#x#_i#w#a#_#_#_#_#".replace("#", r"(\d{1,9})"))
+_SIZES = "#x#_i#w#a#_#_#_#_#".replace("#", r"(\d{1,9})")
+_NAME = re.compile(rf"(?:({_TARGET.pattern})_)?{_SIZES}((?:\+\w+)*)")
+_PLUS = "plus"
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,10 @@ class Config:
     log_acc_buff_size: int = 17
     hw_ver: str = "0.0.2"
     target: str = dataclasses.field(default="sim", compare=False)
+    extensions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "extensions", canonical(self.extensions))
         if self.hw_ver not in HW_VERSIONS:
             raise ConfigError(f"HW_VER is {self.hw_ver!r}; use one of {', '.join(HW_VERSIONS)}")
         if not (isinstance(self.target, str) and _TARGET.fullmatch(self.target)):
@@ -53,6 +62,11 @@ class Config:
                 f"TARGET is {self.target!r}; use one word of up to 64 letters, digits and _.+-"
             )
         self._check_sizes()
+        if self.extensions and (self.hw_ver == "0.0.1" or self.log_block < MIN_EXTENDED_LOG_BLOCK):
+            raise ConfigError(
+                f"extensions need HW_VER 0.0.2 and a LOG_BLOCK of {MIN_EXTENDED_LOG_BLOCK} or "
+                "more; change those, or leave out EXTENSIONS"
+            )
         self._check_encoding()
 
     def _check_sizes(self) -> None:
@@ -104,7 +118,15 @@ class Config:
     @property
     def name(self) -> str:
         sizes = "_".join(str(getattr(self, key.lower())) for key in _SIZE_KEYS[2:])
-        return f"{self.batch}x{self.block}_i8w8a32_{sizes}"
+        return "+".join((f"{self.batch}x{self.block}_i8w8a32_{sizes}", *self.extensions))
+
+    def with_extensions(self, *extensions: str) -> Config:
+        """The same sizes with these extensions, and no others."""
+        return dataclasses.replace(self, extensions=extensions)
+
+    def has(self, code: Memory | Opcode) -> bool:
+        """Whether a program for this design may use the memory type or the opcode."""
+        return code.row.extension is None or code.row.extension in self.extensions
 
     @property
     def alignment(self) -> int:
@@ -113,14 +135,12 @@ class Config:
 
     def element_bytes(self, memory: Memory) -> int:
         """The size of one element in DRAM, which is the unit of its addresses."""
-        if memory == Memory.UOP:
-            return MICRO_OP_BITS // 8
-        if memory == Memory.WGT:
-            return self.block * self.block
-        return self.batch * self.block * (4 if memory == Memory.ACC else 1)
+        return _MEMORIES[memory].row.element_bytes(self.batch, self.block)
 
     def index_bits(self, memory: Memory) -> int:
-        scratchpad = Memory(min(memory, Memory.ACC))  # OUT and ACC_8BIT index the accumulator.
+        scratchpad = _MEMORIES[memory].scratchpad
+        if scratchpad.row.index_bits is not None:
+            return scratchpad.row.index_bits
         log_bytes: int = getattr(self, f"log_{scratchpad.name.lower()}_buff_size")
         return log_bytes - (self.element_bytes(scratchpad).bit_length() - 1)
 
@@ -128,28 +148,45 @@ class Config:
         """How many elements the scratchpad holds."""
         return 1 << self.index_bits(memory)
 
-    def to_dict(self) -> dict[str, int | str]:
+    def to_dict(self) -> dict[str, Any]:
         """The contents of a `vta_config.json` for this design."""
         widths = {key: value for key, value in _WIDTHS.items() if key != "LOG_OUT_WIDTH"}
         sizes = {key: getattr(self, key.lower()) for key in _SIZE_KEYS}
-        return {"TARGET": self.target, "HW_VER": self.hw_ver, **widths, **sizes}
+        extensions = {"EXTENSIONS": list(self.extensions)} if self.extensions else {}
+        return {"TARGET": self.target, "HW_VER": self.hw_ver, **widths, **sizes, **extensions}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict())
 
     def differences(self, other: Config) -> dict[str, tuple[int | str, int | str]]:
         """The keys in which two designs differ, each with this value and the other."""
-        ours, theirs = self.to_dict(), other.to_dict()
+        ours, theirs = (
+            {**design.to_dict(), "EXTENSIONS": "+".join(design.extensions) or "none"}
+            for design in (self, other)
+        )
         return {k: (v, theirs[k]) for k, v in ours.items() if k != "TARGET" and v != theirs[k]}
+
+    def obstacles(self, device: Config) -> dict[str, tuple[int | str, int | str]]:
+        """The `differences` that keep this design's programs off a device: it may have more."""
+        found = {} if self == device else self.differences(device)
+        if not self.lacking_in(device):
+            found.pop("EXTENSIONS", None)
+        return found
+
+    def lacking_in(self, device: Config) -> tuple[str, ...]:
+        """The extensions that this design has and the other has not."""
+        return tuple(name for name in self.extensions if name not in device.extensions)
 
     @classmethod
     def load(cls, source: PathLike) -> Config:
         """From a design's name or the path of a `vta_config.json`."""
         if not os.path.exists(source):
-            if _NAME.fullmatch(str(source).strip().lower()):
+            name = str(source).strip().lower()
+            if name == _PLUS or _NAME.fullmatch(name):
                 return cls.from_name(str(source))
             raise ConfigError(
-                f"{str(source)!r} is neither a file nor a design's name, such as {cls().name}"
+                f"{str(source)!r} is neither a file nor a design's name, "
+                f"such as {cls().name} or {_PLUS}"
             )
         try:
             return cls.from_json(read_bytes(source))
@@ -158,18 +195,25 @@ class Config:
 
     @classmethod
     def from_name(cls, name: str) -> Config:
-        """From `1x16_i8w8a32_15_15_18_17`, with or without a target such as `pynq_` in front."""
+        """From `1x16_i8w8a32_15_15_18_17`, with or without a target such as `pynq_` in front.
+
+        Extensions follow, each after a `+`. The name `plus` is the default design with them all.
+        """
+        if name.strip().lower() == _PLUS:
+            return cls(extensions=EXTENSIONS)
         found = _NAME.fullmatch(name.strip().lower())
         if not found:
             raise ConfigError(f"{name!r} is not a design's name, such as {cls().name}")
-        numbers = [int(number) for number in found.groups()[1:]]
+        target, *digits, extensions = found.groups()
+        numbers = [int(number) for number in digits]
         keys = ("LOG_BATCH", "LOG_BLOCK", "LOG_INP_WIDTH", "LOG_WGT_WIDTH", "LOG_ACC_WIDTH")
         values: dict[str, object] = dict(zip(_SIZE_KEYS[2:], numbers[5:]))
         for key, size in zip(keys, numbers):
             if size < 1 or size & (size - 1):
                 raise ConfigError(f"{name}: {key[4:]} is {size}; it must be a power of two")
             values[key] = size.bit_length() - 1
-        return cls.from_dict({"TARGET": found[1] or "sim", **values})
+        values["EXTENSIONS"] = extensions.split("+")[1:]
+        return cls.from_dict({"TARGET": target or "sim", **values})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Config:
@@ -205,7 +249,7 @@ class Config:
         for key in ("HW_VER", "TARGET"):
             if key in given:
                 arguments[key.lower()] = str(given[key]).strip().lower()
-        return cls(**arguments)
+        return cls(**arguments, extensions=canonical(given.get("EXTENSIONS", ())))
 
 
 def _without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-from vtasim.isa.codec import decode
-from vtasim.isa.codes import Memory, Opcode
-from vtasim.isa.program import Program
+import numpy as np
 
-COUNTERS = (
-    "inp_load_nbytes",
-    "wgt_load_nbytes",
-    "acc_load_nbytes",
-    "uop_load_nbytes",
-    "out_store_nbytes",
-    "gemm_counter",
-    "alu_counter",
-)
+from vtasim.isa.codec import decode
+from vtasim.isa.program import Program
+from vtasim.isa.table import COUNTERS, Memory, Opcode
 
 
 def count(program: Program) -> dict[str, int]:
     """The counters after a complete run. Pads and GEMM resets are not counted."""
     config, column = program.config, decode(program.config, program.insn)
-    opcode, memory = column["opcode"], column["memory_type"]
+    opcode = column["opcode"]
+    memory = np.where(opcode == Opcode.STORE, Memory.OUT, column["memory_type"])
     elements = column["y_size"] * column["x_size"]
     steps = (column["uop_end"] - column["uop_bgn"]).clip(0) * column["iter_out"] * column["iter_in"]
+    steps[(opcode != Opcode.ALU) & (column["reset"] == 1)] = 0
 
-    def loaded(*types: Memory) -> int:
-        total = sum(elements[(opcode == Opcode.LOAD) & (memory == kind)].sum() for kind in types)
-        return int(total) * config.element_bytes(types[0])
-
-    totals = (
-        loaded(Memory.INP),
-        loaded(Memory.WGT),
-        loaded(Memory.ACC, Memory.ACC_8BIT),
-        loaded(Memory.UOP),
-        int(elements[opcode == Opcode.STORE].sum()) * config.element_bytes(Memory.OUT),
-        int(steps[(opcode == Opcode.GEMM) & (column["reset"] == 0)].sum()),
-        int(steps[opcode == Opcode.ALU].sum()),
-    )
-    return dict(zip(COUNTERS, totals))
+    totals = dict.fromkeys(COUNTERS, 0)
+    for kind in Memory:
+        if kind.row.counter:  # A LOAD counts what it writes, so ACC_8BIT counts at ACC's size.
+            stored = kind == Memory.OUT
+            moved = elements[(memory == kind) & ((opcode == Opcode.STORE) == stored)]
+            size = config.element_bytes(kind if stored else kind.scratchpad)
+            totals[kind.row.counter] += int(moved.sum()) * size
+    for code in Opcode:
+        if code.row.counter:
+            totals[code.row.counter] += int(steps[opcode == code].sum())
+    return totals

@@ -108,10 +108,17 @@ def traits_of(device: Device) -> Traits:
 
 def require_runnable(config: Config, program: Program, regions: Mapping[str, Region]) -> None:
     """What every device asks of a program and its regions before it runs anything."""
-    if program.config != config:
+    obstacles = program.config.obstacles(config)
+    if list(obstacles) == ["EXTENSIONS"]:
+        raise ConfigError(
+            "the program needs extensions that the device lacks: "
+            f"{', '.join(program.config.lacking_in(config))}; use a design that has them, such as "
+            f"{program.config.name}, or compile the program for {config.name}"
+        )
+    if obstacles:
         keys = ", ".join(
             f"{key} is {ours} in the program and {theirs} on the device"
-            for key, (ours, theirs) in program.config.differences(config).items()
+            for key, (ours, theirs) in obstacles.items()
         )
         raise ConfigError(f"the program is for another design: {keys}; use one design for both")
     for buffer in program.buffers:

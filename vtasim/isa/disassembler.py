@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping
 import numpy as np
 
 from vtasim.isa.codec import decode, decode_micro_ops, encode_micro_ops, extract, words_of
-from vtasim.isa.codes import AluOp, Memory, Opcode
 from vtasim.isa.config import Config
-from vtasim.isa.counters import COUNTERS
-from vtasim.isa.fields import KINDS, TOKEN_FIELDS, layout
+from vtasim.isa.fields import KINDS, kinds, layout
 from vtasim.isa.image import Image, stored_buffers
 from vtasim.isa.program import Buffer, Program
+from vtasim.isa.table import COUNTERS, EXTRA_FIELDS, TOKEN_FIELDS, AluOp, Memory, Opcode
 from vtasim.isa.tokens import TokenQueue, token_queues
 
 if TYPE_CHECKING:
@@ -21,14 +20,15 @@ if TYPE_CHECKING:
 
     from vtasim.isa.codec import Bytes, Column
 
-FORMAT = "vta-asm-1"
+#: The second is for programs that declare extensions, which earlier releases must not take.
+FORMATS = ("vta-asm-1", "vta-asm-2")
 #: The field that an opcode's second word stands for, and that field's names.
 OPERANDS: dict[Opcode, tuple[str, type[Memory] | type[AluOp]]] = {
     Opcode.LOAD: ("memory_type", Memory),
     Opcode.STORE: ("memory_type", Memory),
     Opcode.ALU: ("alu_opcode", AluOp),
 }
-FLAGS = ("reset", "use_imm", *TOKEN_FIELDS)
+FLAGS = ("reset", "use_imm", *(f.name for f in EXTRA_FIELDS if f.width == 1), *TOKEN_FIELDS)
 _ALWAYS_SHOWN = ("sram_base", "uop_bgn")
 _BYTES_PER_LINE = 32
 #: How many instructions or micro-ops are decoded at once.
@@ -52,7 +52,7 @@ def disassemble(source: Program | Image, data: bool = False) -> str:
 def disassembly_lines(image: Image, data: bool) -> Iterator[str]:
     """The lines of `disassemble`, made as they are needed: the text dwarfs the program."""
     program, config = image.program, image.program.config
-    yield f".format {FORMAT}"
+    yield f".format {FORMATS[bool(config.extensions)]}"
     yield f".config {config.name} hw_ver={config.hw_ver} target={config.target}"
     code, contents = _micro_op_addresses(program), {}
     for buffer in stored_buffers(image):
@@ -137,10 +137,10 @@ def used_bits(config: Config, opcode: Opcode) -> int:
 
 def instruction_lines(config: Config, insn: Bytes, exact: bool) -> Iterator[str]:
     table = layout(config)
-    used = {opcode: used_bits(config, opcode) for opcode in KINDS}
+    used = {opcode: used_bits(config, opcode) for opcode in kinds(config)}
     columns = {name: values.tolist() for name, values in decode(config, insn).items()}
     for index, number in enumerate(columns["opcode"]):
-        if number not in KINDS:
+        if number not in used:
             yield f".raw {insn[index].tobytes().hex()}"
             continue
         opcode = Opcode(number)
@@ -149,7 +149,8 @@ def instruction_lines(config: Config, insn: Bytes, exact: bool) -> Iterator[str]
         if opcode in OPERANDS:
             name, choices = OPERANDS[opcode]
             value = values.pop(name)
-            words.append(choices(value).name if value < len(choices) else f"{name}={value}")
+            known = value < len(choices) and (choices is AluOp or config.has(Memory(value)))
+            words.append(choices(value).name if known else f"{name}={value}")
         shown = (*_ALWAYS_SHOWN, "imm") if values.get("use_imm") else _ALWAYS_SHOWN
         words += [f"{k}={v}" for k, v in values.items() if k not in FLAGS and (v or k in shown)]
         words += [flag for flag in FLAGS if values.get(flag)]

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
     from vtasim.isa.codec import Bytes
 
-FORMAT = "vta-image-1"
+#: The second is for programs that declare extensions, which earlier releases must not take.
+FORMATS = ("vta-image-1", "vta-image-2")
 MAX_IMAGE_BYTES = 1 << 32
 _UNREADABLE = (
     "{path} is not a readable program image ({error}); make one with "
@@ -113,7 +114,7 @@ class Image:
             for b in buffers
         }
         arrays: dict[str, Any] = {
-            "format": FORMAT,
+            "format": FORMATS[bool(program.config.extensions)],
             "config": program.config.to_json(),
             "insn": program.insn,
             "buffers": json.dumps(names),
@@ -171,10 +172,10 @@ def _json_object(arrays: Mapping[str, NDArray[Any]], key: str) -> dict[str, Any]
 
 
 def _from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Image:
-    if "format" in arrays and _text(arrays, "format") != FORMAT:
+    if "format" in arrays and _text(arrays, "format") not in FORMATS:
         raise ProgramError(
-            f"its format is {_text(arrays, 'format')!r} and this version reads {FORMAT}; "
-            "upgrade vtasim if the file is newer"
+            f"its format is {_text(arrays, 'format')!r} and this version reads "
+            f"{' and '.join(FORMATS)}; upgrade vtasim if the file is newer"
         )
     missing = [key for key in ("format", "config", "insn") if key not in arrays]
     if missing:
@@ -193,7 +194,10 @@ def _from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Image:
     counters = _json_object(arrays, "counters") if "counters" in arrays else None
     if counters and not all(isinstance(value, int) for value in counters.values()):
         raise ProgramError("counters must be whole numbers")
-    program = Program(Config.from_json(_text(arrays, "config")), arrays["insn"], tuple(buffers))
+    config = Config.from_json(_text(arrays, "config"))
+    if config.extensions and _text(arrays, "format") == FORMATS[0]:
+        raise ProgramError(f"{FORMATS[0]} cannot declare EXTENSIONS; make it {FORMATS[1]}")
+    program = Program(config, arrays["insn"], tuple(buffers))
     joined = bridge_segments(program)
     apart = () if joined is program else tuple(dataclasses.replace(b, data=None) for b in buffers)
     return Image(joined, segments["expect"], counters, apart)

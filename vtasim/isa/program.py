@@ -12,9 +12,9 @@ import numpy as np
 
 from vtasim.errors import ProgramError
 from vtasim.isa.codec import as_instructions, deposit, extract, words_of
-from vtasim.isa.codes import Memory, Opcode
 from vtasim.isa.config import Config
 from vtasim.isa.fields import layout
+from vtasim.isa.table import Memory, Opcode
 from vtasim.isa.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -156,8 +156,7 @@ class Program:
             for name in ("opcode", "memory_type", "dram_base", "y_size", "x_size", "x_stride")
         )
         is_store = opcode == Opcode.STORE
-        sizes = np.zeros(fields["memory_type"].maximum + len(Memory), np.int64)
-        sizes[: len(Memory)] = [self.config.element_bytes(m) for m in Memory]
+        sizes = np.array([self.config.element_bytes(m) * self.config.has(m) for m in Memory])
         size = sizes[np.where(is_store, Memory.OUT, memory)]
         everything = Transfers(
             index, size, base * size, rows, width * size, stride * size, is_store

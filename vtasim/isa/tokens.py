@@ -6,10 +6,22 @@ from typing import TYPE_CHECKING, Mapping, NamedTuple
 
 import numpy as np
 
-from vtasim.isa.codes import Memory, Opcode, Unit
+from vtasim.isa.table import Memory, Opcode, Unit
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Column
+
+_CODES = 8  # An opcode and a memory type each have three bits.
+
+
+def _by_code(owners: Mapping[int, Unit | None]) -> Column:
+    """Whatever no other unit claims goes to compute, which faults on what it does not know."""
+    claims = (owners.get(code) for code in range(_CODES))
+    return np.array([Unit.COMPUTE if unit is None else unit for unit in claims], np.int64)
+
+
+_LOADERS = _by_code({memory: memory.row.loader for memory in Memory})
+_RUNNERS = _by_code({opcode: opcode.row.unit for opcode in Opcode})
 
 
 class TokenQueue(NamedTuple):
@@ -24,8 +36,7 @@ class TokenQueue(NamedTuple):
 def units(columns: Mapping[str, Column]) -> Column:
     """The `Unit` of each decoded instruction."""
     opcode, memory = columns["opcode"], columns["memory_type"]
-    loads = (opcode == Opcode.LOAD) & ((memory == Memory.INP) | (memory == Memory.WGT))
-    return np.where(loads, Unit.LOAD, np.where(opcode == Opcode.STORE, Unit.STORE, Unit.COMPUTE))
+    return np.where(opcode == Opcode.LOAD, _LOADERS[memory], _RUNNERS[opcode])
 
 
 def token_queues(columns: Mapping[str, Column]) -> list[TokenQueue]:

@@ -134,7 +134,7 @@ class RemoteDevice(Device):
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         config = self.config
-        if program.config != config:
+        if program.config.obstacles(config):
             cause = errors.design_mismatch(program.config, config, self.backend)
             raise errors.DesignMismatch(self._channel.server, "run", cause)
         require_runnable(config, program, regions)
@@ -143,7 +143,7 @@ class RemoteDevice(Device):
         if program not in _digests:
             _digests[program] = digest_of(program.insn.reshape(-1))
         fields = {
-            "design": [config.name, config.hw_ver],
+            "design": [program.config.name, config.hw_ver],
             "digest": _digests[program],
             "buffers": [
                 [buffer.name, int(buffer.address), int(buffer.nbytes), _plain(regions[buffer.name])]

@@ -56,7 +56,7 @@ REPORTED = {kind.__name__: kind for kind in RemoteError.__subclasses__()}
 def design_mismatch(wanted: Config, held: Config, backend: str) -> str:
     keys = "; ".join(
         f"{key} is {ours} here and {theirs} there"
-        for key, (ours, theirs) in wanted.differences(held).items()
+        for key, (ours, theirs) in wanted.obstacles(held).items()
     )
     change = (
         "load a bitstream of your design with `vtasim flash FILE.bit --config ...`"

@@ -66,8 +66,19 @@ class Session:
         raise DeviceError(f"a server of the {self._backend} backend has no such command")
 
     def require_design(self, wanted: Config) -> None:
-        if wanted != self._device.config:
+        if wanted.obstacles(self._device.config):
             raise ConfigError(design_mismatch(wanted, self._device.config, self._backend))
+
+    def _declared(self, design: object) -> Config:
+        """A program's design, from its name and version: the device's, or with fewer extensions."""
+        held = self._device.config
+        if isinstance(design, list) and design[1:] == [held.hw_ver]:
+            sizes, *extensions = str(design[0]).split("+")
+            if sizes == held.with_extensions().name:
+                wanted = held.with_extensions(*extensions)
+                self.require_design(wanted)
+                return wanted
+        raise ConfigError(f"the program is not for {held.name} (HW_VER {held.hw_ver})")
 
     def close(self) -> None:
         for handle in list(self._allocations):
@@ -131,9 +142,7 @@ class Session:
         return {}, self._device.read(region)
 
     def _run(self, request: Header, payload: Bytes) -> Reply:
-        config = self._device.config
-        if request.get("design") != [config.name, config.hw_ver]:
-            raise ConfigError(f"the program is not for {config.name} (HW_VER {config.hw_ver})")
+        config = self._declared(request.get("design"))
         spans, regions = [], {}
         for buffer in field(request, "buffers", list):
             if not isinstance(buffer, list) or list(map(type, buffer)) != [str, int, int, list]:

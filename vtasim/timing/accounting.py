@@ -107,7 +107,7 @@ def _kinds(columns: dict[str, Column]) -> Column:
     opcode, memory = columns["opcode"], columns["memory_type"]
     loads = opcode == Opcode.LOAD
     tests = {
-        "GEMM": opcode == Opcode.GEMM,
+        "GEMM": np.isin(opcode, [code for code in Opcode if code.row.kind == "gemm"]),
         "ALU": opcode == Opcode.ALU,
         "STORE": opcode == Opcode.STORE,
         **{f"LOAD {m.name}": loads & (memory == m) for m in (Memory.INP, Memory.WGT, Memory.UOP)},

@@ -38,7 +38,7 @@ class Cache {
 Cost transfer(const Design& design, const PynqParameters& pynq, const Instruction& insn,
               Cache& cache) {
   const uint32_t memory = insn.opcode == kStore ? uint32_t{kOut} : insn.memory_type;
-  if (memory >= kMemoryTypes || !insn.x_size) return {kRestartCycles};
+  if (!design.has_memory(memory) || !insn.x_size) return {kRestartCycles};
   const uint64_t size = design.element_bytes[memory],
                  elements = uint64_t{insn.y_size} * insn.x_size;
   // A micro-op takes a whole beat, through a 32-bit port.

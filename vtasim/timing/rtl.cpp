@@ -19,7 +19,7 @@ constexpr size_t kCommandPlaces = kCommandQueueDepth + 1, kTokenPlaces = kTokenQ
 // vta_loader.sv, vta_rows.sv and vta_store.sv
 constexpr int64_t kSetup = 2, kFirstChunk = 1, kBeatToRetire = 2, kStorePipeline = 4;
 // vta_loops.sv and vta_accumulate.sv
-constexpr int64_t kSlotToRetire = 9, kMulSlots = 5;
+constexpr int64_t kSlotToRetire = 9;
 
 // The latest `Size` values of a sequence. Left uninitialised: only what was written is read.
 template <class Value, size_t Size>
@@ -135,8 +135,7 @@ class Rtl {
     } else if (insn.opcode == kStore) {
       store(insn, now);
     } else {
-      const int64_t per_step = insn.alu_opcode == kMul ? kMulSlots : 1 + (insn.opcode == kAlu && !insn.use_imm);
-      const int64_t last_slot = now + std::max<int64_t>(1, insn.steps() * per_step);
+      const int64_t last_slot = now + std::max<int64_t>(1, insn.steps() * slots_per_step(insn));
       retire(unit, last_slot, last_slot + kSlotToRetire, 0);
     }
     return true;
@@ -145,7 +144,7 @@ class Rtl {
   void load(int unit, const Instruction& insn, int64_t now) {
     if (!insn.x_size) return retire(unit, now + kSetup, now + kSetup, 0);
     const int64_t elements = insn.padded_width() * insn.padded_height();
-    if (insn.memory_type >= kMemoryTypes || elements > code_.design.depth[insn.memory_type]) {
+    if (!is_valid_load(code_.design, insn) || elements > code_.design.depth[insn.memory_type]) {
       workers_[unit].free = workers_[unit].drained = kNever;  // The RTL stops with a fault.
       return;
     }
@@ -161,7 +160,10 @@ class Rtl {
   void store(const Instruction& insn, int64_t now) {
     const int64_t beats = int64_t{insn.y_size} * insn.x_size * beats_[kOut].per_element;
     const int64_t wait = beats ? latency_ + beats * (beats_[kOut].cycles_each - 1) : 0;
-    const int64_t end = now + kSetup + (beats ? kFirstChunk + kStorePipeline + beats + wait : 0);
+    int64_t stages = 0;
+    if (beats) for_each_stage(insn, [&](Stage stage) { stages = std::max(stages, stage.latency); });
+    const int64_t pipeline = kFirstChunk + kStorePipeline + stages;
+    const int64_t end = now + kSetup + (beats ? pipeline + beats + wait : 0);
     retire(kStoreUnit, end, end, wait);
   }
 

@@ -5,22 +5,23 @@ from enum import IntEnum
 
 from vtasim.board import registers
 from vtasim.errors import ConfigError
-from vtasim.isa import AluOp, Config, Memory, Opcode
-from vtasim.isa.fields import (
-    HW_VERSIONS,
-    INSTRUCTION_BYTES,
-    MICRO_OP_BITS,
-    TOKEN_FIELDS,
-    Field,
-    layout,
-)
+from vtasim.isa import EXTENSIONS, AluOp, Config, Memory, Opcode
+from vtasim.isa.extensions import to_bits
+from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, Field, layout
+from vtasim.isa.table import EXTRA_FIELDS, TOKEN_FIELDS
 
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
+_BANKED_INP_ELEMENTS = 8  # Two in each of four banks.
 
 
 def require_buildable(config: Config) -> None:
     if config.block < 2:
         raise ConfigError("the RTL multiplies lanes in pairs; raise LOG_BLOCK to at least 1")
+    if "depthwise" in config.extensions and config.depth(Memory.INP) < _BANKED_INP_ELEMENTS:
+        raise ConfigError(
+            f"the RTL's depthwise needs {_BANKED_INP_ELEMENTS} elements or more in the INP "
+            "scratchpad; raise LOG_INP_BUFF_SIZE"
+        )
     for memory in _SCRATCHPADS:
         if config.depth(memory) < 2:
             raise ConfigError(
@@ -47,7 +48,7 @@ def _codes(prefix: str, members: Iterable[IntEnum], bits: int) -> list[str]:
 def _struct(name: str, fields: Mapping[str, Field], bits: int) -> list[str]:
     """A packed struct lists its members from the top bit down."""
     members, top = [], bits
-    for member, field in reversed(list(fields.items())):
+    for member, field in sorted(fields.items(), key=lambda item: -item[1].offset):
         if field.end < top:
             members.append(f"  logic [{top - field.end - 1}:0] spare_{field.end};")
         members.append(f"  logic [{field.width - 1}:0] {member};")
@@ -61,25 +62,52 @@ def _package(name: str, about: str, sections: Iterable[list[str]]) -> str:
     return f"{header}\npackage {name};\n{body}\nendpackage\n"
 
 
+def _alu_rows() -> list[str]:
+    """For each ALU opcode, whether there is one, and its cycles for a step."""
+    rows = {op.value: op.row for op in AluOp}
+    lines = [f"localparam logic [7:0] AluKnown = 8'h{sum(1 << code for code in rows):x};"]
+    for name in ("slots", "immediate_slots"):
+        digits = "".join(f"{getattr(rows.get(code), name, 1):x}" for code in reversed(range(8)))
+        lines.append(f"localparam logic [7:0][3:0] Alu{_camel(name)} = 32'h{digits};")
+    return lines
+
+
+def _extensions(config: Config) -> list[str]:
+    bits = len(EXTENSIONS)
+    return [
+        *_integers({"ExtensionBits": bits}),
+        f"localparam logic [{bits - 1}:0] Extensions = {bits}'h{to_bits(config.extensions):x};",
+        *_struct("extensions_t", {x: Field(bit, 1) for bit, x in enumerate(EXTENSIONS)}, bits),
+        *(f"localparam bit Has{_camel(x)} = 1'b{x in config.extensions:d};" for x in EXTENSIONS),
+    ]
+
+
 def _isa_package(config: Config) -> str:
-    table, bits = layout(config), 8 * INSTRUCTION_BYTES
+    # The structs are those of a program that declares nothing. Every design has the positions of
+    # the extensions' fields beside them, so that one RTL serves all designs.
+    table, extended = layout(config, ()), layout(config, EXTENSIONS)
+    bits = 8 * INSTRUCTION_BYTES
     memory_type = table["memory"]["memory_type"]
     design = {
         "HwVer": HW_VERSIONS.index(config.hw_ver),
         "LogBatch": config.log_batch,
         "LogBlock": config.log_block,
         **{f"{_camel(memory.name)}Aw": config.index_bits(memory) for memory in _SCRATCHPADS},
+        "RequantAw": config.index_bits(Memory.REQUANT),
     }
     positions = {
         **{f"{_camel(name)}Bit": table["common"][name].offset for name in TOKEN_FIELDS},
         "MemoryTypeBit": memory_type.offset,
         "MemoryTypeBits": memory_type.width,
+        **{f"{_camel(f.name)}Bit": extended[f.kind][f.name].offset for f in EXTRA_FIELDS},
     }
     sections = [
         _integers(design),
         _codes("Op", Opcode, 3),
         _codes("Mem", Memory, 3),
         _codes("Alu", AluOp, 3),
+        _alu_rows(),
+        _extensions(config),
         _integers(positions),
         [f"localparam bit StoresHaveType = 1'b{memory_type.maximum >= Memory.OUT:d};"],
         _struct("mem_insn_t", table["memory"], bits),

@@ -9,9 +9,6 @@
 
 namespace vtasim::fsim {
 
-// In the order of `vtasim.isa.COUNTERS`.
-enum Counter { kInpBytes, kWgtBytes, kAccBytes, kUopBytes, kOutBytes, kGemmSteps, kAluSteps };
-
 // A LOAD or STORE that is known to fit its scratchpad. Sizes count elements unless they say bytes.
 struct Transfer {
   Memory memory = kUop;
@@ -27,7 +24,7 @@ struct alignas(64) Decoded {
   Traffic traffic = {};
 
   bool checked = false;  // whether the next two lines, and `transfer`, are filled in
-  Counter counter = kInpBytes;
+  Counter counter = kNoCounter;
   uint64_t amount = 0, work = 0;
   uint64_t steps = 0;
 
@@ -78,7 +75,7 @@ class DecodeCache {
     entry.pass.reset();
   }
 
-  const Design design_;
+  Design design_;
   Bits not_transfer_bits_ = {}, address_bits_ = {};
   std::vector<Decoded> entries_;
 };

@@ -62,7 +62,9 @@ inline const int8_t* slice_at(const Operands& m, const Column& column, const Tap
 }
 
 // The ALU's operations under their opcodes, then the GEMM's reset, and a shift by 0 to 31.
-enum class LaneOp : uint8_t { kMin, kMax, kAdd, kShr, kMul, kZero, kPlainShr };
+#define VTASIM_NAME(op) op,
+enum class LaneOp : uint8_t { VTASIM_ALU_OPS(VTASIM_NAME) kZero, kPlainShr };
+#undef VTASIM_NAME
 
 // Accumulator indices, or the steps between them.
 struct Pair {

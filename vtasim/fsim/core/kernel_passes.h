@@ -93,12 +93,10 @@ class Passes {
     for (const Stage& stage : stages) {
       const int32_t* src = stage.src + first * stage.step + (lane & stage.lane_mask);
       switch (stage.op) {
-        case LaneOp::kMin: apply<LaneOp::kMin>(values, src, stage.step); break;
-        case LaneOp::kMax: apply<LaneOp::kMax>(values, src, stage.step); break;
-        case LaneOp::kAdd: apply<LaneOp::kAdd>(values, src, stage.step); break;
-        case LaneOp::kShr: apply<LaneOp::kShr>(values, src, stage.step); break;
-        case LaneOp::kMul: apply<LaneOp::kMul>(values, src, stage.step); break;
-        case LaneOp::kPlainShr: apply<LaneOp::kPlainShr>(values, src, stage.step); break;
+#define VTASIM_CASE(op) case LaneOp::op: apply<LaneOp::op>(values, src, stage.step); break;
+        VTASIM_ALU_OPS(VTASIM_CASE)
+        VTASIM_CASE(kPlainShr)
+#undef VTASIM_CASE
         case LaneOp::kZero: break;  // It is only ever the first pass.
       }
     }

@@ -22,19 +22,20 @@ struct Lanes {
 
   template <LaneOp kOp>
   VTASIM_INLINE static Signed apply(Signed a, Signed b) {
-    const Signed zero = {};
     if constexpr (kOp == LaneOp::kMin) return a < b ? a : b;
-    if constexpr (kOp == LaneOp::kMax) return a > b ? a : b;
-    if constexpr (kOp == LaneOp::kAdd) return Signed(Unsigned(a) + Unsigned(b));
-    if constexpr (kOp == LaneOp::kMul) return Signed(Unsigned(a) * Unsigned(b));
-    if constexpr (kOp == LaneOp::kPlainShr) return a >> b;
-    if constexpr (kOp == LaneOp::kShr) {
-      const Signed most = zero + 31;
+    else if constexpr (kOp == LaneOp::kMax) return a > b ? a : b;
+    else if constexpr (kOp == LaneOp::kAdd) return Signed(Unsigned(a) + Unsigned(b));
+    else if constexpr (kOp == LaneOp::kMul) return Signed(Unsigned(a) * Unsigned(b));
+    else if constexpr (kOp == LaneOp::kPlainShr) return a >> b;
+    else if constexpr (kOp == LaneOp::kShr) {
+      const Signed most = Signed{} + 31;
       const Signed right = a >> ((b < most ? b : most) & 31);
       const Signed left = Signed(Unsigned(a) << (-Unsigned(b) & 31)) & (b >= -31);
       return b < 0 ? left : right;
+    } else {
+      static_assert(kOp == LaneOp::kZero, "give each ALU operation its meaning here");
+      return Signed{};
     }
-    return zero;
   }
 
   // `dst` and `src` are the same run of values, or do not overlap.
@@ -95,12 +96,10 @@ struct Lanes {
   // `lanes` is a multiple of kLanes.
   static void sweep(int32_t* acc, size_t lanes, const Sweep& s) {
     switch (s.op) {
-      case LaneOp::kMin: return run<LaneOp::kMin>(acc, lanes, s);
-      case LaneOp::kMax: return run<LaneOp::kMax>(acc, lanes, s);
-      case LaneOp::kAdd: return run<LaneOp::kAdd>(acc, lanes, s);
-      case LaneOp::kPlainShr:
-      case LaneOp::kShr: return run<LaneOp::kShr>(acc, lanes, s);
-      case LaneOp::kMul: return run<LaneOp::kMul>(acc, lanes, s);
+#define VTASIM_CASE(op) case LaneOp::op: return run<LaneOp::op>(acc, lanes, s);
+      VTASIM_ALU_OPS(VTASIM_CASE)
+#undef VTASIM_CASE
+      case LaneOp::kPlainShr: return;  // Only passes use it.
       case LaneOp::kZero: return with_immediate<LaneOp::kZero>(acc, lanes, s);
     }
   }

@@ -6,24 +6,11 @@
 namespace vtasim::fsim {
 namespace {
 
-constexpr const char* kMemoryNames[kMemoryTypes] = {"UOP", "WGT", "INP", "ACC", "ACC", "ACC"};
-constexpr Counter kTransferCounters[] = {kUopBytes, kWgtBytes, kInpBytes, kAccBytes, kOutBytes};
-
 template <class... Values>
 [[noreturn, gnu::noinline, gnu::cold]] void fail(const char* format, Values... values) {
   char text[256];
   std::snprintf(text, sizeof text, format, values...);
   throw Fault(text);
-}
-
-inline int8_t* locate(const Instruction& insn, Transfer& transfer, const Dram& dram) {
-  const uint64_t start = insn.dram_base * transfer.element_bytes;
-  int8_t* data = dram.find(start, transfer.dram_bytes, transfer.segment);
-  if (!data)
-    fail("%s DRAM 0x%" PRIx64 "..0x%" PRIx64
-         ", outside every buffer; correct its dram_base, sizes or stride",
-         insn.opcode == kStore ? "writes" : "reads", start, start + transfer.dram_bytes);
-  return data;
 }
 
 // How far the two loops carry an index.
@@ -38,6 +25,16 @@ Loop loop_of(uint32_t extent, const Indices& step) {
 
 }  // namespace
 
+int8_t* Machine::locate(const Instruction& insn, Transfer& transfer, const Dram& dram) {
+  const uint64_t start = insn.dram_base * transfer.element_bytes;
+  int8_t* data = dram.find(start, transfer.dram_bytes, transfer.segment);
+  if (!data)
+    fail("%s DRAM 0x%" PRIx64 "..0x%" PRIx64
+         ", outside every buffer; correct its dram_base, sizes or stride",
+         insn.opcode == kStore ? "writes" : "reads", start, start + transfer.dram_bytes);
+  return data;
+}
+
 Machine::Machine(const Design& design, const Kernel& kernel)
     : design_(design),
       kernel_(kernel),
@@ -49,6 +46,7 @@ Machine::Machine(const Design& design, const Kernel& kernel)
       planner_(design),
       cache_(design),
       waiting_(kernel, acc_.data(), lanes_) {
+  if (design.extensions) extensions_ = std::make_unique<Extensions>(design, kernel);
   Machine::reset();
 }
 
@@ -58,6 +56,7 @@ void Machine::reset() {
   inp_.fill_bytes(kernel_.inp_offset);
   wgt_.reset();
   acc_.fill_bytes(0);
+  if (extensions_) extensions_->reset();
 }
 
 [[gnu::flatten]] void Machine::execute(const uint8_t* instructions, uint32_t& next, uint32_t end,
@@ -82,7 +81,10 @@ void Machine::reset() {
 }
 
 inline void Machine::perform(Decoded& instruction, Surroundings& world) {
-  if (!instruction.checked) check(instruction);
+  if (!instruction.checked) {
+    if (uses_extension(design_, instruction.insn)) return perform_extended(instruction, world);
+    check(instruction);
+  }
   const Instruction& insn = instruction.insn;
   Transfer& transfer = instruction.transfer;
   if (insn.opcode == kLoad) {
@@ -107,19 +109,21 @@ inline void Machine::perform(Decoded& instruction, Surroundings& world) {
 // Checks all that depends on the instruction's bits alone.
 [[gnu::noinline]] void Machine::check(Decoded& instruction) const {
   const Instruction& insn = instruction.insn;
-  if (insn.opcode > kAlu) fail("has the unknown opcode %u; use 0 to %d", insn.opcode, int{kAlu});
+  if (!design_.has_opcode(insn.opcode))
+    fail("has the unknown opcode %u; use 0 to %d, or one of a declared extension", insn.opcode,
+         int{kAlu});
   if (insn.alu_opcode >= kAluOps)
     fail("has the unknown ALU opcode %u; use 0 to %d", insn.alu_opcode, kAluOps - 1);
   if (insn.opcode == kLoad || insn.opcode == kStore) {
     const bool loads = insn.opcode == kLoad;
     const Transfer& t = instruction.transfer = loads ? checked_load(insn) : checked_store(insn);
-    const uint32_t type = !loads ? uint32_t{kOut} : std::min<uint32_t>(insn.memory_type, kAcc);
-    instruction.counter = kTransferCounters[type];
+    const Memory type = loads ? kMemoryRows[insn.memory_type].scratchpad : kOut;
+    instruction.counter = kMemoryRows[type].counter;
     instruction.amount = uint64_t{insn.y_size} * insn.x_size * design_.element_bytes[type];
     instruction.work = (t.cleared + t.rows * t.width) * t.element_bytes;
   } else {
-    instruction.counter = insn.opcode == kAlu ? kAluSteps : kGemmSteps;
-    instruction.amount = insn.opcode == kGemm && insn.reset ? 0 : insn.steps();
+    instruction.counter = kOpcodeRows[insn.opcode].counter;
+    instruction.amount = insn.opcode != kAlu && insn.reset ? 0 : insn.steps();
     instruction.work = 0;  // Loops pay as they go.
   }
   instruction.checked = true;
@@ -128,7 +132,7 @@ inline void Machine::perform(Decoded& instruction, Surroundings& world) {
 void Machine::check_index(Memory memory, const char* operand, uint64_t highest) const {
   if (highest >= design_.depth[memory])
     fail("reaches %s element %" PRIu64 ", and that scratchpad has %u; correct its %s",
-         kMemoryNames[memory], highest, design_.depth[memory], operand);
+         kMemoryRows[kMemoryRows[memory].scratchpad].name, highest, design_.depth[memory], operand);
 }
 
 Transfer Machine::checked_rectangle(const Instruction& insn) const {
@@ -149,8 +153,11 @@ Transfer Machine::checked_rectangle(const Instruction& insn) const {
 
 Transfer Machine::checked_load(const Instruction& insn) const {
   if (insn.x_size == 0) return {};
-  if (insn.memory_type == kOut || insn.memory_type >= kMemoryTypes)
-    fail("loads memory type %u; use UOP, WGT, INP, ACC or ACC_8BIT", insn.memory_type);
+  if (!design_.can_load(insn.memory_type))
+    fail("loads memory type %u; use UOP, WGT, INP, ACC, ACC_8BIT or one of a declared extension",
+         insn.memory_type);
+  if (!is_valid_load(design_, insn))
+    fail("pads %s, which takes no pads; clear them", kMemoryRows[insn.memory_type].name);
   return checked_rectangle(insn);
 }
 
@@ -306,7 +313,7 @@ void Machine::repeat(const Plan& plan, const Indices& base, Watchdog& watchdog) 
 // A reset reads no operand but `dst`, and nor does an operation with an immediate.
 Sweep Machine::checked_sweep(const Instruction& insn) {
   const Span<uint32_t> uops = uops_of(insn);
-  const bool resets = insn.opcode == kGemm, use_imm = resets || insn.use_imm;
+  const bool resets = insn.opcode != kAlu, use_imm = resets || insn.use_imm;
   if (sweep_uops_.size() < uops.size) sweep_uops_.resize(uops.size);
   Pair highest{};
   for (size_t u = 0; u < uops.size; ++u) {
@@ -365,7 +372,9 @@ void Machine::alu(Decoded& instruction, Watchdog& watchdog) { sweep(instruction,
 
 void Machine::read(Memory memory, int8_t* to) const {
   const size_t depth = design_.depth[memory], bytes = design_.element_bytes[memory];
-  if (memory == kUop) {
+  if (kMemoryRows[memory].extension) {
+    std::memcpy(to, extensions_->bytes(memory).data(), depth * bytes);
+  } else if (memory == kUop) {
     std::memcpy(to, uop_.data(), depth * bytes);
   } else if (memory == kAcc) {
     std::memcpy(to, acc_.data(), depth * bytes);

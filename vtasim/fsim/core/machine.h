@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "decoded.h"
+#include "extensions.h"
 #include "memory.h"
 #include "passes.h"
 
@@ -16,7 +17,8 @@ struct Fault : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-using Counters = std::array<uint64_t, kAluSteps + 1>;
+// In the order of `vtasim.isa.COUNTERS`, and then a place for whatever none of them counts.
+using Counters = std::array<uint64_t, kNoCounter + 1>;
 
 // Calls `poll`, which may throw, every few milliseconds of work. One instruction can take days.
 class Watchdog {
@@ -58,6 +60,8 @@ class Machine {
   const Design& design() const { return design_; }
   const Kernel& kernel() const { return kernel_; }
 
+  // Switches to the design of the next program: this machine's, with some or all of its extensions.
+  void declare(const Design& design);
   // Zeroes every scratchpad.
   virtual void reset();
   // Executes instructions from `next` up to `end` for as long as their tokens allow. `next` moves
@@ -84,7 +88,7 @@ class Machine {
   Span<uint32_t> uops_of(const Instruction& insn) const;
   Operands operands_at(const Indices& at);
 
-  const Design design_;
+  Design design_;
   const Kernel& kernel_;
   const size_t lanes_;
   Storage<uint32_t> uop_;
@@ -108,7 +112,17 @@ class Machine {
   void sweep(Decoded& instruction, Watchdog& watchdog);
   void run_sweep(const Sweep& sweep, Watchdog& watchdog);
   void check_index(Memory memory, const char* operand, uint64_t highest) const;
+  static int8_t* locate(const Instruction& insn, Transfer& transfer, const Dram& dram);
 
+  // In extensions.cpp.
+  void perform_extended(Decoded& instruction, Surroundings& world);
+  void load_extended(const Instruction& insn, Transfer& transfer, const Dram& dram);
+  void store_extended(const Instruction& insn, Transfer& transfer, const Dram& dram);
+  void multiply_extended(Decoded& instruction, Watchdog& watchdog);
+  void start_afresh(const Instruction& insn, Span<uint32_t> uops, Watchdog& watchdog);
+
+  const uint32_t built_extensions_ = design_.extensions;
+  std::unique_ptr<Extensions> extensions_;  // Null on a design that has none.
   Storage<std::byte> panel_{kPanelBytes};
   std::vector<Pair> sweep_uops_;
   std::vector<uint32_t> lowered_uops_;

@@ -1,0 +1,290 @@
+#include "extension_kernels.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+#if defined(__x86_64__)
+// GCC 12's own AVX-512 header sets this warning off.
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#include <immintrin.h>
+#endif
+
+namespace vtasim::fsim {
+
+Requant::Requant(size_t block) {
+  for (auto* column : {&bias, &multiplier, &shift, &zero_point, &low, &high}) column->resize(block);
+  for (auto* column : {&scale, &lowest, &highest}) column->resize(block);
+}
+
+void Requant::decode(const int8_t* element) {
+  struct {
+    int32_t bias;
+    uint32_t multiplier;
+    int8_t shift, zero_point, low, high;
+  } record;
+  for (size_t o = 0; o < bias.size(); ++o) {
+    std::memcpy(&record, element + o * kRecordBytes, sizeof record);
+    bias[o] = record.bias;
+    multiplier[o] = record.multiplier & 0xFFFFFF;
+    shift[o] = record.shift & 63;
+    zero_point[o] = record.zero_point, low[o] = record.low, high[o] = record.high;
+    scale[o] = multiplier[o] / double(uint64_t{1} << shift[o]);
+    lowest[o] = kRounder + (record.low - record.zero_point);
+    highest[o] = kRounder + (record.high - record.zero_point);
+  }
+}
+
+namespace {
+
+void requantise_portably(int8_t* to, const int32_t* from, size_t rows, const Requant& r) {
+  const size_t block = r.bias.size();
+  for (; rows; --rows, to += block, from += block) {
+    for (size_t o = 0; o < block; ++o) {
+      const int32_t total = int32_t(uint32_t(from[o]) + uint32_t(r.bias[o]));
+      int64_t value = int64_t{total} * r.multiplier[o];
+      if (const int shift = r.shift[o]) {
+        const int64_t half = int64_t{1} << (shift - 1), odd = value >> shift & 1;
+        value = (value + half - 1 + odd) >> shift;
+      }
+      value = std::max<int64_t>(value + r.zero_point[o], r.low[o]);
+      to[o] = int8_t(std::min<int64_t>(value, r.high[o]));
+    }
+  }
+}
+
+// A `Step` is made from a weight tile, and then adds one row of inputs to one of accumulators.
+template <class Step>
+void run_steps(const Steps& steps, const Operands& m) {
+  const auto [outer, inner, batch] = steps;
+  const size_t block = m.block, lanes = batch * block;
+  const auto* inp = reinterpret_cast<const typename Step::Input*>(m.inp);
+  const int8_t* held = m.wgt[0];
+  Step step(held, block);
+  for (size_t o = 0; o < outer.extent; ++o) {
+    for (size_t i = 0; i < inner.extent; ++i) {
+      const int8_t* tile = m.wgt[o * outer.step.wgt + i * inner.step.wgt];
+      if (tile != held) step = Step(held = tile, block);
+      const size_t dst = (o * outer.step.dst + i * inner.step.dst) * lanes;
+      const size_t src = (o * outer.step.src + i * inner.step.src) * lanes;
+      for (size_t row = 0; row < lanes; row += block) step(m.acc + dst + row, inp + src + row, lanes);
+    }
+  }
+}
+
+// The kernels hold an input as an int16, or as a byte with 128 added.
+int32_t value_of(int16_t input) { return input; }
+int32_t value_of(uint8_t input) { return input - 128; }
+
+template <class T>
+struct Depthwise {
+  using Input = T;
+  const int8_t* tile;
+  size_t block;
+
+  Depthwise(const int8_t* tile, size_t block) : tile(tile), block(block) {}
+
+  void operator()(int32_t* acc, const T* inp, size_t lanes) const {
+    const size_t group = block / kDepthwiseGroups;
+    for (size_t first = 0; first < block; first += group) {
+      for (size_t o = first; o < first + group; ++o) {
+        uint32_t sum = acc[o];
+        for (size_t tap = 0; tap < kDepthwiseTaps; ++tap)
+          for (size_t j = 0; j < group; ++j)
+            sum += value_of(inp[tap * lanes + first + j]) * tile[o * block + tap * group + j];
+        acc[o] = int32_t(sum);
+      }
+    }
+  }
+};
+
+// Works on runs of `kRun` lanes, a constant, so that the compiler makes vectors of them.
+template <class T, size_t kRun>
+struct Scale {
+  using Input = T;
+  const int8_t* tile;
+  size_t block;
+
+  Scale(const int8_t* tile, size_t block) : tile(tile), block(block) {}
+
+  void operator()(int32_t* __restrict acc, const T* inp, size_t) const {
+    for (size_t first = 0; first < block; first += kRun) {
+      const int8_t *low = tile + first, *middle = low + block, *high = middle + block;
+      for (size_t o = 0; o < kRun; ++o) {
+        const int32_t factor = uint8_t(low[o]) + 256 * uint8_t(middle[o]) + 65536 * high[o];
+        acc[first + o] = int32_t(uint32_t(acc[first + o]) + value_of(inp[first + o]) * factor);
+      }
+    }
+  }
+};
+
+constexpr size_t kSmallestBlock = 8;
+
+template <class T>
+ExtensionKernel portable() {
+  return {requantise_portably, run_steps<Depthwise<T>>, run_steps<Scale<T, kSmallestBlock>>};
+}
+
+#if defined(__x86_64__)
+#define VTASIM_AVX2 __attribute__((target("avx2,fma")))
+#define VTASIM_VNNI __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni")))
+
+VTASIM_AVX2 __m256i load_256(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+
+// A fused multiply-add rounds the exact product once, just as the definition does. A product too
+// large for that to hold is far beyond the limits.
+VTASIM_AVX2 __m256 rounded(__m128i total, const Requant& r, size_t o) {
+  const __m256d sum = _mm256_fmadd_pd(_mm256_cvtepi32_pd(total), _mm256_loadu_pd(&r.scale[o]),
+                                      _mm256_set1_pd(Requant::kRounder));
+  const __m256d above = _mm256_max_pd(sum, _mm256_loadu_pd(&r.lowest[o]));
+  return _mm256_castpd_ps(_mm256_min_pd(above, _mm256_loadu_pd(&r.highest[o])));
+}
+
+[[gnu::flatten]] VTASIM_AVX2 void requantise_avx2(int8_t* __restrict to, const int32_t* from,
+                                                  size_t rows, const Requant& r) {
+  const size_t block = r.bias.size();
+  for (size_t o = 0; o < block; o += 8) {
+    for (size_t at = o; at < rows * block; at += block) {
+      const __m256i total = _mm256_add_epi32(load_256(from + at), load_256(&r.bias[o]));
+      const __m256 low = rounded(_mm256_castsi256_si128(total), r, o);
+      const __m256 high = rounded(_mm256_extracti128_si256(total, 1), r, o + 4);
+      const __m256i even_words = _mm256_castps_si256(_mm256_shuffle_ps(low, high, 0x88));
+      const __m256i values = _mm256_add_epi32(_mm256_permute4x64_epi64(even_words, 0xD8),
+                                              load_256(&r.zero_point[o]));
+      const __m128i halves =
+          _mm_packs_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
+      _mm_storel_epi64(reinterpret_cast<__m128i*>(to + at), _mm_packs_epi16(halves, halves));
+    }
+  }
+}
+
+// For blocks of 16. A vector holds one tap's four weights for each of a group's four outputs.
+struct DepthwiseAvx2 {
+  using Input = int16_t;
+  __m256i weights[kDepthwiseGroups][kDepthwiseTaps];
+
+  VTASIM_AVX2 DepthwiseAvx2(const int8_t* tile, size_t) {
+    for (size_t group = 0; group < kDepthwiseGroups; ++group) {
+      for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
+        int32_t rows[4];
+        for (size_t o = 0; o < 4; ++o) std::memcpy(&rows[o], tile + 64 * group + 16 * o + 4 * tap, 4);
+        weights[group][tap] = _mm256_cvtepi8_epi16(_mm_setr_epi32(rows[0], rows[1], rows[2], rows[3]));
+      }
+    }
+  }
+
+  VTASIM_AVX2 __m256i pair_sums(size_t group, const int16_t* inp, size_t lanes) const {
+    __m256i sums = _mm256_setzero_si256();
+    for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
+      int64_t inputs;
+      std::memcpy(&inputs, inp + tap * lanes + 4 * group, sizeof inputs);
+      sums = _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_set1_epi64x(inputs), weights[group][tap]));
+    }
+    return sums;
+  }
+
+  VTASIM_AVX2 void operator()(int32_t* acc, const int16_t* inp, size_t lanes) const {
+    for (size_t group = 0; group < kDepthwiseGroups; group += 2) {
+      const __m256i sums =
+          _mm256_hadd_epi32(pair_sums(group, inp, lanes), pair_sums(group + 1, inp, lanes));
+      int32_t* to = acc + 4 * group;
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                          _mm256_add_epi32(load_256(to), _mm256_permute4x64_epi64(sums, 0xD8)));
+    }
+  }
+};
+
+// The same as `rounded` above.
+VTASIM_VNNI __m512i rounded(__m256i total, const Requant& r, size_t o) {
+  const __m512d sum = _mm512_fmadd_pd(_mm512_cvtepi32_pd(total), _mm512_loadu_pd(&r.scale[o]),
+                                      _mm512_set1_pd(Requant::kRounder));
+  const __m512d above = _mm512_max_pd(sum, _mm512_loadu_pd(&r.lowest[o]));
+  return _mm512_castpd_si512(_mm512_min_pd(above, _mm512_loadu_pd(&r.highest[o])));
+}
+
+VTASIM_VNNI __m512i lane_numbers() {
+  return _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+}
+
+[[gnu::flatten]] VTASIM_VNNI void requantise_vnni(int8_t* __restrict to, const int32_t* from,
+                                                  size_t rows, const Requant& r) {
+  const size_t block = r.bias.size();
+  const __m512i even_words = _mm512_slli_epi32(lane_numbers(), 1);
+  for (size_t o = 0; o < block; o += 16) {
+    for (size_t at = o; at < rows * block; at += block) {
+      const __m512i total =
+          _mm512_add_epi32(_mm512_loadu_si512(from + at), _mm512_loadu_si512(&r.bias[o]));
+      const __m512i low = rounded(_mm512_castsi512_si256(total), r, o);
+      const __m512i high = rounded(_mm512_extracti64x4_epi64(total, 1), r, o + 8);
+      const __m512i values = _mm512_add_epi32(_mm512_permutex2var_epi32(low, even_words, high),
+                                              _mm512_loadu_si512(&r.zero_point[o]));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + at), _mm512_cvtepi32_epi8(values));
+    }
+  }
+}
+
+// For blocks of 16. A group's four inputs are one 32-bit word, and so are a tap's four weights.
+struct DepthwiseVnni {
+  using Input = uint8_t;
+  __m512i weights[kDepthwiseTaps];
+  __m512i start;  // takes away what the inputs' offset adds
+
+  VTASIM_VNNI DepthwiseVnni(const int8_t* tile, size_t) {
+    __m512i quarters[4], excess = _mm512_setzero_si512();
+    std::memcpy(quarters, tile, sizeof quarters);
+    for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
+      const __m512i words =
+          _mm512_add_epi32(_mm512_slli_epi32(lane_numbers(), 2), _mm512_set1_epi32(tap));
+      const __m512i low = _mm512_permutex2var_epi32(quarters[0], words, quarters[1]);
+      const __m512i high = _mm512_permutex2var_epi32(quarters[2], words, quarters[3]);
+      weights[tap] = _mm512_mask_blend_epi32(0xFF00, low, high);
+      excess = _mm512_dpbusd_epi32(excess, _mm512_set1_epi8(-128), weights[tap]);
+    }
+    start = _mm512_sub_epi32(_mm512_setzero_si512(), excess);
+  }
+
+  VTASIM_VNNI void operator()(int32_t* acc, const uint8_t* inp, size_t lanes) const {
+    const __m512i groups = _mm512_srli_epi32(lane_numbers(), 2);
+    __m512i sum = start;
+    for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
+      const __m128i inputs = _mm_loadu_si128(reinterpret_cast<const __m128i*>(inp + tap * lanes));
+      const __m512i spread = _mm512_permutexvar_epi32(groups, _mm512_zextsi128_si512(inputs));
+      sum = _mm512_dpbusd_epi32(sum, spread, weights[tap]);
+    }
+    _mm512_storeu_si512(acc, _mm512_add_epi32(_mm512_loadu_si512(acc), sum));
+  }
+};
+
+template <class Step>
+[[gnu::flatten]] VTASIM_AVX2 void run_avx2(const Steps& steps, const Operands& m) {
+  run_steps<Step>(steps, m);
+}
+
+template <class Step>
+[[gnu::flatten]] VTASIM_VNNI void run_vnni(const Steps& steps, const Operands& m) {
+  run_steps<Step>(steps, m);
+}
+#endif
+
+}  // namespace
+
+ExtensionKernel extension_kernel(const Kernel& kernel, size_t block) {
+#if defined(__x86_64__)
+  const std::string_view name = kernel.name;
+  if (name == "avx512vnni" && block < kUsualLanes)
+    return {requantise_avx2, run_vnni<Depthwise<uint8_t>>, run_vnni<Scale<uint8_t, kSmallestBlock>>};
+  if (name == "avx512vnni")
+    return {requantise_vnni,
+            block == kUsualLanes ? run_vnni<DepthwiseVnni> : run_vnni<Depthwise<uint8_t>>,
+            run_vnni<Scale<uint8_t, kUsualLanes>>};
+  if (name == "avx2" && __builtin_cpu_supports("fma"))
+    return {requantise_avx2,
+            block == kUsualLanes ? run_avx2<DepthwiseAvx2> : run_avx2<Depthwise<int16_t>>,
+            run_avx2<Scale<int16_t, kSmallestBlock>>};
+#endif
+  return kernel.inp_bytes == 1 ? portable<uint8_t>() : portable<int16_t>();
+}
+
+}  // namespace vtasim::fsim

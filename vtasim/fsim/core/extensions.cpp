@@ -1,0 +1,146 @@
+// The part of a machine that runs the instructions of docs/extensions.md.
+#include <cstring>
+#include <utility>
+
+#include "machine.h"
+
+namespace vtasim::fsim {
+
+Extensions::Extensions(const Design& design, const Kernel& kernel)
+    : loops(extension_kernel(kernel, design.block)),
+      records(size_t{design.depth[kRequant]} * design.element_bytes[kRequant]),
+      table(design.element_bytes[kTable]),
+      requant(design.depth[kRequant], Requant(design.block)),
+      used(requant.size()),
+      seen(design.depth[kAcc]) {}
+
+void Extensions::reset() {
+  std::fill(table.begin(), table.end(), 0);
+  std::fill_n(records.begin(), records.size() / requant.size() * used, 0);
+  for (; used; --used) requant[used - 1].decode(records.data());
+}
+
+void Extensions::write(Memory memory, size_t first, size_t count, const int8_t* from) {
+  if (memory == kTable) return void(std::copy_n(from, table.size(), table.begin()));
+  const size_t size = records.size() / requant.size();
+  std::copy_n(from, count * size, &records[first * size]);
+  for (size_t at = first; at < first + count; ++at) requant[at].decode(&records[at * size]);
+  used = std::max(used, first + count);
+}
+
+void Machine::declare(const Design& design) {
+  if (design.extensions == design_.extensions) return;
+  if (design.extensions & ~built_extensions_) throw std::invalid_argument("no such extension");
+  design_ = design;
+  cache_ = DecodeCache(design);
+}
+
+[[gnu::noinline]] void Machine::perform_extended(Decoded& instruction, Surroundings& world) {
+  check(instruction);
+  instruction.checked = false;  // It must come this way again.
+  waiting_.finish();
+  const Instruction& insn = instruction.insn;
+  if (insn.opcode == kLoad) {
+    load_extended(insn, instruction.transfer, world.dram);
+  } else if (insn.opcode == kStore) {
+    store_extended(insn, instruction.transfer, world.dram);
+  } else if (insn.steps()) {
+    multiply_extended(instruction, world.watchdog);
+  }
+  world.counters[instruction.counter] += instruction.amount;
+  world.watchdog.spend(instruction.work);
+}
+
+void Machine::load_extended(const Instruction& insn, Transfer& t, const Dram& dram) {
+  const int8_t* from = t.rows ? locate(insn, t, dram) : nullptr;
+  if (t.cleared) {  // Only INP comes here with pads.
+    std::byte* pads = inp_.data() + insn.sram_base * lanes_ * kernel_.inp_bytes;
+    const int value = insn.pad_value + kernel_.inp_offset;
+    if (kernel_.inp_bytes == 1) {
+      std::memset(pads, value, t.cleared * lanes_);
+    } else {
+      std::fill_n(reinterpret_cast<int16_t*>(pads), t.cleared * lanes_, value);
+    }
+  }
+  // A row at a time, since a kernel would zero the gaps between rows.
+  for (size_t y = 0; y < t.rows; ++y) {
+    const int8_t* row = from + y * t.dram_stride * t.element_bytes;
+    const size_t first = t.first + y * t.sram_stride, values = t.width * lanes_;
+    if (t.memory == kInp) {
+      kernel_.load_inp(inp_.data() + first * lanes_ * kernel_.inp_bytes, row,
+                       {1, values, values, values});
+    } else {
+      extensions_->write(t.memory, first, t.width, row);
+    }
+  }
+}
+
+void Machine::store_extended(const Instruction& insn, Transfer& t, const Dram& dram) {
+  if (!t.rows) return;
+  for_each_stage(insn, [&](const Stage& stage) {
+    check_index(stage.reads, "requant_base or y_size", stage.first + stage.count - 1);
+  });
+  int8_t* to = locate(insn, t, dram);
+  wgt_.before_write(to, t.dram_bytes);
+  const size_t values = t.width * lanes_;
+  const int8_t* table = extensions_->table.data();
+  for (size_t y = 0; y < t.rows; ++y) {
+    int8_t* row = to + y * t.dram_stride * lanes_;
+    const int32_t* sums = acc_.data() + t.first * lanes_ + y * values;
+    if (insn.requantise) {
+      const Requant& requant = extensions_->requant[insn.requant_base + y * insn.per_row];
+      extensions_->loops.requantise(row, sums, t.width * design_.batch, requant);
+    } else {
+      kernel_.store_out(row, sums, {1, values, values, values});
+    }
+    if (insn.lookup)
+      std::transform(row, row + values, row, [&](int8_t byte) { return table[uint8_t(byte)]; });
+  }
+}
+
+void Machine::multiply_extended(Decoded& instruction, Watchdog& watchdog) {
+  const Instruction& insn = instruction.insn;
+  if (insn.reset) return sweep(instruction, watchdog);
+  const Span<uint32_t> uops = uops_of(insn);
+  Indices highest = highest_indices(uops);
+  highest.src += kOpcodeRows[insn.opcode].src_span - 1;
+  check_gemm(insn, highest);
+  if (insn.fresh) start_afresh(insn, uops, watchdog);
+  if (insn.opcode == kGemm) return gemm(instruction, watchdog);
+
+  // Sums commute, so each micro-op can take all its steps at once and keep its weights to hand.
+  const auto run = insn.opcode == kScale ? extensions_->loops.scale : extensions_->loops.depthwise;
+  const Indices out{insn.dst_factor_out, insn.src_factor_out, insn.wgt_factor_out};
+  const Indices in{insn.dst_factor_in, insn.src_factor_in, insn.wgt_factor_in};
+  const uint64_t row_work = insn.iter_in * lanes_ * design_.block;
+  const uint32_t most_rows = Watchdog::kPeriod / row_work + 1;
+  for (const uint32_t uop : uops) {
+    for (uint32_t done = 0; done < insn.iter_out; done += most_rows) {
+      const uint32_t rows = std::min(most_rows, insn.iter_out - done);
+      const Indices at{design_.uop.dst.get(uop) + done * out.dst,
+                       design_.uop.src.get(uop) + done * out.src,
+                       design_.uop.wgt.get(uop) + done * out.wgt};
+      run({{rows, out}, {insn.iter_in, in}, design_.batch}, operands_at(at));
+      watchdog.spend(rows * row_work);
+    }
+  }
+}
+
+// Zeroes the accumulators that the instruction will touch, leaving out its reduction's repeats.
+void Machine::start_afresh(const Instruction& insn, Span<uint32_t> uops, Watchdog& watchdog) {
+  std::vector<uint8_t>& seen = extensions_->seen;
+  if (sweep_uops_.size() < uops.size) sweep_uops_.resize(uops.size);
+  size_t distinct = 0;
+  for (const uint32_t uop : uops) {
+    const size_t dst = design_.uop.dst.get(uop);
+    if (!std::exchange(seen[dst], true)) sweep_uops_[distinct++] = {dst, 0};
+  }
+  for (size_t at = 0; at < distinct; ++at) seen[sweep_uops_[at].dst] = false;
+  const size_t outer = insn.dst_factor_out ? insn.iter_out : 1;
+  const size_t inner = insn.dst_factor_in ? insn.iter_in : 1;
+  run_sweep({LaneOp::kZero, true, 0, {sweep_uops_.data(), distinct}, outer, inner, {},
+             {insn.dst_factor_out, 0}, {insn.dst_factor_in, 0}},
+            watchdog);
+}
+
+}  // namespace vtasim::fsim

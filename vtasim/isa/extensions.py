@@ -1,0 +1,116 @@
+"""Sets of extensions, and the data that the extensions read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Iterable
+
+import numpy as np
+
+from vtasim.errors import ConfigError, ProgramError
+from vtasim.isa.table import DEPTHWISE_GROUPS, DEPTHWISE_TAPS, EXTENSIONS, RECORD_BYTES
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+MULTIPLIER_BITS = 24
+MAX_REQUANT_SHIFT = 63
+FACTOR_BYTES = 3
+
+#: One channel's record in REQUANT.
+RECORD = np.dtype(
+    {
+        "names": ["bias", "multiplier", "shift", "zero_point", "low", "high"],
+        "formats": ["<i4", "<u4", "u1", "i1", "i1", "i1"],
+        "itemsize": RECORD_BYTES,
+    }
+)
+_SPELLINGS = {
+    **{name: (name,) for name in EXTENSIONS},
+    "requantize": ("requantise",),
+    "plus": EXTENSIONS,
+}
+
+
+def canonical(names: object) -> tuple[str, ...]:
+    """A list of extensions as a user wrote it, in the table's spelling and order."""
+    if not isinstance(names, (list, tuple, set, frozenset)):
+        raise ConfigError(f'EXTENSIONS is {names!r}; give a list, such as ["{EXTENSIONS[0]}"]')
+    chosen: set[str] = set()
+    for name in names:
+        spelling = str(name).strip().lower()
+        if spelling not in _SPELLINGS:
+            raise ConfigError(
+                f"there is no extension {str(name)[:40]!r}; use {', '.join(EXTENSIONS)}, "
+                "or plus for all of them"
+            )
+        chosen.update(_SPELLINGS[spelling])
+    return tuple(name for name in EXTENSIONS if name in chosen)
+
+
+def to_bits(names: Iterable[str]) -> int:
+    """As the hardware's registers hold them."""
+    return sum(1 << EXTENSIONS.index(name) for name in names)
+
+
+def from_bits(bits: int) -> tuple[str, ...]:
+    return tuple(name for bit, name in enumerate(EXTENSIONS) if bits >> bit & 1)
+
+
+def _whole(name: str, values: ArrayLike, low: int, high: int) -> NDArray[np.int64]:
+    array = np.asarray(values)
+    if array.dtype.kind not in "iu" or (array < low).any() or (array > high).any():
+        raise ProgramError(f"{name} must be whole numbers from {low:,} to {high:,}")
+    return array.astype(np.int64)
+
+
+def requant_records(
+    scale: ArrayLike,
+    bias: ArrayLike = 0,
+    zero_point: ArrayLike = 0,
+    low: ArrayLike = -128,
+    high: ArrayLike = 127,
+) -> NDArray[Any]:
+    """Records for `clip(round((acc + bias) * scale) + zero_point, low, high)`.
+
+    The arguments broadcast, to one for each channel. A scale that is a float32 is held exactly.
+    """
+    scales = np.asarray(scale, np.float64)
+    most = (1 << MULTIPLIER_BITS) - 1
+    if not ((scales >= 0) & (scales <= most)).all():
+        raise ProgramError(f"a scale must be from 0 to {most:,}")
+    shift = np.minimum(MULTIPLIER_BITS - np.frexp(scales)[1], MAX_REQUANT_SHIFT)
+    fields = {
+        "bias": _whole("bias", bias, -(1 << 31), (1 << 31) - 1),
+        "multiplier": np.minimum(np.rint(np.ldexp(scales, shift)), most),
+        "shift": shift,
+        "zero_point": _whole("zero_point", zero_point, -128, 127),
+        "low": _whole("low", low, -128, 127),
+        "high": _whole("high", high, -128, 127),
+    }
+    records = np.zeros(np.broadcast(*fields.values()).shape, RECORD)
+    for name, values in fields.items():
+        records[name] = values
+    return records
+
+
+def scale_weights(factors: ArrayLike) -> NDArray[np.int8]:
+    """SCALE's weight elements `[..., K, K]` for factors `[..., K]`."""
+    limit = 1 << 8 * FACTOR_BYTES - 1
+    values = _whole("factors", factors, -limit, limit - 1)
+    tiles = np.zeros((*values.shape, values.shape[-1]), np.int8)
+    for byte in range(FACTOR_BYTES):
+        tiles[..., byte, :] = (values >> 8 * byte).astype(np.int8)
+    return tiles
+
+
+def depthwise_weights(taps: ArrayLike) -> NDArray[np.int8]:
+    """DEPTHWISE's weight elements `[..., K, K]` for each channel's three taps, `[..., K, 3]`."""
+    values = _whole("taps", taps, -128, 127)
+    if values.ndim < 2 or values.shape[-1] != DEPTHWISE_TAPS:
+        raise ProgramError(f"taps must be [..., block, {DEPTHWISE_TAPS}], not {list(values.shape)}")
+    block = values.shape[-2]
+    group, channel = block // DEPTHWISE_GROUPS, np.arange(block)
+    tiles = np.zeros((*values.shape[:-1], block), np.int8)
+    for tap in range(DEPTHWISE_TAPS):
+        tiles[..., channel, tap * group + channel % group] = values[..., tap]
+    return tiles

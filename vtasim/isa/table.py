@@ -1,0 +1,244 @@
+"""The instruction set, defined once: a row for each memory, opcode, ALU operation and field.
+
+The codec, assembler and counters read these rows. `header.py` writes them out for the checker, the
+token pass, the timing model and fsim, `tsim/packages.py` for the RTL, and a test for the manual.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any, Callable, NamedTuple, Protocol
+
+COMMAND_QUEUE_DEPTH = 512
+TOKEN_QUEUE_DEPTH = 1024
+
+#: In the order of their bits in the hardware's registers. docs/extensions.md says what each means.
+EXTENSIONS = ("requantise", "lookup", "depthwise", "scale", "fresh", "pad")
+#: The bytes of one channel's record in REQUANT.
+RECORD_BYTES = 16
+#: A DEPTHWISE step reads this many inputs, and divides their channels into this many groups.
+DEPTHWISE_TAPS, DEPTHWISE_GROUPS = 3, 4
+#: The reference simulator's, in its order.
+COUNTERS = (
+    "inp_load_nbytes",
+    "wgt_load_nbytes",
+    "acc_load_nbytes",
+    "uop_load_nbytes",
+    "out_store_nbytes",
+    "gemm_counter",
+    "alu_counter",
+)
+
+
+class Unit(IntEnum):
+    """In pipeline order: a unit's `prev` and `next` are its neighbours here."""
+
+    LOAD = 0
+    COMPUTE = 1
+    STORE = 2
+
+
+class _Coded(IntEnum):
+    """A number in an instruction. `row` holds what else there is to know about it."""
+
+    row: Any
+
+    def __new__(cls, code: int, row: Any = None) -> Any:
+        member = int.__new__(cls, code)
+        member._value_ = code
+        member.row = row
+        return member
+
+
+class MemoryRow(NamedTuple):
+    #: The size of an element in DRAM, from the batch and the block.
+    element_bytes: Callable[[int, int], int]
+    #: The unit that runs a LOAD of this type, if there is such a LOAD.
+    loader: Unit | None
+    #: The counter of its transfers.
+    counter: str | None = None
+    #: The memory whose elements it indexes, if it is only another view of one.
+    view_of: str | None = None
+    #: Log2 of its depth, if the design does not choose it.
+    index_bits: int | None = None
+    pads: bool = True
+    extension: str | None = None
+
+
+class Memory(_Coded):
+    row: MemoryRow
+
+    UOP = 0, MemoryRow(lambda b, k: 4, Unit.COMPUTE, "uop_load_nbytes")
+    WGT = 1, MemoryRow(lambda b, k: k * k, Unit.LOAD, "wgt_load_nbytes")
+    INP = 2, MemoryRow(lambda b, k: b * k, Unit.LOAD, "inp_load_nbytes")
+    ACC = 3, MemoryRow(lambda b, k: 4 * b * k, Unit.COMPUTE, "acc_load_nbytes")
+    OUT = 4, MemoryRow(lambda b, k: b * k, None, "out_store_nbytes", view_of="ACC")
+    ACC_8BIT = 5, MemoryRow(lambda b, k: b * k, Unit.COMPUTE, "acc_load_nbytes", view_of="ACC")
+    REQUANT = (
+        6,
+        MemoryRow(
+            lambda b, k: RECORD_BYTES * k,
+            Unit.COMPUTE,
+            index_bits=6,
+            pads=False,
+            extension="requantise",
+        ),
+    )
+    TABLE = (
+        7,
+        MemoryRow(lambda b, k: 256, Unit.COMPUTE, index_bits=0, pads=False, extension="lookup"),
+    )
+
+    @property
+    def scratchpad(self) -> Memory:
+        return Memory[self.row.view_of or self.name]
+
+
+class OpcodeRow(NamedTuple):
+    #: Its fields, as a key of `formats`.
+    kind: str
+    #: None for LOAD, whose memory decides.
+    unit: Unit | None
+    #: The memories that the `src` and `wgt` of a step read. Every step reads and writes ACC[dst].
+    src: Memory | None = None
+    wgt: Memory | None = None
+    #: How many elements a step reads, from `src` upwards.
+    src_span: int = 1
+    #: The counter of its steps.
+    counter: str | None = None
+    extension: str | None = None
+
+
+_PRODUCT = OpcodeRow("gemm", Unit.COMPUTE, Memory.INP, Memory.WGT, counter="gemm_counter")
+
+
+class Opcode(_Coded):
+    row: OpcodeRow
+
+    LOAD = 0, OpcodeRow("memory", None)
+    STORE = 1, OpcodeRow("store", Unit.STORE)
+    GEMM = 2, _PRODUCT
+    FINISH = 3, OpcodeRow("common", Unit.COMPUTE)
+    ALU = 4, OpcodeRow("alu", Unit.COMPUTE, Memory.ACC, counter="alu_counter")
+    DEPTHWISE = 5, _PRODUCT._replace(src_span=DEPTHWISE_TAPS, extension="depthwise")
+    SCALE = 6, _PRODUCT._replace(extension="scale")
+
+
+class AluRow(NamedTuple):
+    #: Our RTL's cycles for a step on two tensors, and for one with an immediate.
+    slots: int = 2
+    immediate_slots: int = 1
+    #: Whether the published bitstream has it.
+    published: bool = False
+
+
+class AluOp(_Coded):
+    row: AluRow
+
+    MIN = 0, AluRow(published=True)
+    MAX = 1, AluRow(published=True)
+    ADD = 2, AluRow(published=True)
+    SHR = 3, AluRow(published=True)
+    MUL = 4, AluRow(slots=5, immediate_slots=5)
+
+
+class Stage(NamedTuple):
+    """Something that a STORE does to its bytes if it has the bit `flag`."""
+
+    flag: str
+    reads: Memory
+    #: The cycles that it adds to a STORE in our RTL. Of two stages, only the longer counts.
+    latency: int
+    #: The fields for the element that row 0 reads, and for how far each row moves on.
+    base: str | None = None
+    step: str | None = None
+
+
+STORE_STAGES = (
+    Stage("requantise", Memory.REQUANT, latency=11, base="requant_base", step="per_row"),
+    Stage("lookup", Memory.TABLE, latency=3),
+)
+
+
+class ExtraField(NamedTuple):
+    """A field that an extension adds. It displaces any that it overlaps."""
+
+    extension: str
+    kind: str
+    name: str
+    #: None for the lowest spare bit.
+    offset: int | None
+    width: int = 1
+
+
+EXTRA_FIELDS = (
+    ExtraField("requantise", "store", "requantise", 58),
+    ExtraField("requantise", "store", "per_row", 59),
+    ExtraField("requantise", "store", "requant_base", 112, 8),
+    ExtraField("lookup", "store", "lookup", 60),
+    ExtraField("fresh", "gemm", "fresh", None),
+    ExtraField("pad", "memory", "pad_value", 56, 8),
+)
+TOKEN_FIELDS = ("pop_prev", "pop_next", "push_prev", "push_next")
+PAD_FIELDS = ("y_pad_0", "y_pad_1", "x_pad_0", "x_pad_1")
+SIGNED_FIELDS = ("imm", "pad_value")
+
+
+class Design(Protocol):
+    """What the fields depend on. A `Config` is one, and checks itself against the table."""
+
+    @property
+    def hw_ver(self) -> str: ...
+
+    @property
+    def extensions(self) -> tuple[str, ...]: ...
+
+    def index_bits(self, memory: Memory) -> int: ...
+
+
+def formats(config: Design, extensions: tuple[str, ...]) -> dict[str, dict[str, int]]:
+    """The widths of each kind's fields, in order from bit 0. The kind "uop" is a micro-op."""
+    uop, wgt, inp, acc = (config.index_bits(Memory(memory)) for memory in range(4))
+    old = config.hw_ver == "0.0.1"
+    common = {"opcode": 3, **dict.fromkeys(TOKEN_FIELDS, 1)}
+    loops = {
+        **common,
+        "reset": 1,
+        "uop_bgn": uop,
+        "uop_end": uop + 1,
+        "iter_out": 14,
+        "iter_in": 14,
+        "dst_factor_out": acc,
+        "dst_factor_in": acc,
+    }
+    transfer = {
+        **common,
+        "memory_type": 2 if old else 3,
+        "sram_base": 16,
+        "dram_base": 30 if "pad" in extensions else 32,
+        "y_size": 16,
+        "x_size": 16,
+        "x_stride": 16,
+        **dict.fromkeys(PAD_FIELDS, 4),
+    }
+    return {
+        "common": common,
+        "memory": transfer,
+        "store": transfer,
+        "gemm": {
+            **loops,
+            "src_factor_out": inp,
+            "src_factor_in": inp,
+            "wgt_factor_out": wgt,
+            "wgt_factor_in": wgt,
+        },
+        "alu": {
+            **loops,
+            "src_factor_out": inp if old else acc,
+            "src_factor_in": inp if old else acc,
+            "alu_opcode": 2 if old else 3,
+            "use_imm": 1,
+            "imm": 16,
+        },
+        "uop": {"dst": acc, "src": inp if old else max(acc, inp), "wgt": wgt},
+    }
