@@ -27,16 +27,15 @@ TINY_TILES = (
     "tile_ci=2,tile_co=16,oc_nthread=2,h_nthread=2",
     "tile_ci=1,tile_co=1",
 )
-ROUNDS = 15
+ROUNDS = 30
 
 
 def peak_gops(kernel: str) -> float:
     """The yardstick's peak for this kernel's instructions, even on a CPU that has wider ones."""
-    if kernel == yardstick()["peak"]:
-        return yardstick()["peak_gops"]
     only_this = f'-D__builtin_cpu_supports(name)=!__builtin_strcmp(name,"{kernel}")'
-    assert yardstick(only_this)["peak"] == kernel
-    return yardstick(only_this)["peak_gops"]
+    runs = [run for (run,) in run_yardstick(only_this)]
+    assert all(run["peak"] == kernel for run in runs)
+    return max(run["peak_gops"] for run in runs)
 
 
 def yardstick_on_two_cores() -> float:
@@ -68,13 +67,19 @@ def load(programs, kernel=None):
     return [Loaded(device, program) for program in programs]
 
 
+def run_seconds(loaded) -> float:
+    """The run's wall time, unless other processes made that longer than the whole call's work."""
+    start = time.thread_time()
+    return min(loaded.run().seconds, time.thread_time() - start)
+
+
 def gops(suites, kernel):
     """Each suite's speed from its programs' best runs. They take turns, so noise falls on all."""
     loaded = {name: load(programs, kernel) for name, programs in suites.items()}
     seconds = {name: [] for name in suites}
     for _ in range(ROUNDS):
         for name, programs in loaded.items():
-            seconds[name].append([min(p.run().seconds for _ in range(3)) for p in programs])
+            seconds[name].append([min(run_seconds(p) for _ in range(3)) for p in programs])
     return {
         name: operations(suites[name]) / np.min(times, axis=0).sum() / 1e9
         for name, times in seconds.items()
@@ -86,9 +91,9 @@ def first_run_over_warm(programs, kernel) -> float:
 
     def first_and_warm(program):
         (loaded,) = load([program], kernel)
-        return loaded.run().seconds, min(loaded.run().seconds for _ in range(2))
+        return run_seconds(loaded), min(run_seconds(loaded) for _ in range(2))
 
-    rounds = [[first_and_warm(program) for program in programs] for _ in range(2 * ROUNDS)]
+    rounds = [[first_and_warm(program) for program in programs] for _ in range(ROUNDS)]
     first, warm = np.min(rounds, axis=0).sum(axis=0)
     return first / warm
 
@@ -109,7 +114,7 @@ def conv_integer_seconds(operator, weight_type) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return best_seconds(lambda: session.run(None, {"x": data}), 3 * ROUNDS)
+    return best_seconds(lambda: session.run(None, {"x": data}), ROUNDS)
 
 
 def conv_integer_gops() -> float:
@@ -131,7 +136,7 @@ def two_core_speedup(programs) -> float:
 
     workers, seconds = [load(programs), load(programs)], {1: [], 2: []}
     with ThreadPoolExecutor(2) as pool:
-        for threads in (1, 2) * 2 * ROUNDS:
+        for threads in (1, 2) * ROUNDS:
             start = time.perf_counter()
             list(pool.map(work, workers[:threads]))
             seconds[threads].append((time.perf_counter() - start) / threads)
@@ -139,13 +144,18 @@ def two_core_speedup(programs) -> float:
 
 
 def kernel_figures(kernel, suites):
-    speed, peak = gops(suites, kernel), peak_gops(kernel)
+    # A busy host lowers the yardstick too, so the peak is the best from before, between and after.
+    peaks = [peak_gops(kernel)]
+    speed = gops(suites, kernel)
+    peaks.append(peak_gops(kernel))
+    first = {suite: first_run_over_warm(suites[suite], kernel) for suite in TEN_LAYER_SUITES}
+    peak = max(*peaks, peak_gops(kernel))
     what, target = f"fsim ({kernel})", PERCENT_OF_PEAK[kernel]
     yield Figure(f"{what}, the ten recorded layers", speed["recorded"], "GOPS")
     for suite, name in TEN_LAYER_SUITES.items():
         yield Figure(f"{what}, {name}, of the peak", 100 * speed[suite] / peak, "%", target)
-        first = first_run_over_warm(suites[suite], kernel)
-        yield Figure(f"{what}, their first run over a warm one", first, "x", at_most=MOST_FIRST_RUN)
+        label = f"{what}, their first run over a warm one"
+        yield Figure(label, first[suite], "x", at_most=MOST_FIRST_RUN)
     for name in OTHER_DESIGNS:
         share = 100 * speed[name] / speed["compiled"]
         yield Figure(f"{what}, {name.split('_')[0]}, of its speed on 1x16", share, "%", 60)
