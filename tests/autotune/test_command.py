@@ -101,6 +101,8 @@ def test_a_bad_job_is_explained(cli, tmp_path, text, complaint):
         (["--warm-start", "absent"], "cannot read absent"),
         (["--operator", "fft:n=8"], "there is no operator 'fft'"),
         (["--layer", "C1", "--tvm-knobs"], "fill whole blocks"),
+        (["--precision", "exact"], "give MODEL.onnx"),
+        (["--dim", "batch=2"], "give MODEL.onnx"),
         (["--cluster", "unused", "--workers", 2], "--workers or --cluster"),
         (["--backend", "tsim", "--timing", "pynq"], "the RTL's own cycles"),
         (["--backend", "tsim", "--stalls", 0.5], "use them with `bench`"),

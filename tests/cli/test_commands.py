@@ -65,6 +65,14 @@ def test_a_saved_program_runs_and_survives_the_text(cli, image, tmp_path):
     assert "exists" in cli("asm", tmp_path / "text.vta").err
 
 
+def test_a_long_listing_is_whole(cli, tmp_path):
+    (tmp_path / "long.vta").write_text("ALU ADD use_imm\n" * 9000 + "FINISH")
+    assert cli("asm", tmp_path / "long.vta").code == 0
+    listing = cli("disasm", tmp_path / "long.npz").out
+    numbers = [int(line.split("# ")[1]) for line in listing.splitlines() if "# " in line]
+    assert numbers == list(range(9001))
+
+
 def test_a_run_can_be_given_a_time_limit(cli, tmp_path):
     text = tmp_path / "long.vta"
     text.write_text("ALU MUL uop_end=8192 iter_out=16383 iter_in=16383\nFINISH")

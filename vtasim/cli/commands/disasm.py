@@ -1,10 +1,20 @@
+import itertools
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vtasim.files import replacing, require_writable
+
+_LINES_PER_WRITE = 4096
+
+
+def _pages(lines: Iterator[str]) -> Iterator[str]:
+    """Where output is unbuffered, a write for each line would cost as much as making it."""
+    while page := list(itertools.islice(lines, _LINES_PER_WRITE)):
+        yield "\n".join(page) + "\n"
 
 
 def command(
@@ -26,9 +36,9 @@ def command(
     if data is None:
         data = out is not None or not sys.stdout.isatty()
     require_writable(out)
-    lines = (f"{line}\n" for line in disassembly_lines(Image.load(path), data))
+    pages = _pages(disassembly_lines(Image.load(path), data))
     if out:
         with replacing(out) as file:
-            file.writelines(line.encode() for line in lines)
+            file.writelines(page.encode() for page in pages)
     else:
-        sys.stdout.writelines(lines)
+        sys.stdout.writelines(pages)

@@ -166,6 +166,8 @@ def _operators(
     chosen = _operators_of_model(job, options, config) if job and _is_model(job) else {}
     if options.dim and not chosen:
         raise VtaError("--dim sizes a network's inputs; give MODEL.onnx, or drop it")
+    if options.precision and not chosen:
+        raise VtaError("--precision is for a network's layers; give MODEL.onnx, or drop it")
     for number, text in enumerate(options.operator or [], start=1):
         kind, _, shape = text.partition(":")
         kind = kind.strip().lower()
