@@ -10,6 +10,7 @@ from vtasim.compiler.ops.elementwise import Elementwise
 from vtasim.compiler.ops.epilogue import Epilogue
 from vtasim.compiler.ops.pool import Pool2D
 from vtasim.compiler.ops.pooled import PooledConv2D
+from vtasim.compiler.ops.requantised_sum import RequantisedSum
 from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS, resnet18_layer
 from vtasim.compiler.ops.transposed import Conv2DTranspose
 from vtasim.compiler.ops.upsample import Upsample
@@ -29,6 +30,7 @@ __all__ = [
     "Operator",
     "Pool2D",
     "PooledConv2D",
+    "RequantisedSum",
     "Schedule",
     "ScheduleError",
     "Upsample",

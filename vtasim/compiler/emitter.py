@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vtasim.compiler.classes import classes
+from vtasim.compiler.classes import Rows, classes
 from vtasim.compiler.dma import Affine, Condition, Copy, LanePadding, Plan, match, variables
 from vtasim.compiler.dma.matcher import pad_dtype
 from vtasim.compiler.errors import CopyError, ScheduleError
@@ -55,16 +55,23 @@ class Emitter(AddressSpace):
         when: ArrayLike = 0,
         outer: Mapping[str, ArrayLike] | None = None,
         scratch: int | None = None,
+        fields: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        """A copy to or from `buffer`. Masking lanes overwrites two accumulators at `scratch`."""
-        for times, words, plan, shift in self._matched(copy, buffer, when, outer or {}):
+        """A copy to or from `buffer`. Masking lanes overwrites two accumulators at `scratch`.
+
+        `fields` gives the values of a STORE's fields that extensions add.
+        """
+        for rows, times, words, plan, shift in self._matched(copy, buffer, when, outer or {}):
+            for name, values in (fields or {}).items():
+                column = _columns(values, when)[0][rows].repeat(len(plan.transfers))
+                deposit(words, name, self._fields["store"][name], column)
             self._append(np.repeat(times, len(plan.transfers)), words)
             if plan.lane_padding == LanePadding.MASKING:
                 self._mask(copy, plan, times, shift, scratch)
 
     def _matched(
         self, copy: Copy, buffer: Buffer, when: ArrayLike, outer: Mapping[str, ArrayLike]
-    ) -> list[tuple[Ints, Words, Plan, Ints]]:
+    ) -> list[tuple[Rows, Ints, Words, Plan, Ints]]:
         """Match once for each way that guards and pads fall, and move that plan to the others."""
         times, *columns = _columns(when, *outer.values())
         values = dict(zip(outer, columns, strict=True))
@@ -78,7 +85,7 @@ class Emitter(AddressSpace):
                 self._reserve(len(times[rows]) * len(plan.transfers))
                 sram_shift, dram_shift = sram[rows] - sram[rows][0], dram[rows] - dram[rows][0]
                 words = self._encode(copy, buffer, plan, sram_shift, dram_shift)
-                found.append((times[rows], words, plan, sram_shift))
+                found.append((rows, times[rows], words, plan, sram_shift))
         return found
 
     def _cut(self, condition: Condition, copy: Copy, values: Mapping[str, Ints]) -> Any:
@@ -106,10 +113,12 @@ class Emitter(AddressSpace):
         bases = np.where(reads_buffer, first + buffer.address // size, elsewhere.address // size)
 
         opcode = Opcode.STORE if copy.memory == Memory.OUT else Opcode.LOAD
-        templates = (
-            {"memory_type": copy.memory, **dict(zip(_SHAPE_FIELDS, transfer[2:], strict=False))}
-            for transfer in plan.transfers
-        )
+        common = {"memory_type": int(copy.memory)}
+        if copy.memory == Memory.INP and "pad" in self.config.extensions:
+            common["pad_value"] = copy.pad_value
+        # A STORE has no pads, and an extension may have taken their fields.
+        names = _SHAPE_FIELDS[:3] if opcode == Opcode.STORE else _SHAPE_FIELDS
+        templates = (common | dict(zip(names, t[2:], strict=False)) for t in plan.transfers)
         shapes = words_of(from_numbers(pack(self.config, opcode, t) for t in templates))
         words = np.tile(shapes, (len(sram), 1))
         places = (table["sram_base"] + sram[:, None]).ravel()
@@ -144,9 +153,20 @@ class Emitter(AddressSpace):
         src: ArrayLike,
         wgt: ArrayLike,
         spare: int | None = None,
+        opcode: Opcode = Opcode.GEMM,
+        fresh: bool = False,
     ) -> None:
-        """`spare` is the distance between copies of a tiny tile; see `folding.fold`."""
-        self._steps(Opcode.GEMM, {}, axes, when, dst, src, wgt, spare)
+        """`spare` is the distance between copies of a tiny tile; see `folding.fold`.
+
+        With `fresh`, which needs that extension, the sums start from zero.
+        """
+        if fresh and len(self._folded(axes, spare)) > 1:  # Each instruction would start afresh.
+            self.reset([Axis(axis.extent, axis.dst) for axis in axes if axis.dst], when, dst)
+            fresh = False
+        self._steps(opcode, {"fresh": 1} if fresh else {}, axes, when, dst, src, wgt, spare)
+
+    def _folded(self, axes: Sequence[Axis], spare: int | None) -> list[Kernel]:
+        return fold(axes, self._fields["gemm"]["iter_in"].maximum, self._cache.depth, spare)
 
     def alu(
         self,
@@ -178,8 +198,7 @@ class Emitter(AddressSpace):
         packed = encode_micro_ops(self.config, *origins)
         _, first, which = np.unique(packed, return_index=True, return_inverse=True)
         distinct = np.stack(origins, axis=1)[first]
-        longest = self._fields["gemm"]["iter_in"].maximum
-        for kernel in fold(axes, longest, self._cache.depth, spare):
+        for kernel in self._folded(axes, spare):
             self._reserve(len(times))
             indices = (distinct[:, None] + kernel.micro_ops).transpose(2, 0, 1)
             ids = [self._cache.kernel(row) for row in encode_micro_ops(self.config, *indices)]
@@ -224,7 +243,7 @@ class Emitter(AddressSpace):
         for (count,), rows in classes(counts):
             copy = Copy(Memory.UOP, {"micro_op": count}, micro_op, offset + micro_op)
             at, outer = users[before[rows]], {"offset": offsets[rows]}
-            for times, load, plan, _ in self._matched(copy, buffer, at, outer):
+            for _, times, load, plan, _ in self._matched(copy, buffer, at, outer):
                 places.append(np.repeat(times, len(plan.transfers)))
                 loads.append(load)
         return np.insert(words, np.concatenate(places), np.concatenate(loads), axis=0)
@@ -247,6 +266,6 @@ def _loop_fields(opcode: Opcode, kernel: Kernel) -> dict[str, int]:
     fields = {}
     for suffix, axis in (("out", kernel.outer), ("in", kernel.inner)):
         fields[f"iter_{suffix}"] = axis.extent
-        for index in ("dst", "src", "wgt") if opcode == Opcode.GEMM else ("dst", "src"):
+        for index in ("dst", "src", "wgt") if opcode != Opcode.ALU else ("dst", "src"):
             fields[f"{index}_factor_{suffix}"] = getattr(axis, index)
     return fields

@@ -13,6 +13,8 @@ from vtasim.compiler.errors import ScheduleError
 from vtasim.compiler.schedule import Schedule
 from vtasim.isa import Config, Memory
 
+_TILED = (Memory.INP, Memory.WGT, Memory.ACC, Memory.REQUANT, Memory.TABLE)
+
 
 @dataclass(frozen=True)
 class Rates:
@@ -65,7 +67,7 @@ def ceil_div(numerator: Any, denominator: Any) -> Any:
 
 def capacities(config: Config) -> dict[Memory, int]:
     """How many elements of each scratchpad a schedule may use."""
-    usable = {memory: config.depth(memory) for memory in (Memory.INP, Memory.WGT, Memory.ACC)}
+    usable = {memory: config.depth(memory) for memory in _TILED if config.has(memory)}
     if config.hw_ver == "0.0.1":  # Its ALU sources are only as wide as an input index.
         usable[Memory.ACC] = min(usable[Memory.ACC], usable[Memory.INP])
     return usable

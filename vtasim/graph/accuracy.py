@@ -212,7 +212,7 @@ def _source(quantised: Graph, name: str) -> str:
 def _from_floats(quantised: Graph, name: str, floats: Arrays) -> Array:
     value, array = quantised.values[name], floats[_source(quantised, name)]
     return (
-        to_int8(array.reshape(value.shape), value.grid.scale)
+        to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero)
         if value.packed and value.grid
         else array
     )
@@ -220,11 +220,15 @@ def _from_floats(quantised: Graph, name: str, floats: Arrays) -> Array:
 
 def _to_floats(quantised: Graph, name: str, array: Array, like: Array) -> Array:
     value = quantised.values[name]
-    return (array * value.grid.scale).reshape(like.shape) if value.packed and value.grid else array
+    if not value.packed or not value.grid:
+        return array
+    return np.asarray((array - value.grid.zero.astype(np.float32)) * value.grid.scale).reshape(
+        like.shape
+    )
 
 
 def _channel_axis(node: Node) -> int:
-    return 1 if "strides" in node.attrs or node.op in ("QConcat", "QUpsample") else -1
+    return 1 if "strides" in node.attrs or node.op in ("QChannels", "QConcat", "QUpsample") else -1
 
 
 def compare_layers(

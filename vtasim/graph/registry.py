@@ -5,11 +5,13 @@ An ONNX operator that is not in `IMPORTS` runs on the host, by onnxruntime.
 
 from vtasim.graph.ops import (
     arithmetic,
+    channels,
     conversions,
     kernels,
     layout,
     linear,
     matmul,
+    own_integers,
     pooling,
     prequantised,
     recurrent,
@@ -19,8 +21,8 @@ from vtasim.graph.ops.op import Converter, Op
 from vtasim.graph.runtime import onnx_runtime
 
 _FAMILIES = (
-    *(arithmetic, conversions, kernels, layout, linear),
-    *(matmul, pooling, prequantised, recurrent, released),
+    *(arithmetic, channels, conversions, kernels, layout, linear),
+    *(matmul, own_integers, pooling, prequantised, recurrent, released),
 )
 
 OPS: dict[str, Op] = {

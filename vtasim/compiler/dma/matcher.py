@@ -49,11 +49,13 @@ def match(
 ) -> Plan:
     """Plan a copy for one value of its outer variables.
 
-    A portable plan also runs on the published bitstream, where only INP loads pad.
+    A portable plan also runs on the published bitstream, where only INP loads pad. With the
+    extension `pad`, the plan's pad fields stand for the copy's pad value.
     """
     nest = _Nest(copy, config, outer or {}, portable)
     sram, dram, pad, partial = nest.cells()
-    pads = copy.pad_value == 0 and (copy.memory == Memory.INP or not portable)
+    pads = copy.pad_value == 0 and copy.memory.row.pads and not portable
+    pads |= copy.memory == Memory.INP and (copy.pad_value == 0 or "pad" in config.extensions)
     fields = layout(config)["memory"]
     limits = Limits(
         rows=1 if portable and copy.memory == Memory.UOP else fields["y_size"].maximum,

@@ -5,7 +5,17 @@ from vtasim.compiler.lang.indices import Index, Span, Split
 from vtasim.compiler.lang.kernel import Kernel, kernel
 from vtasim.compiler.lang.linking import Within, link
 from vtasim.compiler.lang.tensors import Tensor
-from vtasim.compiler.lang.tiles import MAX_SHIFT, AccTile, InputTile, WeightTile, maximum, minimum
+from vtasim.compiler.lang.tiles import (
+    MAX_SHIFT,
+    AccTile,
+    InputTile,
+    LookupTable,
+    Outgoing,
+    RecordTile,
+    WeightTile,
+    maximum,
+    minimum,
+)
 from vtasim.compiler.lang.tracer import Tracer
 from vtasim.compiler.operator import Example, require_sizes
 from vtasim.compiler.registry import load_kernels
@@ -21,6 +31,9 @@ __all__ = [
     "Kernel",
     "KernelError",
     "Knobs",
+    "LookupTable",
+    "Outgoing",
+    "RecordTile",
     "Schedule",
     "ScheduleError",
     "Span",

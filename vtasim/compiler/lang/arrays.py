@@ -11,10 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from vtasim.compiler.errors import KernelError, WorkloadError
 from vtasim.compiler.lang.ir import INT32_MAX, INT32_MIN, Array, Trace
 from vtasim.compiler.lang.tracer import OUTPUT
+from vtasim.isa import Memory, requant_records
+from vtasim.isa.extensions import RECORD
 from vtasim.isa.tensor import exact_cast
 
 #: The range of random int32 inputs that promise none. The whole range would clip every output.
 _TYPICAL_INT32 = (-1000, 1000)
+#: Those of random records, which suit sums of a few hundred products.
+_TYPICAL_SCALES = (2**-13, 2**-11)
 
 
 def _inputs(trace: Trace) -> dict[str, Array]:
@@ -31,6 +35,7 @@ def for_buffers(trace: Trace, given: Mapping[str, ArrayLike]) -> dict[str, NDArr
     for name, array in wanted.items():
         shape, (low, high) = array.tensor.shape, array.within
         values = np.asarray(given[name])
+        values = np.ascontiguousarray(values).view(np.int8) if values.dtype == RECORD else values
         if values.shape not in (shape, shape[array.per_channel :]):
             raise WorkloadError(
                 f"{name} must have the shape {shape[array.per_channel :]}, not {values.shape}"
@@ -47,8 +52,17 @@ def random_inputs(trace: Trace, random: np.random.Generator) -> dict[str, NDArra
     for name, array in _inputs(trace).items():
         low, high = _TYPICAL_INT32 if array.within == (INT32_MIN, INT32_MAX) else array.within
         shape, dtype = array.tensor.shape[array.per_channel :], np.dtype(array.tensor.dtype)
-        inputs[name] = random.integers(low, high, shape, dtype, endpoint=True)
+        if array.memory == Memory.REQUANT:
+            scales = random.uniform(*_TYPICAL_SCALES, shape[0] // RECORD.itemsize)
+            inputs[name] = requant_records(scales, random.integers(*_TYPICAL_INT32, len(scales)))
+        else:
+            inputs[name] = random.integers(low, high, shape, dtype, endpoint=True)
     return inputs
+
+
+def widened(inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """For a reference, whose arithmetic must not wrap."""
+    return {name: x if x.dtype == RECORD else x.astype(np.int64) for name, x in inputs.items()}
 
 
 def as_output(trace: Trace, expected: ArrayLike) -> NDArray[np.int8]:

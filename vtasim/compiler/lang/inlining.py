@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from vtasim.compiler.errors import KernelError
 from vtasim.compiler.lang.bounds import final_bounds
 from vtasim.compiler.lang.indices import Choice, Digit, Span, Split
-from vtasim.compiler.lang.ir import Array, Ref, Slice, Store, Trace, spans_of
+from vtasim.compiler.lang.ir import Array, Ref, Store, Trace, spans_of
 from vtasim.compiler.lang.recorder import Recorder
 from vtasim.compiler.lang.tensors import Tensor
 from vtasim.compiler.lang.tiles import AccTile, accumulator_ref
@@ -58,6 +58,8 @@ def _bindings(kind: str, alone: Trace) -> Bindings:
     stores = [site for site in alone.sites() if isinstance(site.statement, Store)]
     store, loops = stores[0]
     assert isinstance(store, Store)
+    if store.operands:
+        raise KernelError(f"{kind} cannot be inlined, since its store changes the values")
     around, axis_of = spans_of(loops), {}
     plain = len(stores) == 1
     for axis, index in enumerate(store.destination.indices):
@@ -125,5 +127,5 @@ class _Handover(Tensor):
         super().__init__(inliner._recorder, array)
         self._inliner = inliner
 
-    def _store(self, destination: Slice, ref: Ref) -> None:
-        self._inliner.hand_over(ref)
+    def _store(self, store: Store) -> None:
+        self._inliner.hand_over(store.target)

@@ -27,7 +27,9 @@ from vtasim.compiler.lang.ir import (
     Tile,
     Trace,
 )
-from vtasim.isa import AluOp, Memory
+from vtasim.isa import AluOp, Memory, Opcode
+from vtasim.isa.extensions import RECORD
+from vtasim.isa.table import DEPTHWISE_GROUPS, DEPTHWISE_TAPS
 
 Values = NDArray[Any]
 #: Tiles are as large as they can be while no operand has more values than this.
@@ -38,6 +40,8 @@ _REDUCTIONS: dict[AluOp, np.ufunc] = {
     AluOp.MIN: np.minimum,
 }
 _SHIFTS = range(-16, 16)
+#: A 32-bit sum times a 24-bit multiplier is under half of two to this power.
+_EVERYTHING_ROUNDS_TO_ZERO = 57
 
 
 def interpret(trace: Trace, inputs: Mapping[str, Values]) -> NDArray[np.int8]:
@@ -119,8 +123,8 @@ class _Machine:
         match statement:
             case Load(source=source):
                 self.tiles[target.tile] = self.load(source)
-            case Store(destination=destination):
-                self.store(destination, target)
+            case Store():
+                self.store(statement)
             case Clear():
                 self.new(target.tile)
             case Assign(source=original):
@@ -182,14 +186,20 @@ class _Machine:
         tile[tuple(here)] = array[tuple(there)]
         return tile
 
-    def store(self, destination: Slice, ref: Ref) -> None:
-        spans = list(dict.fromkeys(destination.spans + ref.spans))
+    def store(self, store: Store) -> None:
+        destination, ref = store.destination, store.target
+        spans = list(dict.fromkeys(destination.spans + [s for r in store.refs for s in r.spans]))
         shape = tuple(map(self.size, spans))
         places = [np.broadcast_to(self.positions(i, spans), shape) for i in destination.indices]
         inside = np.ones(shape, bool)
         for place, extent in zip(places, destination.array.blocks, strict=True):
             inside &= (place >= 0) & (place < extent)
         values = np.broadcast_to(self.lined_up(ref, spans), (*shape, *self.element))
+        if store.records:
+            records = np.ascontiguousarray(self.lined_up(store.records, spans), np.int8)
+            values = _requantised(values, records.view(RECORD))
+        if store.table:
+            values = self.view(store.table).ravel()[values.astype(np.uint8)]
         where = tuple(place[inside] for place in places)
         self.arrays[destination.array.name][where] = values[inside].astype(np.int8)
         self.written[where] = True
@@ -213,7 +223,8 @@ class _Machine:
         combine(target, operand, out=target)
 
     def multiply(self, product: Product) -> None:
-        spans = product.target.spans + product.reduced_spans()
+        taps = [product.taps] if product.taps else []
+        spans = product.target.spans + product.reduced_spans() + taps
         label = {span: number for number, span in enumerate(spans)}
         row, lane_out, lane_in = range(len(spans), len(spans) + 3)
         used = set(product.inp.spans + product.wgt.spans)
@@ -221,8 +232,8 @@ class _Machine:
         sums = np.einsum(  # float64 holds these sums exactly, and lets BLAS do them.
             self.view(product.inp).astype(np.float64),
             [*map(label.__getitem__, product.inp.spans), row, lane_in],
-            self.view(product.wgt).astype(np.float64),
-            [*map(label.__getitem__, product.wgt.spans), lane_out, lane_in],
+            _matrices(self.view(product.wgt), product.opcode).astype(np.float64),
+            [*map(label.__getitem__, product.wgt.spans + taps), lane_out, lane_in],
             [*map(label.__getitem__, kept), row, lane_out],
             optimize=True,
         )
@@ -236,3 +247,29 @@ class _Machine:
             raise KernelError(f"the kernel never stores output{block}; loop over all of its blocks")
         packed = self.arrays[self.output.name].reshape(-1).view(np.uint8)
         return self.output.tensor.unpack(packed)
+
+
+def _matrices(weights: Values, opcode: Opcode) -> Values:
+    """The `[out][in]` matrices that weight elements stand for; for DEPTHWISE, one for each tap."""
+    lanes = np.arange(weights.shape[-1])
+    if opcode == Opcode.SCALE:
+        low, middle, high = (weights[..., row, :] for row in range(3))
+        factors = (low & 0xFF) + ((middle & 0xFF) << 8) + (high << 16)
+        return np.asarray(factors[..., None] * (lanes[:, None] == lanes))
+    if opcode == Opcode.DEPTHWISE:
+        group = len(lanes) // DEPTHWISE_GROUPS
+        same_group = lanes[:, None] // group == lanes // group
+        by_tap = (weights[..., tap * group + lanes % group] for tap in range(DEPTHWISE_TAPS))
+        return np.stack([matrix * same_group for matrix in by_tap], axis=-3)
+    return weights
+
+
+def _requantised(sums: Values, records: Values) -> Values:
+    multiplier, shift = records["multiplier"] & 0xFFFFFF, records["shift"].astype(np.int64) & 63
+    exact = (sums + records["bias"]).astype(np.int64) * multiplier
+    shift = np.minimum(shift, _EVERYTHING_ROUNDS_TO_ZERO)
+    floor = exact >> shift
+    twice_the_rest, step = (exact - (floor << shift)) * 2, 1 << shift
+    rounded = floor + ((twice_the_rest > step) | ((twice_the_rest == step) & (floor % 2 == 1)))
+    raised = np.maximum(rounded + records["zero_point"], records["low"])
+    return np.asarray(np.minimum(raised, records["high"]))

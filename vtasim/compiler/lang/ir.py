@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from vtasim.compiler.errors import Line
 from vtasim.compiler.lang.indices import Choice, Digit, Index, Span
 from vtasim.compiler.schedule import MAX_BUFFERS, MAX_TILE
-from vtasim.isa import AluOp, Config, Memory, Tensor
+from vtasim.isa import AluOp, Config, Memory, Opcode, Tensor
 
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
 
@@ -83,6 +83,8 @@ class Tile:
     spread: list[Product] = field(default_factory=list)
     #: Whether it relies on what the tile before it left in its slot.
     inherits: bool = False
+    #: The product whose first steps start it from zero, in place of a reset.
+    freshened_by: Product | None = None
 
 
 @dataclass(eq=False)
@@ -131,7 +133,22 @@ class Load(Statement):
 
 @dataclass(eq=False)
 class Store(Statement):
+    """On their way out, values may be requantised by `records`, and then sent through `table`."""
+
     destination: Slice
+    records: Ref | None = None
+    table: Ref | None = None
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return tuple(ref for ref in (self.records, self.table) if ref)
+
+    def separate_spans(self) -> list[Span]:
+        """The spans of which each position needs an instruction of its own."""
+        used = (span for index in self.destination.indices for span in index.spans)
+        scattered = [span.whole for span in used if isinstance(span, Digit)]
+        by_record = self.records.spans if self.records else []
+        return [span for span in dict.fromkeys(scattered + by_record) if span.extent > 1]
 
 
 @dataclass(eq=False)
@@ -160,8 +177,15 @@ class Alu(Statement):
 
 @dataclass(eq=False)
 class Product(Statement):
+    """One step of DEPTHWISE takes all the `taps`."""
+
     inp: Ref
     wgt: Ref
+    opcode: Opcode = Opcode.GEMM
+    taps: Span | None = None
+
+    def reduced_spans(self) -> list[Span]:
+        return [span for span in super().reduced_spans() if span is not self.taps]
 
     @property
     def operands(self) -> tuple[Ref, ...]:

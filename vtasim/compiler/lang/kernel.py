@@ -28,7 +28,7 @@ from vtasim.compiler.schedule import KNOB_NAME, KNOBS, Knobs, Schedule
 from vtasim.compiler.settings import check_settings, setting
 from vtasim.compiler.space import Rates, Space
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, Device, Program, execute
+from vtasim.isa import EXTENSIONS, Config, Device, Opcode, Program, execute
 
 _MAX_SETTING = (1 << 31) - 1
 
@@ -66,16 +66,17 @@ class Kernel(Operator):
 
     @property
     def operations(self) -> int:
-        """Those of its products on the default design, or without any, its output's values."""
-        config = Config()
+        """Those of its products on the default sizes, or without any, its output's values."""
+        config = Config(extensions=EXTENSIONS)
         lowered, steps = _lowered(self, config), 0.0
         for statement, loops in lowered.sites():
             if isinstance(statement, Product):
                 spans = {span for ref in statement.refs for span in ref.spans}
                 covered = {moving for span in spans for moving in span.loop_spans}
                 repeats = [span for span in spans_of(loops) if span not in covered]
-                steps += math.prod(span.extent for span in [*spans, *repeats])
-        return int(2 * steps * config.block**2) or math.prod(lowered.arrays[OUTPUT].tensor.shape)
+                lanes = config.block if statement.opcode == Opcode.GEMM else 1
+                steps += lanes * math.prod(span.extent for span in [*spans, *repeats])
+        return int(2 * steps * config.block) or math.prod(lowered.arrays[OUTPUT].tensor.shape)
 
     def space(self, config: Config, rates: Rates | None = None) -> Space:
         return self._search(config, rates, THOROUGH)
@@ -147,7 +148,7 @@ class Kernel(Operator):
         if reference is None:
             return Example(arrays.for_buffers(lowered, inputs), self.interpret(inputs, config))
         try:
-            expected = reference(self, **{name: x.astype(np.int64) for name, x in inputs.items()})
+            expected = reference(self, **arrays.widened(inputs))
         except Exception as error:
             raise located(error) from error
         return Example(arrays.for_buffers(lowered, inputs), arrays.as_output(lowered, expected))

@@ -19,8 +19,13 @@ from vtasim.compiler.lang.ir import (
     Store,
     Trace,
 )
-from vtasim.isa import AluOp
+from vtasim.isa import AluOp, Opcode
 
+_PRODUCTS = {
+    Opcode.GEMM: "{} @ {}.T",
+    Opcode.SCALE: "{} * {}",
+    Opcode.DEPTHWISE: "{}.depthwise({})",
+}
 _UPDATES = {AluOp.ADD: "+=", AluOp.SHR: ">>=", AluOp.MAX: "max=", AluOp.MIN: "min="}
 
 
@@ -43,16 +48,20 @@ def format_statement(statement: Statement) -> str:
     match statement:
         case Load(source=source):
             return made(_slice(source), *([f"pad={source.pad}"] if source.pad else []))
-        case Store(destination=destination):
+        case Store(destination=destination, records=records, table=table):
+            stages = {"requantise": records, "lookup": table}
+            target += "".join(f".{name}({_ref(ref)})" for name, ref in stages.items() if ref)
             return f"{_slice(destination)} = {target}"
+        case Clear() if tile.freshened_by:
+            return made("0, by its first product")
         case Clear():
             return made("0, once for each slot" if tile.inherits else "0")
         case Assign(source=original):
             return made(_ref(original))
         case Alu(op=op, operand=operand):
             return f"{target} {_UPDATES[op]} {_operand(operand)}"
-        case Product(inp=inp, wgt=wgt):
-            return f"{target} += {_ref(inp)} @ {_ref(wgt)}.T"
+        case Product(inp=inp, wgt=wgt, opcode=opcode):
+            return f"{target} += {_PRODUCTS[opcode].format(_ref(inp), _ref(wgt))}"
         case Pad(span=span, extent=extent, value=value):
             return f"{target} = {_operand(value)} where {span.name} is not in range({extent})"
     return f"{target} += its spare copies, if it is tiny"

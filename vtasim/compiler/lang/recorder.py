@@ -65,6 +65,14 @@ class Recorder:
         self._constants: dict[Memory, dict[bytes, Ref]] = {memory: {} for memory in _POOLS}
         self._pools: dict[Memory, Array] = {}
 
+    def require(self, extension: str, what: str) -> None:
+        config = self.trace.config
+        if extension not in config.extensions:
+            raise KernelError(
+                f"{what} needs the extension {extension}, which {config.name} lacks; "
+                f"add +{extension} to the design's name, or use plus"
+            )
+
     def unique(self, stem: str) -> str:
         self._names[stem] += 1
         return stem if self._names[stem] == 1 else f"{stem}{self._names[stem]}"

@@ -15,6 +15,7 @@ from vtasim.compiler.lang.tensors import TensorSlice
 from vtasim.compiler.lang.tiles import (
     AccTile,
     InputTile,
+    RecordTile,
     WeightTile,
     accumulator_ref,
     assigned,
@@ -28,6 +29,7 @@ _HOW_TO_LOAD = {
     Memory.INP: "int8 data; load it with k.inp or k.acc",
     Memory.WGT: "weights; load them with k.wgt",
     Memory.ACC: "int32 values; load them with k.acc",
+    Memory.REQUANT: "records; load them with k.requant",
 }
 
 
@@ -163,6 +165,16 @@ class Accumulator(_Scratchpad):
             raise KernelError("the starting value has a span that the new tile lacks; add it")
         chosen = self._recorder.choice(buffers, Role.BUFFERS)
         return assigned(self._recorder, source, list(spans), chosen, pinned=True)
+
+
+class RecordScratchpad(_Scratchpad):
+    _memory = Memory.REQUANT
+
+    def __call__(
+        self, part: TensorSlice, *, buffers: Choice = 1, keep: Choice = 0, whole: bool = False
+    ) -> RecordTile:
+        """Loads a slice of `k.records`, with the options of `k.acc`."""
+        return RecordTile(self._recorder, self._load(_padded(part, 0), buffers, keep, whole=whole))
 
 
 def _padded(part: TensorSlice, pad: int) -> Slice:

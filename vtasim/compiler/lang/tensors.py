@@ -9,7 +9,7 @@ from vtasim.compiler.errors import KernelError
 from vtasim.compiler.lang.indices import Index, Span
 from vtasim.compiler.lang.ir import Array, Ref, Slice, Store
 from vtasim.compiler.lang.recorder import Recorder, current_line
-from vtasim.compiler.lang.tiles import AccTile, accumulator_ref
+from vtasim.compiler.lang.tiles import AccTile, Outgoing, accumulator_ref
 from vtasim.isa import Memory
 
 Indices = Index | int | tuple[Index | int, ...]
@@ -48,21 +48,24 @@ class Tensor:
             raise KernelError("a kernel cannot read its output; keep the tile, or use link()")
         return TensorSlice(self._slice(indices), self._producer)
 
-    def __setitem__(self, indices: Indices, tile: AccTile) -> None:
+    def __setitem__(self, indices: Indices, value: AccTile | Outgoing) -> None:
         """Stores the low eight bits of each value. Positions outside the tensor are left out."""
         if self._array.memory != Memory.OUT:
             raise KernelError(f"{self._array.name} is an input; store to the tensor from k.output")
+        tile, records, table = value if isinstance(value, Outgoing) else Outgoing(value)
         destination, ref = self._slice(indices), accumulator_ref(tile)
-        if missing := {span for span in ref.spans if span.extent > 1} - set(destination.spans):
+        spans = ref.spans + (records.spans if records else [])
+        if missing := {span for span in spans if span.extent > 1} - set(destination.spans):
             names = ", ".join(sorted(span.name for span in missing))
             raise KernelError(
                 f"the tile has the span {names} and its place in the output does not; "
                 "index the output by it, or reduce over it with +="
             )
-        self._store(destination, ref if ref.is_dense else accumulator_ref(tile.copy()))
+        ref = ref if ref.is_dense else accumulator_ref(tile.copy())
+        self._store(Store(current_line(), ref, destination, records, table))
 
-    def _store(self, destination: Slice, ref: Ref) -> None:
-        self._recorder.add(Store(current_line(), ref, destination))
+    def _store(self, store: Store) -> None:
+        self._recorder.add(store)
 
 
 class TensorSlice(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from typing import NoReturn, Self
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from vtasim.compiler.errors import KernelError
 from vtasim.compiler.lang.indices import Choice, Span
 from vtasim.compiler.lang.ir import INT32_MAX, INT32_MIN, Alu, Assign, Product, Ref, Role
 from vtasim.compiler.lang.recorder import Recorder, current_line, whole_number
-from vtasim.isa import AluOp, Memory
+from vtasim.isa import AluOp, Memory, Opcode, scale_weights
+from vtasim.isa.table import DEPTHWISE_TAPS
 
 #: The published bitstream reads a shift amount as five signed bits.
 MAX_SHIFT = 15
 _IMMEDIATES = range(-(1 << 15), 1 << 15)
+_INT8_LIMIT, _FACTOR_LIMIT = 1 << 7, 1 << 23
 
 
 class _Traced:
@@ -50,34 +52,86 @@ class InputTile(_Traced):
             raise KernelError(
                 "VTA multiplies inputs by transposed weights; write k.inp(...) @ k.wgt(...).T"
             )
+        return Products(self._multipliable(), weights.ref)
+
+    def __mul__(self, scale: int | WeightTile) -> Products | AccTile:
+        """Each value times an int8 number.
+
+        With the extension `scale` it may be a 24-bit one, or a tile of `isa.scale_weights`.
+        """
+        recorder, config = self._recorder, self._recorder.trace.config
+        if isinstance(scale, WeightTile):
+            recorder.require("scale", "a product by channel")
+            return Products(self._multipliable(), scale._ref, Opcode.SCALE)
+        limit = _FACTOR_LIMIT if "scale" in config.extensions else _INT8_LIMIT
+        scale = whole_number("an input tile's scale", scale, -limit, limit - 1)
+        if self._ref.tile.memory == Memory.ACC:  # It comes from an inlined kernel.
+            return AccTile(recorder, self._ref) * scale
+        if -_INT8_LIMIT <= scale < _INT8_LIMIT:
+            identity = np.eye(config.block, dtype=np.int8)
+            return Products(self._ref, recorder.constant(Memory.WGT, identity * np.int8(scale)))
+        factors = recorder.constant(Memory.WGT, scale_weights(np.full(config.block, scale)))
+        return Products(self._ref, factors, Opcode.SCALE)
+
+    __rmul__ = __mul__
+
+    def depthwise(self, weights: WeightTile, taps: Span) -> Products:
+        """Three neighbouring pixels in one step, times a tile of `isa.depthwise_weights`.
+
+        `taps` is `k.span(3)`, and must be the last thing added to this tile's last index.
+        """
+        self._recorder.require("depthwise", "a depthwise product")
+        ref = self._multipliable()
+        uses = [term for index in ref.indices for term in index.terms if term[0] is taps]
+        is_last = uses == [(taps, 1)] and ref.indices[-1].spans[-1:] == [taps]
+        if not is_last or taps.loop_spans or taps.extent != DEPTHWISE_TAPS:
+            raise KernelError("taps must be a k.span(3) that is added last, to the last index only")
+        if not isinstance(weights, WeightTile) or taps in set(weights._ref.spans):
+            raise KernelError("depthwise takes a tile from k.wgt, with three taps in each element")
+        return Products(ref, weights._ref, Opcode.DEPTHWISE, taps)
+
+    def _multipliable(self) -> Ref:
         if self._ref.tile.memory != Memory.INP:
             raise KernelError(
                 "this tile is in the accumulator, and VTA has no path from there to its "
                 "multipliers; compile the two kernels apart, and join them with link()"
             )
-        return Products(self._ref, weights.ref)
-
-    def __mul__(self, scale: int) -> Products | AccTile:
-        """Each value times an int8 number."""
-        scale = whole_number("an input tile's scale", scale, -128, 127)
-        if self._ref.tile.memory == Memory.ACC:  # It comes from an inlined kernel.
-            return AccTile(self._recorder, self._ref) * scale
-        identity = np.eye(self._recorder.trace.config.block, dtype=np.int8)
-        return Products(self._ref, self._recorder.constant(Memory.WGT, identity * np.int8(scale)))
-
-    __rmul__ = __mul__
+        return self._ref
 
 
 class Products:
     """`x @ w.T` or `x * scale`. It has no home until it is added to a tile with `+=`."""
 
-    def __init__(self, inp: Ref, wgt: Ref) -> None:
-        self.inp, self.wgt = inp, wgt
+    def __init__(
+        self, inp: Ref, wgt: Ref, opcode: Opcode = Opcode.GEMM, taps: Span | None = None
+    ) -> None:
+        self.inp, self.wgt, self.opcode, self.taps = inp, wgt, opcode, taps
 
     def _homeless(self, *_: object) -> NoReturn:
         raise KernelError("a product must first be added to a tile: total += x @ w.T")
 
-    __add__ = __rshift__ = __lshift__ = __mul__ = clip = _homeless
+    __add__ = __rshift__ = __lshift__ = __mul__ = clip = requantise = _homeless
+
+
+class RecordTile(_Traced):
+    """A bias, a multiplier, a zero point and bounds for each channel, from `k.requant`."""
+
+
+class LookupTable(_Traced):
+    """A byte to store for each byte, from `k.table`."""
+
+
+class Outgoing(NamedTuple):
+    """A tile with what its store does to it. It can only be assigned to the output."""
+
+    tile: AccTile
+    records: Ref | None = None
+    table: Ref | None = None
+
+    def lookup(self, table: LookupTable) -> Outgoing:
+        if not isinstance(table, LookupTable) or self.table:
+            raise KernelError("a store can go through one table, which comes from k.table")
+        return self._replace(table=table._ref)
 
 
 class AccTile(_Traced):
@@ -128,7 +182,9 @@ class AccTile(_Traced):
 
     def __iadd__(self, other: AccTile | Products | int) -> Self:
         if isinstance(other, Products):
-            self._recorder.add(Product(current_line(), self._writable(), other.inp, other.wgt))
+            if other.taps in set(self._ref.spans):
+                raise KernelError("a depthwise product sums its taps; leave them out of this tile")
+            self._recorder.add(Product(current_line(), self._writable(), **vars(other)))
             return self
         return self if _is_zero(other) else self._update(AluOp.ADD, other)
 
@@ -186,6 +242,16 @@ class AccTile(_Traced):
 
     def __imul__(self, factor: int) -> NoReturn:
         raise KernelError("a tile cannot be multiplied in place; write tile * factor, or use <<=")
+
+    def requantise(self, records: RecordTile) -> Outgoing:
+        """To store: each value plus its bias, times its multiplier, rounded and clamped."""
+        if not isinstance(records, RecordTile):
+            raise KernelError("requantise takes a tile from k.requant(...)")
+        return Outgoing(self, records._ref)
+
+    def lookup(self, table: LookupTable) -> Outgoing:
+        """To store: the table's entry for each value's low byte."""
+        return Outgoing(self).lookup(table)
 
     def maximise(self, other: AccTile | int) -> Self:
         """Raises each value to the other's, in place."""

@@ -12,13 +12,20 @@ import numpy as np
 
 from vtasim import isa
 from vtasim.compiler.errors import KernelError, Line, ScheduleError, WorkloadError
-from vtasim.compiler.lang.indices import Choice, Span, Split
-from vtasim.compiler.lang.ir import Array, Loop, Role, Store, Trace
+from vtasim.compiler.lang.indices import Choice, Index, Span, Split
+from vtasim.compiler.lang.ir import Array, Load, Loop, Role, Slice, Store, Trace
 from vtasim.compiler.lang.recorder import Recorder, current_line, is_in_language, whole_number
-from vtasim.compiler.lang.scratchpads import Accumulator, InputScratchpad, WeightScratchpad
+from vtasim.compiler.lang.scratchpads import (
+    Accumulator,
+    InputScratchpad,
+    RecordScratchpad,
+    WeightScratchpad,
+)
 from vtasim.compiler.lang.tensors import Tensor
+from vtasim.compiler.lang.tiles import LookupTable
 from vtasim.compiler.operator import MAX_TENSOR_VALUES, require_sizes
 from vtasim.isa import Config, Memory
+from vtasim.isa.table import RECORD_BYTES
 
 if TYPE_CHECKING:
     from vtasim.compiler.lang.kernel import Kernel
@@ -45,6 +52,7 @@ class Tracer:
         self.inp = InputScratchpad(recorder)
         self.wgt = WeightScratchpad(recorder)
         self.acc = Accumulator(recorder)
+        self.requant = RecordScratchpad(recorder)
 
     def input(
         self,
@@ -83,6 +91,25 @@ class Tracer:
         array = self._array(name, (self.config.batch, channels), Memory.ACC, (0, 1), within)
         array.per_channel = True
         return self._declare(array)
+
+    def records(self, name: str, channels: int) -> Tensor:
+        """The result of `isa.requant_records` for each channel, to load with `k.requant`."""
+        self._recorder.require("requantise", "a requantising store")
+        count = whole_number("the number of channels", channels, 1, MAX_TENSOR_VALUES)
+        return self._declare(self._bytes(name, count * RECORD_BYTES, Memory.REQUANT))
+
+    def table(self, name: str) -> LookupTable:
+        """Loads an input of 256 int8 values: what to store for each byte, read as unsigned."""
+        recorder, memory = self._recorder, Memory.TABLE
+        recorder.require("lookup", "a table")
+        array = self._declare(self._bytes(name, self.config.element_bytes(memory), memory))._array
+        ref = recorder.tile(memory, (Index(), Index()), name)
+        recorder.add(Load(current_line(), ref, Slice(array, ref.indices)))
+        return LookupTable(recorder, ref)
+
+    def _bytes(self, name: str, count: int, memory: Memory) -> Array:
+        tensor = isa.Tensor((1, count), "int8", f"NC1n{self.config.element_bytes(memory)}c")
+        return Array(name, tensor, memory, (-128, 127), per_channel=True)
 
     def output(self, shape: Sequence[int], *, blocked: tuple[int, int] = (0, 1)) -> Tensor:
         """The kernel's one result, of int8 values. Its buffer is named `output`."""

@@ -9,8 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from vtasim.compiler.lang import Tracer
+from vtasim.compiler.ops.conv2d_kernel import convolution
 from vtasim.compiler.ops.conv2d_reference import convolve
-from vtasim.compiler.ops.filters import Shape, blocks_of
+from vtasim.compiler.ops.depthwise_kernel import depthwise_convolution, depthwise_kernel
+from vtasim.compiler.ops.epilogue import Epilogue
+from vtasim.compiler.ops.filters import Shape, blocks_of, takes_three_taps
 from vtasim.compiler.ops.weighted import Weighted
 from vtasim.isa import Config
 
@@ -37,10 +41,21 @@ class Conv2D(Shape, Weighted):
     def sums(self, data: NDArray[np.int8], kernel: NDArray[np.int8]) -> NDArray[np.int32]:
         return convolve(self, data, kernel)
 
+    def define(self, k: Tracer) -> None:
+        self._define_with(k, self._epilogue)
+
+    def _define_with(self, k: Tracer, epilogue: Epilogue | None) -> None:
+        if takes_three_taps(self, k.config):
+            depthwise_convolution(k, self, epilogue)
+        else:
+            convolution(k, self, epilogue, self.data_shape, self.output_shape)
+
     def _convolution(self, config: Config) -> Shape:
         return self
 
     def _arrange_kernel(self, config: Config, kernel: NDArray[np.int8]) -> NDArray[np.int8]:
+        if takes_three_taps(self, config):
+            return depthwise_kernel(kernel, config.block)
         together = blocks_of(self, config).groups_in_bundle
         if together == 1:
             return kernel

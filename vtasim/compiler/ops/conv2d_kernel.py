@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from vtasim.compiler.lang import Index, Span, Split, Tracer
-from vtasim.compiler.ops.epilogue import Epilogue, Finisher
+from vtasim.compiler.ops.epilogue import Epilogue
 from vtasim.compiler.ops.filters import Shape, blocks_of
+from vtasim.compiler.ops.finishers import finisher_for, tile_axes
 
 #: Where in the output a tile goes, from its batch, channel, row and column.
 Placement = Callable[[Span, Index, Span, Span], tuple[Index, ...]]
@@ -29,7 +30,9 @@ def convolution(
     inputs_of_a_bundle = blocks.groups_in_bundle * shape.kernel_shape[1]
     data = k.input("data", data_shape)
     kernel = k.weights("kernel", (shape.out_filter, inputs_of_a_bundle, *shape.kernel_shape[2:]))
-    finisher = epilogue and Finisher(k, epilogue, shape.out_filter, shape.products, output_shape)
+    finisher = epilogue and finisher_for(
+        k, epilogue, shape.out_filter, shape.products, output_shape
+    )
     output = k.output(output_shape)
     image = image_splits(k, blocks.batch, shape.rows.outputs, shape.columns.outputs)
     piece = _kernel_piece(k, shape, bool(epilogue and epilogue.residual))
@@ -38,13 +41,19 @@ def convolution(
         for step in k.loop(k.split(bundles.length)):
             bundle = bundles.first + step
             for b, h, w, co in k.loop(image, channel_split(k, bundles.co), order="co_outer"):
-                channel, spans = bundle * blocks.co + co, (b, step, co, h, w)
+                channel, spans = bundle * blocks.co + co, tile_axes(epilogue, b, (step, co), (h, w))
                 total = finisher.start(channel, spans) if finisher else k.acc.zeros(*spans)
 
                 for ci, kh, kw in k.loop(k.split(bundles.ci, "tile_ci"), *piece):
                     row, column = shape.rows.position(h, kh), shape.columns.position(w, kw)
                     pixels = data[(b, bundle * blocks.ci + ci, row, column)[: len(data_shape)]]
-                    x = k.inp(pixels, buffers="load_buffers", keep="keep_inp", gather="gather_w")
+                    x = k.inp(
+                        pixels,
+                        buffers="load_buffers",
+                        keep="keep_inp",
+                        gather="gather_w",
+                        pad=shape.pad_value,
+                    )
                     taps = kernel[channel, ci, kh, kw]
                     total += x @ k.wgt(taps, buffers="load_buffers", keep="keep_wgt").T
 

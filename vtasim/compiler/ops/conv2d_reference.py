@@ -14,6 +14,13 @@ _EXACT_TERMS = (1 << 24) >> 14
 
 def convolve(shape: Shape, data: NDArray[np.int8], kernel: NDArray[np.int8]) -> NDArray[np.int32]:
     """Exact sums, wrapped to 32 bits."""
+    if shape.pad_value:
+        pads = (shape.hpad, shape.hpad_end), (shape.wpad, shape.wpad_end)
+        padded = np.pad(data, ((0, 0), (0, 0), *pads), constant_values=shape.pad_value)
+        settings = {name: getattr(shape, name) for name in Shape.__dataclass_fields__}
+        settings |= dict.fromkeys(("hpad", "wpad", "hpad_end", "wpad_end", "pad_value"), 0)
+        settings["height"], settings["width"] = padded.shape[2:]
+        return convolve(Shape(**settings), padded, kernel)
     groups, inputs = shape.groups, shape.kernel_shape[1]
     sums = np.zeros(shape.output_shape, np.int32)
     for row in range(shape.hkernel):

@@ -11,16 +11,12 @@ from numpy.typing import NDArray
 
 from vtasim.compiler.lang import (
     MAX_SHIFT,
-    AccTile,
-    Index,
-    Span,
-    Tracer,
     WorkloadError,
     check_settings,
     setting,
 )
 from vtasim.compiler.ops.built_in import INT8_MAX
-from vtasim.compiler.ops.leak import MAX_LEAK, leaky, leaky_reference
+from vtasim.compiler.ops.leak import MAX_LEAK, leaky_reference
 
 _INT32 = np.iinfo(np.int32)
 _MAX_IMMEDIATE = (1 << 15) - 1
@@ -40,6 +36,8 @@ class Epilogue:
     `leak` makes the last shift `(maximum(x, x * leak / 256) + half) >> shift`: a leaky ReLU.
     Its division rounds down, or if `shift` is 0, to the nearest.
     `lift` changes no result: see `lifted`.
+    `requantise` and `lookup` need those extensions. The first is `clip(round((sum + bias + scales *
+    residual) * multipliers) + zero_point)`, and the second sends the result through a table.
     Sums, and with `rounding` or `per_channel` the bias added to them, must fit 32 bits.
     """
 
@@ -51,6 +49,8 @@ class Epilogue:
     residual: int = setting(0, 1, 0)
     leak: int = setting(0, MAX_LEAK, 0)
     lift: int = setting(0, _MAX_LIFT, 0)
+    requantise: int = setting(0, 1, 0)
+    lookup: int = setting(0, 1, 0)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -60,6 +60,10 @@ class Epilogue:
             raise WorkloadError("per_channel cannot round; add each channel's half to its bias")
         if (self.leak or self.lift) and not self.per_channel:
             raise WorkloadError("leak and lift are for a shift by channel; add per_channel=1")
+        if self.requantise and (self.shift or self.rounding or self.per_channel):
+            raise WorkloadError(
+                "requantise does its own scaling; drop shift, rounding, per_channel"
+            )
         if self.leak and self.lift:
             raise WorkloadError("a leak needs its sums unlifted; drop lift")
 
@@ -96,6 +100,9 @@ class Epilogue:
         shifts: Any = 0,
         scales: Any = 0,
         residual: Any = 0,
+        multipliers: Any = 0,
+        zero_point: int = 0,
+        table: Any = None,
     ) -> NDArray[np.int8]:
         """`sums` and `residual` have channels on axis 1; the others have a value per channel."""
 
@@ -103,7 +110,10 @@ class Epilogue:
             return np.asarray(vector, np.int64).reshape(-1, *[1] * (sums.ndim - 2))
 
         added, shortcut = by_channel(bias), by_channel(scales) * residual
-        if self.leak:
+        if self.requantise:
+            ratios = np.reshape(multipliers, (-1, *[1] * (sums.ndim - 2)))
+            scaled = np.rint((sums + added + shortcut) * ratios.astype(float)) + zero_point
+        elif self.leak:
             inner = ((sums + added) >> by_channel(shifts)) + shortcut
             scaled = (
                 leaky_reference(inner, self.leak, not self.shift) + (1 << self.shift) // 2
@@ -112,7 +122,34 @@ class Epilogue:
             scaled = (((sums + added + self.half) >> by_channel(shifts)) + shortcut) >> self.shift
         else:
             scaled = ((sums + shortcut) >> self.shift) + added
-        return np.asarray(scaled.clip(self.clip_min, self.clip_max), np.int8)
+        clipped = np.asarray(scaled.clip(self.clip_min, self.clip_max), np.int8)
+        return clipped if table is None else np.asarray(table, np.int8)[clipped]
+
+    def typical_constants(
+        self, random: np.random.Generator, channels: int, natural_shift: int
+    ) -> tuple[NDArray[np.int32], dict[str, Any]]:
+        """A random bias and other constants with which few outputs are clipped.
+
+        `natural_shift` is the shift that brings the sums to a modest share of int8's range.
+        """
+        constants: dict[str, Any] = {}
+        bias_shift: Any = self.shift if self.rounding or self.per_channel else 0
+        largest_scale = min(INT8_MAX, 1 + (1 << self.shift) // 4)
+        if self.per_channel:
+            wanted = natural_shift - self.shift + random.integers(0, 2, channels)
+            constants["shifts"] = wanted.clip(0, MAX_SHIFT)
+            bias_shift = bias_shift + constants["shifts"]
+        if self.requantise:
+            ratios = random.uniform(0.5, 1, channels) / 2**natural_shift
+            constants |= {"multipliers": ratios.astype(np.float32), "zero_point": 3}
+            bias_shift, largest_scale = natural_shift, 1 + (1 << natural_shift) // 4
+        if self.residual:
+            constants["scales"] = random.integers(1, largest_scale + 1, channels)
+        if self.lookup:
+            constants["table"] = np.roll(np.sort(random.integers(-128, 128, 256)), 128)
+        middle = (self.clip_min + self.clip_max) // 2
+        centres = random.uniform(middle - 16, middle + 16, channels)
+        return (centres * 2.0 ** np.minimum(bias_shift, 23)).astype(np.int32), constants
 
 
 class BiasPlan:
@@ -172,48 +209,3 @@ class BiasPlan:
             for name, bound in (("floors", epilogue.clip_min), ("ceilings", epilogue.clip_max)):
                 vectors[name] = (bound - wide).clip(_INT32.min, _INT32.max).astype(np.int32)
         return vectors
-
-
-class Finisher:
-    """The part of a kernel that starts each tile of sums, and applies the epilogue to it."""
-
-    def __init__(
-        self, k: Tracer, epilogue: Epilogue, channels: int, products: int, shape: tuple[int, ...]
-    ) -> None:
-        self.k, self.epilogue, self.plan = k, epilogue, BiasPlan(epilogue, products)
-        self.vectors = {"bias": k.per_channel("bias", channels, within=self.plan.within)}
-        if epilogue.per_channel:
-            self.vectors["shifts"] = k.per_channel("shifts", channels, within=(0, MAX_SHIFT))
-        if self.plan.could_wrap:
-            self.vectors |= {name: k.per_channel(name, channels) for name in ("floors", "ceilings")}
-        if epilogue.residual:
-            self.scales = k.weights("scales", (channels, k.config.block))
-            self.residual = k.input("residual", shape)
-
-    def _vector(self, name: str, channel: Index) -> AccTile:
-        return self.k.acc(self.vectors[name][channel], whole=True)
-
-    def start(self, channel: Index, spans: tuple[Span, ...]) -> AccTile:
-        first = self._vector("bias", channel) if self.plan.starts_tile else 0
-        return self.k.acc.full(first, *spans, buffers="acc_buffers")
-
-    def finish(
-        self, total: AccTile, channel: Index, where: tuple[Index, ...], started: bool = True
-    ) -> AccTile:
-        """`started` says that the tile came from `start`, which may have added the bias."""
-        k, epilogue, plan = self.k, self.epilogue, self.plan
-        if plan.before_shift and not (plan.starts_tile and started):
-            total += self._vector("bias", channel)
-        if epilogue.per_channel:
-            total >>= self._vector("shifts", channel)
-        if epilogue.residual:  # Each block of `scales` is a diagonal matrix.
-            total += k.inp(self.residual[where]) @ k.wgt(self.scales[channel, 0]).T
-        if epilogue.leak:
-            total = leaky(total, epilogue.leak, not epilogue.shift) + (1 << epilogue.shift) // 2
-        total >>= epilogue.shift
-        if plan.could_wrap:
-            total.minimise(self._vector("ceilings", channel))
-            total.maximise(self._vector("floors", channel))
-        if not plan.before_shift:
-            total += self._vector("bias", channel)
-        return total.clip(plan.offset + epilogue.clip_min, plan.offset + epilogue.clip_max)

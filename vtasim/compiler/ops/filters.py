@@ -9,7 +9,8 @@ from typing import NamedTuple
 from vtasim.compiler.lang import WorkloadError, check_settings, require_sizes, setting
 from vtasim.compiler.ops.built_in import MAX_EXTENT, ceil_div
 from vtasim.compiler.ops.window import Window
-from vtasim.isa import Config
+from vtasim.isa import Config, Memory
+from vtasim.isa.table import DEPTHWISE_GROUPS
 
 
 class Bundles(NamedTuple):
@@ -38,7 +39,10 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    """`hpad` and `wpad` are for the top and left, and by default the bottom and right too."""
+    """`hpad` and `wpad` are for the top and left, and by default the bottom and right too.
+
+    The pads hold `pad_value`, such as the input's zero point.
+    """
 
     batch: int = setting(1, MAX_EXTENT, 1)
     height: int = setting(1, MAX_EXTENT)
@@ -56,6 +60,7 @@ class Filters:
     hpad_end: int = setting(0, MAX_EXTENT, like="hpad")
     wpad_end: int = setting(0, MAX_EXTENT, like="wpad")
     groups: int = setting(1, MAX_EXTENT, 1)
+    pad_value: int = setting(-128, 127, 0)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -99,6 +104,20 @@ class Shape(Filters):
     @property
     def output_shape(self) -> tuple[int, int, int, int]:
         return self.batch, self.out_filter, self.rows.outputs, self.columns.outputs
+
+
+def takes_three_taps(shape: Shape, config: Config) -> bool:
+    """Whether DEPTHWISE can run it: its groups must lie within the hardware's four of a block."""
+    channels = shape.kernel_shape[1]
+    if "depthwise" not in config.extensions or shape.in_filter != shape.out_filter:
+        return False
+    in_a_row = shape.wkernel > 1 and shape.wdilation == 1
+    fits = (
+        shape.hkernel * (shape.wkernel + 2) <= min(map(config.depth, (Memory.INP, Memory.WGT))) // 2
+    )
+    return (
+        in_a_row and fits and shape.groups > 1 and config.block // DEPTHWISE_GROUPS % channels == 0
+    )
 
 
 def blocks_of(shape: Shape, config: Config) -> Blocks:

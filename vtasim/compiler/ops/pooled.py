@@ -1,7 +1,7 @@
 """A convolution and the max-pool after it, as one operator.
 
-No epilogue puts two sums out of order, so the maxima can be taken first. The sums then never leave
-the accumulator, and only those that win are shifted and clipped.
+No epilogue puts two sums out of order, as long as its table never falls, so the maxima can be taken
+first. The sums then never leave the accumulator, and only those that win are finished.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from vtasim.compiler.lang import Tracer, WorkloadError, setting
 from vtasim.compiler.ops.built_in import MAX_EXTENT
 from vtasim.compiler.ops.conv2d import Conv2D
-from vtasim.compiler.ops.conv2d_kernel import channel_split, convolution, image_splits
-from vtasim.compiler.ops.epilogue import Finisher
+from vtasim.compiler.ops.conv2d_kernel import channel_split, image_splits
 from vtasim.compiler.ops.filters import Filters, Shape
+from vtasim.compiler.ops.finishers import finisher_for, tile_axes
 from vtasim.compiler.ops.window import Window
 from vtasim.isa import Config
 
@@ -26,7 +26,7 @@ _LOWEST = int(np.iinfo(np.int32).min)
 
 class _Sums(Conv2D):
     def define(self, k: Tracer) -> None:
-        convolution(k, self, None, self.data_shape, self.output_shape)
+        self._define_with(k, None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,9 @@ class PooledConv2D(Conv2D):
 
     def define(self, k: Tracer) -> None:
         sums, (rows, columns) = k.inline(self._unpooled, wide=True), self._windows
-        finisher = Finisher(k, self._epilogue, self.out_filter, self.products, self.output_shape)
+        finisher = finisher_for(
+            k, self._epilogue, self.out_filter, self.products, self.output_shape
+        )
         output = k.output(self.output_shape)
         batch, channels, height, width = output.blocks
         image = image_splits(k, batch, height, width)
@@ -98,5 +100,6 @@ class PooledConv2D(Conv2D):
 
         for b, h, w, co in k.loop(image, channel_split(k, channels), order="co_outer"):
             window = k.acc(sums[b, co, rows.position(h, kh), columns.position(w, kw)], pad=_LOWEST)
-            best = k.acc.full(_LOWEST, b, co, h, w, buffers="acc_buffers").maximise(window)
+            spans = tile_axes(self._epilogue, b, (co,), (h, w))
+            best = k.acc.full(_LOWEST, *spans, buffers="acc_buffers").maximise(window)
             output[b, co, h, w] = finisher.finish(best, co, (b, co, h, w), started=False)

@@ -56,6 +56,8 @@ class Conv2DTranspose(Filters, Weighted):
         super().__post_init__()
         if min(self.output_shape) < 1:
             raise WorkloadError("the pads crop away the whole output; use smaller ones")
+        if self.pad_value:
+            raise WorkloadError("a transposed convolution's pads only crop; drop pad_value")
         if self.epilogue and self.epilogue.residual:
             raise WorkloadError("a transposed convolution cannot fuse a residual; add it after")
         require_sizes(data=self.data_shape, kernel=self.kernel_shape, output=self.output_shape)

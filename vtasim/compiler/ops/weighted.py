@@ -16,11 +16,12 @@ from vtasim.compiler.ops.built_in import BuiltIn, random_int8
 from vtasim.compiler.ops.conv2d_kernel import convolution
 from vtasim.compiler.ops.epilogue import BiasPlan, Epilogue
 from vtasim.compiler.ops.filters import Shape
-from vtasim.isa import Config
+from vtasim.isa import Config, requant_records, scale_weights
 from vtasim.isa.tensor import exact_cast
 
 #: The standard deviation of a product of two uniform int8 values, and the one wanted of outputs.
 _PRODUCT_SPREAD, _OUTPUT_SPREAD = 256**2 / 12, 22
+_TABLE_ENTRIES = 256
 _EPILOGUE = [field.name for field in dataclasses.fields(Epilogue)]
 
 
@@ -42,7 +43,8 @@ class Weighted(BuiltIn):
     @classmethod
     def _from_settings(cls, values: dict[str, Any]) -> Self:
         if finishing := {name: values.pop(name) for name in _EPILOGUE if name in values}:
-            values["epilogue"] = Epilogue(**{"shift": cls(**values)._natural_shift, **finishing})
+            shift = 0 if finishing.get("requantise") else cls(**values)._natural_shift
+            values["epilogue"] = Epilogue(**{"shift": shift, **finishing})
         return cls(**values)
 
     def _shown_settings(self) -> dict[str, Any]:
@@ -99,15 +101,27 @@ class Weighted(BuiltIn):
         bias: ArrayLike | None = None,
         shifts: ArrayLike | None = None,
         scales: ArrayLike | None = None,
+        *,
+        multipliers: ArrayLike | None = None,
+        zero_point: int = 0,
+        table: ArrayLike | None = None,
     ) -> dict[str, NDArray[Any]]:
-        """The arrays for the program's constant buffers. All but `kernel` are per channel."""
+        """The arrays for the program's constant buffers. The vectors are per channel.
+
+        `table` has the output for each int8 result, indexed as NumPy would: negative ones last.
+        """
         epilogue, channels = self._epilogue, self.output_shape[1]
         for name, values, flag in (
             ("shifts", shifts, "per_channel"),
             ("scales", scales, "residual"),
+            ("multipliers", multipliers, "requantise"),
+            ("table", table, "lookup"),
         ):
             if (values is not None) != getattr(epilogue, flag):
                 raise WorkloadError(f"give {name} if, and only if, the epilogue has {flag}=1")
+
+        if zero_point and not epilogue.requantise:
+            raise WorkloadError("only an epilogue with requantise=1 has a zero point")
 
         kernel = _shaped("kernel", kernel, "int8", self.kernel_shape)
         if epilogue.lift and shifts is not None:
@@ -120,6 +134,20 @@ class Weighted(BuiltIn):
             return self._arrange_channels(config, _shaped(name, values, dtype, (channels,)))
 
         arrays: dict[str, NDArray[Any]] = {"kernel": self._arrange_kernel(config, kernel)}
+        if table is not None:
+            arrays["table"] = _shaped("table", table, "int8", (_TABLE_ENTRIES,))[None]
+        if multipliers is not None:
+            ratios = self._arrange_channels(config, np.broadcast_to(multipliers, channels))
+            bounds = epilogue.clip_min, epilogue.clip_max
+            records = requant_records(ratios, vector("bias", bias, "int32"), zero_point, *bounds)
+            arrays["records"] = records.view(np.int8)[None]
+            if scales is not None:
+                factors = np.pad(vector("scales", scales, "int32"), (0, -channels % config.block))
+                arrays["scales"] = scale_weights(factors.reshape(-1, config.block)).reshape(
+                    -1, config.block
+                )
+            return arrays
+
         amounts = vector("shifts", shifts, "int32")
         if not 0 <= amounts.min() <= amounts.max() <= MAX_SHIFT:
             raise WorkloadError(f"shifts must be from 0 to {MAX_SHIFT}; put the rest in shift")
@@ -153,19 +181,12 @@ class Weighted(BuiltIn):
     def example(self, config: Config, seed: int = 0) -> Example:
         random, epilogue = np.random.default_rng(seed), self._epilogue
         data, kernel = random_int8(random, self.data_shape), random_int8(random, self.kernel_shape)
-        channels, constants, inputs = self.output_shape[1], {}, {}
-        bias_shift: Any = epilogue.shift if epilogue.rounding or epilogue.per_channel else 0
-        if epilogue.per_channel:
-            wanted = self._natural_shift - epilogue.shift + random.integers(0, 2, channels)
-            constants["shifts"] = wanted.clip(0, MAX_SHIFT)
-            bias_shift = bias_shift + constants["shifts"]
-        if epilogue.residual:
-            largest = min(127, 1 + (1 << epilogue.shift) // 4)
-            constants["scales"] = random.integers(1, largest + 1, channels)
-            inputs["residual"] = random_int8(random, self.output_shape)
-        middle = (epilogue.clip_min + epilogue.clip_max) // 2
-        centres = random.uniform(middle - 16, middle + 16, channels)
-        bias = (centres * 2.0 ** np.minimum(bias_shift, 23)).astype(np.int32)
+        bias, constants = epilogue.typical_constants(
+            random, self.output_shape[1], self._natural_shift
+        )
+        inputs: dict[str, Any] = (
+            {"residual": random_int8(random, self.output_shape)} if epilogue.residual else {}
+        )
         expected = epilogue.reference(self.sums(data, kernel), bias, **constants, **inputs)
         parameters = self.parameters(config, kernel, bias, **constants)
         return Example({"data": data, **inputs, **parameters}, expected)

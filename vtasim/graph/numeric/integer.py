@@ -23,8 +23,10 @@ def require_finite(x: Array) -> None:
         )
 
 
-def to_int8(x: Array, scales: Array | float) -> Array:
+def to_int8(x: Array, scales: Array | float, zero: Array | int = 0) -> Array:
     steps: Array = np.multiply(x, np.float32(1) / scales, dtype=np.float32)
+    if np.any(zero):
+        steps = np.rint(steps) + np.float32(zero)
     # fmax turns a NaN into a number, which the cast would do differently on each processor.
     np.fmax(np.rint(steps, out=steps), -128, out=steps)
     return np.minimum(steps, INT8_MAX, out=steps).astype(np.int8)
@@ -32,6 +34,12 @@ def to_int8(x: Array, scales: Array | float) -> Array:
 
 def narrow(x: Array, shift: int, low: int = -128, high: int = INT8_MAX) -> Array:
     return (x >> shift).clip(low, high).astype(np.int8)
+
+
+def requantise(sums: Array, multipliers: Array, zero_point: int, low: int, high: int) -> Array:
+    """float64 holds a sum times a float32 multiplier exactly, unless the result is clipped."""
+    rounded = np.rint(sums * multipliers.astype(np.float64))
+    return np.asarray((rounded + zero_point).clip(low, high), np.int8)
 
 
 def leak_of(slope: float) -> int:

@@ -14,7 +14,8 @@ from vtasim.graph.errors import require
 from vtasim.graph.ir import Array, Graph, Node, Shape, along, clipped
 from vtasim.graph.numeric.integer import leak_of, leaky, narrow
 from vtasim.graph.ops import linear
-from vtasim.graph.ops.op import Converter, Lowered, Op, Role, image_settings
+from vtasim.graph.ops.op import Converter, Lowered, Op, Role, image_settings, only_a_plan
+from vtasim.graph.quantise.layers import quantise_layer
 from vtasim.graph.quantise.rescaling import (
     FACTOR_SHIFT,
     SCALE_FREE,
@@ -115,9 +116,10 @@ def _add_obstacle(node: Node, graph: Graph) -> str:
 def _quantise_sum(q: Quantiser, node: Node) -> None:
     first = q.stored.get(node.inputs[0]) or q.to_device(node.inputs[0])
     inputs = [q.to_device(name, first.shape) for name in node.inputs]
-    if not all(x.uniform for x in inputs):  # Only weights can level scales that differ by channel.
+    # Only weights can level scales that differ by channel, and only a layer has a table.
+    if "curve" in node.attrs or not all(x.uniform for x in inputs):
         identity = linear.identity(q.graph.shape(node.output)[1])
-        linear.quantise(q, dataclasses.replace(node.changed(**identity), op="Conv"))
+        quantise_layer(q, dataclasses.replace(node.changed(**identity), op="Conv"))
         return
     scale = q.scale(node.output)
     factors, shift, growth = quantise_ratios([x.scales[0] / scale for x in inputs])
@@ -180,6 +182,7 @@ OPS = {
         _quantise_sum,
     ),
     "Clip": Op(clipped, broadcast, Role.GLUE, _rank_obstacle, _quantise_clip),
+    "Curve": Op(only_a_plan, broadcast, Role.GLUE, _rank_obstacle, _quantise_sum),
     "Div": Op(np.divide, broadcast, note=_CANNOT_MULTIPLY),
     "Leak": Op(
         lambda x, slope: np.maximum(x, x * np.float32(slope)),

@@ -12,15 +12,15 @@ from vtasim.graph.ops.op import Converter, Op
 _SATURATING_STEPS = 1.1 * INT8_MAX
 
 
-def quantise(x: Array, shape: Shape, scales: Array, lenient: bool = False) -> Array:
+def quantise(x: Array, shape: Shape, scales: Array, zero: int = 0, lenient: bool = False) -> Array:
     """Only `vta-model-1` files are `lenient` with infinities and NaN."""
     if not lenient:
         require_finite(x)
-    return to_int8(x.reshape(shape), along(scales, 1, 4))
+    return to_int8(x.reshape(shape), along(scales, 1, 4), zero)
 
 
-def dequantise(x: Array, shape: Shape, scales: Array) -> Array:
-    result: Array = x * along(scales, 1, 4)
+def dequantise(x: Array, shape: Shape, scales: Array, zero: int = 0) -> Array:
+    result: Array = (x - np.float32(zero) if zero else x) * along(scales, 1, 4)
     return result.reshape(shape)
 
 

@@ -7,8 +7,7 @@ channel's weights. One that is `whole` multiplies whole numbers, and gives int32
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from vtasim.graph.errors import require
 from vtasim.graph.frontend import geometry
 from vtasim.graph.ir import Array, Graph, Node, Shape, along, as_image
 from vtasim.graph.numeric import windows
-from vtasim.graph.numeric.integer import INT8_MAX, leak_of, leaky, narrow
+from vtasim.graph.numeric.integer import leaky, narrow, requantise
 from vtasim.graph.ops import unfolded
 from vtasim.graph.ops.op import (
     Converter,
@@ -30,29 +29,21 @@ from vtasim.graph.ops.op import (
     pairs,
     window_settings,
 )
+from vtasim.graph.quantise.layers import channel_axis, quantise_layer
 from vtasim.graph.quantise.rescaling import (
     FACTOR_SHIFT,
-    SCALE_FREE,
-    integer_bounds,
-    quantise_weights,
 )
 from vtasim.isa import Config
 
 if TYPE_CHECKING:
     from vtasim.graph.frontend.builder import Builder
-    from vtasim.graph.quantise.quantiser import Quantiser
 
 SUMS: dict[str, Function] = {
     "Conv": windows.convolve,
     "ConvTranspose": windows.convolve_transposed,
     "Dense": lambda x, kernel: x @ kernel.astype(x.dtype, copy=False).T,
 }
-#: A column's range is this many times what calibration and its weights suggest, or the tensor's.
-_COLUMN_HEADROOM = 4
-
-
-def channel_axis(op: str, rank: int) -> int:
-    return rank - 1 if op == "Dense" else 1
+_SLIDING = ("strides", "pads", "dilations", "groups")
 
 
 def identity(channels: int) -> dict[str, Any]:
@@ -123,85 +114,38 @@ def _in_floats(op: str) -> Function:
     return run
 
 
-def _column_scales(q: Quantiser, node: Node) -> Array:
-    """For a dense layer that only the host reads, lest a large column swamp the rest."""
-    inputs, outputs = (q.calibration.of(name, -1) for name in (node.inputs[0], node.output))
-    spreads = np.sqrt(np.square(node.attrs["kernel"], dtype=float) @ inputs.mean_squares)
-    ranges = np.maximum(outputs.peaks, spreads) * _COLUMN_HEADROOM
-    whole = q.scale(node.output)
-    return np.where(spreads > 0, np.minimum(ranges / INT8_MAX, whole), whole)
-
-
-def quantise(q: Quantiser, node: Node) -> None:
-    """The weights absorb the input's scales, and are chosen so that the rescale is a shift."""
-    attrs = {key: value for key, value in node.attrs.items() if key not in ("steps", "slope")}
-    source, kernel = node.inputs[0], attrs["kernel"]
-    logical = q.graph.shape(source)
-    if node.op == "Dense":
-        rows, x = math.prod(logical[:-1]), q.stored.get(source)
-        if not x or x.shape[0] != rows:  # Otherwise whole images are flattened where they lie.
-            x = q.to_device(source, (rows, logical[-1], 1, 1))
-        shape: Shape = (rows, len(kernel), 1, 1)
-        scales = x.scales.repeat(math.prod(x.shape[2:]))
-    else:
-        x, shape = q.to_device(source), as_image(q.graph.shape(node.output))
-        scales = x.scales
-    residual = [q.to_device(name, shape) for name in node.inputs[1:]]
-
-    def per_weight(vector: Array) -> Array:
-        groups = vector.astype(np.float32).reshape(-1, kernel.shape[1])
-        return groups if len(groups) == 1 else groups.repeat(len(kernel) // len(groups), 0)
-
-    means = None
-    if node.op != "ConvTranspose":
-        means = per_weight(q.calibration.of(source, channel_axis(node.op, 0)).means / scales)
-    wanted, uniform = q.output_scales(node, shape)
-    by_column = node.op == "Dense" and not residual and node.bounds in SCALE_FREE
-    if by_column and q.is_for_host(node.output):
-        wanted, uniform = _column_scales(q, node), False
-    integers, scales = quantise_weights(
-        kernel.reshape(*kernel.shape[:2], -1) * per_weight(scales)[:, :, None],
-        attrs["bias"],
-        wanted,
-        adjustable=not uniform,
-        input_means=means,
-        residual_scales=residual[0].scales if residual else None,
-        leak=leak_of(node.attrs.get("slope", 0)),
-    )
-    attrs |= integers | integer_bounds(node.bounds, scales[0])
-    attrs["kernel"] = attrs["kernel"].reshape(kernel.shape)
-    out = q.store(node.output, shape, scales, uniform)
-    q.emit(node, f"Q{node.op}", [x, *residual], out, **attrs)
-
-
 def _in_int8(op: str) -> Function:
     """Sums are taken in float64, which holds every one of them exactly."""
 
-    def run(
-        x: Array,
-        *residual: Array,
-        bias: Array,
-        shifts: Array,
-        shift: int,
-        low: int,
-        high: int,
-        residual_factors: Array | None = None,
-        leak: int = 0,
-        **attrs: Any,
-    ) -> Array:
-        wide = x.astype(np.float64)
+    def run(x: Array, *residual: Array, pad_value: int = 0, **attrs: Any) -> Array:
+        shape = {key: attrs[key] for key in ("kernel", *_SLIDING) if key in attrs}
+        # Taking the pad value off makes the pads zeros, and its product is the same everywhere.
+        wide, kernel = x.astype(np.float64) - pad_value, attrs["kernel"]
         if op == "Dense":
-            sums = SUMS[op](wide.reshape(len(x), -1), **attrs)[:, :, None, None]
+            sums = SUMS[op](wide.reshape(len(x), -1), **shape)[:, :, None, None]
         else:
-            sums = SUMS[op](wide, **attrs)
-        total = (sums.astype(np.int64) + along(bias, 1, 4)) >> along(shifts, 1, 4)
-        if residual_factors is not None:
-            total += residual[0].astype(np.int64) * along(residual_factors, 1, 4)
-        if leak:
-            total = leaky(total, leak, shift) + (1 << shift) // 2
-        return narrow(total, shift, low, high)
+            sums = SUMS[op](wide, **shape)
+        offsets = attrs["bias"].astype(np.int64)
+        if pad_value:
+            offsets += pad_value * kernel.reshape(len(kernel), -1).sum(1, np.int64)
+        result = _finished(sums.astype(np.int64) + along(offsets, 1, 4), residual, attrs)
+        return attrs["table"][result] if "table" in attrs else result
 
     return run
+
+
+def _finished(total: Array, residual: Sequence[Array], attrs: Mapping[str, Any]) -> Array:
+    bounds = attrs["low"], attrs["high"]
+    if "shifts" in attrs:
+        total = total >> along(attrs["shifts"], 1, 4)
+    if residual:
+        total = total + residual[0].astype(np.int64) * along(attrs["residual_factors"], 1, 4)
+    if "multipliers" in attrs:
+        multipliers = along(attrs["multipliers"], 1, 4)
+        return requantise(total, multipliers, attrs.get("zero_point", 0), *bounds)
+    if leak := attrs.get("leak"):
+        total = leaky(total, leak, attrs["shift"]) + (1 << attrs["shift"]) // 2
+    return narrow(total, attrs["shift"], *bounds)
 
 
 def lowered(
@@ -212,19 +156,25 @@ def lowered(
 ) -> Lowered:
     """With the epilogue that `attrs` describe."""
     residual = int("residual_factors" in attrs)
+    form = {"residual": residual, "leak": attrs.get("leak", 0), "lookup": int("table" in attrs)}
+    if "multipliers" in attrs:
+        usual = Epilogue(requantise=1, **form)
+    else:
+        usual = Epilogue(shift=FACTOR_SHIFT * residual, per_channel=1, **form)
     clip = {"clip_min": attrs.get("low", -128), "clip_max": attrs.get("high", 127)}
-    form = {"per_channel": 1, "residual": residual, "leak": attrs.get("leak", 0)}
-    actual = Epilogue(shift=attrs["shift"], **clip, **form)
-    usual = Epilogue(shift=FACTOR_SHIFT * residual, **form)
+    actual = dataclasses.replace(usual, shift=attrs.get("shift", 0), **clip)
     finished = dataclasses.replace(operator, epilogue=actual)
-    if "kernel" in attrs:
+    if "kernel" in attrs and "shifts" in attrs:
         finished = finished.lifted(kernel(), attrs["bias"], attrs["shifts"])
-    vectors = attrs["bias"], attrs["shifts"], attrs.get("residual_factors")
+    if isinstance(finished, Conv2D):
+        finished = dataclasses.replace(finished, pad_value=attrs.get("pad_value", 0))
+    vectors = attrs["bias"], attrs.get("shifts"), attrs.get("residual_factors")
+    named = {key: attrs[key] for key in ("multipliers", "zero_point", "table") if key in attrs}
     return Lowered(
         finished,
         dataclasses.replace(operator, epilogue=usual),
         ("data", "residual"),
-        lambda: finished.parameters(config, kernel(), *vectors),
+        lambda: finished.parameters(config, kernel(), *vectors, **named),
     )
 
 
@@ -268,7 +218,7 @@ _SHAPES: dict[str, Callable[..., Shape]] = {
 }
 OPS = {
     **{
-        op: Op(_in_floats(op), shape, Role.LAYER, quantise=quantise, widen=unfolded.widen)
+        op: Op(_in_floats(op), shape, Role.LAYER, quantise=quantise_layer, widen=unfolded.widen)
         for op, shape in _SHAPES.items()
     },
     "QConv": Op(_in_int8("Conv"), lower=_lower_convolution),

@@ -6,7 +6,7 @@ import enum
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from vtasim.compiler import Operator
 from vtasim.graph.ir import Array, Graph, Node, Shape
@@ -75,6 +75,11 @@ class Op:
     lower: Callable[[Node, Graph, Config], Lowered] | None = None
     drive: Function | None = None
     note: str = ""
+
+
+def only_a_plan(*_: Any, **__: Any) -> NoReturn:
+    """For an operator that stands in a graph only between placing and quantising."""
+    raise AssertionError("it is rewritten before anything runs")
 
 
 def driven(

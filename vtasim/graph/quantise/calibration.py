@@ -105,6 +105,9 @@ class Calibration:
             elif node.op in _FUSIBLE and any(-1 in self._axes.get(n, ()) for n in node.inputs):
                 self._axes[node.output].add(-1)
 
+    def has(self, name: str) -> bool:
+        return (name, 1) in self._found
+
     def of(self, name: str, axis: int = 1) -> Statistics:
         return self._found[name, axis]
 

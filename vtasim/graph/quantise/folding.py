@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from vtasim.graph.ir import UNBOUNDED, Array, Graph, Node, Shape, along
-from vtasim.graph.ops.linear import SUMS, channel_axis
+from vtasim.graph.ops.linear import SUMS
+from vtasim.graph.quantise.layers import channel_axis
 
 
 class Rewriter:
@@ -35,7 +36,9 @@ class Rewriter:
 
     def without_activation(self, name: str, ops: Container[str]) -> Node | None:
         source = self.sole_source(name, ops)
-        is_plain = source and source.bounds == UNBOUNDED and "slope" not in source.attrs
+        is_plain = (
+            source and source.bounds == UNBOUNDED and not {"slope", "curve"} & {*source.attrs}
+        )
         return source if is_plain else None
 
     def merged(self, source: Node, node: Node, **attrs: Any) -> Node:

@@ -12,21 +12,41 @@ from vtasim.graph.ops import linear
 from vtasim.graph.ops.arithmetic import finite_bounds
 from vtasim.graph.ops.op import Role
 from vtasim.graph.quantise.calibration import Calibration
+from vtasim.graph.quantise.curves import find_curves
 from vtasim.graph.quantise.folding import Rewriter
 from vtasim.graph.quantise.placement import Placement
 from vtasim.graph.registry import OPS
+from vtasim.isa import Config
 
 _KEEPS_BOUNDS = ("MaxPool", "Upsample", "Reshape")
 
 
-def fuse(graph: Graph, calibration: Calibration) -> Graph:
+def fuse(graph: Graph, calibration: Calibration, config: Config) -> Graph:
     """Each node of the result has a `reason` if it is on the host."""
+    if "lookup" in config.extensions:
+        graph = _with_curves(graph, calibration)
     fusion = _Fusion(graph, calibration)
     for node in graph.nodes:
         fusion.add(node)
     outputs = {public: fusion.same.get(name, name) for public, name in graph.outputs.items()}
     fusion.graph = dataclasses.replace(graph, outputs=outputs)
     return fusion.result()
+
+
+def _with_curves(graph: Graph, calibration: Calibration) -> Graph:
+    """With one node in place of each activation that a table could give."""
+    replaced: dict[Node, Node | None] = {}
+    for curve in find_curves(graph, OPS):
+        last = curve.nodes[-1]
+        seen = all(calibration.has(name) for name in (curve.source, last.output))
+        peak = calibration.of(curve.source).peak if seen else np.inf
+        if np.isfinite(peak) and np.isfinite(curve(np.linspace(-peak, peak, 257))).all():
+            label = "+".join(dict.fromkeys(node.label for node in curve.nodes))
+            whole = Node(last.name, "Curve", (curve.source,), last.outputs, {"curve": curve}, label)
+            replaced |= dict.fromkeys(curve.nodes)
+            replaced[last] = dataclasses.replace(whole, precision=INT8)
+    nodes = (replaced.get(node, node) for node in graph.nodes)
+    return dataclasses.replace(graph, nodes=[node for node in nodes if node])
 
 
 class _Fusion(Rewriter):
@@ -41,13 +61,20 @@ class _Fusion(Rewriter):
     def add(self, node: Node) -> None:
         node = dataclasses.replace(node, inputs=tuple(self.same.get(n, n) for n in node.inputs))
         reason = self.placement.reason(node, self.on_vta)
+        if node.op == "Curve" and not reason and node.output not in self.placement.for_layer:
+            reason = "" if node.attrs["curve"].is_scale_free else "the host reads it, in floats"
+        if node.op == "Curve" and reason:
+            for part in node.attrs["curve"].nodes:
+                inputs = tuple(self.same.get(name, name) for name in part.inputs)
+                self.made[part.output] = dataclasses.replace(part, inputs=inputs).on_host(reason)
+            return
         if affine := self._affine(node):
             node = dataclasses.replace(affine, precision=INT8)
         elif reason:
             node = node.on_host(reason)
         elif node.op == "Add":
             node = self._residual(node) or node
-        elif node.op == "Leak":
+        elif node.op in ("Curve", "Leak"):
             source = self.without_activation(node.inputs[0], (*linear.SUMS, "Add"))
             node = self.merged(source, node, **node.attrs) if source else node
         elif node.op == "Clip":

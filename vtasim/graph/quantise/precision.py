@@ -16,7 +16,8 @@ from vtasim.graph.accuracy import (
     compare_outputs,
 )
 from vtasim.graph.errors import InputError
-from vtasim.graph.ir import EXACT, HOST, INT8, PRECISIONS, Array, Graph, Node
+from vtasim.graph.ir import EXACT, FLOAT, HOST, INT8, PRECISIONS, Array, Graph, Node
+from vtasim.graph.ops.own_integers import keep_on_device
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.graph.quantise.fusion import fuse
 from vtasim.graph.quantise.quantiser import quantise
@@ -75,19 +76,21 @@ class Chooser:
         """With the `usual` precision for each product that is neither pinned nor `chosen`."""
 
         def assigned(node: Node) -> Node:
-            pin, can_widen = self.pins.get(node.name), OPS[node.op].widen
+            pin = self.pins.get(node.name)
             if pin == HOST:
                 return node.on_host("it is pinned to the host")
-            precision = pin or (chosen or {}).get(node.name, usual)
-            if node.attrs.get("whole"):
-                precision = EXACT
-            elif precision != INT8 and not can_widen:
-                return node.on_host(node.reason or OPS[node.op].note or _ONLY_PRODUCTS)
-            return dataclasses.replace(node, precision=precision)
+            precision = EXACT if node.attrs.get("whole") else pin or (chosen or {}).get(node.name)
+            return dataclasses.replace(node, precision=precision or usual)
 
-        nodes = [assigned(node) for node in self.graph.nodes]
-        fused = fuse(dataclasses.replace(self.graph, nodes=nodes), self.calibration)
-        return quantise(fused, self.calibration, self.config)
+        def placed(node: Node) -> Node:
+            if node.precision in (INT8, FLOAT) or OPS[node.op].widen:
+                return node
+            return node.on_host(node.reason or OPS[node.op].note or _ONLY_PRODUCTS)
+
+        graph = dataclasses.replace(self.graph, nodes=[*map(assigned, self.graph.nodes)])
+        graph = keep_on_device(graph, self.config)
+        graph = dataclasses.replace(graph, nodes=[*map(placed, graph.nodes)])
+        return quantise(fuse(graph, self.calibration, self.config), self.calibration, self.config)
 
     def measured(self, samples: Sequence[Mapping[str, Array]]) -> Graph:
         """Start from int8, and widen layers until the outputs are close to the float graph's."""

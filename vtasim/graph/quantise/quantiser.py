@@ -34,6 +34,7 @@ class Stored(NamedTuple):
     shape: Shape
     scales: Array
     uniform: bool
+    zero: int = 0
 
 
 def quantise(graph: Graph, calibration: Calibration, config: Config) -> Graph:
@@ -56,6 +57,8 @@ class Quantiser:
         self.graph, self.calibration, self.config = graph, calibration, config
         self.result = dataclasses.replace(graph, nodes=[], values=dict(graph.values))
         self.stored: dict[str, Stored] = {}
+        #: The tensors that lie in device memory on a pre-quantised model's own grid.
+        self.own: dict[str, Stored] = {}
         self._on_host = {*graph.inputs, *graph.constants}
         self._names, self._readers = Names(self.result.values), graph.readers()
         self._peaks = self._find_peaks()
@@ -101,6 +104,23 @@ class Quantiser:
             for node in self._readers[name]
         )
 
+    def can_be_unsigned(self, node: Node) -> bool:
+        """Whether its output is never negative, and all its readers can take a zero point."""
+        if not {"requantise", "scale", "pad"}.issubset(self.config.extensions):
+            return False
+        readers = self._readers[node.output]
+        return (
+            node.bounds[0] == 0
+            and "slope" not in node.attrs
+            and node.output not in self.graph.outputs.values()
+            and all(
+                reader.op in ("Conv", "Dense")
+                and (reader.precision, reader.reason) == (INT8, "")
+                and "slope" not in reader.attrs
+                for reader in readers
+            )
+        )
+
     def add_on_floats(self, node: Node) -> None:
         for name in node.inputs:
             self.to_host(name)
@@ -118,8 +138,9 @@ class Quantiser:
 
     def to_host(self, name: str) -> None:
         if name not in self._on_host:
-            stored = self.stored[name]
+            stored = self.stored.get(name) or self.own[name]
             attrs = {"shape": self.graph.shape(name), "scales": stored.scales.astype(np.float32)}
+            attrs |= {"zero": stored.zero} if stored.zero else {}
             reason = "the host works in floats"
             self.result.nodes.append(
                 Node(name, "Dequantise", (stored.name,), (name,), attrs, "dequantise", reason)
@@ -138,12 +159,31 @@ class Quantiser:
         )
         return stored
 
-    def store(self, name: str, shape: Shape, scales: Array, uniform: bool) -> Stored:
+    def store(self, name: str, shape: Shape, scales: Array, uniform: bool, zero: int = 0) -> Stored:
         """A new int8 tensor in device memory, for the float tensor `name`."""
-        stored = Stored(self._names.unused(f"{name}.int8"), shape, scales, uniform)
-        grid = Grid(along(scales.astype(np.float32), 1, 4), np.zeros((), np.int8))
+        self.stored[name] = self._declare(name, shape, scales, uniform, zero)
+        return self.stored[name]
+
+    def on_own_grid(self, name: str, shape: Shape, scale: float, zero: int) -> Stored:
+        """`to_device` for a tensor whose values all lie on this grid, so that none is rounded."""
+        if name in self.own and self.own[name].shape == shape:
+            return self.own[name]
+        self.to_host(name)
+        stored = self.store_own(name, shape, scale, zero)
+        attrs = {"shape": shape, "scales": stored.scales.astype(np.float32), "zero": zero}
+        self.result.nodes.append(
+            Node(name, "Quantise", (name,), (stored.name,), attrs, "quantise", "VTA works in int8")
+        )
+        return stored
+
+    def store_own(self, name: str, shape: Shape, scale: float, zero: int) -> Stored:
+        self.own[name] = self._declare(name, shape, np.full(shape[1], scale), True, zero)
+        return self.own[name]
+
+    def _declare(self, name: str, shape: Shape, scales: Array, uniform: bool, zero: int) -> Stored:
+        stored = Stored(self._names.unused(f"{name}.int8"), shape, scales, uniform, zero)
+        grid = Grid(along(scales.astype(np.float32), 1, 4), np.array(zero, np.int8))
         self.result.values[stored.name] = Value(shape, "int8", grid, packed=True, source=name)
-        self.stored[name] = stored
         return stored
 
     def alias(self, name: str, source: str) -> None:
@@ -152,7 +192,7 @@ class Quantiser:
     def emit(self, node: Node, op: str, inputs: list[Stored], out: Stored, /, **attrs: Any) -> None:
         names = tuple(stored.name for stored in inputs)
         self.result.nodes.append(
-            Node(node.name, op, names, (out.name,), attrs, node.label, "", INT8)
+            Node(node.name, op, names, (out.name,), attrs, node.label, "", node.precision)
         )
 
     def keep_scales(self, node: Node, op: str, /, **attrs: Any) -> None:

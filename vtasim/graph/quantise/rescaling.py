@@ -54,6 +54,25 @@ def _round_together(steps: Array) -> Array:
     return rounded
 
 
+def finest_steps(kernel: Array, bias: Array, scales: Array) -> Array:
+    """For each channel, the least weight scale with which neither weights nor sums overflow."""
+    magnitudes = np.abs(kernel)
+    largest_sums = magnitudes.sum((1, 2), np.float64) * 128 + np.abs(bias)
+    finest = np.maximum(magnitudes.max((1, 2)) / INT8_MAX, largest_sums / _LARGEST_SUM)
+    return np.asarray(finest.clip(scales * 2.0**-40))
+
+
+def rounded_weights(
+    kernel: Array, bias: Array, steps: Array, input_means: Array | None
+) -> tuple[Array, Array]:
+    """The weights as int8, and the bias in the same steps, not yet rounded."""
+    exact = kernel / steps.astype(np.float32)[:, None, None]
+    rounded, offsets = _round_together(exact).clip(-INT8_MAX, INT8_MAX), bias / steps
+    if input_means is not None:  # Cancel the offset that rounding the weights leaves on average.
+        offsets += ((exact - rounded).sum(2) * input_means).sum(1)
+    return rounded.astype(np.int8), offsets
+
+
 def quantise_weights(
     kernel: Array,
     bias: Array,
@@ -68,11 +87,7 @@ def quantise_weights(
 
     If `adjustable`, each of the output's `scales` may grow a little to make a factor exact.
     """
-    magnitudes = np.abs(kernel)
-    finest = np.maximum(  # The least weight scale with which neither weights nor sums overflow.
-        magnitudes.max((1, 2)) / INT8_MAX,
-        (magnitudes.sum((1, 2), np.float64) * 128 + np.abs(bias)) / _LARGEST_SUM,
-    ).clip(scales * 2.0**-40)
+    finest = finest_steps(kernel, bias, scales)
     needed = finest if residual_scales is None else np.maximum(finest, residual_scales / INT8_MAX)
     scales = np.maximum(scales, needed if adjustable else needed.max())
 
@@ -93,15 +108,12 @@ def quantise_weights(
     shifts = np.minimum(shifts, 29 - shift)
     step = scales / 2.0 ** (shifts + shift)
 
-    steps = kernel / step.astype(np.float32)[:, None, None]
-    rounded = _round_together(steps).clip(-INT8_MAX, INT8_MAX)
+    rounded, offsets = rounded_weights(kernel, bias, step, input_means)
     # A leak rounds its own result, so the bias then rounds only the shift before it.
-    bias = bias / step + (1 << (shifts + (0 if leak else shift))) // 2
-    if input_means is not None:  # Cancel the offset that rounding the weights leaves on average.
-        bias += ((steps - rounded).sum(2) * input_means).sum(1)
+    half = (1 << (shifts + (0 if leak else shift))) // 2
     attrs |= {
-        "kernel": rounded.astype(np.int8),
-        "bias": np.rint(bias).astype(np.int32),
+        "kernel": rounded,
+        "bias": np.rint(offsets + half).astype(np.int32),
         "shifts": shifts.astype(np.int32),
         "shift": shift,
     }

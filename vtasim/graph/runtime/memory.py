@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vtasim.compiler.lang import Within
 from vtasim.graph.runtime.plan import Plan, Step
 
 
@@ -21,14 +22,12 @@ class _Block(NamedTuple):
 
 def place_activations(plan: Plan, order: Sequence[Step], alignment: int) -> Activations:
     """Each tensor takes the lowest gap that holds it when it is first written."""
-    owner_of = {name: name for name in plan.layouts}
-    for name, place in plan.places.items():
-        owner_of[name] = owner_of[place.name]
+    homes = {name: _home(plan, name) for name in plan.layouts}
     lives: dict[str, tuple[int, int]] = {}
     for time, step in enumerate(order):
         for name in (*step.node.inputs, *step.node.outputs):
-            if owner := owner_of.get(name):
-                lives[owner] = lives.get(owner, (time,))[0], time
+            if home := homes.get(name):
+                lives[home.name] = lives.get(home.name, (time,))[0], time
 
     offsets: dict[str, int] = {}
     in_use: list[_Block] = []
@@ -42,6 +41,12 @@ def place_activations(plan: Plan, order: Sequence[Step], alignment: int) -> Acti
             offset = -(-block.end // alignment) * alignment
         offsets[name], nbytes = offset, max(nbytes, offset + size)
         in_use.append(_Block(offset, offset + size, last_use))
-    for name, place in plan.places.items():
-        offsets[name] = offsets[place.name] + place.offset
-    return Activations(nbytes, offsets)
+    return Activations(nbytes, {name: offsets[at.name] + at.offset for name, at in homes.items()})
+
+
+def _home(plan: Plan, name: str) -> Within:
+    """Its place in the outermost tensor that holds it, which may be itself."""
+    offset = 0
+    while name in plan.places:
+        name, offset = plan.places[name].name, offset + plan.places[name].offset
+    return Within(name, offset)

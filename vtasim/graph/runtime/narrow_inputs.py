@@ -102,8 +102,10 @@ def _folded_kernel(conv: Node, folds: tuple[Fold, ...]) -> Array:
     return split.transpose(0, 5, 3, 1, 2, 4).reshape(outputs, -1, rows.taps, columns.taps)
 
 
-def packed_input(image: Array, folds: tuple[Fold, ...], layout: Tensor) -> Array:
-    """The bytes of an int8 NCHW image, folded.
+def packed_input(
+    image: Array, layout: Tensor, folds: tuple[Fold, ...], zero: int = 0, **_: object
+) -> Array:
+    """The bytes of an int8 NCHW image, folded, and padded with its zero point.
 
     Once the rows that go together are interleaved, a pixel's lanes are one run of bytes, which
     NumPy copies a block at a time. That is many times quicker than moving single values. Lanes
@@ -114,7 +116,7 @@ def packed_input(image: Array, folds: tuple[Fold, ...], layout: Tensor) -> Array
     pixel = rows.pixels * channels
     reach = (columns.size - 1) * columns.stride + -(-blocks * lanes // pixel)
     shape = (batch_blocks * block_rows, rows.size, max(reach, columns.lead + width))
-    interleaved = np.zeros((*shape, rows.pixels, channels), np.int8)
+    interleaved = np.full((*shape, rows.pixels, channels), zero, np.int8)
     inside = interleaved[:batch, :, columns.lead : columns.lead + width]
     for row, channel in np.ndindex(rows.pixels, channels):
         first = max(0, -((row - rows.lead) // rows.stride))

@@ -24,7 +24,7 @@ class Step:
     """`tensors` says which tensor each of the program's buffers is, constants aside. It is empty
     if the host drives the program, and writes those buffers itself.
 
-    A node with neither a program nor a reason is a concatenation that has nothing to copy.
+    A node with neither a program nor a reason is a concatenation or a split with nothing to copy.
     """
 
     node: Node
@@ -41,10 +41,7 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`layouts` holds the tensors in device memory, and `places` those that are part of another.
-
-    `places` has owners before their parts.
-    """
+    """`layouts` holds the tensors in device memory, and `places` those that are part of another."""
 
     graph: Graph
     steps: list[Step]
@@ -67,7 +64,7 @@ def make_plan(graph: Graph, config: Config, choices: Choices) -> Plan:
         for name, value in graph.values.items()
         if value.packed
     }
-    places, free = _concatenate_in_place(graph, config, layouts)
+    places, free = _share_bytes(graph, config, layouts)
     lowering = _Lowering(graph, config, choices.schedule)
     steps = {node: Step(node) if node in free else lowering.step(node) for node in graph.nodes}
     for conv, pool in _pooled_convolutions(graph):
@@ -142,8 +139,13 @@ def _pooled_convolutions(graph: Graph) -> list[tuple[Node, Node]]:
         for node in graph.nodes
         if node.op == "QConv" and not node.reason and len(readers[node.output]) == 1
         for pool in readers[node.output]
-        if pool.op == "QMaxPool" and not pool.reason
+        if pool.op == "QMaxPool" and not pool.reason and _keeps_order(node)
     ]
+
+
+def _keeps_order(conv: Node) -> bool:
+    table = conv.attrs.get("table")
+    return table is None or bool((np.diff(table[np.arange(-128, 128)].astype(int)) >= 0).all())
 
 
 def _fused(conv: Node, pool: Node) -> Node:
@@ -151,17 +153,27 @@ def _fused(conv: Node, pool: Node) -> Node:
     return dataclasses.replace(conv.changed(pool=pool.attrs), outputs=pool.outputs, label=label)
 
 
-def _concatenate_in_place(
+def _share_bytes(
     graph: Graph, config: Config, layouts: Mapping[str, Tensor]
 ) -> tuple[dict[str, Within], set[Node]]:
-    """With one block of the batch, whole blocks of channels can be written side by side."""
+    """With one block of the batch, whole blocks of channels lie one after another.
+
+    So a split's parts can be read where they are, and a concatenation's written side by side.
+    """
     places: dict[str, Within] = {}
     free = set()
-    for node in reversed(graph.nodes):
-        if node.op != "QConcat" or graph.shape(node.output)[0] > config.batch:
-            continue
+    joins = (node for node in graph.nodes if node.op in ("QChannels", "QConcat"))
+    nodes = [node for node in joins if graph.shape(node.output)[0] <= config.batch]
+    for node in nodes:
+        if node.op == "QChannels" and node.attrs["start"] % config.block == 0:
+            source, first = layouts[node.inputs[0]], node.attrs["start"] // config.block
+            offset = source.nbytes // source.packed_shape[1] * first
+            places[node.output] = Within(node.inputs[0], offset)
+            free.add(node)
+    for node in reversed(nodes):
         whole = all(graph.shape(name)[1] % config.block == 0 for name in node.inputs[:-1])
-        if whole and len(set(node.inputs) - set(places)) == len(node.inputs):
+        unplaced = len(set(node.inputs) - set(places)) == len(node.inputs)
+        if node.op == "QConcat" and whole and unplaced:
             free.add(node)
             offset = 0
             for name in node.inputs:

@@ -118,7 +118,7 @@ def _blank_report(step: Step) -> LayerReport:
     if node.reason:
         report.placement = "host"
     elif not step.program:
-        report.cycles, report.reason = 0, "its inputs are written side by side, with no copy"
+        report.cycles, report.reason = 0, "its tensors share their bytes, with no copy"
     else:
         report.schedule = str(step.schedule)
         if step.needs_host:

@@ -72,7 +72,7 @@ class Session:
                 live[name] = result
             elif "folds" in node.attrs:
                 layout = self._plan.layouts[name]
-                residence.write_packed(name, packed_input(result, node.attrs["folds"], layout))
+                residence.write_packed(name, packed_input(result, layout, **node.attrs))
             else:
                 residence.write(name, result)
         for name in (*node.inputs, *node.outputs):
@@ -85,7 +85,8 @@ class Session:
     def _quantise(self, node: Node, floats: Array, report: LayerReport) -> Array:
         unfolded = {key: value for key, value in node.attrs.items() if key != "folds"}
         (quantised,) = evaluate(dataclasses.replace(node, attrs=unfolded), [floats])
-        report.saturated = saturated_share(floats, node.attrs["scales"].max())
+        if "zero" not in node.attrs:  # Otherwise the model has put it on this grid itself.
+            report.saturated = saturated_share(floats, node.attrs["scales"].max())
         return quantised
 
     def _drive(self, step: Step, arrays: list[Array], reports: Reports) -> Sequence[Array]:

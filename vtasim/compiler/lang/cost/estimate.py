@@ -25,7 +25,7 @@ def estimate_cycles(workload: Workload) -> Amount:
             ends[work.unit] = ends[work.unit] + work.cycles
         else:
             last_work = last_work + work.cycles
-            if all(ref.tile.memory == Memory.ACC for ref in statement.refs):
+            if all(ref.tile.memory.row.loader != Unit.LOAD for ref in statement.refs):
                 without_inputs = without_inputs + total
         busy[work.unit] = busy[work.unit] + total
     load_waits = waits[Unit.LOAD] - least(waits[Unit.LOAD], without_inputs) / 2
@@ -42,7 +42,7 @@ def resources(workload: Workload) -> dict[str, Amount]:
     for work in workload.works:
         statement = work.site.statement
         memory = statement.target.tile.memory if isinstance(statement, Load) else Memory.OUT
-        moved[memory] = moved[memory] + work.runs * work.bytes_moved
+        moved[memory] = moved.get(memory, 0) + work.runs * work.bytes_moved
     return {
         "instructions": sum(work.runs * work.instructions for work in workload.works),
         "dram_bytes": sum(moved.values()),

@@ -25,6 +25,7 @@ from vtasim.compiler.lang.passes.allocate import Allocation, Ring, dim_length
 from vtasim.compiler.lang.passes.tiling import least, most, product, where
 from vtasim.compiler.space import Rates
 from vtasim.isa import Memory, Unit
+from vtasim.isa.table import STORE_STAGES
 
 
 class Work(NamedTuple):
@@ -73,7 +74,7 @@ class Workload:
         return self.allocation.ring_of[ref.tile]
 
     def _steps(self, statement: Statement) -> Amount:
-        spans = frozenset(span for ref in statement.refs for span in ref.spans)
+        spans = frozenset(statement.target.spans + statement.reduced_spans())
         if spans not in self._mean_elements:
             in_order = sorted(spans, key=lambda span: span.name)  # So that rounding never varies.
             self._mean_elements[spans] = product(map(self.tiling.mean_size, in_order))
@@ -86,7 +87,7 @@ class Workload:
                 return self._load(site, statement)
             case Store():
                 return self._store(site, statement)
-            case Clear():
+            case Clear() if not statement.target.tile.freshened_by:
                 cycles = self._steps(statement) + rates.step_overhead
                 if statement.target.tile.inherits:  # It is cleared once.
                     self.setup = self.setup + cycles
@@ -155,7 +156,8 @@ class Workload:
                 filled = filled * self._share_inside(source, axis, mean)
         elements = product(walk.mean for walk in walks)
         instructions, rows = _rectangles(walks)
-        if any(source.overhangs()) and (source.pad or ring.memory != Memory.INP):
+        is_free = ring.memory == Memory.INP and (not source.pad or "pad" in self.config.extensions)
+        if any(source.overhangs()) and not is_free:
             instructions = instructions + self._padding_loads(source, instructions, rows)
         per_element = rates.transfer(self.config, ring.memory)
         cycles = (
@@ -171,8 +173,8 @@ class Workload:
             cycles, instructions = (
                 where(ring.resident, 0, each) for each in (cycles, instructions)
             )
-        unit = Unit.COMPUTE if ring.memory == Memory.ACC else Unit.LOAD
-        return Work(site, unit, runs, cycles, instructions, moved)
+        assert ring.memory.row.loader is not None
+        return Work(site, ring.memory.row.loader, runs, cycles, instructions, moved)
 
     def _tiles_along(self, source: Slice, axis: int) -> Amount:
         moving = {s for span in source.indices[axis].spans for s in span.loop_spans}
@@ -199,12 +201,10 @@ class Workload:
     def _store(self, site: Site, store: Store) -> Work:
         tiling, rates, destination = self.tiling, self.rates, store.destination
         strides = dict.fromkeys(destination.spans, 0)
-        apart: set[Span] = set()
+        apart = set(store.separate_spans())
         for index, stride in zip(destination.indices, destination.array.strides, strict=True):
             for span, factor in index.terms:
-                if isinstance(span, Digit):
-                    apart.add(span.whole)
-                else:
+                if not isinstance(span, Digit):
                     strides[span] += stride * factor
         repeated = [span for span in strides if span not in set(store.target.spans)]
         walks = [
@@ -212,10 +212,16 @@ class Workload:
             for span in repeated + store.target.spans
             if span.extent > 1
         ]
+        stages = [
+            stage.latency
+            for stage in STORE_STAGES
+            if stage.reads in {r.tile.memory for r in store.operands}
+        ]
+        overhead = rates.store_overhead + max(stages, default=0)
         elements, (instructions, rows) = product(walk.mean for walk in walks), _rectangles(walks)
         cycles = (
             elements * rates.transfer(self.config, Memory.OUT)
-            + instructions * rates.store_overhead
+            + instructions * overhead
             + rows * rates.store_row
         )
         moved = elements * self.config.element_bytes(Memory.OUT)

@@ -53,6 +53,7 @@ TRACE_PASSES = (
     Pass("find reusable loads", rewrite.find_reusable_loads, format_trace),
     Pass("lower copies", rewrite.lower_copies, format_trace),
     Pass("spread tiny sums", rewrite.spread_tiny_sums, format_trace),
+    Pass("start fresh", rewrite.start_fresh, format_trace),
 )
 SCHEDULE_PASSES = (
     Pass("allocate", allocate, format_allocation),

@@ -14,7 +14,7 @@ from vtasim.compiler.lang.indices import Amount, Index, Span
 from vtasim.compiler.lang.ir import Loop, Store, Tile, Trace, spans_of
 from vtasim.compiler.lang.passes.tiling import Tiling, least, most, product, where
 from vtasim.compiler.space import capacities
-from vtasim.isa import Memory
+from vtasim.isa import Memory, Unit
 
 #: A tile of two takes two copies of itself, and a tile of one takes three.
 _TINY_SLOT = 2 * (WRITE_DISTANCE - 1)
@@ -145,7 +145,7 @@ class Allocation:
         source, axes = ring.tiles[0].source, self.tiling.axes
         sharers = [axes[s].threads for s in ring.steady if s.split and s.split.threads != 1]
         wants_whole = source and ring.tiles[0].whole and not any(source.overhangs())
-        if not (wants_whole or (sharers and ring.memory != Memory.ACC)):
+        if not (wants_whole or (sharers and ring.memory.row.loader == Unit.LOAD)):
             return
         room = self.capacity[ring.memory] - self._need(ring.memory, ring.nest)
         before = ring.slots * ring.size

@@ -131,6 +131,17 @@ def spread_tiny_sums(trace: Trace) -> Trace:
     return trace
 
 
+def start_fresh(trace: Trace) -> Trace:
+    """With the extension `fresh`, a product that is the first to use a new tile also clears it."""
+    before: dict[Tile, Statement] = {}
+    for statement, _ in trace.sites() if "fresh" in trace.config.extensions else []:
+        tile = statement.target.tile
+        if isinstance(statement, Product) and isinstance(before.get(tile), Clear):
+            tile.freshened_by = statement
+        before |= {ref.tile: statement for ref in statement.refs}
+    return trace
+
+
 def _item_in(loops: Sequence[Loop], site: Site) -> Statement | Loop:
     """The item of the innermost of `loops` that is, or holds, this statement."""
     return site.loops[len(loops)] if len(site.loops) > len(loops) else site.statement
