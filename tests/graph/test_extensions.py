@@ -6,7 +6,14 @@ import pytest
 from tests.graph.test_linking import detector
 from tests.graph.test_prequantised import models  # noqa: F401
 from tests.support.designs import DEFAULT
-from tests.support.networks import Net, infer_and_compare, placed, relative_error, run_onnxruntime, small_resnet
+from tests.support.networks import (
+    Net,
+    infer_and_compare,
+    placed,
+    relative_error,
+    run_onnxruntime,
+    small_resnet,
+)
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel, compile_model
 from vtasim.isa import EXTENSIONS, Config
@@ -59,7 +66,10 @@ def test_a_silu_backbone_needs_no_host(width):
     net = Net()
     inference = fast(silu_backbone(net, width), net.feed, tolerance=0.08)
     assert placed(inference, "host") == [] and inference.launches == 1
-    assert [layer.runs for layer in inference.layers if layer.operator == "Split"] == [0, width != 32]
+    assert [layer.runs for layer in inference.layers if layer.operator == "Split"] == [
+        0,
+        width != 32,
+    ]
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -120,7 +130,8 @@ def test_a_prequantised_model_keeps_its_integers_on_the_device(models, request):
         inference = session.run(feed)
     assert compiled.verify(feed, inference)
     assert relative_error(inference.output, run_onnxruntime(quantised, feed)[0]) < 0.01
-    if not any(form in request.node.name for form in ("dynamic", "operators uint8")):
+    # Dynamic scales are the host's to find, and uint8 weights less their zero point pass int8.
+    if not any(form in request.node.name for form in ("dynamic", "uint8")):
         assert inference.launches == 1, [(x.operator, x.placement) for x in inference.layers]
 
 
@@ -137,7 +148,9 @@ def test_each_kept_layer_equals_onnxruntime_s(layer, kind):
     if layer == "Conv":
         steps = net.random.uniform(0.001, 0.002, 40).astype(F)
         weights = net.random.integers(-127, 128, (40, 24, 3, 3), np.int8)
-        bias = net.DequantizeLinear(net.random.integers(-9000, 9000, 40, np.int32), steps * F(0.031), axis=0)
+        bias = net.DequantizeLinear(
+            net.random.integers(-9000, 9000, 40, np.int32), steps * F(0.031), axis=0
+        )
         y = net.Conv(x, net.DequantizeLinear(weights, steps, axis=0), bias, pads=[1] * 4)
     elif layer == "Add":
         y = net.Add(x, snapped(net.input(1, 24, 20, 20), 0.0173, 40))

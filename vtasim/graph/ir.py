@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
@@ -22,6 +23,16 @@ UNBOUNDED = (-math.inf, math.inf)
 INT8, WIDE, INT16, EXACT = PRECISIONS = ("int8", "wide", "int16", "exact")
 #: What a layer can be pinned to besides those, and the precision that it then reports.
 HOST, FLOAT = "host", "float"
+
+
+class Integers(enum.Enum):
+    """What becomes of a pre-quantised model's own integers."""
+
+    CHOSEN_AFRESH = enum.auto()
+    #: They are kept, and onnxruntime runs all but the products.
+    ON_HOST = enum.auto()
+    #: They are kept, on a design that can round as the model does.
+    ON_DEVICE = enum.auto()
 
 
 class Grid(NamedTuple):

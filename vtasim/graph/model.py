@@ -17,6 +17,7 @@ from vtasim.graph.accuracy import Accuracy
 from vtasim.graph.archive import read_archive, write_archive
 from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
 from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Names
+from vtasim.graph.ops.own_integers import integers_for
 from vtasim.graph.ops.prequantised import without_rounding
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.graph.quantise.folding import fold
@@ -183,10 +184,13 @@ def _keeping(
         yield feed
 
 
-def _float_graph(source: OnnxModel, inputs: Sequence[Input], precision: str) -> Graph:
+def _float_graph(
+    source: OnnxModel, inputs: Sequence[Input], precision: str, config: Config
+) -> Graph:
     require_mode(precision)
-    graph = source.graph(inputs, own_integers=precision == "exact")
-    return fold(graph if precision == "exact" else without_rounding(graph))
+    if precision == "exact":
+        return fold(source.graph(inputs, integers_for(config)))
+    return fold(without_rounding(source.graph(inputs)))
 
 
 def compile_model(
@@ -213,7 +217,7 @@ def compile_model(
         inputs = fitted(inputs, named_arrays(inputs, first))
         feeds = itertools.chain([first], feeds)
         break
-    graph, samples = _float_graph(source, inputs, precision), list[Mapping[str, Array]]()
+    graph, samples = _float_graph(source, inputs, precision, design), list[Mapping[str, Array]]()
     pinned = matched_pins(graph, pins or {})
     seen = Calibration(graph).observe(_keeping(_checked_all(inputs, feeds, "calibration"), samples))
     chooser = Chooser(graph, seen, design, pinned)
@@ -249,7 +253,7 @@ def tuning_tasks(
     With "auto", which needs inputs to choose by, each layer's int8 and wide operators are given.
     """
     source, design = _read(model), config or Config()
-    graph = _float_graph(source, with_dims(source.inputs, dims or {}), precision)
+    graph = _float_graph(source, with_dims(source.inputs, dims or {}), precision, design)
     # Which operators there are does not depend on calibration, so nothing has to run.
     chooser = Chooser(graph, Calibration(graph).assume(), design, matched_pins(graph, pins or {}))
     tasks: dict[str, Operator] = {}

@@ -187,7 +187,7 @@ class _Machine:
         return tile
 
     def store(self, store: Store) -> None:
-        destination, ref = store.destination, store.target
+        destination, ref, self.last_store = store.destination, store.target, store.line
         spans = list(dict.fromkeys(destination.spans + [s for r in store.refs for s in r.spans]))
         shape = tuple(map(self.size, spans))
         places = [np.broadcast_to(self.positions(i, spans), shape) for i in destination.indices]
@@ -223,7 +223,7 @@ class _Machine:
         combine(target, operand, out=target)
 
     def multiply(self, product: Product) -> None:
-        taps = [product.taps] if product.taps else []
+        taps = [] if product.taps is None else [product.taps]
         spans = product.target.spans + product.reduced_spans() + taps
         label = {span: number for number, span in enumerate(spans)}
         row, lane_out, lane_in = range(len(spans), len(spans) + 3)
@@ -244,7 +244,10 @@ class _Machine:
     def result(self) -> NDArray[np.int8]:
         if not self.written.all():
             block = np.argwhere(~self.written)[0].tolist()
-            raise KernelError(f"the kernel never stores output{block}; loop over all of its blocks")
+            raise KernelError(
+                f"the kernel never stores output{block}; loop over all of its blocks",
+                self.last_store,
+            )
         packed = self.arrays[self.output.name].reshape(-1).view(np.uint8)
         return self.output.tensor.unpack(packed)
 

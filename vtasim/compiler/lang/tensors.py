@@ -41,7 +41,15 @@ class Tensor:
                 "give an index for each"
             )
         padded = (0,) * self._array.per_channel + given
-        return Slice(self._array, tuple(Index.of(index) for index in padded))
+        part = Slice(self._array, tuple(Index.of(index) for index in padded))
+        for index, extent in zip(part.indices, self._array.blocks, strict=True):
+            # A window may lie wholly in the padding, but nothing else has reason to.
+            is_window = bool(index.terms) and self._array.memory != Memory.OUT
+            if not is_window and (index.highest < 0 or index.lowest >= extent):
+                raise KernelError(
+                    f"the index {index} is outside {self._array.name}; use 0 to {extent - 1}"
+                )
+        return part
 
     def __getitem__(self, indices: Indices) -> TensorSlice:
         if self._array.memory == Memory.OUT:

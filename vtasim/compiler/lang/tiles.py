@@ -30,6 +30,11 @@ class _Traced:
     def __bool__(self) -> NoReturn:
         raise KernelError("a tile has no value while the kernel is traced; use maximum or clip")
 
+    def __eq__(self, other: object) -> bool:
+        return bool(self)  # `if tile == 0` would otherwise be false in silence.
+
+    __hash__ = object.__hash__
+
 
 class WeightTile(_Traced):
     """int8 matrices `[out][in]` in the weight scratchpad, from `k.wgt`."""

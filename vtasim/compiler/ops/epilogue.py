@@ -93,6 +93,11 @@ class Epilogue:
     def half(self) -> int:
         return (1 << self.shift) // 2 if self.rounding else 0
 
+    @property
+    def vectors(self) -> tuple[str, ...]:
+        """The buffers that hold an int32 for each channel."""
+        return () if self.requantise else ("bias", "shifts") if self.per_channel else ("bias",)
+
     def reference(
         self,
         sums: NDArray[np.int32],

@@ -51,7 +51,7 @@ class AluFinisher:
         if not plan.before_shift:
             total += self._vector("bias", channel)
         total = total.clip(plan.offset + epilogue.clip_min, plan.offset + epilogue.clip_max)
-        return total.lookup(self.table) if self.table else total
+        return total.lookup(self.table) if self.table is not None else total
 
 
 class StoreFinisher:
@@ -79,7 +79,7 @@ class StoreFinisher:
         result = total.requantise(
             k.requant(self.records[channel], whole=True, buffers="acc_buffers")
         )
-        return result.lookup(self.table) if self.table else result
+        return result.lookup(self.table) if self.table is not None else result
 
 
 def finisher_for(

@@ -17,7 +17,7 @@ from vtasim.graph.frontend.builder import Builder
 from vtasim.graph.frontend.host_nodes import HostNodes
 from vtasim.graph.frontend.quirks import refusal, runnable_version
 from vtasim.graph.frontend.support import full_type, node_name
-from vtasim.graph.ir import Array, Graph, Names, Node, Value, require_size
+from vtasim.graph.ir import Array, Graph, Integers, Names, Node, Value, require_size
 from vtasim.graph.ops import kernels
 from vtasim.graph.registry import IMPORTS
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError
@@ -41,10 +41,10 @@ def _names_read(graph: onnx.GraphProto) -> set[str]:
 
 
 class Importer:
-    """With `own_integers`, onnxruntime runs a pre-quantised model's nodes, products aside."""
+    """Builds a graph from ONNX nodes, one after another."""
 
-    def __init__(self, opsets: Mapping[str, int], ir_version: int, own_integers: bool) -> None:
-        self.graph, self.own_integers = Graph(), own_integers
+    def __init__(self, opsets: Mapping[str, int], ir_version: int, integers: Integers) -> None:
+        self.graph, self.integers = Graph(), integers
         self.host = HostNodes(self)
         #: The node that gives each computed tensor.
         self.makers: dict[str, Node] = {}

@@ -18,7 +18,7 @@ from vtasim.graph.errors import ModelError, require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.importer import MALFORMED, Importer
 from vtasim.graph.frontend.support import require_known_operators
-from vtasim.graph.ir import Array, Graph
+from vtasim.graph.ir import Array, Graph, Integers
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, Runner
 from vtasim.graph.signature import Input
 
@@ -130,9 +130,9 @@ class OnnxModel:
         self._model = onnx.load_model_from_string(self._model.SerializeToString())
         return weights
 
-    def graph(self, inputs: Sequence[Input], own_integers: bool = False) -> Graph:
+    def graph(self, inputs: Sequence[Input], integers: Integers = Integers.CHOSEN_AFRESH) -> Graph:
         """The float graph, for inputs whose dimensions are all bound."""
-        importer = Importer(self._opsets, self._model.ir_version, own_integers)
+        importer = Importer(self._opsets, self._model.ir_version, integers)
         return importer.read(self._model.graph, self._weights, inputs)
 
     @functools.cached_property

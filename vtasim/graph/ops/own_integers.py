@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vtasim.compiler import RequantisedSum
-from vtasim.graph.ir import EXACT, Array, Graph, Grid, Node, Shape, along, as_image
+from vtasim.graph.ir import EXACT, Array, Graph, Grid, Integers, Node, Shape, along, as_image
 from vtasim.graph.numeric import windows
 from vtasim.graph.numeric.integer import requantise
 from vtasim.graph.ops.op import (
@@ -39,9 +39,14 @@ _FACTOR_BITS = 21
 _LARGEST_SUM = 1 << 31
 
 
+def integers_for(config: Config) -> Integers:
+    """Where a model's own integers are kept on this design."""
+    return Integers.ON_DEVICE if _NEEDED.issubset(config.extensions) else Integers.ON_HOST
+
+
 def keep_on_device(graph: Graph, config: Config) -> Graph:
     """With an "Own" node for each layer at `exact` that the device can do whole."""
-    if not _NEEDED.issubset(config.extensions):
+    if integers_for(config) is not Integers.ON_DEVICE:
         return graph
     readers, outputs = graph.readers(), set(graph.outputs.values())
     values, nodes, absorbed = dict(graph.values), [], set[Node]()
@@ -194,7 +199,7 @@ def _requantised_sum(
     total = sum(
         factor * (each + taps * pad_value) for factor, each in zip(factors, sums, strict=True)
     )
-    return requantise(total + bias, np.float32(multiplier), **attrs)
+    return requantise(np.asarray(total + bias), np.array(multiplier, np.float32), **attrs)
 
 
 def _lower_sum(node: Node, graph: Graph, config: Config) -> Lowered:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vtasim.graph.errors import require
-from vtasim.graph.ir import Array, Graph, Grid, along
+from vtasim.graph.ir import Array, Graph, Grid, Integers, along
 from vtasim.graph.ops import linear, matmul
 from vtasim.graph.ops.op import Converter, Op
 
@@ -143,7 +143,10 @@ def _between_layers(op_type: str, inputs: int) -> Converter:
     """For an operator that is no product: `inputs` triples, then the output's scale and zero."""
 
     def convert(b: Builder) -> str:
-        require(not b.importer.own_integers, "onnxruntime keeps the model's own integers")
+        require(
+            b.importer.integers is not Integers.ON_HOST,
+            "onnxruntime keeps the model's own integers",
+        )
         attrs = dict(b.attrs)
         require(not attrs.pop("channels_last", 0), "its channels are last")
         if op_type == "Concat":  # It has the output's first, and any number of triples.
@@ -219,10 +222,10 @@ def _undo_dynamic(b: Builder) -> str | None:
 
 def as_floats(b: Builder) -> str | None:
     """The result of a node that belongs with floats, unless the model's own integers are kept."""
-    if b.importer.own_integers or not b.inputs:
+    if b.importer.integers is Integers.ON_HOST or not b.inputs:
         return None
     if b.op_type == "Mul":
-        return _undo_dynamic(b)
+        return _undo_dynamic(b) if b.importer.integers is Integers.CHOSEN_AFRESH else None
     if b.op_type not in _PICKING or any(b.proto.output[1:]) or b.dtype(b.x) == "float32":
         return None
     floats, grid = _floats_behind(b, b.x), b.graph.values[b.x].grid

@@ -93,7 +93,12 @@ def find_curves(graph: Graph, ops: Mapping[str, Op]) -> list[Curve]:
 
 def _is_pointwise(node: Node, graph: Graph) -> bool:
     is_known = node.op in _ARITHMETIC or (node.op == "Onnx" and node.label in _POINTWISE)
-    if not is_known or not graph.shape(node.output) or node.precision != INT8 or graph.values[node.output].dtype != "float32":
+    if (
+        not is_known
+        or not graph.shape(node.output)
+        or node.precision != INT8
+        or graph.values[node.output].dtype != "float32"
+    ):
         return False
     return all(
         graph.constants[name].size == 1

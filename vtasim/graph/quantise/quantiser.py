@@ -139,7 +139,10 @@ class Quantiser:
     def to_host(self, name: str) -> None:
         if name not in self._on_host:
             stored = self.stored.get(name) or self.own[name]
-            attrs = {"shape": self.graph.shape(name), "scales": stored.scales.astype(np.float32)}
+            attrs: dict[str, Any] = {
+                "shape": self.graph.shape(name),
+                "scales": stored.scales.astype(np.float32),
+            }
             attrs |= {"zero": stored.zero} if stored.zero else {}
             reason = "the host works in floats"
             self.result.nodes.append(

@@ -103,7 +103,7 @@ def _folded_kernel(conv: Node, folds: tuple[Fold, ...]) -> Array:
 
 
 def packed_input(
-    image: Array, layout: Tensor, folds: tuple[Fold, ...], zero: int = 0, **_: object
+    image: Array, layout: Tensor, folds: tuple[Fold, ...], zero: int = 0, **others: object
 ) -> Array:
     """The bytes of an int8 NCHW image, folded, and padded with its zero point.
 

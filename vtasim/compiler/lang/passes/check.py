@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 
 from vtasim.compiler.errors import KernelError
-from vtasim.compiler.lang.indices import Span
-from vtasim.compiler.lang.ir import Alu, Loop, Product, Statement, Store, Tile, Trace, spans_of
+from vtasim.compiler.lang.indices import Index, Span
+from vtasim.compiler.lang.ir import (
+    Alu,
+    Assign,
+    Loop,
+    Product,
+    Site,
+    Slice,
+    Statement,
+    Store,
+    Tile,
+    Trace,
+    spans_of,
+)
 from vtasim.isa import AluOp
 
 
@@ -37,7 +50,61 @@ def check(trace: Trace) -> Trace:
                 "with the schedule; move this line after that loop",
                 statement.line,
             )
+    _check_stores([site for site in sites if isinstance(site.statement, Store)])
+    _check_results_are_used(sites)
     return trace
+
+
+def _check_stores(sites: list[Site]) -> None:
+    """Were a place stored twice, the schedule would decide which value stays."""
+    seen: dict[Loop, list[Slice]] = defaultdict(list)
+    for store, loops in sites:
+        assert isinstance(store, Store)
+        place, free = store.destination, [loop for loop in loops if _is_free(loop)]
+        placed = {moving for span in place.spans for moving in span.loop_spans}
+        repeats = any(span.extent > 1 and span not in placed for span in spans_of(tuple(free)))
+        if repeats or any(map(_repeats, place.indices)):
+            raise KernelError(
+                "this stores to some places more than once; give each span a place of its own in "
+                "the output, or reduce over it with +=",
+                store.line,
+            )
+        if free and any(_may_meet(place, other) for other in seen[free[0]]):
+            raise KernelError(
+                "this may store where an earlier line in its loop does, so the result would change "
+                "with the schedule; give each store its own part of the output",
+                store.line,
+            )
+        if free:
+            seen[free[0]].append(place)
+
+
+def _repeats(index: Index) -> bool:
+    reach = 0
+    for span, factor in sorted(index.terms, key=lambda term: term[1]):
+        if span.extent > 1 and factor <= reach:
+            return True
+        reach += factor * (span.extent - 1)
+    return False
+
+
+def _may_meet(one: Slice, other: Slice) -> bool:
+    for a, b in zip(one.indices, other.indices, strict=True):
+        step = math.gcd(*(factor for span, factor in a.terms + b.terms if span.extent > 1))
+        if a.highest < b.lowest or b.highest < a.lowest or (a.lowest - b.lowest) % (step or 1):
+            return False
+    return True
+
+
+def _check_results_are_used(sites: list[Site]) -> None:
+    read = {ref.tile for statement, _ in sites for ref in statement.operands}
+    read |= {statement.target.tile for statement, _ in sites if isinstance(statement, Store)}
+    for statement, _ in sites:
+        if isinstance(statement, Assign) and statement.target.tile not in read:
+            raise KernelError(
+                "this makes a new tile that nothing uses; assign it, as in total = total.clip(...)",
+                statement.line,
+            )
 
 
 def _check_reduction(statement: Statement, outside: list[Span], inside: list[Span]) -> None:
