@@ -16,6 +16,10 @@ CORNERS = (
     # Elements of two bytes, more inputs than accumulators, and the reverse.
     (Config.from_name("1x2_i8w8a32_8_10_6_9"), 64),
     (Config.from_name("2x4_i8w8a32_10_8_8_14"), 512),
+    # Beats that hold several rows and several records, and some of the extensions alone.
+    (BATCHED.with_extensions("plus"), 512),
+    (Config.from_name("1x32_i8w8a32_12_12_15_13+requantise+depthwise"), 128),
+    (Config.from_name("2x8_i8w8a32_10_9_10_9+lookup+scale+fresh+pad"), 64),
 )
 
 
@@ -27,7 +31,7 @@ def measure() -> list[Figure]:
         failures = [failure for failure in outcomes if failure]
         if failures:
             print(failures[0], file=sys.stderr)
-        what = f"{config.name} {config.hw_ver}, {bus_bits} bits: of {PROGRAMS}, differ from fsim"
+        what = f"{config.name} {config.hw_ver}, {bus_bits} bits: of {PROGRAMS}, disagree"
         figures.append(Figure(what, len(failures), at_most=0))
     return figures
 

@@ -22,10 +22,11 @@ module vta_accumulate
     output logic    gemm_step_o,
     output logic    alu_step_o,
 
-    // Every write, cut to bytes
+    // Every write, cut to bytes and whole
     output logic               out_write_o,
     output logic [  AccAw-1:0] out_index_o,
-    output logic [OutBits-1:0] out_o
+    output logic [OutBits-1:0] out_o,
+    output logic [AccBits-1:0] acc_o
 );
   typedef struct packed {
     logic [AccAw-1:0] index;
@@ -55,7 +56,21 @@ module vta_accumulate
     stage_3_q    <= rst_i ? '0 : {index_i, lane_writes(slot_i.op) && slot_i.retire.fault == FaultNone, slot_i};
   end
 
-  logic [AccBits-1:0] acc, result, write_data;
+  logic fresh;  // for stage 7
+
+  if (HasFresh) begin : gen_fresh
+    vta_fresh u_fresh (
+        .clk_i,
+        .step_i  (stage_5_q.slot.fresh),
+        .index_i (stage_5_q.index),
+        .forget_i(stage_5_q.slot.retire.valid || rst_i),
+        .first_o (fresh)
+    );
+  end else begin : gen_no_fresh
+    assign fresh = 1'b0;
+  end
+
+  logic [AccBits-1:0] acc, result;
 
   assign retire_o    = stage_9_q.slot.retire;
   assign finish_o    = stage_9_q.slot.finish;
@@ -63,7 +78,7 @@ module vta_accumulate
   assign alu_step_o  = stage_9_q.writes && !gemm_step_o && stage_9_q.slot.op != LaneZero;
   assign out_write_o = load_i || stage_9_q.writes;
   assign out_index_o = load_i ? load_index_i : stage_9_q.index;
-  assign write_data  = load_i ? load_data_i : result;
+  assign acc_o       = load_i ? load_data_i : result;
 
   vta_ram #(
       .Width(AccBits),
@@ -72,7 +87,7 @@ module vta_accumulate
       .clk_i,
       .write_i      (out_write_o),
       .write_index_i(out_index_o),
-      .write_data_i (write_data),
+      .write_data_i (acc_o),
       .read_i       (stage_6_q.slot.op != LaneNone),
       .read_index_i (stage_6_q.index),
       .read_data_o  (acc)
@@ -84,6 +99,7 @@ module vta_accumulate
         .read_i      (stage_7_q.slot.op != LaneNone),
         .acc_i       (acc[32*i+:32]),
         .forward_i   (forward_q),
+        .fresh_i     (fresh),
         .operand_i   (stage_7_q.slot.operand),
         .imm_i       (stage_7_q.slot.imm),
         .dot_i       (dot_i[32*i+:32]),
@@ -94,7 +110,7 @@ module vta_accumulate
         .result_o    (result[32*i+:32])
     );
 
-    assign out_o[8*i+:8] = write_data[32*i+:8];
+    assign out_o[8*i+:8] = acc_o[32*i+:8];
   end
 
 `ifdef VTA_ASSERT

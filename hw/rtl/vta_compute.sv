@@ -9,6 +9,8 @@ module vta_compute
     input logic clk_i,
     input logic rst_i,
 
+    input extensions_t declared_i,
+
     input addr_t uop_base_i,
     input addr_t acc_base_i,
 
@@ -25,22 +27,23 @@ module vta_compute
     output chunk_t               chunk_o,
     input  logic                 grant_i,
     input  logic                 beat_i,
-    /* verilator lint_off UNUSEDSIGNAL */  // a wide bus can exceed every element
     input  logic   [BusBits-1:0] data_i,
-    /* verilator lint_on UNUSEDSIGNAL */
     input  logic                 error_i,
 
     // The load unit's scratchpads
     output logic               read_o,
     output logic [  InpAw-1:0] inp_index_o,
     output logic [  WgtAw-1:0] wgt_index_o,
-    input  logic [InpBits-1:0] inp_i,
+    input  taps_t              inp_i,
     input  logic [WgtBits-1:0] wgt_i,
 
     // The store unit's
     output logic               out_write_o,
     output logic [  AccAw-1:0] out_index_o,
     output logic [OutBits-1:0] out_o,
+    output logic [AccBits-1:0] acc_o,
+    output constant_t          constant_o,
+    output logic [BusBits-1:0] constant_data_o,
 
     output logic uop_loaded_o,
     output logic acc_loaded_o,
@@ -70,9 +73,12 @@ module vta_compute
     end
   end
 
-  // LOAD of UOP, ACC and ACC_8BIT
+  // LOAD of UOP, ACC and ACC_8BIT, and of REQUANT and TABLE
   logic [2:0] memory;
-  logic is_uop, is_narrow, clear, write, counted;
+  logic [4:0] log_element, log_depth;
+  logic [7:0] unused_pad_value;
+  logic is_uop, is_narrow, is_requant, is_table, is_acc, padded, clear, write, counted, beat_write;
+  beat_t beat;
   /* verilator lint_off UNUSEDSIGNAL */  // the loader has checked the upper bits
   index_t index;
   /* verilator lint_on UNUSEDSIGNAL */
@@ -82,8 +88,30 @@ module vta_compute
 
   assign is_uop       = memory == MemUop;
   assign is_narrow    = memory == MemAcc8Bit;
+  assign is_requant   = HasRequantise && declared_i.requantise && memory == MemRequant;
+  assign is_table     = HasLookup && declared_i.lookup && memory == MemTable;
+  assign is_acc       = is_narrow || memory == MemAcc;
   assign uop_loaded_o = counted && is_uop;
-  assign acc_loaded_o = counted && !is_uop;
+  assign acc_loaded_o = counted && is_acc;
+
+  always_comb begin
+    if (is_uop) {log_element, log_depth} = {5'(LogUopBytes), 5'(UopAw)};
+    else if (is_narrow) {log_element, log_depth} = {5'(LogInpBytes), 5'(AccAw)};
+    else if (is_requant) {log_element, log_depth} = {5'(LogRequantBytes), 5'(RequantAw)};
+    else if (is_table) {log_element, log_depth} = {5'(LogTableBytes), 5'd0};
+    else {log_element, log_depth} = {5'(LogAccBytes), 5'(AccAw)};
+  end
+
+  assign constant_o = '{
+          requant: beat_write && is_requant,
+          lookup: beat_write && is_table,
+          index: index[RequantAw-1:0],
+          beat: beat
+      };
+
+  always_ff @(posedge clk_i) begin
+    if (beat_i) constant_data_o <= data_i;
+  end
 
   vta_loader #(
       .BusBits(BusBits)
@@ -95,9 +123,11 @@ module vta_compute
       .busy_o       (loading),
       .retire_o     (load_retire),
       .memory_o     (memory),
-      .known_i      (is_uop || is_narrow || memory == MemAcc),
-      .log_element_i(is_uop ? 5'(LogUopBytes) : is_narrow ? 5'(LogInpBytes) : 5'(LogAccBytes)),
-      .log_depth_i  (is_uop ? 5'(UopAw) : 5'(AccAw)),
+      .padded_o     (padded),
+      .pad_value_o  (unused_pad_value),
+      .known_i      (is_uop || is_acc || ((is_requant || is_table) && !padded)),
+      .log_element_i(log_element),
+      .log_depth_i  (log_depth),
       .base_i       (is_uop ? uop_base_i : acc_base_i),
       .request_o,
       .chunk_o,
@@ -107,7 +137,9 @@ module vta_compute
       .clear_o      (clear),
       .write_o      (write),
       .index_o      (index),
-      .counted_o    (counted)
+      .counted_o    (counted),
+      .beat_write_o (beat_write),
+      .beat_o       (beat)
   );
 
   vta_gather #(
@@ -116,6 +148,7 @@ module vta_compute
   ) u_uop_gather (
       .clk_i,
       .clear_i  (clear),
+      .fill_i   ('0),
       .beat_i,
       .data_i   (data_i[UopBits-1:0]),
       .element_o(uop)
@@ -127,6 +160,7 @@ module vta_compute
   ) u_acc_gather (
       .clk_i,
       .clear_i  (clear),
+      .fill_i   ('0),
       .beat_i,
       .data_i   (data_i[AccBeat-1:0]),
       .element_o(acc)
@@ -138,6 +172,7 @@ module vta_compute
   ) u_narrow_gather (
       .clk_i,
       .clear_i  (clear),
+      .fill_i   ('0),
       .beat_i,
       .data_i   (data_i[NarrowBeat-1:0]),
       .element_o(narrow)
@@ -157,6 +192,7 @@ module vta_compute
   vta_loops u_loops (
       .clk_i,
       .rst_i,
+      .declared_i,
       .start_i    (start_i && !is_load),
       .insn_i,
       .busy_o     (looping),
@@ -171,10 +207,11 @@ module vta_compute
 
   vta_gemm u_gemm (
       .clk_i,
-      .read_i(read_o),
+      .read_i   (read_o),
+      .product_i(slot.product),
       .inp_i,
       .wgt_i,
-      .dot_o (dot)
+      .dot_o    (dot)
   );
 
   vta_accumulate u_accumulate (
@@ -183,7 +220,7 @@ module vta_compute
       .slot_i      (slot),
       .index_i     (acc_index),
       .dot_i       (dot),
-      .load_i      (write && !is_uop),
+      .load_i      (write && is_acc),
       .load_index_i(index[AccAw-1:0]),
       .load_data_i (is_narrow ? widened : acc),
       .retire_o    (loop_retire),
@@ -192,6 +229,7 @@ module vta_compute
       .alu_step_o,
       .out_write_o,
       .out_index_o,
-      .out_o
+      .out_o,
+      .acc_o
   );
 endmodule

@@ -53,6 +53,7 @@ module vta_fetch
   ) u_gather (
       .clk_i,
       .clear_i  (1'b0),
+      .fill_i   ('0),
       .beat_i,
       .data_i,
       .element_o(arrived)
@@ -117,7 +118,7 @@ module vta_fetch
   always_ff @(posedge clk_i) begin
     if (!rst_i) begin
       asks_only_for_what_fits : assert (32'(held_q) <= 1 << LogPrefetch);
-      deals_to_one_unit : assert ($onehot0(push_o));
+      deals_to_one_unit : assert ($countones(push_o) <= 1);
       starts_only_when_idle : assert (!start_i || idle_o);
     end
   end

@@ -10,6 +10,7 @@ module vta_lane
     input logic            read_i,
     input logic     [31:0] acc_i,
     input logic     [ 3:1] forward_i,  // the step this many slots ahead writes our accumulator
+    input logic            fresh_i,    // take the accumulator as zero
     input operand_e        operand_i,
     input logic     [15:0] imm_i,
     input logic     [31:0] dot_i,
@@ -60,7 +61,8 @@ module vta_lane
     end
 
     if (read_i) begin
-      a_q <= forward_i[1] ? result : forward_i[2] ? result_o : forward_i[3] ? written_q : acc_i;
+      if (fresh_i) a_q <= '0;
+      else a_q <= forward_i[1] ? result : forward_i[2] ? result_o : forward_i[3] ? written_q : acc_i;
       if (operand_i == OperandDot) begin
         b_q <= dot_i;
       end else if (operand_i == OperandImm) begin

@@ -8,6 +8,10 @@ module vta_load
     input logic clk_i,
     input logic rst_i,
 
+    /* verilator lint_off UNUSEDSIGNAL */  // the other extensions are other units' business
+    input extensions_t declared_i,
+    /* verilator lint_on UNUSEDSIGNAL */
+
     input addr_t inp_base_i,
     input addr_t wgt_base_i,
 
@@ -31,7 +35,7 @@ module vta_load
     input  logic               read_i,
     input  logic [  InpAw-1:0] inp_index_i,
     input  logic [  WgtAw-1:0] wgt_index_i,
-    output logic [InpBits-1:0] inp_o,
+    output taps_t              inp_o,
     output logic [WgtBits-1:0] wgt_o,
 
     output logic inp_loaded_o,
@@ -41,7 +45,9 @@ module vta_load
   localparam int WgtBeat = smaller(WgtBits, BusBits);
 
   logic [2:0] memory;
-  logic is_wgt, clear, write, counted;
+  logic [7:0] pad_value;
+  logic is_wgt, clear, write, counted, unused_padded, unused_beat_write;
+  beat_t unused_beat;
   /* verilator lint_off UNUSEDSIGNAL */  // the loader has checked the upper bits
   index_t index;
   /* verilator lint_on UNUSEDSIGNAL */
@@ -62,6 +68,8 @@ module vta_load
       .busy_o,
       .retire_o,
       .memory_o     (memory),
+      .padded_o     (unused_padded),
+      .pad_value_o  (pad_value),
       .known_i      (1'b1),
       .log_element_i(is_wgt ? 5'(LogWgtBytes) : 5'(LogInpBytes)),
       .log_depth_i  (is_wgt ? 5'(WgtAw) : 5'(InpAw)),
@@ -74,7 +82,9 @@ module vta_load
       .clear_o      (clear),
       .write_o      (write),
       .index_o      (index),
-      .counted_o    (counted)
+      .counted_o    (counted),
+      .beat_write_o (unused_beat_write),
+      .beat_o       (unused_beat)
   );
 
   vta_gather #(
@@ -83,6 +93,7 @@ module vta_load
   ) u_inp_gather (
       .clk_i,
       .clear_i  (clear),
+      .fill_i   (HasPad && declared_i.pad ? pad_value : '0),
       .beat_i   (beat_i && !is_wgt),
       .data_i   (data_i[InpBeat-1:0]),
       .element_o(inp)
@@ -94,23 +105,42 @@ module vta_load
   ) u_wgt_gather (
       .clk_i,
       .clear_i  (clear),
+      .fill_i   ('0),
       .beat_i   (beat_i && is_wgt),
       .data_i   (data_i[WgtBeat-1:0]),
       .element_o(wgt)
   );
+
+  /* verilator lint_off UNUSEDSIGNAL */  // with `depthwise`, the banks take this RAM's place
+  logic [InpBits-1:0] whole;
+  /* verilator lint_on UNUSEDSIGNAL */
 
   vta_ram #(
       .Width(InpBits),
       .Aw   (InpAw)
   ) u_inp (
       .clk_i,
-      .write_i      (write && !is_wgt),
+      .write_i      (write && !is_wgt && !HasDepthwise),
       .write_index_i(index[InpAw-1:0]),
       .write_data_i (inp),
       .read_i,
       .read_index_i (inp_index_i),
-      .read_data_o  (inp_o)
+      .read_data_o  (whole)
   );
+
+  if (HasDepthwise) begin : gen_banks
+    vta_inp_banks u_inp (
+        .clk_i,
+        .write_i      (write && !is_wgt),
+        .write_index_i(index[InpAw-1:0]),
+        .write_data_i (inp),
+        .read_i,
+        .read_index_i (inp_index_i),
+        .read_data_o  (inp_o)
+    );
+  end else begin : gen_whole
+    assign inp_o = whole;
+  end
 
   vta_ram #(
       .Width(WgtBits),

@@ -17,6 +17,8 @@ module vta_loader
 
     // The memory being loaded, and what the unit knows about it
     output logic  [2:0] memory_o,
+    output logic        padded_o,
+    output logic  [7:0] pad_value_o,
     input  logic        known_i,
     input  logic  [4:0] log_element_i,
     input  logic  [4:0] log_depth_i,
@@ -32,7 +34,11 @@ module vta_loader
     output logic   clear_o,   // the next element is padding
     output logic   write_o,
     output index_t index_o,
-    output logic   counted_o  // the element being written is data
+    output logic   counted_o, // the element being written is data
+
+    // For a memory that is written a beat at a time: the last cycle brought this beat of index_o
+    output logic  beat_write_o,
+    output beat_t beat_o
 );
   typedef enum logic [1:0] {
     Idle,
@@ -40,8 +46,6 @@ module vta_loader
     Pad,
     Data
   } state_e;
-
-  localparam int BeatBits = larger(1, larger(LogWgtBytes, LogAccBytes) - $clog2(BusBits / 8));
 
   state_e state_q;
   /* verilator lint_off UNUSEDSIGNAL */  // the opcode and the pops were the queue's business
@@ -55,12 +59,12 @@ module vta_loader
   logic [3:0] top_q;  // rows of padding before the data
   logic [4:0] left_q;  // elements of padding before this row's data; negative once past it
   logic data_row_q;
-  logic [BeatBits-1:0] beat_q, last_beat_q;
-  logic padded, empty, on_data, first_row_q, row_ends, pad_ends, element, chunk_valid, unused_busy;
+  beat_t beat_q, last_beat_q;
+  logic empty, on_data, first_row_q, row_ends, pad_ends, element, chunk_valid, unused_busy;
 
   assign memory_o  = 3'(insn_q.memory_type);
   assign busy_o    = state_q != Idle || retire_o.valid;
-  assign padded    = |{insn_q.y_pad_0, insn_q.y_pad_1, insn_q.x_pad_0, insn_q.x_pad_1};
+  assign padded_o  = |{insn_q.y_pad_0, insn_q.y_pad_1, insn_q.x_pad_0, insn_q.x_pad_1};
   assign empty     = insn_q.x_size == '0 || {insn_q.y_size, insn_q.y_pad_0, insn_q.y_pad_1} == '0;
 
   // Pad visits every pad element, and steps over each row's data in one cycle.
@@ -68,6 +72,8 @@ module vta_loader
   assign row_ends  = on_data ? insn_q.x_pad_1 == '0 : x_q == 1;
   assign pad_ends  = row_ends && y_q == 1;
   assign clear_o   = state_q == Pad;
+
+  assign pad_value_o = insn_q[PadValueBit+:8];
 
   assign request_o = chunk_valid && state_q == Data;
   assign element   = beat_i && beat_q == last_beat_q;
@@ -113,7 +119,7 @@ module vta_loader
         index_q     <= IndexBits'(insn_q.sram_base);
         beyond_q    <= '1 << log_depth_i;
         skip_q      <= 5'(insn_q.x_pad_0) + 5'(insn_q.x_pad_1) + 1'b1;
-        last_beat_q <= ~({BeatBits{1'b1}} << log_beats);
+        last_beat_q <= ~(beat_t'('1) << log_beats);
         beat_q      <= '0;
         x_q         <= width;
         y_q         <= 17'(insn_q.y_size) + 17'(insn_q.y_pad_0) + 17'(insn_q.y_pad_1);
@@ -122,7 +128,7 @@ module vta_loader
         left_q      <= 5'(insn_q.x_pad_0);
         data_row_q  <= insn_q.y_pad_0 == '0 && insn_q.y_size != '0;
         first_row_q <= 1'b1;
-        state_q     <= padded ? Pad : Data;
+        state_q     <= padded_o ? Pad : Data;
         ends = empty;
         if (!known_i && insn_q.x_size != '0) fault = FaultInstruction;
       end
@@ -172,6 +178,8 @@ module vta_loader
 
     if (ends) state_q <= Idle;
     if (fault != FaultNone) write_o <= 1'b0;
+    beat_write_o <= beat_i && (index_q & beyond_q) == '0;
+    beat_o       <= beat_q;
     retire_o <= '{valid: ends, push: ends ? {insn_q.push_next, insn_q.push_prev} : '0, fault: fault};
 
     if (rst_i) begin

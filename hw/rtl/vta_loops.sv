@@ -11,6 +11,10 @@ module vta_loops
     input logic clk_i,
     input logic rst_i,
 
+    /* verilator lint_off UNUSEDSIGNAL */  // the other extensions are other modules' business
+    input extensions_t declared_i,
+    /* verilator lint_on UNUSEDSIGNAL */
+
     input  logic  start_i,
     input  insn_t insn_i,
     output logic  busy_o,
@@ -33,12 +37,14 @@ module vta_loops
   alu_insn_t alu;
   uop_t uop;
   /* verilator lint_on UNUSEDSIGNAL */
-  logic is_gemm, is_alu;
+  logic is_gemm, is_depthwise, is_scale, is_alu;
 
-  assign gemm    = insn_i;
-  assign alu     = insn_i;
-  assign is_gemm = gemm.opcode == OpGemm;
-  assign is_alu  = gemm.opcode == OpAlu;
+  assign gemm         = insn_i;
+  assign alu          = insn_i;
+  assign is_depthwise = HasDepthwise && declared_i.depthwise && gemm.opcode == OpDepthwise;
+  assign is_scale     = HasScale && declared_i.scale && gemm.opcode == OpScale;
+  assign is_gemm      = gemm.opcode == OpGemm || is_depthwise || is_scale;  // or its like
+  assign is_alu       = gemm.opcode == OpAlu;
 
   // Stage 0
   slot_t step_q, slot_0;  // step_q is the last slot of a step
@@ -70,11 +76,13 @@ module vta_loops
       if (is_gemm) begin
         step.op      = gemm.reset ? LaneZero : LaneAlu;
         step.operand = gemm.reset ? OperandHeld : OperandDot;
+        step.product = is_depthwise ? ProductDepthwise : is_scale ? ProductScale : ProductGemm;
+        step.fresh   = HasFresh && declared_i.fresh && insn_i[FreshBit];
       end else if (is_alu) begin
         step.op      = LaneAlu;
         step.operand = alu.use_imm ? OperandImm : OperandHeld;
-        slots_before = alu_opcode == AluMul ? 3'd4 : {2'b00, !alu.use_imm};
-        if (alu_opcode > AluMul) step.retire.fault = FaultInstruction;
+        slots_before = 3'(alu.use_imm ? AluImmediateSlots[alu_opcode] - 1'b1 : AluSlots[alu_opcode] - 1'b1);
+        if (!AluKnown[alu_opcode]) step.retire.fault = FaultInstruction;
       end else if (gemm.opcode == OpFinish) begin
         step.finish = 1'b1;
       end else begin
@@ -183,11 +191,13 @@ module vta_loops
   );
 
   // Only the indices that a slot uses have to be in range.
-  logic outside;
+  logic outside, taps_outside;
 
+  assign taps_outside = HasDepthwise && slot_2_q.product == ProductDepthwise
+      && 32'(src) > (1 << InpAw) - Taps;
   assign outside = slot_2_q.op == LaneHold ? src >> AccAw != '0
       : (slot_2_q.op != LaneNone && dst[AccAw])
-        || (slot_2_q.operand == OperandDot && (src >> InpAw != '0 || wgt[WgtAw]));
+        || (slot_2_q.operand == OperandDot && (src >> InpAw != '0 || taps_outside || wgt[WgtAw]));
 
   assign acc_index_o = slot_2_q.op == LaneHold ? src[AccAw-1:0] : dst[AccAw-1:0];
   assign inp_index_o = src[InpAw-1:0];

@@ -21,17 +21,24 @@ package vta_pkg;
   localparam int LogWgtBytes = 2 * LogBlock;
   localparam int LogAccBytes = LogInpBytes + 2;
   localparam int LogOutBytes = LogInpBytes;
+  localparam int LogRequantBytes = LogBlock + 4;
+  localparam int LogTableBytes = 8;
   localparam int UopBits = 8 << LogUopBytes;
   localparam int InpBits = 8 << LogInpBytes;
   localparam int WgtBits = 8 << LogWgtBytes;
   localparam int AccBits = 8 << LogAccBytes;
   localparam int OutBits = 8 << LogOutBytes;
 
+  // The input elements that a step can read, and how long requantising takes.
+  localparam int Taps = HasDepthwise ? 3 : 1;
+  localparam int RequantiseStages = 8;
+
   localparam int LogInsnBytes = 4;
   localparam int InsnBits = 8 << LogInsnBytes;
 
   typedef logic [InsnBits-1:0] insn_t;
   typedef logic [31:0] addr_t;
+  typedef logic [Taps-1:0][InpBits-1:0] taps_t;
 
   // A transfer's position in a scratchpad, wide enough that running off the end shows.
   localparam int IndexBits = larger(16, larger(larger(UopAw, InpAw), larger(WgtAw, AccAw))) + 2;
@@ -75,8 +82,17 @@ package vta_pkg;
     OperandDot
   } operand_e;
 
+  // What OperandDot stands for.
+  typedef enum logic [1:0] {
+    ProductGemm,
+    ProductDepthwise,
+    ProductScale
+  } product_e;
+
   // One cycle's work in the compute pipeline. All zeros is a bubble.
   typedef struct packed {
+    product_e    product;
+    logic        fresh;
     logic [15:0] imm;
     lane_op_e    op;
     logic [2:0]  alu_opcode;
@@ -84,6 +100,35 @@ package vta_pkg;
     logic        finish;
     retire_t     retire;
   } slot_t;
+
+  // Counts the beats of an element of any memory.
+  localparam int LogLargestBytes = larger(larger(LogWgtBytes, LogAccBytes), larger(LogRequantBytes, LogTableBytes));
+  typedef logic [LogLargestBytes-4:0] beat_t;
+
+  // A beat of REQUANT or TABLE, on its way from the compute unit to the store unit.
+  typedef struct packed {
+    logic                 requant;
+    logic                 lookup;
+    logic [RequantAw-1:0] index;
+    beat_t                beat;
+  } constant_t;
+
+  // The two halves of a channel's record in REQUANT.
+  typedef struct packed {
+    logic [23:0] multiplier;
+    logic [31:0] bias;
+  } scaling_t;
+
+  typedef struct packed {
+    logic signed [7:0] high;
+    logic signed [7:0] low;
+  } clamp_t;
+
+  typedef struct packed {
+    clamp_t     clamp;
+    logic [7:0] zero_point;
+    logic [5:0] shift;
+  } rounding_t;
 
   function automatic logic lane_writes(lane_op_e op);
     return op >= LaneZero;

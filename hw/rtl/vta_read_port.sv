@@ -91,8 +91,8 @@ module vta_read_port
 `ifdef VTA_ASSERT
   always_ff @(posedge clk_i) begin
     if (!rst_i) begin
-      grants_one_that_asks : assert ($onehot0(grant_o) && (grant_o & ~request_i) == '0);
-      a_beat_has_one_owner : assert ($onehot0(beat_o));
+      grants_one_that_asks : assert ($countones(grant_o) <= 1 && (grant_o & ~request_i) == '0);
+      no_beat_comes_unasked : assert (!r_valid_i || in_flight);
     end
   end
 `endif

@@ -34,6 +34,8 @@ module vta_registers
     output addr_t        acc_base_o,
     output addr_t        out_base_o,
 
+    output extensions_t declared_o,  // by the present run
+
     output logic         start_o,
     output logic         soft_reset_o,
     input  logic         go_i,
@@ -53,6 +55,8 @@ module vta_registers
   logic fetch_start_q;
   logic [2:0] started_q, restart_q;
 
+  extensions_t declared_q;  // by the next run
+
   assign start_o = fetch_start_q && &started_q;
 
   function automatic logic [31:0] written(logic [31:0] old);
@@ -66,6 +70,8 @@ module vta_registers
     b_valid_o     <= write_ready_o || (b_valid_o && !b_ready_i);
     soft_reset_o  <= 1'b0;
     if (go_i || soft_reset_o) fetch_start_q <= 1'b0;
+    if (go_i) declared_o <= declared_q;
+    if (go_i || soft_reset_o) declared_q <= '0;
 
     if (write_ready_o) begin : write
       logic [MapBits-1:0] offset;
@@ -87,6 +93,7 @@ module vta_registers
           RegComputeControl: {restart_q[1], started_q[1]} <= {w_data_i[7], w_data_i[0]};
           RegStoreControl:   {restart_q[2], started_q[2]} <= {w_data_i[7], w_data_i[0]};
           RegReset:          soft_reset_o <= w_data_i[0];
+          RegDeclared:       declared_q <= w_data_i[ExtensionBits-1:0] & Extensions;
           default:           ;
         endcase
       end
@@ -94,6 +101,7 @@ module vta_registers
 
     if (rst_i) begin
       {write_ready_o, b_valid_o, soft_reset_o, fetch_start_q, started_q, restart_q} <= '0;
+      declared_q   <= '0;
       insn_count_o <= '0;
       insn_addr_o  <= '0;
       inp_base_o   <= '0;
@@ -144,6 +152,8 @@ module vta_registers
         RegDone:           r_data_o <= 32'(done_i);
         RegIdentity:       r_data_o <= Identity;
         RegMapVersion:     r_data_o <= MapVersion;
+        RegExtensions:     r_data_o <= 32'(Extensions);
+        RegDeclared:       r_data_o <= 32'(declared_q);
         RegShape:          r_data_o <= {8'($clog2(BusBits)), 8'(HwVer), 8'(LogBlock), 8'(LogBatch)};
         RegScratchpads: begin
           r_data_o <= {
@@ -180,7 +190,7 @@ module vta_registers
       a_response_holds_while_stalled : assert (!b_stalled_q || b_valid_o);
       read_data_holds_while_stalled : assert (!r_stalled_q || (r_valid_o && r_data_o == offered_q));
       one_write_at_a_time : assert (!(write_ready_o && b_valid_o));
-      one_read_at_a_time : assert ($onehot0({reading_q, r_valid_o}));
+      one_read_at_a_time : assert ($countones({reading_q, r_valid_o}) <= 1);
     end
   end
 `endif

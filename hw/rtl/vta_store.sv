@@ -11,6 +11,13 @@ module vta_store
     input logic rst_i,
     input logic halt_i,
 
+    /* verilator lint_off UNUSEDSIGNAL */  // without `requantise` or `lookup`, nothing needs these
+    input extensions_t        declared_i,
+    input logic [AccBits-1:0] acc_i,            // all of what out_i has the low bytes of
+    input constant_t          constant_i,
+    input logic [BusBits-1:0] constant_data_i,
+    /* verilator lint_on UNUSEDSIGNAL */
+
     input addr_t out_base_i,
 
     // The command queue
@@ -105,16 +112,25 @@ module vta_store
   );
 
   // Data: read the shadow, then pick the beat's word. Both stages stop while W is held up.
+  typedef struct packed {
+    logic [LaneBits-1:0] lane;
+    logic                last;
+    logic                in_range;
+  } tag_t;
+
   index_t index_q;
   logic [WordBits-1:0] word_q, read_word_q;
-  logic [LaneBits-1:0] read_lane_q;
-  logic read_valid_q, read_last_q, read_inside_q, element, in_range;
+  logic read_valid_q, element, in_range, requant_in_range, converts, room, converted_valid;
   logic [OutBits-1:0] out;
+  logic [BeatBits-1:0] low_bytes, converted;
+  tag_t tag, read_tag_q, converted_tag;
 
-  assign advance  = !w_valid_o || w_ready_i;
-  assign beat     = beat_valid && advance;
-  assign element  = beat && word_q == WordBits'(Beats - 1);
-  assign in_range = index_q[IndexBits-1:AccAw] == '0;
+  assign advance   = !w_valid_o || w_ready_i;
+  assign beat      = beat_valid && (converts ? room : advance);
+  assign element   = beat && word_q == WordBits'(Beats - 1);
+  assign in_range  = index_q[IndexBits-1:AccAw] == '0 && requant_in_range;
+  assign tag       = '{lane: beat_lane, last: beat_last, in_range: in_range};
+  assign low_bytes = out[read_word_q*BeatBits+:BeatBits];
 
   vta_ram #(
       .Width(OutBits),
@@ -140,26 +156,79 @@ module vta_store
     stored_o <= element;
 
     if (advance) begin
-      read_valid_q <= beat_valid;
-      w_valid_o    <= read_valid_q;
-      if (beat_valid) begin
-        read_word_q   <= word_q;
-        read_lane_q   <= beat_lane;
-        read_last_q   <= beat_last;
-        read_inside_q <= in_range;
-      end
-      if (read_valid_q) begin
-        w_data_o   <= {(BusBits / BeatBits) {out[read_word_q*BeatBits+:BeatBits]}};
+      w_valid_o <= read_valid_q || converted_valid;
+      if (read_valid_q || converted_valid) begin : send
+        tag_t sent_tag;
+        sent_tag = converts ? converted_tag : read_tag_q;
+        w_data_o   <= {(BusBits / BeatBits) {converts ? converted : low_bytes}};
         // A burst must be completed even after a fault, but it need not write anything.
-        w_strobe_o <= (BusBits / 8)'({(BeatBits / 8) {read_inside_q}}) << read_lane_q;
-        w_last_o   <= read_last_q;
+        w_strobe_o <= (BusBits / 8)'({(BeatBits / 8) {sent_tag.in_range}}) << sent_tag.lane;
+        w_last_o   <= sent_tag.last;
       end
+      read_valid_q <= beat_valid && !converts;
+    end
+    if (beat) begin
+      read_word_q <= word_q;
+      read_tag_q  <= tag;
     end
 
     if (rst_i) begin
       read_valid_q <= 1'b0;
       w_valid_o    <= 1'b0;
     end
+  end
+
+  if (HasRequantise || HasLookup) begin : gen_convert
+    logic requantise_q, lookup_q, converts_q;
+    logic [15:0] x_q;  // elements left in the row
+    logic [8:0] requant_index_q;  // a fault stops it long before it could wrap
+
+    assign converts = converts_q;
+    assign requant_in_range = !requantise_q || requant_index_q[8:RequantAw] == '0;
+
+    always_ff @(posedge clk_i) begin
+      if (state_q == Setup) begin : decode
+        logic requantise, lookup;
+        requantise = HasRequantise && declared_i.requantise && insn_q[RequantiseBit];
+        lookup     = HasLookup && declared_i.lookup && insn_q[LookupBit];
+        {requantise_q, lookup_q, converts_q} <= {requantise, lookup, requantise || lookup};
+        requant_index_q <= 9'(insn_q[RequantBaseBit+:8]);
+        x_q <= insn_q.x_size;
+      end else if (element) begin
+        if (x_q == 1 && insn_q[PerRowBit]) requant_index_q <= requant_index_q + 1'b1;
+        x_q <= x_q == 1 ? insn_q.x_size : x_q - 1'b1;
+      end
+    end
+
+    vta_convert #(
+        .BusBits (BusBits),
+        .BeatBits(BeatBits),
+        .TagBits ($bits(tag_t))
+    ) u_convert (
+        .clk_i,
+        .rst_i,
+        .acc_write_i    (out_write_i),
+        .acc_index_i    (out_index_i),
+        .acc_i,
+        .constant_i,
+        .constant_data_i,
+        .requantise_i   (requantise_q),
+        .lookup_i       (lookup_q),
+        .room_o         (room),
+        .read_i         (beat && converts),
+        .index_i        (index_q[AccAw-1:0]),
+        .word_i         (word_q),
+        .requant_index_i(requant_index_q[RequantAw-1:0]),
+        .tag_i          (tag),
+        .low_bytes_i    (low_bytes),
+        .valid_o        (converted_valid),
+        .bytes_o        (converted),
+        .tag_o          (converted_tag),
+        .ready_i        (advance)
+    );
+  end else begin : gen_plain
+    assign {converts, room, converted_valid, converted, converted_tag} = '0;
+    assign requant_in_range = 1'b1;
   end
 
   // Responses

@@ -73,6 +73,7 @@ module vta_top
   logic fetch_idle, fetch_error, read_idle, write_idle;
   logic [31:0] insn_count;
   addr_t insn_addr, inp_base, wgt_base, uop_base, acc_base, out_base;
+  extensions_t declared;
   fault_e fault;
   logic [1:0] fault_unit;
   logic [Counters-1:0] events;
@@ -180,9 +181,12 @@ module vta_top
   logic [InpAw-1:0] inp_index;
   logic [WgtAw-1:0] wgt_index;
   logic [AccAw-1:0] out_index;
-  logic [InpBits-1:0] inp;
+  taps_t inp;
   logic [WgtBits-1:0] wgt;
   logic [OutBits-1:0] out;
+  logic [AccBits-1:0] acc;
+  constant_t constant;
+  logic [BusBits-1:0] constant_data;
 
   vta_fetch #(
       .BusBits(BusBits)
@@ -210,6 +214,7 @@ module vta_top
   ) u_load (
       .clk_i,
       .rst_i       (rst),
+      .declared_i  (declared),
       .inp_base_i  (inp_base),
       .wgt_base_i  (wgt_base),
       .insn_i      (insn[Load]),
@@ -236,6 +241,7 @@ module vta_top
   ) u_compute (
       .clk_i,
       .rst_i       (rst),
+      .declared_i  (declared),
       .uop_base_i  (uop_base),
       .acc_base_i  (acc_base),
       .insn_i      (insn[Compute]),
@@ -258,6 +264,9 @@ module vta_top
       .out_write_o (out_write),
       .out_index_o (out_index),
       .out_o       (out),
+      .acc_o       (acc),
+      .constant_o  (constant),
+      .constant_data_o(constant_data),
       .uop_loaded_o(events[CountUopLoaded]),
       .acc_loaded_o(events[CountAccLoaded]),
       .gemm_step_o (events[CountGemmSteps]),
@@ -270,6 +279,10 @@ module vta_top
       .clk_i,
       .rst_i      (rst),
       .halt_i     (halt),
+      .declared_i (declared),
+      .acc_i      (acc),
+      .constant_i (constant),
+      .constant_data_i(constant_data),
       .out_base_i (out_base),
       .insn_i     (insn[Store]),
       .start_i    (start[Store]),
@@ -351,6 +364,7 @@ module vta_top
       .uop_base_o   (uop_base),
       .acc_base_o   (acc_base),
       .out_base_o   (out_base),
+      .declared_o   (declared),
       .start_o      (start_run),
       .soft_reset_o (soft_reset),
       .go_i         (go),

@@ -3,7 +3,8 @@
 import itertools
 import logging
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from dataclasses import replace
 from typing import NamedTuple
 
 import cocotb
@@ -16,7 +17,9 @@ from hw.tb.rules import ReadRules, WriteRules
 from vtasim.board.registers import Fault
 from vtasim.isa import Config, Program, decode
 
-CONFIG = Config.from_name(cocotb.plusargs["design"])
+DESIGN = Config.from_name(cocotb.plusargs["design"])
+#: Most programs declare no extension, whether or not the design has some.
+CONFIG = replace(DESIGN, extensions=())
 
 
 class Pace(NamedTuple):
@@ -49,9 +52,10 @@ def new_seed():
 
 
 def fields_of(program):
-    """Each instruction's fields, by name."""
+    """Each instruction's fields, by name. Those of extensions read as zero."""
     columns = {name: column.tolist() for name, column in decode(CONFIG, program.insn).items()}
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = zip(*columns.values(), strict=True)
+    return [defaultdict(int, zip(columns, row, strict=True)) for row in rows]
 
 
 def only(program, keep):

@@ -9,16 +9,18 @@ from functools import cached_property
 
 import numpy as np
 
-from tests.support.designs import BATCHED, DEFAULT, SMALL
+from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, PLUS, SMALL, SMALL_PLUS
 from tests.support.random_programs import random_image
 from vtasim.errors import VtaError
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, Image, Unit
-from vtasim.timing import RtlTiming, profile
+from vtasim.isa import Config, Image, Unit, execute
+from vtasim.timing import RtlTiming, cycles, profile
 from vtasim.tsim import Tsim
 
 DESIGNS = (DEFAULT, BATCHED, SMALL)
+EXTENDED_DESIGNS = (PLUS, BATCHED_PLUS, SMALL_PLUS)
 _EMPTY_INSTRUCTION_CYCLES = 4
+_SHARE_THAT_DECLARE_FEWER = 0.2
 
 
 def differences(program, device):
@@ -44,7 +46,12 @@ class Trial:
 
     @cached_property
     def program(self):
-        return random_image(self.config, self.seed, expected=False).program
+        """Some declare only a few of the design's extensions, and hold garbage for the others."""
+        chance, declared = random.Random(f"declared {self.seed}").random, self.config.extensions
+        if chance() < _SHARE_THAT_DECLARE_FEWER:
+            declared = tuple(name for name in declared if chance() < 0.5)
+        built_for = replace(self.config, extensions=declared)
+        return random_image(built_for, self.seed, expected=False).program
 
     @cached_property
     def memory(self):
@@ -55,10 +62,13 @@ class Trial:
             "stalls": choice((0.02, 0.1, 0.3, 0.6)),
         }
 
+    @property
+    def timing(self):
+        return RtlTiming(self.memory["latency"], self.bus_bits, self.memory["bandwidth"])
+
     def overlaps(self):
         """Whether all three units ever have work at once, by the timing model, without stalls."""
-        timing = RtlTiming(self.memory["latency"], self.bus_bits, self.memory["bandwidth"])
-        timeline = profile(self.program, timing).timeline
+        timeline = profile(self.program, self.timing).timeline
         working = np.zeros((len(Unit), timeline.end.max()), bool)
         for unit, start, end in zip(timeline.unit, timeline.start, timeline.end, strict=True):
             working[unit, start:end] = end - start > _EMPTY_INSTRUCTION_CYCLES
@@ -69,9 +79,16 @@ class Trial:
         with Tsim(self.config, assertions=True, **settings, **options) as tsim:
             return differences(self.program, tsim)
 
+    def mistiming(self):
+        """How the timing model's cycles differ from tsim's, when the memory does not stall."""
+        with Tsim(self.config, assertions=True, rtl=self.rtl, **vars(self.timing)) as tsim:
+            measured = execute(tsim, self.program)[1].cycles
+        modelled = cycles(self.program, self.timing)
+        return [] if modelled == measured else [f"{measured} cycles; the model says {modelled}"]
+
     def failure(self):
-        """None if tsim agrees with fsim; otherwise the first difference, and how to replay it."""
-        found = self.differences()
+        """None if tsim, fsim and the timing model agree; or else why not, and how to replay it."""
+        found = self.differences() or self.mistiming()
         return f"{found[0]}\nreplay: {self.command()}" if found else None
 
     def command(self):
@@ -100,10 +117,10 @@ def main(arguments=None):
             Image(trial.program).save(options.save_program)
         found = trial.differences(waves=options.waves, progress=print)
         # Co-simulation stops at the instruction that first goes wrong.
-        found += trial.differences(cosim=True) if found else []
+        found += trial.differences(cosim=True) if found else trial.mistiming()
     except VtaError as error:
         return f"error: {error}"
-    print("\n".join(dict.fromkeys(found)) or "tsim agrees with fsim")
+    print("\n".join(dict.fromkeys(found)) or "tsim, fsim and the timing model agree")
     return 1 if found else 0
 
 

@@ -12,7 +12,7 @@ SIZE = 8 << 20
 ORIGIN = 0xC000_0000 - (1 << 20) - PAGE
 # Each memory has a base of its own, so that taking another's shows.
 BASES = {memory: ORIGIN - (1 + memory) * PAGE for memory in Memory}
-BASES[Memory.ACC_8BIT] = BASES[Memory.ACC]
+BASES |= dict.fromkeys((Memory.ACC_8BIT, Memory.REQUANT, Memory.TABLE), BASES[Memory.ACC])
 # The last three instructions of a page, so that the first fetch is split.
 CODE = ORIGIN + SIZE - 16 * PAGE - 48
 

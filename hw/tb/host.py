@@ -2,12 +2,13 @@
 
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
-from hw.tb.bench import CONFIG, Bench
+from hw.tb.bench import CONFIG, DESIGN, Bench
 from hw.tb.dram import BASES, CODE, code_bytes, touched
 from hw.tb.rules import RegisterRules
 from tests.support.interpreter import Interpreter
 from vtasim.board.registers import Count, Fault, Register, Status
 from vtasim.isa import Memory
+from vtasim.isa.extensions import to_bits
 
 # The published bitstream's map, spelt out so that a slip in `Register` cannot hide.
 FETCH, LOAD, COMPUTE, STORE = 0x0000, 0x1000, 0x2000, 0x3000
@@ -60,6 +61,8 @@ class Host(Bench):
         await self.write(INSN_ADDRESS, CODE)
         for memory, offset in BASE_REGISTERS.items():
             await self.write(offset, BASES[memory])
+        if program.config.extensions:
+            await self.write(Register.DECLARED, to_bits(program.config.extensions))
         await self.write(FETCH, START)
         for unit in (LOAD, COMPUTE, STORE):
             await self.write(unit, START | AUTO_RESTART)
@@ -70,7 +73,7 @@ class Host(Bench):
 
     async def verify(self, program):
         """Runs it, then checks the memory, its guards, and every byte that crossed the bus."""
-        assert program.config == CONFIG
+        assert program.config in (CONFIG, DESIGN)
         await self.launch(program)
         assert await self.stopped() == Status(False, False, Fault.NONE, 0)
         assert self.bus_idle

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from hw.tb.campaign import Trial
-from tests.support.designs import SMALL
+from tests.support.designs import SMALL, SMALL_PLUS
+from vtasim.isa import Config
 from vtasim.tsim.sources import sources, write_sources
 
 
@@ -12,20 +13,24 @@ class Mutant(NamedTuple):
     file: str
     right: str
     wrong: str
+    design: Config = SMALL
 
-    def plant(self, folder):
-        files = sources(SMALL)
+    def planted(self, config):
+        """The sources of a design, with this bug."""
+        files = sources(config)
         if files[self.file].count(self.right) != 1:
             raise LookupError(f"{self.file} has changed; update the mutant '{self.bug}'")
-        files[self.file] = files[self.file].replace(self.right, self.wrong)
-        write_sources(files, folder)
+        return files | {self.file: files[self.file].replace(self.right, self.wrong)}
+
+    def plant(self, folder):
+        write_sources(self.planted(self.design), folder)
 
     def hunt(self, folder, programs):
         """The first trial that fails with this bug and passes without it, or None."""
         self.plant(folder)
         for seed in range(programs):
-            trial = Trial(SMALL, seed, rtl=str(folder))
-            if trial.differences() and not Trial(SMALL, seed).differences():
+            trial = Trial(self.design, seed, rtl=str(folder))
+            if trial.differences() and not Trial(self.design, seed).differences():
                 return trial
         return None
 
@@ -66,5 +71,26 @@ MUTANTS = (
         "vta_store.sv",
         "(beat),\n      .read_index_i",
         "(beat_valid),\n      .read_index_i",
+    ),
+    Mutant(
+        "requantising rounds every half up",
+        "vta_requantise_lane.sv",
+        "(beyond_a_half || window[1])",
+        "(beyond_a_half || 1'b1)",
+        SMALL_PLUS,
+    ),
+    Mutant(
+        "a converting STORE reads on when its queue is full",
+        "vta_convert.sv",
+        "room_o = !full",
+        "room_o = 1'b1",
+        SMALL_PLUS,
+    ),
+    Mutant(
+        "`fresh` remembers accumulators from the instruction before",
+        "vta_fresh.sv",
+        "if (forget_i) in_use_q",
+        "if (forget_i && !step_i) in_use_q",
+        SMALL_PLUS,
     ),
 )

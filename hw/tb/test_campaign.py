@@ -3,15 +3,17 @@ import shlex
 import pytest
 
 from hw.tb import campaign
-from hw.tb.campaign import DESIGNS, Trial
+from hw.tb.campaign import DESIGNS, EXTENDED_DESIGNS, Trial
 from hw.tb.mutants import MUTANTS
 from tests.support.designs import SMALL
 from vtasim.isa import Image
-from vtasim.tsim.sources import sources
+from vtasim.tsim.sources import sources, write_sources
 
 
-@pytest.mark.parametrize("config", DESIGNS, ids=lambda config: config.name)
-def test_random_programs_agree_with_fsim(config):
+@pytest.mark.parametrize(
+    "config", [*DESIGNS, *EXTENDED_DESIGNS[:2]], ids=lambda config: config.name
+)
+def test_random_programs_agree_with_fsim_and_the_timing_model(config):
     trials = [Trial(config, seed) for seed in range(60)]
     for trial in trials:
         assert len(trial.program) >= 50
@@ -23,8 +25,16 @@ def test_random_programs_agree_with_fsim(config):
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.file)
 def test_each_bug_can_still_be_planted(mutant, tmp_path):
     mutant.plant(tmp_path)
-    planted = sources(SMALL, tmp_path)
-    assert [name for name, text in sources(SMALL).items() if planted[name] != text] == [mutant.file]
+    sound, planted = sources(mutant.design), sources(mutant.design, tmp_path)
+    assert [name for name in sound if planted[name] != sound[name]] == [mutant.file]
+
+
+def test_an_assertion_that_fails_is_named(tmp_path):
+    files = sources(SMALL)
+    files["vta_fifo.sv"] = files["vta_fifo.sv"].replace("!(pop_i && !valid_o)", "!pop_i")
+    write_sources(files, tmp_path)
+    (found,) = Trial(SMALL, 0, rtl=str(tmp_path)).differences()
+    assert "failed, at vta_fifo.sv:" in found and "never_underflows" in found
 
 
 def test_a_planted_bug_is_caught_and_its_command_replays_it(tmp_path, capsys):

@@ -97,10 +97,12 @@ module vta_tb_load
   logic [WgtAw-1:0] wgt_index_i;
   logic [InpBits-1:0] inp_o;
   logic [WgtBits-1:0] wgt_o;
+  taps_t taps;
 
   assign ready_o = !busy_o;
+  assign inp_o   = taps[0];
 
-  vta_load #(BusBits) u_load (.*);
+  vta_load #(BusBits) u_load (.declared_i('0), .inp_o(taps), .*);
 endmodule
 
 module vta_tb_compute
@@ -121,7 +123,9 @@ module vta_tb_compute
   logic [WgtBits-1:0] wgt_i;
   logic [OutBits-1:0] out_o;
 
-  vta_compute #(BusBits) u_compute (.*);
+  vta_compute #(BusBits) u_compute (
+      .declared_i('0), .inp_i(taps_t'(inp_i)), .acc_o(), .constant_o(), .constant_data_o(), .*
+  );
 endmodule
 
 module vta_tb_store
@@ -144,6 +148,7 @@ module vta_tb_store
   assign {m_axi_awid, m_axi_awburst, m_axi_bready} = {1'b0, 2'b01, 1'b1};
 
   vta_store #(BusBits) u_store (
+      .declared_i('0), .acc_i('0), .constant_i('0), .constant_data_i('0),
       .aw_valid_o(m_axi_awvalid),
       .aw_ready_i(m_axi_awready),
       .w_valid_o (m_axi_wvalid),

@@ -44,6 +44,8 @@ _RAMS = {
     Memory.ACC: b"u_compute.u_accumulate.u_acc",
     Memory.OUT: b"u_store.u_out",
 }
+#: With `depthwise`, the elements of INP are dealt to these in turn.
+_INP_BANKS = [b"u_load.gen_banks.u_inp.gen_bank[%d].u_bank" % bank for bank in range(4)]
 _Observer = ctypes.CFUNCTYPE(c_bool, c_uint32)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vta_open": (c_void_p, c_uint32, c_uint32, c_uint32, c_uint64, c_char_p),
@@ -53,6 +55,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vta_read": (c_int64, c_void_p, c_uint32),
     "vta_write": (c_int64, c_void_p, c_uint32, c_uint32),
     "vta_ram": (c_void_p, c_void_p, c_char_p),
+    "vta_clear_rams": (None, c_void_p),
     "vta_failed_assertion": (c_char_p,),
     "vta_observe": (None, c_void_p, _Observer),
 }
@@ -182,24 +185,27 @@ class Core:
         if mapped:
             self._call("vta_map", mapped.address, mapped.data.size, None)
 
-    def _ram(self, memory: Memory) -> tuple[int, int]:
-        size = self.config.depth(memory) * self.config.element_bytes(memory)
-        address = self._call("vta_ram", _RAMS[memory])
+    def _ram(self, name: bytes, elements: int, element_bytes: int) -> NDArray[np.uint8]:
+        address = self._call("vta_ram", name)
         if not address:
-            raise DeviceError(f"the RTL has no RAM named {_RAMS[memory].decode()}; keep that name")
-        return address, size
+            raise DeviceError(f"the RTL has no RAM named {name.decode()}; keep that name")
+        data = np.frombuffer(ctypes.string_at(address, elements * element_bytes), np.uint8)
+        return data.reshape(elements, element_bytes)
 
     def scratchpad(self, memory: Memory) -> NDArray[np.uint8]:
         """A copy of a scratchpad, with a row of bytes for each element."""
         memory = Memory.ACC if memory == Memory.ACC_8BIT else memory
-        data = np.frombuffer(ctypes.string_at(*self._ram(memory)), np.uint8)
-        return data.reshape(self.config.depth(memory), -1)
+        if memory not in _RAMS:
+            raise DeviceError(f"the RTL keeps {memory.name} in pieces; read it in fsim's debugger")
+        banked = memory == Memory.INP and "depthwise" in self.config.extensions
+        names = _INP_BANKS if banked else [_RAMS[memory]]
+        depth, size = self.config.depth(memory), self.config.element_bytes(memory)
+        banks = [self._ram(name, depth // len(names), size) for name in names]
+        return np.stack(banks, axis=1).reshape(depth, size)
 
     def clear_scratchpads(self) -> None:
         """As at power-up. Real hardware has no such switch."""
-        for memory in _RAMS:
-            address, size = self._ram(memory)
-            ctypes.memset(address, 0, size)
+        self._call("vta_clear_rams")
 
     def observe(self, retired: Callable[[Unit], None] | None) -> None:
         """Call `retired` whenever a unit completes an instruction, until it raises an error."""

@@ -5,7 +5,7 @@ import random
 import cocotb
 
 from hw.tb import host as offsets
-from hw.tb.bench import CONFIG, at_every_pace
+from hw.tb.bench import CONFIG, DESIGN, at_every_pace
 from hw.tb.dram import CODE, ORIGIN
 from hw.tb.host import AUTO_RESTART, DONE, IDLE, START, Host
 from hw.tb.programs import Sketch, faulty_programs
@@ -51,7 +51,7 @@ async def registers_keep_their_bytes_under_concurrent_access(dut, pace):
 
     tasks = [cocotb.start_soon(exercise(offset)) for offset in WRITABLE]
     expected = [await task for task in tasks]
-    for vacant in (0x0004, 0x00FC, 0x0118, 0x02F8, 0x1020, 0x1200, 0x2010, 0x3018, 0x3FFC):
+    for vacant in (0x0004, 0x00FC, 0x0120, 0x02F8, 0x1020, 0x1200, 0x2010, 0x3018, 0x3FFC):
         await host.write(vacant, 0xFFFF_FFFF)
         assert await host.read(vacant) == 0
     assert [await host.read(offset) for offset in WRITABLE] == expected
@@ -65,7 +65,17 @@ async def the_core_names_its_design(dut):
         read = dict.get
 
     registers = Snapshot([(register, await host.read(register)) for register in Register])
-    assert identify(registers) == (CONFIG, len(dut.core.m_axi_rdata))
+    assert identify(registers) == (DESIGN, len(dut.core.m_axi_rdata))
+
+
+@cocotb.test()
+async def a_declaration_lasts_for_one_run_and_no_reset(dut):
+    host = await Host.create(dut.core)
+    for ends_it in (lambda: host.verify(product(2)), host.soft_reset):
+        await host.write(Register.DECLARED, 0xFF)
+        assert await host.read(Register.DECLARED) == await host.read(Register.EXTENSIONS)
+        await ends_it()
+        assert await host.read(Register.DECLARED) == 0
 
 
 @cocotb.test()

@@ -3,7 +3,7 @@
 import cocotb
 import numpy as np
 
-from hw.tb.bench import CONFIG, at_every_pace, new_seed
+from hw.tb.bench import CONFIG, DESIGN, at_every_pace, new_seed
 from hw.tb.host import Host
 from hw.tb.programs import USER_CASES
 from tests.support.random_programs import random_image
@@ -16,7 +16,7 @@ from vtasim.isa.tokens import units
 @at_every_pace
 async def random_programs_give_the_right_memory_traffic_and_counters(dut, pace):
     host = await Host.create(dut.core, pace)
-    program = random_image(CONFIG, new_seed(), expected=False).program
+    program = random_image(DESIGN, new_seed(), expected=False).program
     began = host.cycle
     await host.verify(program)
     elapsed, found, expected = host.cycle - began, await host.counters(), count(program)
@@ -28,7 +28,7 @@ async def random_programs_give_the_right_memory_traffic_and_counters(dut, pace):
     )
     assert found[Count.GEMM_STEPS] == expected["gemm_counter"]
     assert found[Count.ALU_STEPS] == expected["alu_counter"]
-    shares = np.bincount(units(decode(CONFIG, program.insn)))
+    shares = np.bincount(units(decode(DESIGN, program.insn)))
     for unit in Unit:
         retired, busy, stalled = (
             found[Count[f"{unit.name}_{what}"]] for what in ("RETIRED", "BUSY", "STALLED")

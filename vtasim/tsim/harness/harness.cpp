@@ -94,6 +94,12 @@ class Simulation {
     return scope ? scope->varFind("mem")->datap() : nullptr;
   }
 
+  void clear_rams() {
+    for (const auto& [name, scope] : *context_->scopeNameMap())
+      if (const VerilatedVar* words = scope->varFind("mem"))
+        std::memset(words->datap(), 0, words->totalSize());
+  }
+
   AxiMemory memory;
   Observer observer = nullptr;
 
@@ -172,6 +178,8 @@ EXPORT int64_t vta_write(Simulation* simulation, uint32_t offset, uint32_t value
 EXPORT void* vta_ram(Simulation* simulation, const char* instance) {
   return simulation->ram(instance);
 }
+
+EXPORT void vta_clear_rams(Simulation* simulation) { simulation->clear_rams(); }
 
 EXPORT const char* vta_failed_assertion() {
   static thread_local std::string reported;
