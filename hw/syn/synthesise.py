@@ -1,80 +1,87 @@
-"""Map a design to a Zynq-7020 with Yosys, and report its usage and its longest paths.
+"""Map a design to a Zynq-7020 with Yosys, and report its area and its slowest paths.
 
     uv run python -m hw.syn.synthesise [--config DESIGN] [--bus-bits 64] [--yosys PATH]
 
-Exits 1 if the design does not fit, or has more than ten LUT levels between registers.
+Exits 1 if the design does not fit, or if a path is estimated to miss 100 MHz.
 """
 
 import argparse
 import itertools
 import json
-import shutil
-import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
-from hw.syn.netlist import longest_paths, usage
+from hw.syn import delays
+from hw.syn.netlist import XC7Z020, Area, area_of
+from hw.syn.yosys import map_design
 from vtasim.cli.output import print_table
 from vtasim.errors import VtaError
 from vtasim.isa import Config
 from vtasim.timing.parameters import BUS_WIDTHS
-from vtasim.tsim.sources import TOP, sources, write_sources
+from vtasim.tsim.sources import TOP, sources
 
-XC7Z020 = {"LUTs": 53_200, "flip-flops": 106_400, "DSPs": 220, "36-kbit block RAMs": 140}
-MOST_LUT_LEVELS = 10
-NEED = "this needs a Yosys with read_slang, such as `conda install -c conda-forge yosys`"
-
-
-def synthesise(yosys: str, config: Config, bus_bits: int, folder: Path) -> dict:
-    files = sources(config)
-    write_sources(files, folder)
-    script = [
-        f"read_slang --top {TOP} -G BusBits={bus_bits} {' '.join(files)}",
-        f"synth_xilinx -family xc7 -top {TOP} -flatten -abc9 -noiopad -noclkbuf",
-        "delete t:$scopeinfo",
-        "write_json netlist.json",
-    ]
-    if subprocess.run(
-        [yosys, "-q", "-l", "yosys.log", "-p", "; ".join(script)], cwd=folder
-    ).returncode:
-        sys.exit(f"Yosys failed: see {folder / 'yosys.log'}; {NEED}")
-    return json.loads((folder / "netlist.json").read_text())["modules"][TOP]
+PERIOD_NS = 10.0
+_MAPPING = f"synth_xilinx -family xc7 -top {TOP} -flatten -abc9 -noiopad -noclkbuf"
+RESOURCES = ("LUTs", "flip-flops", "DSPs", "36-kbit block RAMs")
+_PATHS_SHOWN = 10
 
 
-def report(module: dict) -> bool:
-    used, paths = usage(module), longest_paths(module)
+class Synthesis(NamedTuple):
+    area: Area
+    paths: list[delays.Path]  # Slowest first.
+
+
+def synthesise(
+    config: Config, bus_bits: int = 64, folder: Path | None = None, yosys: str | None = None
+) -> Synthesis:
+    """Takes a minute or more. The log and the netlist stay in `folder`, if there is one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        work = folder or Path(scratch)
+        netlist = map_design(sources(config), TOP, bus_bits, _MAPPING, work, yosys)
+        module = json.loads(netlist.read_text())["modules"][TOP]
+    return Synthesis(area_of(module), delays.slowest_paths(module))
+
+
+def report(found: Synthesis) -> None:
+    resources = zip(RESOURCES, found.area, XC7Z020, strict=True)
     print_table(
         ["resource", "used", "XC7Z020", "share"],
-        [(name, f"{used[name]:,}", n, f"{used[name] / n:.0%}") for name, n in XC7Z020.items()],
+        [(name, f"{used:,}", there, f"{used / there:.0%}") for name, used, there in resources],
     )
     rows = []
-    for path in paths[:10]:
+    for path in found.paths[:_PATHS_SHOWN]:
         runs = ((kind, len(list(run))) for kind, run in itertools.groupby(path.cells))
         cells = " ".join(kind if times == 1 else f"{kind}*{times}" for kind, times in runs)
-        rows.append((path.lut_levels, path.start, path.end, cells))
+        rows.append((f"{path.nanoseconds:.1f}", path.start, path.end, cells))
     print()
-    print_table(["LUT levels", "from", "to", "through"], rows)
-    fits = all(used[name] <= available for name, available in XC7Z020.items())
-    return fits and paths[0].lut_levels <= MOST_LUT_LEVELS
+    print_table(["ns", "from", "to", "through"], rows)
+
+
+def parser_for(tool: str, about: str, design: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m hw.syn.{tool}", description=about.splitlines()[0])
+    parser.add_argument("--config", default=design, help="a vta_config.json or a name")
+    parser.add_argument("--bus-bits", type=int, choices=BUS_WIDTHS, default=64)
+    parser.add_argument("--yosys", help="a program to run in place of conda-forge's")
+    parser.add_argument(
+        "--out", type=Path, default=Path("build", tool), help="for logs and netlist"
+    )
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--config", default=Config().name, help="a vta_config.json or a name")
-    parser.add_argument("--bus-bits", type=int, choices=BUS_WIDTHS, default=64)
-    parser.add_argument("--yosys", default="yosys", help="the program to run")
-    parser.add_argument("--out", type=Path, default=Path("build/syn"), help="for log and netlist")
-    arguments = parser.parse_args()
-    yosys = shutil.which(arguments.yosys)
-    if not yosys:
-        sys.exit(f"there is no program {arguments.yosys}; {NEED}")
+    arguments = parser_for("synthesise", __doc__, Config().name).parse_args()
     try:
         config = Config.load(arguments.config)
-        module = synthesise(str(Path(yosys).absolute()), config, arguments.bus_bits, arguments.out)
+        found = synthesise(config, arguments.bus_bits, arguments.out, arguments.yosys)
     except VtaError as error:
         sys.exit(f"error: {error}")
-    if not report(module):
-        sys.exit(f"{config.name} does not fit an XC7Z020 within {MOST_LUT_LEVELS} LUT levels")
+    report(found)
+    if not found.area.fits(XC7Z020):
+        sys.exit(f"{config.name} does not fit an XC7Z020")
+    if found.paths[0].nanoseconds > PERIOD_NS:
+        sys.exit(f"{config.name} has a path of over {PERIOD_NS:g} ns")
 
 
 if __name__ == "__main__":
