@@ -39,7 +39,7 @@ def compile_figures() -> list[Figure]:
     chosen = statistics.median(best_seconds(lambda op=op: op.compile(config)) for op in layers)
     return [
         Figure("median compile of the ten layers", shipped * 1e3, "ms"),
-        Figure("... over the scalar yardstick's time for C2", shipped / budget, "x", at_most=1),
+        Figure("... over the scalar yardstick's time for C2", shipped / budget, "x", at_most=0.5),
         Figure("... when the schedule must be chosen first", chosen / budget, "x", at_most=1),
         Figure("bench conv2d, peak memory", max(mb for _, mb in runs), "MB", at_most=300),
     ]

@@ -13,8 +13,11 @@ import onnxruntime
 from onnxruntime import quantization
 
 from benchmarks.harness import Figure, report, shared
+from vtasim.check import check
 from vtasim.fsim import Fsim
-from vtasim.graph import compile_model
+from vtasim.graph import CompiledModel, Inference, compile_model
+from vtasim.isa import Config
+from vtasim.tsim import Tsim
 
 #: The most cycles, error against float in percent, and time over onnxruntime's.
 GOALS = {
@@ -57,36 +60,58 @@ def best_times(*actions) -> list[float]:
     return times.min(axis=0).tolist()
 
 
+def compiled(path: Path, image: np.ndarray, config: Config) -> CompiledModel:
+    with warnings.catch_warnings(action="ignore"):  # Random weights leave some channels far off.
+        return compile_model(path, [image], config, precision="fast")
+
+
+def error_percent(model: CompiledModel, image: np.ndarray) -> float:
+    """Of the output that is furthest from float."""
+    ours, floats = model.reference(image), model.float_outputs(image)
+    return 100 * max(np.linalg.norm(ours[n] - x) / np.linalg.norm(x) for n, x in floats.items())
+
+
+def on_rtl(model: CompiledModel, image: np.ndarray, target: str | None) -> Inference:
+    """It ends the benchmark unless the run is exact, and its programs clean under `check`."""
+
+    class Checking(Tsim):
+        def run(self, program, regions):
+            if findings := check(program, target=target).findings:
+                sys.exit(str(findings[0]))
+            return super().run(program, regions)
+
+    with Checking(model.config) as device, model.open(device) as session:
+        inference = session.run(image)
+    if not model.verify(image, inference):
+        sys.exit("tsim differs from NumPy")
+    return inference
+
+
 def figures(name: str, path: Path, image: np.ndarray) -> list[Figure]:
     most_cycles, most_error, most_ratio = GOALS[name]
-    with warnings.catch_warnings(action="ignore"):
-        model = compile_model(path, [image], precision="fast")
-    theirs, floats = int8_session(path, image), model.float_outputs(image)
+    model, theirs = compiled(path, image, Config()), int8_session(path, image)
     with Fsim() as device, model.open(device) as session:
-        inference = session.run(image)
+        if not model.verify(image, session.run(image)):
+            sys.exit("fsim differs from NumPy")
         ours, int8 = best_times(lambda: session.run(image), lambda: theirs.run(None, {"x": image}))
-    if not model.verify(image, inference):
-        sys.exit(f"{name} differs from NumPy")
-    errors = [
-        np.linalg.norm(inference.outputs[n] - x) / np.linalg.norm(x) for n, x in floats.items()
-    ]
+    inference = on_rtl(model, image, "pynq")
     useful = sum(layer.utilisation * layer.cycles for layer in inference.layers if layer.cycles)
     return [
-        Figure(name, inference.cycles, "cycles", at_most=most_cycles),
+        Figure(f"{name} on tsim", inference.cycles, "cycles", at_most=most_cycles),
         Figure("... of which useful multiplies fill", 100 * useful / inference.cycles, "%"),
         Figure("... launches", inference.launches, at_most=1),
-        Figure("... error against float", 100 * max(errors), "%", at_most=most_error),
+        Figure("... error against float", error_percent(model, image), "%", at_most=most_error),
         Figure("... a warm run on fsim", 1e3 * ours, "ms"),
         Figure("... over onnxruntime int8's time", ours / int8, "x", at_most=most_ratio),
     ]
 
 
-def measure(*names: str) -> list[Figure]:
+def measure(*names: str, each=figures) -> list[Figure]:
     write, found = runpy.run_path(str(shared("architectures.py")))["write"], []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or GOALS:
             path, image = write(name, Path(folder))
-            found += figures(name, path, np.load(image))
+            found += each(name, path, np.load(image))
     return found
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 #: A column's range is this many times what calibration and its weights suggest, or the tensor's.
 _COLUMN_HEADROOM = 4
 _UINT8_MAX = 255
+#: A leaky ReLU's most negative input may saturate, if its output is then off by no more than this.
+_STEPS_OFF_AT_THE_LEAST = 4
 
 
 def channel_axis(op: str, rank: int) -> int:
@@ -93,7 +95,8 @@ def _finish(
     curve, zero = node.attrs.get("curve"), 0
     if curve and curve.is_scale_free and node.bounds == UNBOUNDED:
         # One table serves every channel's own scale, which must hold what goes into it.
-        before = q.calibration.of(curve.source).peak / INT8_MAX
+        reach = INT8_MAX + _STEPS_OFF_AT_THE_LEAST / curve.nodes[0].attrs["slope"]
+        before = q.calibration.of(curve.source).peak / reach
         wanted = wanted * max(1, before / q.scale(node.output))
         integers, scales = _integers(q.config, layer, wanted, uniform)
         integers |= {"table": curve.table(1, 0, 1, -128, INT8_MAX), **integer_bounds(UNBOUNDED, 1)}
