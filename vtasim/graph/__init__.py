@@ -3,6 +3,7 @@
 from vtasim.graph.accuracy import Accuracy, LayerError, OutputError
 from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
 from vtasim.graph.evaluation import Evaluation, evaluate
+from vtasim.graph.gradient import differentiate
 from vtasim.graph.model import CompiledModel, compile_model, tuning_tasks
 from vtasim.graph.ops.kernels import KernelCall, KernelNode, register_operator
 from vtasim.graph.runtime.report import Inference, LayerReport
@@ -23,6 +24,7 @@ __all__ = [
     "OutputError",
     "Session",
     "compile_model",
+    "differentiate",
     "evaluate",
     "register_operator",
     "tuning_tasks",

@@ -16,6 +16,7 @@ from vtasim.graph import accuracy, interpreter
 from vtasim.graph.accuracy import Accuracy
 from vtasim.graph.archive import read_archive, write_archive
 from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
+from vtasim.graph.gradient import GRADIENTS
 from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Names
 from vtasim.graph.ops.own_integers import integers_for
 from vtasim.graph.ops.prequantised import without_rounding
@@ -193,6 +194,14 @@ def _float_graph(
     return fold(without_rounding(source.graph(inputs)))
 
 
+def _chooser(
+    source: OnnxModel, graph: Graph, seen: Calibration, config: Config, pins: Mapping[str, str]
+) -> Chooser:
+    if GRADIENTS in source.metadata:  # Calibration cannot foresee the size of a gradient.
+        return Chooser(graph, seen.uncentred(), config, pins, least=WIDE)
+    return Chooser(graph, seen, config, pins)
+
+
 def compile_model(
     model: PathLike | ModelProto | OnnxModel,
     calibration: Iterable[Feed],
@@ -220,7 +229,7 @@ def compile_model(
     graph, samples = _float_graph(source, inputs, precision, design), list[Mapping[str, Array]]()
     pinned = matched_pins(graph, pins or {})
     seen = Calibration(graph).observe(_keeping(_checked_all(inputs, feeds, "calibration"), samples))
-    chooser = Chooser(graph, seen, design, pinned)
+    chooser = _chooser(source, graph, seen, design, pinned)
     if precision == "auto":
         quantised = chooser.measured(samples)
     else:
@@ -255,7 +264,8 @@ def tuning_tasks(
     source, design = _read(model), config or Config()
     graph = _float_graph(source, with_dims(source.inputs, dims or {}), precision, design)
     # Which operators there are does not depend on calibration, so nothing has to run.
-    chooser = Chooser(graph, Calibration(graph).assume(), design, matched_pins(graph, pins or {}))
+    assumed = Calibration(graph).assume()
+    chooser = _chooser(source, graph, assumed, design, matched_pins(graph, pins or {}))
     tasks: dict[str, Operator] = {}
     names, seen = Names(tasks), set[Operator]()
     for usual in {"fast": [INT8], "auto": [INT8, WIDE], "exact": [EXACT]}[precision]:

@@ -115,7 +115,7 @@ class Preprocessing:
 
     def array(self, picture: Image.Image, wanted: Input) -> Array:
         """A batch of one. A height or width that has no size yet keeps the picture's."""
-        channels_last = _has_channels_last(wanted)
+        channels_last = has_channels_last(wanted)
         sizes = wanted.shape[1:3] if channels_last else wanted.shape[2:]
         channels = 1 if wanted.shape[3 if channels_last else 1] == 1 else 3
         height, width = (
@@ -179,7 +179,7 @@ def _from_to(span: tuple[float, float]) -> str:
     return f"from {span[0]:.3g} to {span[1]:.3g}"
 
 
-def _has_channels_last(wanted: Input) -> bool:
+def has_channels_last(wanted: Input) -> bool:
     if len(wanted.shape) != 4 or not {1, 3} & {wanted.shape[1], wanted.shape[3]}:
         raise InputError(f"{wanted} is not a grey or colour picture; give it a .npy array")
     return wanted.shape[1] not in (1, 3)

@@ -6,6 +6,7 @@ An ONNX operator that is not in `IMPORTS` runs on the host, by onnxruntime.
 from vtasim.graph.ops import (
     arithmetic,
     channels,
+    computed_kernels,
     conversions,
     kernels,
     layout,
@@ -21,7 +22,7 @@ from vtasim.graph.ops.op import Converter, Op
 from vtasim.graph.runtime import onnx_runtime
 
 _FAMILIES = (
-    *(arithmetic, channels, conversions, kernels, layout, linear),
+    *(arithmetic, channels, computed_kernels, conversions, kernels, layout, linear),
     *(matmul, own_integers, pooling, prequantised, recurrent, released),
 )
 

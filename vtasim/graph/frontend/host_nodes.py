@@ -34,13 +34,13 @@ _SHAPED_BY_VALUES = {
 _NO_OPERATOR = "VTA has no such operator"
 
 
-def _outer_names(node: onnx.NodeProto) -> list[str]:
+def outer_names(node: onnx.NodeProto) -> list[str]:
     """The tensors that the node's branches or body read from around it."""
     read, own = dict[str, None](), {""}
     for graph in types.subgraphs(node):
         own.update(one.name for one in (*graph.input, *graph.initializer))
         for inner in graph.node:
-            read.update(dict.fromkeys([*inner.input, *_outer_names(inner)]))
+            read.update(dict.fromkeys([*inner.input, *outer_names(inner)]))
             own.update(inner.output)
         read.update(dict.fromkeys(one.name for one in graph.output))
     return [name for name in read if name not in own]
@@ -74,7 +74,7 @@ class HostNodes:
         proto.input[:] = [name and f"vtasim.input{at}" for at, name in enumerate(b.inputs)]
         proto.output[:] = [name and f"vtasim.output{at}" for at, name in enumerate(proto.output)]
         sources = {inner: name for inner, name in zip(proto.input, b.inputs, strict=True) if name}
-        sources |= {name: self._importer.tensor(name) for name in _outer_names(proto)}
+        sources |= {name: self._importer.tensor(name) for name in outer_names(proto)}
 
         embedded = {inner for inner, name in sources.items() if self._is_embedded(name, b)}
         inputs = tuple(name for inner, name in sources.items() if inner not in embedded)

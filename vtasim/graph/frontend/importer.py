@@ -88,6 +88,15 @@ class Importer:
         require(name in self._scope, f"it reads {name!r}, which no earlier node gives")
         return self._scope[name]
 
+    def own_tensors(self) -> Graph:
+        """After `read`: the values and constants under the model's own names, with no nodes."""
+        graph, names = self.graph, {own: name for own, name in self._scope.items() if name}
+        return Graph(
+            graph.inputs,
+            values={own: graph.values[name] for own, name in names.items()},
+            constants={own: graph.constants[n] for own, n in names.items() if n in graph.constants},
+        )
+
     def constant(self, stem: str, array: Array) -> str:
         name = self._names.unused(stem)
         self.graph.values[name] = Value(array.shape, array.dtype.name)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, helper, inliner
+from onnx import external_data_helper, helper, inliner, numpy_helper
 
 from vtasim.errors import FileError
 from vtasim.files import PathLike, note_input, read_bytes
@@ -134,6 +134,24 @@ class OnnxModel:
         """The float graph, for inputs whose dimensions are all bound."""
         importer = Importer(self._opsets, self._model.ir_version, integers)
         return importer.read(self._model.graph, self._weights, inputs)
+
+    def tensors(self, inputs: Sequence[Input]) -> Graph:
+        """What import finds out about each tensor, under the model's own names."""
+        importer = Importer(self._opsets, self._model.ir_version, Integers.CHOSEN_AFRESH)
+        importer.read(self._model.graph, self._weights, inputs)
+        return importer.own_tensors()
+
+    def in_float32(self) -> onnx.ModelProto:
+        """A copy that holds all its weights, and has float32 in them and in its nodes."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        del model.graph.value_info[:]
+        for node in model.graph.node:
+            types.narrow_floats(node)
+        for tensor in model.graph.initializer:
+            if tensor.data_type in types.DTYPES:
+                tensor.CopyFrom(numpy_helper.from_array(self._weights[tensor.name], tensor.name))
+        return model
 
     @functools.cached_property
     def _runner(self) -> Runner | None:

@@ -226,4 +226,5 @@ OPS = {
     "QDense": Op(_in_int8("Dense"), lower=_lower_dense),
     "WideLayer": unfolded.OP,
 }
-IMPORTS: dict[str, Converter] = {"Conv": import_convolution, "ConvTranspose": import_convolution}
+#: `computed_kernels` takes the convolutions first, and hands those with constant weights on.
+IMPORTS: dict[str, Converter] = {}

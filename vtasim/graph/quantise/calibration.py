@@ -149,6 +149,12 @@ class Calibration:
                     "be quantised; check the weights, and the scaling of the inputs"
                 )
 
+    def uncentred(self) -> Calibration:
+        """With no means. A wide layer takes those out, which would swamp a far smaller input."""
+        for seen in self._found.values():
+            seen.sums = 0 * seen.sums
+        return self
+
     def assume(self) -> Calibration:
         """As if every tensor ran from -1 to 1: enough to learn which layers a model has."""
         for name, axes in self._axes.items():

@@ -1,0 +1,37 @@
+"""Reverse-mode differentiation, from one ONNX model to another. docs/gradients.md explains it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from vtasim.files import PathLike
+from vtasim.graph.signature import with_dims
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+#: The metadata that marks a gradient model. For each name that it has a gradient for, in the order
+#: of its outputs, it says in JSON whether that is a weight.
+GRADIENTS = "vtasim.gradients"
+
+
+def differentiate(
+    model: PathLike | ModelProto,
+    wrt: str | Iterable[str] = (),
+    *,
+    dims: Mapping[str, int] | None = None,
+    trainable: bool = False,
+) -> ModelProto:
+    """An ONNX model for the gradients of `sum(seed * first output)`, to give to `compile_model`.
+
+    `wrt` names inputs, weights or any other float tensors; the default is every float input.
+    The result takes the model's inputs and then `seed`. It gives `NAME.gradient` for each name,
+    and then the model's own outputs. With `trainable`, the weights in `wrt` are inputs too, so
+    they can change from one run to the next. `dims` gives sizes to symbolic dimensions.
+    """
+    from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
+    from vtasim.graph.gradient.backward import gradient_model
+
+    source, names = OnnxModel(model), [wrt] if isinstance(wrt, str) else list(wrt)
+    return gradient_model(source, with_dims(source.inputs, dims or {}), names, trainable)

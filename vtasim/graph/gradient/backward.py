@@ -1,0 +1,165 @@
+"""The backward pass: which nodes the gradient passes through, and their rules in reverse order."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Iterator, Sequence
+
+import onnx
+from onnx import helper
+
+from vtasim.graph.errors import InputError, ModelError, require
+from vtasim.graph.frontend import types
+from vtasim.graph.frontend.host_nodes import outer_names
+from vtasim.graph.frontend.onnx_file import OnnxModel
+from vtasim.graph.frontend.support import full_type, node_name
+from vtasim.graph.gradient import GRADIENTS
+from vtasim.graph.gradient.rules import FLAT, RULES
+from vtasim.graph.gradient.terms import Step, Term, Writer
+from vtasim.graph.ir import Graph, Value
+from vtasim.graph.signature import Input
+
+#: The rules need `Expand`, and a pool's indices. It changes the meaning of nothing in opset 7.
+_OLDEST_OPSET = 8
+#: Before it, each initialiser had to be an input too.
+_OLDEST_IR_VERSION = 4
+#: Masks, sizes and indices. Other integers may be quantised floats, whose gradient is not zero.
+_DISCRETE = ("bool", "int64")
+
+
+def gradient_model(
+    source: OnnxModel, inputs: Sequence[Input], wrt: Sequence[str], trainable: bool = False
+) -> onnx.ModelProto:
+    """`differentiate`, for inputs whose dimensions are all bound."""
+    model, tensors = source.in_float32(), source.tensors(inputs)
+    graph, own_outputs = model.graph, [one.name for one in model.graph.output]
+    names = list(dict.fromkeys(wrt or (one.name for one in inputs if one.dtype == "float32")))
+    _require_differentiable(tensors, names, own_outputs[0])
+    path = _path(graph.node, tensors, names, own_outputs[0])
+
+    opsets = [one for one in model.opset_import if one.domain in ("", "ai.onnx")]
+    for one in opsets:
+        one.version = max(one.version, _OLDEST_OPSET)
+    writer = Writer(opsets[-1].version, {*tensors.values, *_inner_names(graph)})
+    seed = Term(writer, writer.unused("seed"))
+    found = _gradients(writer, tensors, path, {own_outputs[0]: seed})
+
+    outputs = {}
+    for name in names:
+        writer.stem, public = name, writer.unused(f"{name}.gradient")
+        gradient = found.get(name) or writer.zeros(tensors.shape(name))
+        writer.nodes.append(helper.make_node("Identity", [gradient.name], [public]))
+        outputs[public] = tensors.values[name]
+    outputs |= {name: tensors.values[name] for name in own_outputs}
+    fed = {one.name: tensors.values[one.name] for one in inputs}
+    for at, weight in reversed(list(enumerate(graph.initializer))):
+        if trainable and weight.name in names:
+            del graph.initializer[at]
+    kept = {one.name for one in graph.initializer} | {n for one in graph.node for n in one.output}
+    fed |= {name: tensors.values[name] for name in names if name not in kept}
+    if trainable and (fixed := [n for n in names if n in tensors.constants and n not in fed]):
+        raise InputError(f"{fixed[0]!r} is made by a node, so it cannot be trained; name weights")
+    fed[seed.name] = tensors.values[own_outputs[0]]
+
+    graph.node.extend(writer.nodes)
+    graph.initializer.extend(writer.constants)
+    for declared, values in ((graph.input, fed), (graph.output, outputs)):
+        del declared[:]
+        declared.extend(types.declared(name, value, sizes=True) for name, value in values.items())
+    model.ir_version = max(model.ir_version, _OLDEST_IR_VERSION)
+    weights = json.dumps({name: name in tensors.constants for name in names})
+    helper.set_model_props(model, source.metadata | {GRADIENTS: weights})
+    return model
+
+
+def _inner_names(graph: onnx.GraphProto) -> Iterator[str]:
+    for outer in graph.node:
+        for node in types.nested(outer):
+            yield from (node.name, *node.input, *node.output)
+
+
+def _require_differentiable(tensors: Graph, names: Sequence[str], output: str) -> None:
+    if not names:
+        raise InputError("the model has no float input; name a weight to take the gradient for")
+    for name in (*names, output):
+        if name not in tensors.values:
+            floats = [n for n, value in tensors.values.items() if value.dtype == "float32"]
+            near = difflib.get_close_matches(name, floats, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"its inputs are {[*tensors.inputs]}"
+            raise InputError(f"the model has no input, weight or tensor {name!r}; {hint}")
+        value = tensors.values[name]
+        if value.dtype != "float32" or not value.fixed:
+            what = value.dtype if value.fixed else "of a shape that depends on the inputs' values"
+            raise InputError(f"{name!r} is {what}; a gradient needs floats of a fixed shape")
+
+
+def _carries(node: onnx.NodeProto, value: Value | None) -> bool:
+    """Whether a small change in the node's inputs can change this output of it."""
+    if not value:  # Import drops masks and indices that nothing reads.
+        return False
+    truncated = node.op_type in ("Cast", "CastLike") and value.dtype != "float32"
+    flat = full_type(node) in FLAT or value.dtype in _DISCRETE or truncated
+    return not flat and 0 not in value.shape
+
+
+def _path(
+    nodes: Sequence[onnx.NodeProto], tensors: Graph, names: Sequence[str], output: str
+) -> list[tuple[onnx.NodeProto, list[int]]]:
+    """The nodes between the names and the output, last first, each with the inputs that vary."""
+    varying = {name for name in names if 0 not in tensors.shape(name)}
+    for node in nodes:
+        if varying.intersection([*node.input, *outer_names(node)]):
+            varying.update(n for n in node.output if _carries(node, tensors.values.get(n)))
+    needed, path = varying & {output}, []
+    for node in reversed(nodes):
+        sources = varying.intersection([*node.input, *outer_names(node)])
+        if sources and any(_carries(node, tensors.values[n]) for n in needed & {*node.output}):
+            needed |= sources
+            path.append((node, [at for at, name in enumerate(node.input) if name in sources]))
+    lacking = {full_type(n): node_name(n) for n, _ in path if full_type(n) not in RULES}
+    if lacking:
+        listed = ", ".join(f"{kind!r} (node {name!r})" for kind, name in lacking.items())
+        raise ModelError(
+            f"the gradient passes through {listed}, for which there is no rule; take it for a "
+            "later tensor, or export the model with the operators in docs/gradients.md"
+        )
+    return path
+
+
+def _gradients(
+    writer: Writer,
+    tensors: Graph,
+    path: Sequence[tuple[onnx.NodeProto, list[int]]],
+    seeds: dict[str, Term],
+) -> dict[str, Term]:
+    found = dict(seeds)
+    for node, wanted in path:
+        writer.stem = f"{node_name(node)}.backward"
+        try:
+            for step in _steps(writer, tensors, node, wanted, found):
+                share, name = RULES[full_type(node)](step), node.input[step.at]
+                found[name] = found[name] + share if name in found else share
+        except (ValueError, OverflowError) as error:
+            raise ModelError(
+                f"the gradient cannot pass through node {node_name(node)!r} ({node.op_type}): "
+                f"{error}; take it for a later tensor"
+            ) from None
+    return found
+
+
+def _steps(
+    writer: Writer, tensors: Graph, node: onnx.NodeProto, wanted: list[int], found: dict[str, Term]
+) -> Iterator[Step]:
+    fixed = all(tensors.values[name].fixed for name in (*node.input, node.output[0]) if name)
+    require(fixed, "its shape depends on the inputs' values")
+    outputs = node.output if node.op_type == "Split" else node.output[:1]
+    require(
+        found.keys().isdisjoint(node.output[len(outputs) :]), "only its first output has a rule"
+    )
+    gradients = [found.get(name) or writer.zeros(tensors.shape(name)) for name in outputs]
+    attrs = {attribute.name: types.attribute_value(attribute) for attribute in node.attribute}
+    shapes = [tensors.shape(name) if name else () for name in node.input]
+    constants = [tensors.constants.get(name) for name in node.input]
+    for at in wanted:
+        yield Step(writer, node, attrs, at, shapes, constants, tensors.shape(outputs[0]), gradients)
