@@ -112,6 +112,7 @@ def test_an_output_that_is_left_unwritten(body, message, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("import sys\nsys.exit(0)\n", r"bad.py:2: SystemExit"),
         ("def broken(:\n", r"bad.py:1: SyntaxError"),
         ("import numpy\nimport no_such_module\n", r"bad.py:2: ModuleNotFoundError"),
         (HEAD.format(name="dense"), "has a kernel named dense"),

@@ -159,6 +159,8 @@ class DeviceOptions(RemoteOptions, BackendOptions):
 
     def create(self, config: "Config") -> "Device":
         if not self.is_remote:
+            if self.wait is not None:
+                note("--wait has no effect, since a local device is never busy")
             return super().create(config)
         for field in dataclasses.fields(BackendOptions):
             if field.name != "backend" and getattr(self, field.name) != field.default:

@@ -88,7 +88,7 @@ def load_kernels(source: PathLike) -> dict[str, type[Operator]]:
             if is_file
             else importlib.import_module(str(source)).__name__
         )
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise _import_failure(source, error) from error
     module = sys.modules[name]
     if module.__file__:
@@ -119,7 +119,7 @@ def _import_file(path: Path) -> str:
     return name
 
 
-def _import_failure(source: PathLike, error: Exception) -> KernelError:
+def _import_failure(source: PathLike, error: BaseException) -> KernelError:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return KernelError(f"SyntaxError: {error.msg}", Line(error.filename, error.lineno))
     lines = [

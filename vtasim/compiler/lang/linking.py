@@ -44,6 +44,8 @@ def link(parts: Sequence[tuple[Program, Mapping[str, str | Within]]]) -> Program
             if isinstance(name, Within):
                 addresses[buffer.name] = shared[name.name].address + name.offset
                 continue
+            if name in shared:
+                raise ProgramError(f"{name} holds other buffers; give Within({name!r}, offset)")
             if name in buffers:
                 _require_alike(buffers[name], buffer, number)
             else:
