@@ -66,7 +66,8 @@ FEED = {"image": normal(2, 3, 12, 12), "seed": normal(2, 5)}
 
 @pytest.fixture(scope="module")
 def backward():
-    return compile_model(differentiate(CNN, ["image", *WEIGHTS], dims={"batch": 2}), [FEED])
+    model = differentiate(CNN, ["image", *WEIGHTS], dims={"batch": 2})
+    return compile_model(model, [FEED], precision="fast")
 
 
 def test_a_cnns_gradients_are_near_float_and_the_same_on_every_backend(backward):
@@ -93,6 +94,17 @@ def test_it_is_saved_and_tuned_like_any_model(backward, tmp_path):
     assert len(tasks) >= 8 and {task.kind for task in tasks.values()} == {
         backward.operators[0].kind
     }
+
+
+def test_auto_widens_the_forward_pass_if_its_rounding_switches_relus():
+    text = "(float[8, 16] x) => (float[8, 16] y) { s = MatMul(x, w) t = Sub(s, b) y = Relu(t) }"
+    feed, weights = {"x": normal(8, 16), "seed": normal(8, 16)}, normal(16, 16)
+    for margin, expected in ((1, ["wide", "wide"]), (0.005, ["exact", "wide"])):
+        near = feed["x"] @ weights + margin * np.sign(normal(8, 16))
+        model = compile_model(differentiate(parsed(text, w=weights, b=near)), [feed])
+        inference = run(model, feed)
+        assert [layer.precision for layer in inference.layers if layer.runs] == expected
+        assert cosine(inference.output, model.float_outputs(feed)["x.gradient"]) > 0.999
 
 
 def test_weights_change_between_runs():

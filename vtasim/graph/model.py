@@ -17,6 +17,7 @@ from vtasim.graph.accuracy import Accuracy
 from vtasim.graph.archive import read_archive, write_archive
 from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
 from vtasim.graph.gradient import GRADIENTS
+from vtasim.graph.gradient.precision import GradientChooser
 from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Names
 from vtasim.graph.ops.own_integers import integers_for
 from vtasim.graph.ops.prequantised import without_rounding
@@ -197,8 +198,8 @@ def _float_graph(
 def _chooser(
     source: OnnxModel, graph: Graph, seen: Calibration, config: Config, pins: Mapping[str, str]
 ) -> Chooser:
-    if GRADIENTS in source.metadata:  # Calibration cannot foresee the size of a gradient.
-        return Chooser(graph, seen.uncentred(), config, pins, least=WIDE)
+    if GRADIENTS in source.metadata:
+        return GradientChooser(graph, seen.uncentred(), config, pins)
     return Chooser(graph, seen, config, pins)
 
 

@@ -14,7 +14,7 @@ from vtasim.graph.frontend import types
 from vtasim.graph.frontend.host_nodes import outer_names
 from vtasim.graph.frontend.onnx_file import OnnxModel
 from vtasim.graph.frontend.support import full_type, node_name
-from vtasim.graph.gradient import GRADIENTS
+from vtasim.graph.gradient import BACKWARD, GRADIENTS
 from vtasim.graph.gradient.rules import FLAT, RULES
 from vtasim.graph.gradient.terms import Step, Term, Writer
 from vtasim.graph.ir import Graph, Value
@@ -135,7 +135,7 @@ def _gradients(
 ) -> dict[str, Term]:
     found = dict(seeds)
     for node, wanted in path:
-        writer.stem = f"{node_name(node)}.backward"
+        writer.stem = node_name(node) + BACKWARD
         try:
             for step in _steps(writer, tensors, node, wanted, found):
                 share, name = RULES[full_type(node)](step), node.input[step.at]

@@ -65,17 +65,15 @@ def matched_pins(graph: Graph, pins: Mapping[str, str]) -> dict[str, str]:
 
 @dataclasses.dataclass
 class Chooser:
-    """`graph` is folded, and `pins` are by layer. `least` takes the place of int8."""
+    """`graph` is folded, and `pins` are by layer."""
 
     graph: Graph
     calibration: Calibration
     config: Config
     pins: Mapping[str, str]
-    least: str = INT8
 
     def quantised(self, usual: str, chosen: Mapping[str, str] | None = None) -> Graph:
         """With the `usual` precision for each product that is neither pinned nor `chosen`."""
-        usual = max(usual, self.least, key=PRECISIONS.index)
 
         def assigned(node: Node) -> Node:
             pin = self.pins.get(node.name)
@@ -138,7 +136,7 @@ class Chooser:
             worst = max(errors.values(), default=0)
             picked = [n for n, error in errors.items() if error > max(worst / 2, _CHEAP)]
         return {
-            node.name: PRECISIONS[PRECISIONS.index(chosen.get(node.name, self.least)) + 1]
+            node.name: PRECISIONS[PRECISIONS.index(chosen.get(node.name, INT8)) + 1]
             for node in picked
         }
 
