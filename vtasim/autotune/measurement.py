@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vtasim.compiler import Operator, Schedule
+from vtasim.display import card, milliseconds, percent
 from vtasim.errors import VtaError
 from vtasim.isa import Buffer, Device, Image, Loaded, Program, Result, count
 
@@ -71,6 +72,26 @@ class Measurement:
         config, cycles = self.program.config, self.result.cycles
         peak = 2 * config.batch * config.block**2
         return self.operator.operations / peak / cycles if cycles else None
+
+    def __repr__(self) -> str:
+        verdict = "correct" if self.correct else "WRONG"
+        cycles, seconds = self.result.cycles, self.result.seconds
+        cost = milliseconds(seconds) if cycles is None else f"{cycles:,} cycles"
+        return f"<Measurement of {self.operator.kind}: {verdict}, {cost}>"
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "design": self.program.config.name,
+            "matches NumPy": self.correct,
+            "cycles": self.result.cycles,
+            "utilisation": percent(self.utilisation),
+            "instructions": len(self.program),
+            "compile time": milliseconds(self.compile_seconds),
+            "run time": milliseconds(self.result.seconds),
+        }
+        return card(
+            f"Measurement of {self.operator.kind}", str(self.operator), facts, self.mismatch
+        )
 
     def image(self) -> Image:
         """The program and its inputs, with the output and counters that a run must give."""

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from vtasim.compiler import Operator, Schedule
+from vtasim.display import card, counted
 from vtasim.schedules.records import Record, schedule_of
 
 
@@ -41,3 +42,20 @@ class Outcome:
         if not self.best or not self.default or self.default.failure or self.best.virtual:
             return None
         return self.default.cost / self.best.cost
+
+    def __repr__(self) -> str:
+        best = f"best {self.best.cost_text}" if self.best else "none worked"
+        gain = f", {self.speedup:.3f}x the default's speed" if self.speedup else ""
+        return f"<Outcome {self.name!r}: {counted(len(self.records), 'trial')}, {best}{gain}>"
+
+    def _repr_html_(self) -> str:
+        best, default = self.best, self.default
+        facts = {
+            "trials": len(self.records),
+            "failed": self.failures.total(),
+            "default": default and (default.failure or default.cost_text),
+            "best": best and best.cost_text,
+            "speed-up": self.speedup and f"{self.speedup:.3f}x",
+            "schedule": best and best.schedule,
+        }
+        return card(f"Tuning of {self.name}", str(self.operator), facts)

@@ -4,36 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vtasim.autotune.outcome import Outcome
-from vtasim.errors import FileError
-from vtasim.files import PathLike, replacing, require_writable
+from vtasim.files import PathLike, require_writable
+from vtasim.plots import new_figure, plot_format, saved
 
-_FORMATS = ("png", "svg", "pdf")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _COLUMNS, _MOST_PANELS = 4, 64
 #: Trials slower than this many times the best are drawn at the top edge.
 _SLOWEST = 3.0
 
 
 def require_plot_path(path: PathLike) -> None:
-    if Path(path).suffix[1:].lower() not in _FORMATS:
-        raise FileError(f"cannot draw {path}; end its name in .{', .'.join(_FORMATS)}")
+    plot_format(path)
     require_writable(path)
 
 
-def plot_convergence(outcomes: Sequence[Outcome], path: PathLike) -> None:
-    """A panel for each of the first 64 operators: its trials, the best so far and the default."""
-    from matplotlib.figure import Figure
+def plot_convergence(outcomes: Sequence[Outcome], path: PathLike | None = None) -> Figure:
+    """A panel for each of the first 64 operators: its trials, the best so far and the default.
+
+    Returns the matplotlib figure, and with a `path` also writes it as PNG, SVG or PDF.
+    """
     from matplotlib.ticker import MaxNLocator
 
-    require_plot_path(path)
+    if path is not None:
+        require_plot_path(path)
     drawn = [(outcome, outcome.best) for outcome in outcomes if outcome.best][:_MOST_PANELS]
     columns, rows = min(_COLUMNS, len(drawn)) or 1, math.ceil(len(drawn) / _COLUMNS) or 1
     width, height = 1 + 3.4 * max(columns, 1.5), 1.1 + 2.5 * rows
-    figure = Figure(figsize=(width, height))
+    figure = new_figure(figsize=(width, height))
     margins = {"left": 0.9 / width, "right": 1 - 0.2 / width, "bottom": 0.7 / height}
     figure.subplots_adjust(**margins, top=1 - 0.75 / height, wspace=0.25, hspace=0.35)
     for number, (outcome, best) in enumerate(drawn, start=1):
@@ -44,9 +48,7 @@ def plot_convergence(outcomes: Sequence[Outcome], path: PathLike) -> None:
         axes.step(trials, np.minimum.accumulate(shown), where="post", label="best so far")
         if outcome.speedup:
             axes.axhline(outcome.speedup, color="C1", linestyle="--", label="default schedule")
-        cost = f"{best.seconds * 1e3:.3f} ms" if best.seconds else f"{best.cycles:,} cycles"
-        cost += " (virtual)" if best.virtual else ""
-        axes.set_title(f"{outcome.name[-24:]}: {cost}", fontsize=10, parse_math=False)
+        axes.set_title(f"{outcome.name[-24:]}: {best.cost_text}", fontsize=10, parse_math=False)
         # Linear up to 1% above the best and logarithmic beyond, since both ends matter.
         axes.set_yscale("function", functions=(_spread, _unspread))
         axes.set_yticks([1, 1.01, 1.1, 1.5, _SLOWEST], ["1", "1.01", "1.1", "1.5", "3+"])
@@ -56,8 +58,7 @@ def plot_convergence(outcomes: Sequence[Outcome], path: PathLike) -> None:
             figure.legend(loc="upper center", ncols=3, frameon=False)
     figure.supxlabel("trials")
     figure.supylabel("cost over the best", x=0.1 / width)
-    with replacing(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower())
+    return saved(figure, path)
 
 
 def _spread(ratio: np.typing.ArrayLike) -> np.typing.ArrayLike:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vtasim.cli.options import load_config
-from vtasim.cli.output import cell, counted, note
+from vtasim.cli.output import note
+from vtasim.display import cell, counted
 
 if TYPE_CHECKING:
     from vtasim.compiler import Operator

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.output import cell, note, print_table
+from vtasim.cli.output import note, print_table
+from vtasim.display import cell
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:

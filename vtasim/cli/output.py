@@ -4,6 +4,8 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 
+from vtasim.display import cell
+
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
@@ -12,21 +14,6 @@ def print_json(document: object) -> None:
 def note(message: str) -> None:
     """Progress and remarks, kept out of standard output so that `--json` stays one document."""
     print(message, file=sys.stderr, flush=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def cell(value: object) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, bool):
-        return "yes" if value else "NO"
-    if isinstance(value, int):
-        return f"{value:,}"
-    # Names come from users' files: control characters must not reach the terminal.
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

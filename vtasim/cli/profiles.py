@@ -4,20 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vtasim.cli.output import cell, note, print_table
+from vtasim.cli.output import note, print_table
+from vtasim.display import cell
 
 if TYPE_CHECKING:
     from vtasim.timing import Profile
 
 
 def print_profile(name: str, profile: "Profile") -> None:
-    from vtasim.timing.report import bucket_table, traffic_table
-
     print(
         f"{cell(name)}: {profile.cycles:,} cycles under {profile.timing.name} timing, "
         f"GEMM utilisation {profile.utilisation:.1%}\n{profile.bottleneck}"
     )
-    for header, *rows in (bucket_table(profile), traffic_table(profile)):
+    for header, *rows in profile.tables():
         print()
         print_table(header, rows)
 

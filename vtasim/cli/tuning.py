@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from vtasim.cli.logs import note_usage
-from vtasim.cli.output import cell, note, print_table
+from vtasim.cli.output import note, print_table
+from vtasim.display import cell
 
 if TYPE_CHECKING:
-    from vtasim.autotune import Outcome, Record
+    from vtasim.autotune import Outcome
     from vtasim.isa import Config
     from vtasim.schedules.usage import Log
 
@@ -37,7 +38,7 @@ class Progress:
         if outcome.resumed:
             parts.append(f"{outcome.resumed:,} from the log")
         if outcome.best:
-            parts.append(f"best {cost_text(outcome.best)}")
+            parts.append(f"best {outcome.best.cost_text}")
         if outcome.failures:
             parts.append(f"{outcome.failures.total():,} failed")
         line = ", ".join(parts)
@@ -51,12 +52,6 @@ class Progress:
     def close(self) -> None:
         if self._unfinished:
             note("")
-
-
-def cost_text(record: "Record") -> str:
-    if record.seconds:
-        return f"{record.seconds * 1e3:.3f} ms{' (virtual)' if record.virtual else ''}"
-    return f"{record.cycles or 0:,} cycles"
 
 
 def describe(outcome: "Outcome") -> dict[str, Any]:

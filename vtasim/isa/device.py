@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Protocol
 
+from vtasim.display import card, milliseconds
 from vtasim.errors import ConfigError, DeviceError
 from vtasim.isa.config import Config
 from vtasim.isa.program import Program
@@ -35,6 +36,10 @@ class Result:
     counters: dict[str, int]
     cycles: int | None
     seconds: float
+
+    def _repr_html_(self) -> str:
+        times = {"cycles": self.cycles, "wall time": milliseconds(self.seconds)}
+        return card("Result", times | self.counters)
 
 
 @dataclass(frozen=True)

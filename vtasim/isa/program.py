@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 
 import numpy as np
 
+from vtasim.display import Table, card, counted
 from vtasim.errors import ProgramError
 from vtasim.isa.codec import as_instructions, deposit, extract, words_of
 from vtasim.isa.config import Config
@@ -125,6 +126,19 @@ class Program:
 
     def __len__(self) -> int:
         return len(self.insn)
+
+    def __repr__(self) -> str:
+        sizes = f"{counted(len(self), 'instruction')}, {counted(len(self.buffers), 'buffer')}"
+        return f"<Program for {self.config.name}: {sizes}>"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (b.name, b.tensor and b.tensor.shape, b.nbytes, hex(b.address)) for b in self.buffers
+        ]
+        return card(
+            f"Program of {counted(len(self), 'instruction')} for {self.config.name}",
+            Table(["buffer", "shape", "bytes", "address"], rows),
+        )
 
     @cached_property
     def _by_address(self) -> list[Buffer]:

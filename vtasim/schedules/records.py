@@ -75,6 +75,13 @@ class Record:
     time: float | None = None
 
     @property
+    def cost_text(self) -> str:
+        """The cost with its unit, for people to read."""
+        if self.seconds:
+            return f"{self.seconds * 1e3:.3f} ms{' (virtual)' if self.virtual else ''}"
+        return f"{self.cycles or 0:,} cycles"
+
+    @property
     def cost(self) -> float:
         """What tuning minimises: seconds on a board, else cycles. Infinite after a failure."""
         return math.inf if self.failure else self.seconds or self.cycles or math.inf

@@ -4,6 +4,7 @@ from vtasim.timing.accounting import Profile, profile
 from vtasim.timing.calibration import Calibration, TvmTerms, calibrate
 from vtasim.timing.model import cycles
 from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
+from vtasim.timing.plot import plot_timeline
 from vtasim.timing.report import write_report
 from vtasim.timing.stated import state_timing, timing_of
 from vtasim.timing.trace import write_trace
@@ -18,6 +19,7 @@ __all__ = [
     "calibrate",
     "cycles",
     "load_timing",
+    "plot_timeline",
     "profile",
     "state_timing",
     "timing_of",

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from vtasim.display import Table, card
 from vtasim.isa import Memory, Opcode, Program, Unit, count, decode
 from vtasim.isa.tokens import token_queues, units
 from vtasim.timing.bottleneck import name_bottleneck
 from vtasim.timing.model import simulate
 from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
+from vtasim.timing.tables import bucket_table, traffic_table
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Column
@@ -59,6 +61,21 @@ class Profile:
     def utilisation(self) -> float:
         """The share of cycles in which the GEMM core multiplies."""
         return self.gemm_steps / max(1, self.cycles)
+
+    def tables(self) -> list[list[list[str]]]:
+        """`buckets` and `traffic` as rows of text, each table with its header first."""
+        return [bucket_table(self.buckets, self.cycles), traffic_table(self.traffic, self.cycles)]
+
+    def __repr__(self) -> str:
+        return f"<Profile: {self._headline()}>"
+
+    def _repr_html_(self) -> str:
+        tables = (Table(header, rows) for header, *rows in self.tables())
+        return card(self._headline(), self.bottleneck, *tables)
+
+    def _headline(self) -> str:
+        cycles = f"{self.cycles:,} cycles under {self.timing.name} timing"
+        return f"{cycles}, GEMM utilisation {self.utilisation:.1%}"
 
     def summary(self) -> dict[str, object]:
         """Everything but the timeline, ready for JSON."""

@@ -17,26 +17,10 @@ from vtasim.isa import Unit
 from vtasim.isa.disassembler import instruction_lines
 from vtasim.timing.accounting import Profile
 from vtasim.timing.parameters import RtlTiming
+from vtasim.timing.tables import bucket_table, traffic_table
 
 # Later instructions show their kind and number, but not their fields.
 MAX_LISTED_INSTRUCTIONS = 100_000
-
-_STATES = {
-    "busy": "busy",
-    "memory": "waiting for memory",
-    "token_from_load": "waiting for load's token",
-    "token_from_compute": "waiting for compute's token",
-    "token_from_store": "waiting for store's token",
-    "idle": "idle",
-}
-_TRAFFIC = {
-    "inp": "inputs",
-    "wgt": "weights",
-    "acc": "accumulators",
-    "uop": "micro-ops",
-    "out": "outputs",
-    "instructions": "instructions",
-}
 
 
 def write_report(profiles: Mapping[str, Profile], path: PathLike) -> None:
@@ -54,25 +38,6 @@ def write_report(profiles: Mapping[str, Profile], path: PathLike) -> None:
         data=data.replace("<", "\\u003c"),  # No name can then close the script element.
     )
     write_text(path, page)
-
-
-def bucket_table(profile: Profile) -> list[list[str]]:
-    """A header, then a row for each state with each unit's cycles in it."""
-    total = max(1, profile.cycles)
-    rows = [["cycles", *profile.buckets]]
-    for state, label in _STATES.items():
-        cycles = (states.get(state) for states in profile.buckets.values())
-        rows.append([label, *("" if n is None else f"{n:,} {n / total:6.1%}" for n in cycles)])
-    return rows
-
-
-def traffic_table(profile: Profile) -> list[list[str]]:
-    """A header, then a row for each kind of DRAM traffic and one for the total."""
-    sizes = {_TRAFFIC[name]: size for name, size in profile.traffic.items()}
-    sizes["total"] = sum(sizes.values())
-    total = max(1, profile.cycles)
-    rows = [[name, f"{size:,}", f"{size / total:.2f}"] for name, size in sizes.items()]
-    return [["DRAM traffic", "bytes", "bytes a cycle"], *rows]
 
 
 def _describe(name: str, profile: Profile) -> dict[str, object]:
@@ -97,8 +62,8 @@ def _describe(name: str, profile: Profile) -> dict[str, object]:
             ("DRAM traffic", f"{moved / 1e3:,.1f} kB" if moved < 1e7 else f"{moved / 1e6:,.1f} MB"),
             ("instructions", f"{len(program):,}"),
         ],
-        "buckets": bucket_table(profile),
-        "traffic": traffic_table(profile),
+        "buckets": bucket_table(profile.buckets, profile.cycles),
+        "traffic": traffic_table(profile.traffic, profile.cycles),
         "roofline": {
             "peak": peak,
             "bandwidth": bandwidth,

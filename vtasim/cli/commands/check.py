@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from vtasim.cli.options import JsonFlag
-from vtasim.cli.output import counted, print_json
+from vtasim.cli.output import print_json
+from vtasim.display import counted
 
 
 class Target(enum.StrEnum):

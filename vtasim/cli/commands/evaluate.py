@@ -12,7 +12,8 @@ from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.kernels import KernelOptions
 from vtasim.cli.networks import noting_warnings, parse_dims
 from vtasim.cli.options import JsonFlag, grouped_options
-from vtasim.cli.output import cell, counted, note, print_json, print_table
+from vtasim.cli.output import note, print_json, print_table
+from vtasim.display import cell, counted
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:

@@ -26,7 +26,6 @@ Design = Annotated[
 @app.command()
 def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
     """The best schedule of each workload, design and objective."""
-    from vtasim.cli.tuning import cost_text
     from vtasim.schedules.lookup import by_task, without_wrong
 
     tasks = by_task(without_wrong(_read(logs, config)))
@@ -39,7 +38,7 @@ def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
         [
             [
                 *(r.design, r.backend, r.timing, r.objective.revision or None),
-                *(n, cost_text(r), f"{r.kind}:{r.workload}", r.schedule),
+                *(n, r.cost_text, f"{r.kind}:{r.workload}", r.schedule),
             ]
             for r, n in best
         ],

@@ -27,6 +27,8 @@ from vtasim.compiler.registry import register, restore
 from vtasim.compiler.schedule import KNOB_NAME, KNOBS, Knobs, Schedule
 from vtasim.compiler.settings import check_settings, setting
 from vtasim.compiler.space import Rates, Space
+from vtasim.display import Listing, Table, card
+from vtasim.errors import VtaError
 from vtasim.fsim import Fsim
 from vtasim.isa import EXTENSIONS, Config, Device, Opcode, Program, execute
 
@@ -59,6 +61,22 @@ class Kernel(Operator):
         """A tuner's worker gets its name and settings, and imports the user's file for itself."""
         module = sys.modules.get(type(self).__module__)
         return restore, (getattr(module, "__file__", None), self.kind, str(self))
+
+    def _repr_html_(self) -> str:
+        title, config = f"Kernel {self.kind}", Config()
+        try:
+            lowered, code = _lowered(self, config), format_trace(trace(self, config))
+        except VtaError as error:  # It may be meant for another design.
+            return card(title, str(self), f"On the default design: {error}")
+        arrays = [(name, array.tensor.shape) for name, array in lowered.arrays.items()]
+        knobs = [(name, knob.values[0], knob.values[-1]) for name, knob in lowered.knobs.items()]
+        return card(
+            title,
+            str(self),
+            Table(["array", "shape"], arrays),
+            Table(["knob", "from", "to"], knobs) if knobs else None,
+            Listing("its statements on the default design", code.splitlines()),
+        )
 
     @abstractmethod
     def define(self, k: Tracer) -> None:

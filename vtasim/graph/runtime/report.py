@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from vtasim.display import Table, card, counted, milliseconds, percent
 from vtasim.graph.ir import FLOAT, Array
 from vtasim.graph.registry import OPS
 from vtasim.graph.runtime.launches import Launch
@@ -12,6 +13,7 @@ from vtasim.graph.runtime.plan import Step
 from vtasim.isa import Config, Result
 
 _MOST_SATURATED = 0.01
+_USUAL_CLOCK_HZ = 100e6
 
 
 @dataclass
@@ -73,6 +75,50 @@ class Inference:
             f"values of {worst.name!r} are beyond the range that calibration saw, and are clipped. "
             "Calibrate on samples like the inputs"
         )
+
+    def __repr__(self) -> str:
+        cycles = "" if self.cycles is None else f", {self.cycles:,} cycles"
+        outputs = counted(len(self.outputs), "output")
+        return f"<Inference: {outputs}, {placements(self.layers)}{cycles}>"
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "cycles": self.cycles,
+            "launches": self.launches,
+            "device time": milliseconds(sum(layer.seconds for layer in self.layers)),
+            "host time": milliseconds(sum(layer.host_seconds for layer in self.layers)),
+        }
+        outputs = [(name, array.shape, array.dtype) for name, array in self.outputs.items()]
+        layers = [
+            [
+                *(layer.name, layer.operator, layer.placement, layer.precision, layer.cycles),
+                *(percent(layer.utilisation), milliseconds(layer.host_seconds)),
+            ]
+            for layer in costliest_first(self.layers)
+        ]
+        headers = ["operator", "placement", "precision", "cycles", "utilisation", "host time"]
+        return card(
+            f"Inference of {placements(self.layers)}",
+            self.warning,
+            facts,
+            Table(["output", "shape", "type"], outputs),
+            Table(["costliest layer", *headers], layers),
+        )
+
+
+def placements(layers: Sequence[LayerReport]) -> str:
+    on_vta = sum(layer.placement != "host" for layer in layers)
+    return f"{counted(len(layers), 'layer')} ({on_vta:,} on VTA)"
+
+
+def costliest_first(layers: Sequence[LayerReport]) -> list[LayerReport]:
+    """By the host's time plus VTA's. Cycles stand for VTA's, since a simulator's differs."""
+
+    def seconds(layer: LayerReport) -> float:
+        on_device = layer.seconds if layer.cycles is None else layer.cycles / _USUAL_CLOCK_HZ
+        return layer.host_seconds + on_device
+
+    return sorted(layers, key=seconds, reverse=True)
 
 
 class Reports:
