@@ -173,7 +173,7 @@ def _print(rows: list[dict[str, Any]], config: "Config") -> None:
         ]
         for row in rows
     ]
-    print_table([*headers, "schedule"], table)
+    print_table([*headers, "schedule"], table, spare=["schedule"])
     if len(rows) > 1:
         seconds, operations = (math.fsum(r[key] for r in rows) for key in ("seconds", "operations"))
         verified = sum(row["correct"] for row in rows)

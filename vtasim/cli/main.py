@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib
+import inspect
 import io
 import os
 import sys
@@ -14,8 +15,19 @@ import typer
 
 from vtasim import __version__
 from vtasim.cli import commands
+from vtasim.cli.output import fitting_the_terminal, show_everything
+from vtasim.cli.topics import ByTopic
 from vtasim.errors import VtaError
 from vtasim.files import guarding_inputs, note_arguments
+
+_WIDE = inspect.Parameter(
+    "wide",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[
+        bool, typer.Option("--wide", help="Print everything, however narrow the terminal is.")
+    ],
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -33,15 +45,20 @@ def _root(
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
-    """The command, once the guard over inputs has been told of every path among its arguments."""
+    """The command with `--wide`, and with every path among its arguments told to the guard."""
 
     @functools.wraps(command)
-    def guarded(**arguments: Any) -> None:
+    def guarded(wide: bool, **arguments: Any) -> None:
+        if wide:
+            show_everything()
         for value in arguments.values():
             values = value if isinstance(value, list) else [value]
             note_arguments(path for path in values if isinstance(path, Path))
         command(**arguments)
 
+    parameters = [*inspect.signature(command, eval_str=True).parameters.values(), _WIDE]
+    guarded.__dict__["__signature__"] = inspect.Signature(parameters)
+    guarded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return guarded
 
 
@@ -57,6 +74,7 @@ def _narrowed(group: typer.Typer, asked: list[str]) -> typer.Typer:
 
 def _build(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=ByTopic,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,  # Importing rich would double the time that --help takes.
@@ -81,12 +99,15 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names from files may be beyond the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    with fitting_the_terminal():
+        _run(arguments)
+
+
+def _run(arguments: list[str]) -> None:
     try:
         with guarding_inputs():
             _build(arguments)(arguments, prog_name="vtasim")
-    except VtaError as error:
-        sys.exit(f"error: {error}")
-    except OSError as error:  # Such as standard output on a full disk.
+    except (VtaError, OSError) as error:  # Such as standard output on a full disk.
         sys.exit(f"error: {error}")
     except MemoryError:
         sys.exit("error: out of memory; use a smaller workload or free some memory")

@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.output import note, print_table
-from vtasim.display import cell
+from vtasim.cli.output import is_fitted, note, print_table
+from vtasim.display import cell, counted, percent
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
     from vtasim.graph import Accuracy, Inference
+
+#: How many layers a terminal is shown.
+_COSTLIEST = 10
 
 DimOption = Annotated[
     list[str] | None,
@@ -87,14 +90,10 @@ def describe_costs(inference: "Inference") -> dict[str, Any]:
 def _amounts(row: dict[str, Any]) -> list[object]:
     return [
         row["cycles"],
-        None if row.get("utilisation") is None else f"{row['utilisation']:.1%}",
+        percent(row.get("utilisation")),
         *(f"{row[key] * 1e3:.2f}" if row[key] else None for key in ("seconds", "host_seconds")),
         row["host_bytes"] or None,
     ]
-
-
-def _percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.1%}"
 
 
 def _layer_rows(report: dict[str, Any]) -> Iterator[list[object]]:
@@ -104,7 +103,7 @@ def _layer_rows(report: dict[str, Any]) -> Iterator[list[object]]:
         own = errors.popleft() if errors and layer["precision"] != "float" else {}
         yield [
             *(layer[key] for key in ("name", "operator", "placement", "precision")),
-            *(_percent(own.get(key)) for key in ("error", "channel_error", "accumulated")),
+            *(percent(own.get(key)) for key in ("error", "channel_error", "accumulated")),
             *_amounts(layer),
             layer["reason"],
         ]
@@ -117,8 +116,8 @@ def _print_accuracy(accuracy: dict[str, Any]) -> None:
         ["output", "error", "worst input", "cosine", "worst channel", "its error"],
         [
             [
-                *(one["name"], _percent(one["error"]), _percent(one["worst_error"])),
-                *(f"{one['cosine']:.4f}", one["channel"], _percent(one["channel_error"])),
+                *(one["name"], percent(one["error"]), percent(one["worst_error"])),
+                *(f"{one['cosine']:.4f}", one["channel"], percent(one["channel_error"])),
             ]
             for one in accuracy["outputs"]
         ],
@@ -127,15 +126,30 @@ def _print_accuracy(accuracy: dict[str, Any]) -> None:
         print(f"the layers with the most error: {', '.join(map(cell, accuracy['blamed']))}")
 
 
-def print_report(report: dict[str, Any]) -> None:
+def _print_layers(report: dict[str, Any]) -> None:
+    from vtasim.graph.runtime.report import LayerReport, costliest_first, placements
+
+    layers, rows = [LayerReport(**layer) for layer in report["layers"]], list(_layer_rows(report))
+    cycles = "" if report["cycles"] is None else f", {counted(report['cycles'], 'cycle')}"
     print(f"design {report['design']}")
+    print(f"{placements(layers)}{cycles}, {report['host_seconds'] * 1e3:.2f} ms on the host\n")
+    if is_fitted() and len(rows) > _COSTLIEST:
+        print(f"the {_COSTLIEST} costliest layers (--wide lists all, in order)")
+        rows = [rows[place] for place in costliest_first(layers)[:_COSTLIEST]]
+    # Where cycles are not counted, the device's time is the only measure of a layer's cost.
+    lesser_cost = "cycles" if report["cycles"] is None else "device ms"
     print_table(
         [
             *("layer", "operator", "placement", "precision", "error", "by channel", "so far"),
             *("cycles", "utilisation", "device ms", "host ms", "host bytes", "why"),
         ],
-        [*_layer_rows(report), ["total", "", "", "", None, None, None, *_amounts(report), ""]],
+        [*rows, ["total", "", "", "", None, None, None, *_amounts(report), ""]],
+        spare=["why", "host bytes", "by channel", "so far", lesser_cost, "utilisation", "operator"],
     )
+
+
+def print_report(report: dict[str, Any]) -> None:
+    _print_layers(report)
     if report["accuracy"]:
         _print_accuracy(report["accuracy"])
     if not report["predictions"]:

@@ -100,6 +100,7 @@ def print_summary(outcomes: Sequence["Outcome"]) -> None:
             ]
             for row in rows
         ],
+        spare=["schedule"],
     )
 
 

@@ -23,7 +23,7 @@ Design = Annotated[
 ]
 
 
-@app.command()
+@app.command("show")
 def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
     """The best schedule of each workload, design and objective."""
     from vtasim.schedules.lookup import by_task, without_wrong
@@ -42,6 +42,7 @@ def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
             ]
             for r, n in best
         ],
+        spare=["schedule", "revision", "trials", "backend"],
     )
 
 
@@ -65,7 +66,7 @@ def import_(
     print(f"added {len(fresh):,} of {len(records):,} records to {out}")
 
 
-@app.command()
+@app.command("export")
 def export(
     logs: Logs,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The AutoTVM log to write.")],

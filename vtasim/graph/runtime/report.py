@@ -94,7 +94,7 @@ class Inference:
                 *(layer.name, layer.operator, layer.placement, layer.precision, layer.cycles),
                 *(percent(layer.utilisation), milliseconds(layer.host_seconds)),
             ]
-            for layer in costliest_first(self.layers)
+            for layer in (self.layers[place] for place in costliest_first(self.layers))
         ]
         headers = ["operator", "placement", "precision", "cycles", "utilisation", "host time"]
         return card(
@@ -111,14 +111,14 @@ def placements(layers: Sequence[LayerReport]) -> str:
     return f"{counted(len(layers), 'layer')} ({on_vta:,} on VTA)"
 
 
-def costliest_first(layers: Sequence[LayerReport]) -> list[LayerReport]:
-    """By the host's time plus VTA's. Cycles stand for VTA's, since a simulator's differs."""
+def costliest_first(layers: Sequence[LayerReport]) -> list[int]:
+    """The layers' places, by the host's time plus VTA's. A simulator's cycles give VTA's."""
 
     def seconds(layer: LayerReport) -> float:
         on_device = layer.seconds if layer.cycles is None else layer.cycles / _USUAL_CLOCK_HZ
         return layer.host_seconds + on_device
 
-    return sorted(layers, key=seconds, reverse=True)
+    return sorted(range(len(layers)), key=lambda place: -seconds(layers[place]))
 
 
 class Reports:
