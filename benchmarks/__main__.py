@@ -12,7 +12,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.harness import Figure
+from benchmarks.harness import NEEDS_SHARED, Figure
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
@@ -21,9 +21,14 @@ TABLE = re.compile(r"(<!-- benchmarks\.(\w+) -->\n)(?:\|.*\n)*")
 
 
 def measured(name: str) -> list[Figure]:
-    """In a process of its own, so that its memory and CPU affinity affect no other script."""
+    """In a process of its own, so that its memory and CPU affinity affect no other script.
+
+    There are no figures if it needs reference data that is absent.
+    """
     command = [sys.executable, "-m", "benchmarks", "--one", name]
     done = subprocess.run(command, stdout=subprocess.PIPE, cwd=FOLDER.parent)
+    if done.returncode == NEEDS_SHARED:
+        return []
     if done.returncode:
         sys.exit(f"benchmarks.{name} failed")
     return [Figure(**figure) for figure in json.loads(done.stdout.splitlines()[-1])]
@@ -53,6 +58,9 @@ def main() -> None:
     missed = False
     for name in arguments.names or known:
         figures = measured(name)
+        if not figures:
+            print(f"## {name}\n\nskipped, for want of the reference data\n", flush=True)
+            continue
         missed |= any(figure.met is False for figure in figures)
         text = table(figures)
         print(f"## {name}\n\n{text}", flush=True)

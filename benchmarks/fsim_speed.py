@@ -7,7 +7,14 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from benchmarks.harness import Figure, best_seconds, report, run_yardstick, shared, yardstick
+from benchmarks.harness import (
+    Figure,
+    best_seconds,
+    recorded_layers,
+    report,
+    run_yardstick,
+    yardstick,
+)
 from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
 from vtasim.fsim import Fsim, kernels
 from vtasim.isa import Config, Image, Loaded, count
@@ -32,21 +39,13 @@ ROUNDS = 30
 
 def peak_gops(kernel: str) -> float:
     """The yardstick's peak for this kernel's instructions, even on a CPU that has wider ones."""
-    only_this = f'-D__builtin_cpu_supports(name)=!__builtin_strcmp(name,"{kernel}")'
-    runs = [run for (run,) in run_yardstick(only_this)]
-    assert all(run["peak"] == kernel for run in runs)
-    return max(run["peak_gops"] for run in runs)
+    return max(run["peak_gops"] for (run,) in run_yardstick(kernel))
 
 
 def yardstick_on_two_cores() -> float:
     """Near 1 where the two are threads of one core, and then no program can scale."""
     together = max(sum(run["peak_gops"] for run in runs) for runs in run_yardstick(copies=2))
     return together / yardstick()["peak_gops"]
-
-
-def recorded_layers():
-    paths = (shared(f"programs/resnet18/1x16-{layer}.npz") for layer in TEN_LAYERS)
-    return [Image.load(path).program for path in paths]
 
 
 def compiled(config, layer, schedule=None):
@@ -148,11 +147,12 @@ def kernel_figures(kernel, suites):
     peaks = [peak_gops(kernel)]
     speed = gops(suites, kernel)
     peaks.append(peak_gops(kernel))
-    first = {suite: first_run_over_warm(suites[suite], kernel) for suite in TEN_LAYER_SUITES}
+    present = {suite: name for suite, name in TEN_LAYER_SUITES.items() if suite in suites}
+    first = {suite: first_run_over_warm(suites[suite], kernel) for suite in present}
     peak = max(*peaks, peak_gops(kernel))
     what, target = f"fsim ({kernel})", PERCENT_OF_PEAK[kernel]
-    yield Figure(f"{what}, the ten recorded layers", speed["recorded"], "GOPS")
-    for suite, name in TEN_LAYER_SUITES.items():
+    for suite, name in present.items():
+        yield Figure(f"{what}, {name}", speed[suite], "GOPS")
         yield Figure(f"{what}, {name}, of the peak", 100 * speed[suite] / peak, "%", target)
         label = f"{what}, their first run over a warm one"
         yield Figure(label, first[suite], "x", at_most=MOST_FIRST_RUN)
@@ -167,7 +167,8 @@ def kernel_figures(kernel, suites):
 
 
 def measure() -> list[Figure]:
-    suites = {"recorded": recorded_layers()}
+    recorded = [Image.load(path).program for path in recorded_layers()]
+    suites = {"recorded": recorded} if recorded else {}
     designs = {"compiled": Config(), **{name: Config.from_name(name) for name in OTHER_DESIGNS}}
     for name, config in designs.items():
         suites[name] = [compiled(config, layer) for layer in TEN_LAYERS]
@@ -175,13 +176,13 @@ def measure() -> list[Figure]:
         suites[tiles] = [compiled(Config(), "C11", Schedule.parse(f"tile_h=1,tile_w=1,{tiles}"))]
 
     figures = [f for k in kernels() if k in PERCENT_OF_PEAK for f in kernel_figures(k, suites)]
-    recorded = suites["recorded"]
-    portable = gops({"recorded": recorded}, "portable")["recorded"]
+    suite = "recorded" if recorded else "compiled"
+    portable = gops({suite: suites[suite]}, "portable")[suite]
     return [
         *figures,
-        Figure("fsim (portable), the ten recorded layers", portable, "GOPS"),
+        Figure(f"fsim (portable), {TEN_LAYER_SUITES[suite]}", portable, "GOPS"),
         Figure("onnxruntime's ConvInteger, the ten layers", conv_integer_gops(), "GOPS"),
-        Figure("fsim on two cores, over one", two_core_speedup(recorded), "x", at_least=1.8),
+        Figure("fsim on two cores, over one", two_core_speedup(suites[suite]), "x", at_least=1.8),
         Figure("the yardstick on two cores, over one", yardstick_on_two_cores(), "x"),
     ]
 

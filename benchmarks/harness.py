@@ -13,6 +13,8 @@ from pathlib import Path
 from vtasim.cli.output import print_table
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+#: The exit status of a benchmark that is nothing but a comparison with absent reference data.
+NEEDS_SHARED = 77
 
 
 @dataclass(frozen=True)
@@ -47,25 +49,34 @@ class Figure:
 def shared(relative: str) -> Path:
     path = SHARED / relative
     if not path.exists():
-        sys.exit(f"this benchmark needs the reference data: {path} is missing")
+        print(f"this benchmark needs the reference data: {path} is missing", file=sys.stderr)
+        sys.exit(NEEDS_SHARED)
     return path
 
 
-def run_yardstick(*flags: str, copies: int = 1) -> list[list[dict]]:
+def recorded_layers() -> list[Path]:
+    """TVM's programs for ResNet-18's C2 to C11, or none where there is no reference data."""
+    if not (SHARED / "programs").exists():
+        return []
+    return [shared(f"programs/resnet18/1x16-C{number}.npz") for number in range(2, 12)]
+
+
+def run_yardstick(*instruction_set: str, copies: int = 1) -> list[list[dict]]:
     """Three rounds, in each of which this many copies run at once."""
     with tempfile.TemporaryDirectory() as folder:
         binary, rounds = Path(folder) / "yardstick", []
-        subprocess.run(["gcc", "-O2", *flags, shared("yardstick.c"), "-o", binary], check=True)
+        source, command = Path(__file__).with_name("yardstick.c"), [binary, *instruction_set]
+        subprocess.run(["gcc", "-O2", source, "-o", binary], check=True)
         for _ in range(3):
-            running = [subprocess.Popen([binary], stdout=subprocess.PIPE) for _ in range(copies)]
+            running = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(copies)]
             rounds.append([json.loads(process.communicate()[0]) for process in running])
     return rounds
 
 
 @cache
-def yardstick(*flags: str) -> dict:
+def yardstick() -> dict:
     """This core's `scalar_gops` and `peak_gops`, and the instruction set of the `peak`."""
-    runs = [run for (run,) in run_yardstick(*flags)]
+    runs = [run for (run,) in run_yardstick()]
     return {key: max(run[key] for run in runs) for key in runs[0]}
 
 
