@@ -24,6 +24,8 @@ def board_server(
     on_overrun: Callable[[], object] | None = None,
     listener: socket.socket | None = None,
 ) -> Server:
+    """A device server for `board`, through which clients can also describe and flash it."""
+
     def describe(request: Header, payload: Bytes) -> Header:
         return {"board": board.facts.name, "loaded": board.loaded, "virtual": board.virtual}
 

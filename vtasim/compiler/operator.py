@@ -90,6 +90,7 @@ class Operator(ABC):
 
 
 def require_sizes(**shapes: tuple[int, ...]) -> None:
+    """Raises `WorkloadError` if one of these named shapes has too many values for a tensor."""
     for name, shape in shapes.items():
         if math.prod(shape) > MAX_TENSOR_VALUES:
             raise WorkloadError(

@@ -177,6 +177,7 @@ def encode(config: Config, columns: Mapping[str, ArrayLike]) -> Bytes:
 def encode_micro_ops(
     config: Config, dst: ArrayLike, src: ArrayLike = 0, wgt: ArrayLike = 0
 ) -> NDArray[np.uint32]:
+    """Packs indices into ACC, INP and WGT as 32-bit micro-ops. The three arrays broadcast."""
     bits = np.zeros(1, np.int64)
     for (name, field), values in zip(layout(config)["uop"].items(), (dst, src, wgt)):
         bits = bits | _checked(f"a micro-op's {name}", field, values) << field.offset
@@ -184,5 +185,6 @@ def encode_micro_ops(
 
 
 def decode_micro_ops(config: Config, micro_ops: ArrayLike) -> dict[str, Column]:
+    """Splits 32-bit micro-ops into a column for each of `dst`, `src` and `wgt`."""
     words = np.asarray(micro_ops).astype(np.uint64).reshape(-1, 1)
     return {name: extract(words, field) for name, field in layout(config)["uop"].items()}

@@ -12,13 +12,14 @@ from typing import Any, Callable, NamedTuple, Protocol
 COMMAND_QUEUE_DEPTH = 512
 TOKEN_QUEUE_DEPTH = 1024
 
-#: In the order of their bits in the hardware's registers. docs/extensions.md says what each means.
+#: The extensions' names, in the order of their bits in the hardware's registers.
+#: docs/extensions.md says what each means.
 EXTENSIONS = ("requantise", "lookup", "depthwise", "scale", "fresh", "pad")
 #: The bytes of one channel's record in REQUANT.
 RECORD_BYTES = 16
 #: A DEPTHWISE step reads this many inputs, and divides their channels into this many groups.
 DEPTHWISE_TAPS, DEPTHWISE_GROUPS = 3, 4
-#: The reference simulator's, in its order.
+#: The names of a run's counters, in the reference simulator's order.
 COUNTERS = (
     "inp_load_nbytes",
     "wgt_load_nbytes",
@@ -66,6 +67,8 @@ class MemoryRow(NamedTuple):
 
 
 class Memory(_Coded):
+    """The scratchpad, or view of one, that a LOAD fills or a STORE reads."""
+
     row: MemoryRow
 
     UOP = 0, MemoryRow(lambda b, k: 4, Unit.COMPUTE, "uop_load_nbytes")
@@ -113,6 +116,8 @@ _PRODUCT = OpcodeRow("gemm", Unit.COMPUTE, Memory.INP, Memory.WGT, counter="gemm
 
 
 class Opcode(_Coded):
+    """The kind of an instruction. DEPTHWISE and SCALE need the extensions of those names."""
+
     row: OpcodeRow
 
     LOAD = 0, OpcodeRow("memory", None)
@@ -133,6 +138,8 @@ class AluRow(NamedTuple):
 
 
 class AluOp(_Coded):
+    """What an ALU instruction does to each lane of an accumulator."""
+
     row: AluRow
 
     MIN = 0, AluRow(published=True)

@@ -98,4 +98,4 @@ def variables(names: str) -> tuple[Affine, ...]:
 
 
 #: The lane within an element, from 0 to the block size. Only pad conditions may use it.
-(LANE,) = variables("lane")
+LANE = variables("lane")[0]

@@ -17,6 +17,7 @@ _SHAPES = {
     "C10": (14, 256, 512, 1, 2),
     "C11": (7, 512, 512, 3, 1),
 }
+#: The names that `resnet18_layer` takes: C1 to C11.
 RESNET18_LAYERS = tuple(_SHAPES)
 
 

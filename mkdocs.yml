@@ -1,0 +1,65 @@
+# The manual as a site: `uv run mkdocs serve`. Any warning fails the build.
+site_name: vtasim
+site_dir: build/site
+strict: true
+use_directory_urls: false  # So that the pages also open from a folder, with no server.
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+
+markdown_extensions:
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - autorefs: {resolve_closest: false}  # Some names are public in two packages.
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [griffe_sphinx]
+            filters: ["!^_"]
+            show_root_heading: true
+            show_if_no_docstring: true
+            show_source: false
+            show_signature_annotations: true
+            merge_init_into_class: true
+            inherited_members: true
+
+nav:
+  - index.md
+  - Start:
+      - primer.md
+      - tutorial.md
+      - from-tvm.md
+  - Guides:
+      - compiler.md
+      - kernels.md
+      - tuning.md
+      - timing.md
+      - networks.md
+      - precision.md
+      - evaluating.md
+      - gradients.md
+      - programs.md
+      - check.md
+      - tsim.md
+      - board.md
+      - rpc.md
+  - Reference:
+      - api.md
+      - isa.md
+      - extensions.md
+      - fsim.md
+      - files.md
+      - performance.md
+  - Inside vtasim:
+      - architecture.md
+      - extending.md
+      - matcher.md
+      - hardware.md
+      - verification.md
