@@ -2,7 +2,6 @@
 site_name: vtasim
 site_dir: build/site
 strict: true
-use_directory_urls: false  # So that the pages also open from a folder, with no server.
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -16,7 +15,6 @@ markdown_extensions:
 
 plugins:
   - search
-  - autorefs: {resolve_closest: false}  # Some names are public in two packages.
   - mkdocstrings:
       handlers:
         python:

@@ -27,7 +27,7 @@ def anchors(tmp_path_factory):
     build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", site]
     done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return set(re.findall(r'<h\d id="([^"]+)"', (site / "api.html").read_text()))
+    return set(re.findall(r'<h\d id="([^"]+)"', (site / "api/index.html").read_text()))
 
 
 @pytest.fixture(scope="module")
