@@ -1,8 +1,8 @@
 """The tile language, in which every operator is written. docs/kernels.md teaches it."""
 
 from vtasim.compiler.errors import KernelError, ScheduleError, WorkloadError
+from vtasim.compiler.lang.definition import Kernel, kernel
 from vtasim.compiler.lang.indices import Index, Span, Split
-from vtasim.compiler.lang.kernel import Kernel, kernel
 from vtasim.compiler.lang.linking import Within, link
 from vtasim.compiler.lang.tensors import Tensor
 from vtasim.compiler.lang.tiles import (

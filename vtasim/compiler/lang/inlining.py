@@ -22,7 +22,7 @@ from vtasim.compiler.lang.tracer import OUTPUT, Tracer, trace
 from vtasim.isa import Memory
 
 if TYPE_CHECKING:
-    from vtasim.compiler.lang.kernel import Kernel
+    from vtasim.compiler.lang.definition import Kernel
 
 #: For each loop around the store, by its place among the kernel's loops: the output axis that
 #: each of its spans stands for, or None for a span of one position.

@@ -28,7 +28,7 @@ from vtasim.isa import Config, Memory
 from vtasim.isa.table import RECORD_BYTES
 
 if TYPE_CHECKING:
-    from vtasim.compiler.lang.kernel import Kernel
+    from vtasim.compiler.lang.definition import Kernel
 
 MAX_AXES = 8
 #: Five axes have 120 orders. More would swamp a tuner.
