@@ -5,12 +5,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from tests.support.networks import Net, small_resnet
 from vtasim.autotune import Outcome, measure, plot_convergence, tune
 from vtasim.compiler import resnet18_layer
 from vtasim.display import MOST_ROWS
 from vtasim.errors import FileError
 from vtasim.fsim import Fsim
-from vtasim.graph import Inference, LayerReport
+from vtasim.graph import Inference, LayerReport, compile_model
 from vtasim.isa import Config
 from vtasim.timing import plot_timeline, profile
 
@@ -72,3 +73,12 @@ def test_the_timeline_paints_the_cycles_that_each_unit_works(measured, tmp_path)
     assert (tmp_path / "timeline.svg").read_text().startswith("<?xml")
     with pytest.raises(FileError, match="end its name in"):
         plot_timeline(found, tmp_path / "timeline.txt")
+
+
+def test_a_compiled_model_and_its_accuracy_are_brief():
+    net = Net()
+    proto = net.model(small_resnet(net))
+    model = compile_model(proto, [net.feed], precision="fast")
+    assert repr(model).endswith("for 1x16_i8w8a32_15_15_18_17: 'x0' (1, 3, 32, 32)>")
+    accuracy = model.accuracy([net.feed])
+    assert {accuracy.blamed[0].name, f"{accuracy.outputs[0].error:.1%}"} <= set(shown(accuracy))

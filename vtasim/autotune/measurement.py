@@ -70,7 +70,7 @@ class Measurement:
     def utilisation(self) -> float | None:
         """The share of the multipliers' cycles that did useful work, if cycles were counted."""
         config, cycles = self.program.config, self.result.cycles
-        peak = 2 * config.batch * config.block**2
+        peak = 2 * config.multipliers
         return self.operator.operations / peak / cycles if cycles else None
 
     def __repr__(self) -> str:

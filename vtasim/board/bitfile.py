@@ -85,7 +85,7 @@ def _split_header(data: bytes) -> tuple[dict[str, str], bytes]:
             (length,) = struct.unpack_from(">H", data, position + 1)
             position += 3 + length
             text = data[position - length : position].rstrip(b"\0")
-            texts[tag] = "".join(chr(c) if 32 <= c < 127 else "?" for c in text)
+            texts[tag] = "".join(chr(c) if ord(" ") <= c <= ord("~") else "?" for c in text)
         (length,) = struct.unpack_from(">I", data, position + 1)
     except (IndexError, struct.error):
         raise _cut_short("it ends inside its header") from None

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _SLOWEST_CLOCK_HZ = 50e6
 _GRACE_SECONDS = 5.0  # For what the hardware does at once, on a host that may be busy.
+_SPIN_SECONDS, _NAP_SHARE, _LONGEST_NAP_SECONDS = 0.01, 0.005, 0.001
 
 
 class HangError(DeviceError):
@@ -255,6 +256,6 @@ def _polls() -> Iterator[float]:
     start = time.monotonic()
     while True:
         waited = time.monotonic() - start
-        if waited > 0.01:
-            time.sleep(min(waited / 200, 0.001))
+        if waited > _SPIN_SECONDS:
+            time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP_SECONDS))
         yield waited

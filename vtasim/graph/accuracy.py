@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vtasim.display import Table, card, counted, percent
 from vtasim.graph import interpreter
 from vtasim.graph.ir import Array, Graph, Node
 from vtasim.graph.numeric.integer import to_int8
@@ -75,6 +76,19 @@ class Accuracy:
 
         worst = sorted(self.layers, key=severity, reverse=True)[:_MOST_BLAMED]
         return [layer for layer in worst if severity(layer) > severity(worst[0]) / 3]
+
+    def __repr__(self) -> str:
+        return f"<Accuracy on {counted(self.samples, 'input')}: error {self.error:.1%} at worst>"
+
+    def _repr_html_(self) -> str:
+        outputs = [(one.name, percent(one.error), f"{one.cosine:.4f}") for one in self.outputs]
+        layers = [(one.name, one.precision, percent(one.error)) for one in self.blamed]
+        return card(
+            f"Against the float model, on {counted(self.samples, 'input')}",
+            self.warning,
+            Table(["output", "error", "cosine"], outputs),
+            Table(["layer with the most error", "precision", "its own error"], layers),
+        )
 
     @property
     def warning(self) -> str | None:

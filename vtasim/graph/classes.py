@@ -14,6 +14,8 @@ from vtasim.graph.ends import ScoreMeaning
 from vtasim.graph.ir import Array
 
 MAX_LABELS_BYTES = 1 << 26
+#: Scores that add up to one, to within this, are probabilities already.
+_SUM_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def probabilities(scores: Array, metadata: Mapping[str, str]) -> Array:
     with np.errstate(all="ignore"):
         if len(values) == 1:  # A lone score stands against a score of zero.
             return np.asarray(1 / (1 + np.exp(-values)))
-        if values.min() >= 0 and abs(values.sum() - 1) <= 1e-3:
+        if values.min() >= 0 and abs(values.sum() - 1) <= _SUM_TOLERANCE:
             return values
         values = np.exp(values - values.max())  # A class that is masked out has minus infinity.
         return np.asarray(values / values.sum())

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vtasim.compiler import Operator, PooledConv2D, Schedule, ScheduleError
+from vtasim.display import counted
 from vtasim.errors import ConfigError, FileError, VtaError
 from vtasim.files import PathLike
 from vtasim.graph import accuracy, interpreter
 from vtasim.graph.accuracy import Accuracy
 from vtasim.graph.archive import read_archive, write_archive
 from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
-from vtasim.graph.gradient import GRADIENTS
+from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.gradient.precision import GradientChooser
 from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Names
 from vtasim.graph.ops.own_integers import integers_for
@@ -65,6 +66,11 @@ class CompiledModel:
         self._itinerary = make_itinerary(self._plan, config)
         self.config, self.metadata = config, dict(metadata)
         self.inputs = [Input(name, *graph.values[name][:2]) for name in graph.inputs]
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{one.name!r} {one.shape}" for one in self.inputs)
+        layers = counted(len(self._plan.steps), "layer")
+        return f"<CompiledModel of {layers} for {self.config.name}: {inputs}>"
 
     @property
     def operators(self) -> list[Operator]:

@@ -129,6 +129,11 @@ class Config:
         return code.row.extension is None or code.row.extension in self.extensions
 
     @property
+    def multipliers(self) -> int:
+        """Those of the GEMM core, each of which makes one product in a cycle."""
+        return self.batch * self.block**2
+
+    @property
     def alignment(self) -> int:
         """Bytes to which buffers are aligned: a whole element of any type, and an AXI page."""
         return max(PAGE_BYTES, *(self.element_bytes(memory) for memory in Memory))

@@ -13,6 +13,7 @@ from vtasim.errors import VtaError
 LOOPBACK = "127.0.0.1"
 TRACKER_PORT = 9190
 SERVER_PORT = 9091
+MAX_PORT = 65535
 
 
 class Address(NamedTuple):
@@ -32,7 +33,9 @@ class Address(NamedTuple):
         else:
             host, _, port = text.rpartition(":")
         host = host.strip("[]")
-        good_port = port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536
+        good_port = (
+            port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) <= MAX_PORT
+        )
         if not text or not good_port or any(mark in host for mark in "/ @"):
             raise VtaError(
                 f"{value!r} is not an address: write HOST:PORT with a port from 1 to 65535, "
@@ -55,7 +58,7 @@ def is_loopback(host: str) -> bool:
 def listen(host: str, port: int) -> socket.socket:
     """A listening socket; port 0 takes any free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    if not 0 <= port < 65536:
+    if not 0 <= port <= MAX_PORT:
         raise VtaError(f"cannot listen on port {port}: ports run from 0 to 65535")
     try:
         return socket.create_server((host, port), family=family, backlog=1024)

@@ -10,6 +10,7 @@ from vtasim.rpc.address import LOOPBACK, SERVER_PORT, TRACKER_PORT, Address, is_
 from vtasim.rpc.tvm import check_key
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
+_LONGEST_SECONDS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class ServerSettings:
     def __post_init__(self) -> None:
         check_key(self.key)
         for name in ("run_seconds", "idle_seconds", "handshake_seconds"):
-            if not 0 < getattr(self, name) <= 1e6:
-                raise VtaError(f"a time limit of {getattr(self, name)} s is not within 0 to 1e6")
+            if not 0 < (limit := getattr(self, name)) <= _LONGEST_SECONDS:
+                raise VtaError(f"a time limit of {limit} s is not within 0 to {_LONGEST_SECONDS:,}")
         if not is_loopback(self.host) and not (self.token or "").strip() and not self.no_token:
             raise VtaError(
                 f"on {self.host or 'every interface'} anyone on the network could use the device. "

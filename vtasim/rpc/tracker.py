@@ -14,7 +14,15 @@ from collections import Counter
 from typing import Any, cast
 
 from vtasim.rpc import tvm
-from vtasim.rpc.address import LOOPBACK, TRACKER_PORT, Address, bound_address, listen, tune
+from vtasim.rpc.address import (
+    LOOPBACK,
+    MAX_PORT,
+    TRACKER_PORT,
+    Address,
+    bound_address,
+    listen,
+    tune,
+)
 from vtasim.rpc.queues import KeyQueue, Offer
 from vtasim.rpc.service import Service
 from vtasim.rpc.tvm import Code, Garbled
@@ -228,7 +236,7 @@ class _Peer(asyncio.Protocol):
         _name(info.get("key", ""))
         # Servers up to TVM 0.7 send no address, and TVM's query tool needs one.
         host, port = info.get("addr", self.address)
-        if not 0 <= int(port) < 65536:  # the C++ server sends it as text
+        if not 0 <= int(port) <= MAX_PORT:  # the C++ server sends it as text
             raise Garbled("its port is out of range")
         info["addr"] = [_name(host or self.address.host), port]
         if len(json.dumps(info, allow_nan=False)) > MAX_INFO_BYTES:

@@ -13,11 +13,10 @@ from vtasim.compiler.schedule import KNOBS, TVM_KNOBS
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
 from vtasim.schedules.records import AUTOTVM, Record, operator_of, schedule_of
+from vtasim.timing.parameters import USUAL_CLOCK_HZ
 
 #: How a record's line begins.
 OPENINGS = ('{"i":', '{"input":')
-#: Cycles become the seconds that TVM expects at a PYNQ's clock.
-_HERTZ = 100e6
 #: Each operator's names, that of format 0.2 first.
 _CONV2D_NAMES = ("conv2d_packed.vta", "topi_nn_conv2d", "conv2d")
 _DENSE_NAMES = ("dense_packed.vta", "topi_nn_dense", "dense")
@@ -30,6 +29,8 @@ _PADS = ("hpad", "wpad", "hpad_end", "wpad_end")
 _DESIGN = re.compile(r"(?:^|_)(?P<batch>\d+)x(?P<block>\d+)(?:x(?P<block_out>\d+))?(?P<rest>_.*)")
 #: A model that starts with a simulator, or with no board at all.
 _SIMULATED = re.compile(r"t?sim(_|$)|\d")
+#: AutoTVM logs a trial that failed as taking this long.
+_FAILED_SECONDS = 1e9
 
 
 class Unsupported(Exception):
@@ -73,7 +74,7 @@ def _converted(values: Mapping[str, Any], design: Config | None) -> Record:
         for knob, stride in (("tile_h", operator.hstride), ("tile_w", operator.wstride)):
             knobs[knob] = -(-knobs[knob] // stride)
     seconds = math.fsum(map(float, costs)) / len(costs)
-    if not 0 < seconds < 1e9:
+    if not 0 < seconds < _FAILED_SECONDS:
         raise Unsupported("it has no time")
     return Record(
         kind=operator.kind,
@@ -209,11 +210,12 @@ def to_line(record: Record) -> str:
     ]
     # TVM prefers records of its own model, which keeps the RTL's times apart from a board's.
     model = f"{'pynq' if record.timing.startswith('pynq') else 'tsim'}_{config.name}"
+    seconds = record.seconds or record.cost / USUAL_CLOCK_HZ
     return json.dumps(
         {
             "input": [f"ext_dev -device=vta -keys=cpu -model={model}", name, arguments, {}],
             "config": {"index": index, "code_hash": None, "entity": entities},
-            "result": [[record.seconds or record.cost / _HERTZ], 0, 0.0, record.time or 0.0],
+            "result": [[seconds], 0, 0.0, record.time or 0.0],
             "version": 0.2,
             "tvm_version": "vtasim",
         }

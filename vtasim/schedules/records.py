@@ -28,6 +28,8 @@ AUTOTVM = "autotvm"
 BOARD = "pynq"
 #: The `timing` of a simulator that does not say what its cycles stand for.
 UNSTATED = "unstated"
+#: A float holds every whole number below this exactly.
+_LARGEST_NUMBER = 1e15
 
 
 class Objective(NamedTuple):
@@ -131,7 +133,7 @@ def _value(name: str, value: object) -> Any:
     if kind != "str":
         with contextlib.suppress(ValueError):
             number = float(str(value))
-            if 0 <= number < 1e15 and (kind == "float" or number.is_integer()):
+            if 0 <= number < _LARGEST_NUMBER and (kind == "float" or number.is_integer()):
                 return number if kind == "float" else int(number)
     wanted = {"str": "text", "int": "a whole number from 0 up", "float": "a number from 0 up"}
     raise FileError(f"{name} is {str(value)[:40]!r}; it must be {wanted[kind]}")

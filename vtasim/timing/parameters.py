@@ -13,6 +13,8 @@ FORMAT = "vta-timing-1"
 BUS_WIDTHS = (64, 128, 256, 512)
 MAX_LATENCY = 1_000_000
 MAX_PYNQ_PARAMETER = 1e9
+#: The PYNQ-Z1's clock, by which cycles become time where no board says otherwise.
+USUAL_CLOCK_HZ = 100e6
 
 
 @dataclass(frozen=True)

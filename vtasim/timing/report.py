@@ -11,12 +11,13 @@ from string import Template
 
 import numpy as np
 
+from vtasim.display import milliseconds
 from vtasim.errors import ProgramError
 from vtasim.files import PathLike, write_text
 from vtasim.isa import Unit
 from vtasim.isa.disassembler import instruction_lines
 from vtasim.timing.accounting import Profile
-from vtasim.timing.parameters import RtlTiming
+from vtasim.timing.parameters import USUAL_CLOCK_HZ, RtlTiming
 from vtasim.timing.tables import bucket_table, traffic_table
 
 # Later instructions show their kind and number, but not their fields.
@@ -43,7 +44,7 @@ def write_report(profiles: Mapping[str, Profile], path: PathLike) -> None:
 def _describe(name: str, profile: Profile) -> dict[str, object]:
     program, timing = profile.program, profile.timing
     config, moved = program.config, sum(profile.traffic.values())
-    peak = 2 * config.batch * config.block**2
+    peak = 2 * config.multipliers
     bandwidth, memory = timing.bus_bits // 8, ""
     if isinstance(timing, RtlTiming):
         bandwidth = min(bandwidth, timing.bandwidth or bandwidth)
@@ -57,7 +58,7 @@ def _describe(name: str, profile: Profile) -> dict[str, object]:
         "instructions": len(program),
         "figures": [
             ("cycles", f"{profile.cycles:,}"),
-            ("at 100 MHz", f"{profile.cycles / 1e5:,.3f} ms"),
+            (f"at {USUAL_CLOCK_HZ / 1e6:g} MHz", milliseconds(profile.cycles / USUAL_CLOCK_HZ)),
             ("GEMM utilisation", f"{profile.utilisation:.1%}"),
             ("DRAM traffic", f"{moved / 1e3:,.1f} kB" if moved < 1e7 else f"{moved / 1e6:,.1f} MB"),
             ("instructions", f"{len(program):,}"),

@@ -47,7 +47,7 @@ def build(
     wrapper: Wrapper | None = None,
 ) -> Path:
     """The library for this design, from the cache if it is there. `flags` go to Verilator."""
-    multipliers = config.batch * config.block**2
+    multipliers = config.multipliers
     if multipliers > MAX_MULTIPLIERS:
         raise ConfigError(
             f"{config.name} has {multipliers:,} multipliers, and tsim builds at most "

@@ -14,7 +14,7 @@ from vtasim.graph.frontend import types
 from vtasim.graph.frontend.host_nodes import outer_names
 from vtasim.graph.frontend.onnx_file import OnnxModel
 from vtasim.graph.frontend.support import full_type, node_name
-from vtasim.graph.gradient import BACKWARD, GRADIENTS
+from vtasim.graph.gradient.marks import BACKWARD, GRADIENTS
 from vtasim.graph.gradient.rules import FLAT, RULES
 from vtasim.graph.gradient.terms import Step, Term, Writer
 from vtasim.graph.ir import Graph, Value

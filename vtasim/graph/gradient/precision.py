@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from vtasim.graph import interpreter
 from vtasim.graph.accuracy import affordable, compare_outputs
-from vtasim.graph.gradient import BACKWARD
+from vtasim.graph.gradient.marks import BACKWARD
 from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph
 from vtasim.graph.quantise.precision import Chooser
 

@@ -12,7 +12,7 @@ from PIL import Image
 from vtasim.files import PathLike, replacing
 from vtasim.graph.classes import class_count
 from vtasim.graph.errors import InputError, ModelError
-from vtasim.graph.gradient import GRADIENTS
+from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.input_files import Batch, joined
 from vtasim.graph.ir import Array, Shape
 

@@ -11,9 +11,9 @@ from vtasim.graph.registry import OPS
 from vtasim.graph.runtime.launches import Launch
 from vtasim.graph.runtime.plan import Step
 from vtasim.isa import Config, Result
+from vtasim.timing.parameters import USUAL_CLOCK_HZ
 
 _MOST_SATURATED = 0.01
-_USUAL_CLOCK_HZ = 100e6
 
 
 @dataclass
@@ -115,7 +115,7 @@ def costliest_first(layers: Sequence[LayerReport]) -> list[int]:
     """The layers' places, by the host's time plus VTA's. A simulator's cycles give VTA's."""
 
     def seconds(layer: LayerReport) -> float:
-        on_device = layer.seconds if layer.cycles is None else layer.cycles / _USUAL_CLOCK_HZ
+        on_device = layer.seconds if layer.cycles is None else layer.cycles / USUAL_CLOCK_HZ
         return layer.host_seconds + on_device
 
     return sorted(range(len(layers)), key=lambda place: -seconds(layers[place]))
@@ -126,7 +126,7 @@ class Reports:
 
     def __init__(self, steps: Sequence[Step], config: Config) -> None:
         self.of = {step: _blank_report(step) for step in steps}
-        self._peak, self._launches = 2 * config.batch * config.block**2, 0
+        self._peak, self._launches = 2 * config.multipliers, 0
 
     def add(self, step: Step, result: Result) -> None:
         """A launch of one layer's own program."""
