@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vtasim.compiler import Operator, Schedule
+from vtasim.compiler.operator import OUTPUT
 from vtasim.display import card, milliseconds, percent
 from vtasim.errors import VtaError
 from vtasim.isa import Buffer, Device, Image, Loaded, Program, Result, count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-#: The buffer in which every operator's program leaves its result.
-OUTPUT = "output"
 
 
 class Verifier:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from vtasim.autotune.errors import TuningError
-from vtasim.autotune.measurement import OUTPUT, Verifier
+from vtasim.autotune.measurement import Verifier
 from vtasim.autotune.objective import Profile, objective_on, require_comparable
 from vtasim.compiler import Operator, Schedule
-from vtasim.compiler.operator import Example
+from vtasim.compiler.operator import OUTPUT, Example
 from vtasim.errors import ConfigError, DeviceError, ProgramError, VtaError
 from vtasim.isa import Config, Device, Loaded, Program, Region, Result, traits_of
 from vtasim.schedules.records import BOARD, WRONG, Objective, Record

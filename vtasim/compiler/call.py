@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vtasim.compiler.errors import WorkloadError
+from vtasim.compiler.operator import OUTPUT
 from vtasim.compiler.ops.conv2d import Conv2D
 from vtasim.compiler.ops.epilogue import Epilogue
 from vtasim.compiler.schedule import Schedule
@@ -66,7 +67,7 @@ def conv2d(
     with contextlib.ExitStack() as stack:
         device = device or stack.enter_context(contextlib.closing(Fsim(Config())))
         inputs = {"data": data, **operator.parameters(device.config, kernel, bias)}
-        return execute(device, operator.compile(device.config, schedule), inputs)[0]["output"]
+        return execute(device, operator.compile(device.config, schedule), inputs)[0][OUTPUT]
 
 
 def _per_side(what: str, values: int | Sequence[int], names: str) -> dict[str, int]:

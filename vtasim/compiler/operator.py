@@ -19,6 +19,8 @@ from vtasim.compiler.space import Rates, Space
 from vtasim.isa import Config, Program
 
 MAX_TENSOR_VALUES = 1 << 30
+#: The buffer in which every operator's program leaves its result.
+OUTPUT = "output"
 
 
 @dataclass(frozen=True)

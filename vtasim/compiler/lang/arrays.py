@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from vtasim.compiler.errors import KernelError, WorkloadError
 from vtasim.compiler.lang.ir import INT32_MAX, INT32_MIN, Array, Trace
-from vtasim.compiler.lang.tracer import OUTPUT
+from vtasim.compiler.operator import OUTPUT
 from vtasim.isa import Memory, requant_records
 from vtasim.isa.extensions import RECORD
 from vtasim.isa.tensor import exact_cast

@@ -21,8 +21,8 @@ from vtasim.compiler.lang.cost.search import QUICK, THOROUGH, Effort, search
 from vtasim.compiler.lang.interpreter import interpret
 from vtasim.compiler.lang.ir import Product, Trace, spans_of
 from vtasim.compiler.lang.printing import format_trace
-from vtasim.compiler.lang.tracer import OUTPUT, Tracer, located, trace
-from vtasim.compiler.operator import Example, Operator
+from vtasim.compiler.lang.tracer import Tracer, located, trace
+from vtasim.compiler.operator import OUTPUT, Example, Operator
 from vtasim.compiler.registry import register, restore
 from vtasim.compiler.schedule import KNOB_NAME, KNOBS, Knobs, Schedule
 from vtasim.compiler.settings import check_settings, setting

@@ -18,7 +18,8 @@ from vtasim.compiler.lang.ir import Array, Ref, Store, Trace, spans_of
 from vtasim.compiler.lang.recorder import Recorder
 from vtasim.compiler.lang.tensors import Tensor
 from vtasim.compiler.lang.tiles import AccTile, accumulator_ref
-from vtasim.compiler.lang.tracer import OUTPUT, Tracer, trace
+from vtasim.compiler.lang.tracer import Tracer, trace
+from vtasim.compiler.operator import OUTPUT
 from vtasim.isa import Memory
 
 if TYPE_CHECKING:

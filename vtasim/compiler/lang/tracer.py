@@ -23,7 +23,7 @@ from vtasim.compiler.lang.scratchpads import (
 )
 from vtasim.compiler.lang.tensors import Tensor
 from vtasim.compiler.lang.tiles import LookupTable
-from vtasim.compiler.operator import MAX_TENSOR_VALUES, require_sizes
+from vtasim.compiler.operator import MAX_TENSOR_VALUES, OUTPUT, require_sizes
 from vtasim.isa import Config, Memory
 from vtasim.isa.table import RECORD_BYTES
 
@@ -34,7 +34,6 @@ MAX_AXES = 8
 #: Five axes have 120 orders. More would swamp a tuner.
 MAX_REORDERED = 5
 MAX_NESTED_AXES = 32
-OUTPUT = "output"
 #: The letters of a layout: the two blocked axes, then the others.
 _WEIGHT_AXES, _DATA_AXES = "OIHWDEFG", "NCHWDEFG"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,63}")

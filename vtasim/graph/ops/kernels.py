@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from vtasim.compiler import WorkloadError
 from vtasim.compiler.lang import Kernel
+from vtasim.compiler.operator import OUTPUT
 from vtasim.compiler.registry import OPERATORS, parse_operator
 from vtasim.errors import VtaError
 from vtasim.graph.errors import ModelError, require
@@ -173,9 +174,7 @@ def _checked_shapes(call: KernelCall, node: KernelNode) -> list[Shape]:
     require(len(call.inputs) == count, f"name a tensor for each of the {count} computed inputs")
     tensors = {buffer.name: buffer.tensor for buffer in call.kernel.compile(node.config).buffers}
     shapes = []
-    for name, shape in zip(
-        (*call.inputs, "output"), (*node.shapes, node.output_shape), strict=True
-    ):
+    for name, shape in zip((*call.inputs, OUTPUT), (*node.shapes, node.output_shape), strict=True):
         tensor = tensors.get(name)
         if not tensor or tensor.dtype != "int8" or math.prod(tensor.shape) != math.prod(shape):
             raise ValueError(f"the kernel needs an int8 tensor {name!r} as large as {shape}")

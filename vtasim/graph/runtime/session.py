@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from vtasim.compiler.operator import OUTPUT
 from vtasim.errors import DeviceError
 from vtasim.graph.errors import AccuracyWarning
 from vtasim.graph.interpreter import evaluate, require_shapes
@@ -98,8 +99,8 @@ class Session:
             start = time.perf_counter()
             reports.add(step, loaded.run())
             report.host_seconds -= time.perf_counter() - start
-            report.host_bytes += sum(loaded.region(name).nbytes for name in [*buffers, "output"])
-            return loaded.read("output")
+            report.host_bytes += sum(loaded.region(name).nbytes for name in [*buffers, OUTPUT])
+            return loaded.read(OUTPUT)
 
         return evaluate(step.node, arrays, launch)
 

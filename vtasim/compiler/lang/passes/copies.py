@@ -12,6 +12,7 @@ from vtasim.compiler.lang.indices import Amount, Digit, Span
 from vtasim.compiler.lang.ir import Ref, Slice, Store
 from vtasim.compiler.lang.passes.allocate import Ring
 from vtasim.compiler.lang.passes.places import Places
+from vtasim.compiler.operator import OUTPUT
 from vtasim.isa import Buffer, Memory
 
 _SLOT, _ORIGIN = variables("slot origin")
@@ -80,7 +81,7 @@ class Copier:
         fields: dict[str, Amount] = {"lookup": 1} if store.table else {}
         if store.records:
             fields |= {"requantise": 1, "requant_base": address(store.records)}
-        copy, buffer = Copy(Memory.OUT, nest.loops, sram, dram, inside), self.buffers["output"]
+        copy, buffer = Copy(Memory.OUT, nest.loops, sram, dram, inside), self.buffers[OUTPUT]
         outer = {"slot": address(store.target), **nest.outer}
         self.emitter.copy(copy, buffer, at.when[place], outer, fields=fields)
 
