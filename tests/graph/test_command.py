@@ -185,11 +185,14 @@ def test_infer_finds_every_layer_in_the_log_of_tune(net, cli, tmp_path):
     tuned = cli("tune", "model.onnx", *flags, "--no-plot", "--json").json()
     # A schedule that no default would choose shows where infer got it from.
     log, slowest = tmp_path / "model.jsonl", str(Schedule())
-    records = [json.loads(line) | {"schedule": slowest} for line in log.read_text().splitlines()]
+    records = [json.loads(line) for line in log.read_text().splitlines()]
+    for record in records[1:]:  # With so slow a schedule, the first would shed its fused pool.
+        record["schedule"] = slowest
     log.write_text("".join(f"{json.dumps(record)}\n" for record in records))
     report = cli("infer", "model.onnx", "x.npy", "--verify", "--json", "--log", log).json()
     used = {layer["name"]: layer["schedule"] for layer in report["layers"] if layer["runs"]}
-    assert used == {row["layer"]: slowest for row in tuned} and len(used) == 7
+    logged = {row["layer"]: record["schedule"] for row, record in zip(tuned, records, strict=True)}
+    assert used == logged and len(used) == 6
     assert report["correct"]
 
 
