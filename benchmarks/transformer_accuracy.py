@@ -7,6 +7,7 @@ that is measured was used for calibration.
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -19,7 +20,7 @@ from benchmarks.harness import Figure, report
 from examples import resnet18
 from vtasim.check import check
 from vtasim.fsim import Fsim
-from vtasim.graph import compile_model
+from vtasim.graph import AccuracyWarning, compile_model
 from vtasim.graph.evaluation import cosine
 from vtasim.graph.pictures import Preprocessing
 from vtasim.graph.signature import Input
@@ -129,6 +130,7 @@ def cases(folder: Path) -> Iterator[tuple]:
 
 
 def measure() -> list[Figure]:
+    warnings.simplefilter("ignore", AccuracyWarning)  # fast is measured to show what it loses.
     folder = Path(os.environ.get("VTASIM_TRANSFORMERS", "transformers"))
     if not (folder / "whisper.onnx").exists():
         sys.exit("run benchmarks/export_transformers.py, and set VTASIM_TRANSFORMERS to its folder")

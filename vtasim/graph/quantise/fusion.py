@@ -57,6 +57,8 @@ class _Fusion(Rewriter):
         self.same: dict[str, str] = {}
         #: The tensors that are made in device memory.
         self.on_vta: set[str] = set()
+        #: For each of those, what its values lie between.
+        self.known_bounds: dict[str, tuple[float, float]] = {}
 
     def add(self, node: Node) -> None:
         node = dataclasses.replace(node, inputs=tuple(self.same.get(n, n) for n in node.inputs))
@@ -86,6 +88,13 @@ class _Fusion(Rewriter):
         self.made[node.output] = node
         if node.precision == INT8 and OPS[node.op].role is not Role.DRIVEN:
             self.on_vta.add(node.output)
+            self.known_bounds[node.output] = self._bounds(node)
+
+    def _bounds(self, node: Node) -> tuple[float, float]:
+        least, most = self.known_bounds.get(node.inputs[0], UNBOUNDED)
+        if node.op == "AveragePool":  # Its pads may count as zeros.
+            return min(least, 0), max(most, 0)
+        return (least, most) if node.op in _KEEPS_BOUNDS else node.bounds
 
     def _affine(self, node: Node) -> Node | None:
         """On a tensor in device memory, it is a convolution of each channel on its own."""
@@ -124,13 +133,7 @@ class _Fusion(Rewriter):
         if source := self.sole_source(node.inputs[0], (*linear.SUMS, "Add", "Clip")):
             low, high = np.clip(source.bounds, low, high).tolist()
             return self.merged(source, node, low=low, high=high)
-        source = self.made[node.inputs[0]]
-        keeping = (
-            (*_KEEPS_BOUNDS, "AveragePool") if low <= 0 <= high else _KEEPS_BOUNDS
-        )  # Its pads.
-        while source.op in keeping and source.inputs[0] in self.made:
-            source = self.made[source.inputs[0]]
-        least, most = source.bounds
+        least, most = self.known_bounds[node.inputs[0]]
         if low > least or most > high:
             return node.changed(low=low, high=high)
         if self.graph.values[node.output].grid:  # The node before takes on the range.

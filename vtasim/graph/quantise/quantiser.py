@@ -60,7 +60,7 @@ class Quantiser:
         #: The tensors that lie in device memory on a pre-quantised model's own grid.
         self.own: dict[str, Stored] = {}
         self._on_host = {*graph.inputs, *graph.constants}
-        self._names, self._readers = Names(self.result.values), graph.readers()
+        self._names, self._read_on_device = Names(self.result.values), self._find_read_on_device()
         self._peaks = self._find_peaks()
 
     def _find_peaks(self) -> dict[str, float]:
@@ -94,15 +94,17 @@ class Quantiser:
         seen = self.calibration.of(name)
         return scale * seen.channel_shares(min(seen.peak / (scale * INT8_MAX), 1)), False
 
+    def _find_read_on_device(self) -> set[str]:
+        found: set[str] = set()
+        for node in reversed(self.graph.nodes):
+            packed = node.precision == INT8 and OPS[node.op].role is not Role.DRIVEN
+            if packed and (node.op != "Reshape" or node.output in found):
+                found.update(node.inputs)
+        return found
+
     def is_for_host(self, name: str) -> bool:
         """Whether no node reads the tensor from device memory, and the model gives it no range."""
-        return not self.graph.values[name].grid and all(
-            node.reason
-            or node.precision != INT8
-            or OPS[node.op].role is Role.DRIVEN
-            or (node.op == "Reshape" and self.is_for_host(node.output))
-            for node in self._readers[name]
-        )
+        return name not in self._read_on_device and not self.graph.values[name].grid
 
     def can_be_unsigned(self, node: Node) -> bool:
         """Whether its output is never negative, and all its readers can take a zero point."""

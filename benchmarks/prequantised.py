@@ -1,0 +1,117 @@
+"""ResNet-18 as onnxruntime quantises it: against its float original, and layer by layer."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+from benchmarks.harness import Figure, report
+from examples import resnet18
+from vtasim.fsim import Fsim
+from vtasim.graph import compile_model
+from vtasim.graph.pictures import Preprocessing
+from vtasim.graph.signature import Input
+
+FORMS = {
+    "QDQ, int8": {"per_channel": True},
+    "QOperator, uint8": {
+        "quant_format": QuantFormat.QOperator,
+        "activation_type": QuantType.QUInt8,
+        "weight_type": QuantType.QUInt8,
+    },
+}
+_IMAGE = Input("image", (1, 3, 224, 224), "float32")
+
+
+def _feeds(photos: list, count: int) -> list[dict]:
+    crops = resnet18.crops(photos, count, seed=0)
+    return [{"image": Preprocessing(crop=0.95).array(crop, _IMAGE)} for crop in crops]
+
+
+def _onnxruntime(model: onnx.ModelProto, feeds: list[dict]) -> list[list[np.ndarray]]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return [session.run(None, feed) for feed in feeds]
+
+
+def _inferences(model: onnx.ModelProto, calibration: list, tests: list, precision: str) -> list:
+    compiled = compile_model(model, calibration, precision=precision)
+    with Fsim() as device, compiled.open(device) as session:
+        return [session.run(feed) for feed in tests]
+
+
+def _mean_error(outputs: list, expected: list) -> float:
+    pairs = zip(outputs, expected, strict=True)
+    return np.mean([np.linalg.norm(ours - floats) / np.linalg.norm(floats) for ours, floats in pairs])
+
+
+def _layer_differences(model: onnx.ModelProto, feed: dict) -> Iterator[np.ndarray]:
+    """The model is cut at each tensor of integers, and each piece gets onnxruntime's inputs."""
+    computed, cuts = {"image"}, []
+    for node in model.graph.node:
+        if computed.intersection(node.input):
+            computed.update(node.output)
+            if node.op_type.startswith("Q"):
+                cuts.append(node.output[0])
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model)
+    del cut.graph.output[:], cut.graph.value_info[:]
+    cut.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, cuts))
+    expected = dict(zip(cuts, _onnxruntime(cut, [feed])[0], strict=True))
+    given = {f"{name}.given": array for name, array in expected.items()}
+    for name, array in given.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        cut.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
+    for node in cut.graph.node:
+        node.input[:] = [f"{name}.given" if name in expected else name for name in node.input]
+    (inference,) = _inferences(cut, [feed | given], [feed | given], "exact")
+    assert sum(layer.precision == "exact" for layer in inference.layers) == inference.launches == 21
+    for name, array in expected.items():
+        yield np.abs(inference.outputs[name].astype(int) - array)
+
+
+def _quantised(path: Path, calibration: list[dict], settings: dict) -> onnx.ModelProto:
+    samples, target = iter(calibration), path.with_name("quantised.onnx")
+    reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
+    quantization.quantize_static(path, target, reader, **settings)
+    return onnx.load(target)
+
+
+def measure() -> list[Figure]:
+    logging.disable(logging.WARNING)
+    calibration = _feeds(resnet18.CALIBRATION_PHOTOS, 14)
+    original, tests = resnet18.fetch(), _feeds(resnet18.TEST_PHOTOS, 32)
+    floats = [outputs[0] for outputs in _onnxruntime(original, tests)]
+    cycles = _inferences(original, calibration, tests[:1], "auto")[0].cycles
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "float.onnx")
+        quantization.quant_pre_process(original, path, skip_symbolic_shape=True)
+        models = {name: _quantised(path, calibration, form) for name, form in FORMS.items()}
+    figures = []
+    for name, model in models.items():
+        ours = _inferences(model, calibration, tests, "auto")
+        error = _mean_error([inference.output for inference in ours], floats)
+        theirs = _mean_error([outputs[0] for outputs in _onnxruntime(model, tests)], floats)
+        differences = list(_layer_differences(model, tests[0]))
+        share = max(np.count_nonzero(steps) / steps.size for steps in differences)
+        figures += [
+            Figure(f"{name}, auto", ours[0].cycles, "cycles", at_most=cycles),
+            Figure(f"{name}, auto: error against float", 100 * error, "%"),
+            Figure("that, over the error of onnxruntime's run", error / theirs, "x", at_most=1.25),
+            Figure(f"{name}, exact: values that differ in the worst layer", 100 * share, "%", at_most=0.1),
+            Figure("their largest difference", max(map(np.max, differences)), "steps", at_most=1),
+        ]
+    return figures
+
+
+if __name__ == "__main__":
+    report(measure())
