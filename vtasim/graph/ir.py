@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -116,6 +116,13 @@ class Graph:
 
     def shape(self, name: str) -> Shape:
         return self.values[name].shape
+
+    def readers(self) -> dict[str, list[Node]]:
+        found = defaultdict(list)
+        for node in self.nodes:
+            for name in node.inputs:
+                found[name].append(node)
+        return found
 
     def pruned(self) -> Graph:
         """Without whatever no output depends on."""
