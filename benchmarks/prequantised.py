@@ -51,7 +51,9 @@ def _inferences(model: onnx.ModelProto, calibration: list, tests: list, precisio
 
 def _mean_error(outputs: list, expected: list) -> float:
     pairs = zip(outputs, expected, strict=True)
-    return np.mean([np.linalg.norm(ours - floats) / np.linalg.norm(floats) for ours, floats in pairs])
+    return np.mean(
+        [np.linalg.norm(ours - floats) / np.linalg.norm(floats) for ours, floats in pairs]
+    )
 
 
 def _layer_differences(model: onnx.ModelProto, feed: dict) -> Iterator[np.ndarray]:
@@ -107,7 +109,12 @@ def measure() -> list[Figure]:
             Figure(f"{name}, auto", ours[0].cycles, "cycles", at_most=cycles),
             Figure(f"{name}, auto: error against float", 100 * error, "%"),
             Figure("that, over the error of onnxruntime's run", error / theirs, "x", at_most=1.25),
-            Figure(f"{name}, exact: values that differ in the worst layer", 100 * share, "%", at_most=0.1),
+            Figure(
+                f"{name}, exact: values that differ in the worst layer",
+                100 * share,
+                "%",
+                at_most=0.1,
+            ),
             Figure("their largest difference", max(map(np.max, differences)), "steps", at_most=1),
         ]
     return figures

@@ -60,7 +60,8 @@ class Quantiser:
         #: The tensors that lie in device memory on a pre-quantised model's own grid.
         self.own: dict[str, Stored] = {}
         self._on_host = {*graph.inputs, *graph.constants}
-        self._names, self._read_on_device = Names(self.result.values), self._find_read_on_device()
+        self._names, self._readers = Names(self.result.values), graph.readers()
+        self._read_on_device = self._find_read_on_device()
         self._peaks = self._find_peaks()
 
     def _find_peaks(self) -> dict[str, float]:
