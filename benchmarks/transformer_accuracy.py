@@ -16,7 +16,7 @@ import numpy as np
 import onnxruntime
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.harness import Figure, report
+from benchmarks.harness import NEEDS_SHARED, Figure, report
 from examples import resnet18
 from vtasim.check import check
 from vtasim.fsim import Fsim
@@ -133,7 +133,9 @@ def measure() -> list[Figure]:
     warnings.simplefilter("ignore", AccuracyWarning)  # fast is measured to show what it loses.
     folder = Path(os.environ.get("VTASIM_TRANSFORMERS", "transformers"))
     if not (folder / "whisper.onnx").exists():
-        sys.exit("run benchmarks/export_transformers.py, and set VTASIM_TRANSFORMERS to its folder")
+        way_out = "run benchmarks/export_transformers.py, and set VTASIM_TRANSFORMERS to its folder"
+        print(way_out, file=sys.stderr)
+        sys.exit(NEEDS_SHARED)
     return [figure for case in cases(folder) for figure in figures(*case)]
 
 

@@ -203,3 +203,16 @@ def test_a_missing_axis_that_could_be_time_or_batch_is_not_guessed(tmp_path, cli
     np.save(tmp_path / "steps.npy", net.normal(5, 4))
     outcome = cli("infer", model, tmp_path / "steps.npy")
     assert outcome.code == 1 and "either of the first two" in outcome.err
+
+
+def test_outputs_whose_shapes_vary_are_joined_or_refused(net, cli):
+    net = Net()
+    rows = net.input(1, 4)
+    kept = net.Greater(net.Reshape(rows, [-1]), np.float32(0))
+    net.save("list.onnx", listed := net.Compress(rows, kept, axis=1))
+    net.save("square.onnx", net.Mul(listed, net.Transpose(listed)))
+    np.save("rows.npy", np.float32([[1, 0, 0, 0], [2, 3, 0, 0], [0, 0, 0, 4]]))
+    assert cli("infer", "list.onnx", "rows.npy", "--out", "y.npy").code == 0
+    assert np.load("y.npy").tolist() == [[1, 2, 3, 4]]
+    done = cli("infer", "square.onnx", "rows.npy", "--out", "y.npy")
+    assert done.code == 1 and "cannot be joined" in done.err

@@ -9,10 +9,10 @@ import onnx
 import pytest
 from PIL import Image
 
-from tests.support.networks import Net
+from tests.support.networks import Net, run_onnxruntime
 from vtasim.errors import DeviceError
 from vtasim.fsim import Fsim
-from vtasim.graph import InputError, compile_model, evaluate
+from vtasim.graph import AccuracyWarning, InputError, compile_model, evaluate
 from vtasim.graph.class_names import classes_named
 from vtasim.graph.evaluation import cosine
 
@@ -235,3 +235,52 @@ def test_workers_run_at_once_report_progress_and_stop_at_an_error():
 )
 def test_cosine(first, second, expected):
     assert cosine(np.array(first), np.array(second)) == pytest.approx(expected)
+
+
+def test_a_model_that_ends_in_argmax_is_scored_by_its_choice(cli):
+    net = Net()
+    net.save("m.onnx", net.ArgMax(net.dense(net.input(1, 48), 48, 20), axis=1))
+    rows = net.normal(101, 48)
+    weights, bias = map(onnx.numpy_helper.to_array, net.weights)
+    choices = (rows @ weights.T + bias).argmax(1)
+    np.savez("data.npz", x0=rows, labels=(choices + (np.arange(101) < 11)) % 20)
+    np.savez("quiet.npz", x0=rows[:8] / 3)
+    np.save("rows.npy", rows)
+    flags = ["--calibrate", "quiet.npz", "--precision", "fast"]
+    assert cli("infer", "m.onnx", "rows.npy", *flags, "--out", "y.npy").code == 0
+    result = cli("evaluate", "m.onnx", "data.npz", *flags, "--json").json()
+    assert result["float_accuracy"] == pytest.approx(90 / 101)
+    assert result["agreement"] == pytest.approx(np.mean(np.load("y.npy").ravel() == choices))
+    assert result["agreement"] < 0.95
+
+
+def test_a_detector_may_find_more_or_fewer_than_its_original(cli):
+    net = Net()
+    scores = net.MatMul(net.input(1, 32), np.eye(32, dtype="f"))
+    found = net.Compress(scores, net.Greater(net.Reshape(scores, [-1]), np.float32(1)), axis=1)
+    net.save("m.onnx", found)
+    rows = np.zeros((4, 32), "f")
+    rows[:, 0], rows[1, 1], rows[2, 0] = 127, 64, 1.2  # In steps of 1, the last is lost.
+    np.savez("data.npz", x0=rows)
+    result = cli("evaluate", "m.onnx", "data.npz", "--precision", "fast", "--json").json()
+    assert result["cosine"] == pytest.approx(3 / 4, abs=1e-3)
+    assert (result["worst_sample"], result["worst_cosine"]) == ("data.npz[2]", 0)
+
+
+def test_a_zero_point_does_not_flatter_the_cosine():
+    net = Net()
+    sums = net.MatMul(net.input(1, 64), net.normal(64, 16))
+    original, rows = (
+        net.model(net.QuantizeLinear(sums, np.float32(1), np.uint8(128))),
+        net.normal(9, 64),
+    )
+    np.savez("data.npz", x0=rows)
+    model = compile_model(original, [rows[:1] / 9], precision="fast")
+    cosines = []
+    for row in rows[:, None]:
+        (ours,), (floats,) = model.reference(row).values(), run_onnxruntime(original, {"x0": row})
+        ours, floats = ours[0] - 128.0, floats[0] - 128.0
+        cosines.append(ours @ floats / np.linalg.norm(ours) / np.linalg.norm(floats))
+    with pytest.warns(AccuracyWarning, match="clipped"):
+        result = evaluate(model, original, "data.npz", workers=1)
+    assert result.cosine == pytest.approx(np.mean(cosines)) and result.cosine < 0.95

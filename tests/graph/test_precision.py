@@ -156,6 +156,28 @@ def test_pins_override_the_mode_and_each_other():
         compile_model(model, [net.feed], precision="int8")
 
 
+def test_a_pin_that_can_do_nothing_says_so():
+    net = Net()
+    model = net.model(net.Softmax(net.dense(net.input(4, 16), 16, 8), name="last"))
+    with pytest.warns(UserWarning, match="pinning 'last' to int8 does nothing"):
+        compile_model(model, [net.feed], pins={"last": "int8"})
+    with warnings.catch_warnings(action="error"):
+        compile_model(model, [net.feed], pins={"*": "wide", "last": "host"})
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n, x: n.MatMul(n.Relu(n.MaxPool(n.Relu(x), kernel_shape=[2, 2])), n.normal(7, 5)),
+        lambda n, x: n.LeakyRelu(n.MatMul(x, n.normal(8, 5)), alpha=0.25),
+    ],
+)
+def test_fusion_leaves_a_dense_layer_only_tensors_that_calibration_saw(build):
+    net = Net()
+    model = net.model(build(net, net.conv(net.input(1, 4, 8, 8), 4, 8)))
+    infer_and_compare(model, net.feed, precision="fast")
+
+
 def test_tuning_covers_the_operators_that_exact_runs():
     net = Net()
     model = net.model(small_resnet(net))

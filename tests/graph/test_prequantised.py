@@ -24,7 +24,7 @@ FORMS = {
         "weight_type": QuantType.QUInt8,
         "quant_format": QuantFormat.QOperator,
     },
-    "dynamic": None,
+    "dynamic": {"dynamic": {"weight_type": QuantType.QUInt8}},
 }
 
 
@@ -36,20 +36,24 @@ def residual_network(net):
     return net.MatMul(net.Relu(net.dense(x, 32, 64)), net.normal(64, 100))
 
 
-@pytest.fixture(scope="module", params=FORMS)
-def models(request, tmp_path_factory):
+def both_forms(net, output, settings, folder):
     """The float original, its quantised form, and an input."""
-    net, folder, settings = Net(), tmp_path_factory.mktemp("quantised"), FORMS[request.param]
-    paths = net.save(folder / "float.onnx", residual_network(net)), folder / "quantised.onnx"
+    paths = net.save(folder / "float.onnx", output), folder / "quantised.onnx"
     samples = iter([net.feed])
     logging.disable(logging.WARNING)
-    if settings is None:
-        quantization.quantize_dynamic(*paths, weight_type=QuantType.QUInt8)
+    if "dynamic" in settings:
+        quantization.quantize_dynamic(*paths, **settings["dynamic"])
     else:
         reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
         quantization.quantize_static(*paths, reader, **settings)
     logging.disable(logging.NOTSET)
     return *map(onnx.load, paths), net.feed
+
+
+@pytest.fixture(scope="module", params=FORMS)
+def models(request, tmp_path_factory):
+    net, folder = Net(), tmp_path_factory.mktemp("quantised")
+    return both_forms(net, residual_network(net), FORMS[request.param], folder)
 
 
 def run(model, feed, **options):
@@ -90,6 +94,67 @@ def test_its_own_ranges_stand_in_for_calibration(models):
     assert (
         relative_error(*blind.reference(feed).values(), run_onnxruntime(original, feed)[0]) < 0.08
     )
+
+
+def detector_neck(net):
+    x = net.conv(net.input(1, 3, 16, 16), 3, 32)
+    halves = net.Split(net.Mul(x, net.Sigmoid(x)), np.int64([16, 16]), axis=1, outputs=2)
+    x = net.LeakyRelu(net.conv(net.Concat(*halves[::-1], axis=1), 32, 16, 1), alpha=0.1)
+    x = net.conv(net.Pad(x, [0, 0, 0, 0, 0, 0, 1, 1]), 16, 16, strides=[2, 2], pads=[0] * 4)
+    return net.conv(net.Resize(x, "", np.float32([1, 1, 2, 2])), 16, 8, 1)
+
+
+@pytest.mark.parametrize("form", ["qdq", "operators"])
+def test_work_between_its_layers_stays_where_the_original_has_it(form, tmp_path):
+    net = Net()
+    original, quantised, feed = both_forms(net, detector_neck(net), FORMS[form], tmp_path)
+    ours, from_floats = (run(model, feed, precision="fast") for model in (quantised, original))
+    assert ours.launches == from_floats.launches == 2 and ours.cycles <= from_floats.cycles
+    assert relative_error(ours.output, run_onnxruntime(original, feed)[0]) < 0.06
+    exact = run(quantised, feed, precision="exact")
+    assert relative_error(exact.output, run_onnxruntime(quantised, feed)[0]) < 0.002
+    assert not any("Conv" in layer.operator for layer in exact.layers if layer.placement == "host")
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantised_lstm_runs_on_vta(per_channel, tmp_path):
+    net = Net()
+    weights = (net.normal(2, 64, *size, spread=0.3) for size in ([12], [16]))
+    settings = {"hidden_size": 16, "direction": "bidirectional"}
+    states = net.LSTM(net.input(9, 2, 12), *weights, net.normal(2, 128, spread=0.1), **settings)
+    form = {"dynamic": {"per_channel": per_channel}}
+    original, quantised, feed = both_forms(net, states, form, tmp_path)
+    inference = run(quantised, feed)
+    assert placed(inference, "vta+host").count("DynamicQuantizeLSTM") >= 2
+    assert not any("LSTM" in operator for operator in placed(inference, "host"))
+    assert relative_error(inference.output, run_onnxruntime(original, feed)[0]) < 0.04
+
+
+@pytest.mark.parametrize("kind", ["MatMulInteger", "DynamicQuantizeMatMul", "QLinearConv"])
+def test_the_float_answer_and_the_host_never_saturate_uint8_by_int8(kind):
+    """Without VNNI, onnxruntime would clip each pair of these products to 16 bits."""
+    net, one = Net(), np.float32(1)
+    x, weights = np.full((3, 64), 255, np.uint8), np.int8([[127, -128, 100, 1]] * 64)
+    expected = x.astype(int) @ weights
+    if kind == "MatMulInteger":
+        result = net.MatMulInteger(net.input(values=x), weights)
+    elif kind == "DynamicQuantizeMatMul":
+        floats = net.input(values=x.astype("f"))
+        result = net.DynamicQuantizeMatMul(floats, weights, one, domain="com.microsoft")
+    else:
+        image, kernel = net.input(values=x[..., None, None]), weights.T[..., None, None]
+        grids = one, np.uint8(0), kernel, one, np.int8(0), np.float32(20000), np.uint8(128)
+        result, expected = net.QLinearConv(image, *grids), np.rint(expected / 20000) + 128
+    (floats,) = compile_model(net.model(result), [net.feed]).float_outputs(net.feed).values()
+    np.testing.assert_array_equal(floats.reshape(3, 4), expected)
+
+    # A shape that depends on the values leaves the node itself to onnxruntime.
+    product = net.nodes.pop()
+    product.input[0] = net.Compress("x0", net.input(values=np.ones(3, bool)), axis=0)
+    net.nodes.append(product)
+    hosted = run(net.model(result), net.feed)
+    assert kind in placed(hosted, "host")
+    np.testing.assert_array_equal(hosted.output.reshape(3, 4), expected)
 
 
 def integers(net, dtype, *shape):

@@ -9,6 +9,7 @@ from tests.support.designs import DEFAULT
 from vtasim.check import check
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model
+from vtasim.graph.frontend.mixed_signs import make_weights_unsigned
 
 
 class Net:
@@ -76,8 +77,10 @@ def run_onnxruntime(model, feed):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")  # No 16-bit saturation.
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    exact = onnx.ModelProto()
+    exact.CopyFrom(model)
+    make_weights_unsigned(exact.graph)  # test_prequantised.py holds that against NumPy.
+    return onnxruntime.InferenceSession(exact.SerializeToString(), options).run(None, feed)
 
 
 def relative_error(actual, expected):

@@ -1,7 +1,7 @@
 """The flags with which commands compile a network, or load one that is compiled."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,8 +18,9 @@ from vtasim.errors import VtaError
 if TYPE_CHECKING:
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
+    from vtasim.graph.ir import Array
     from vtasim.graph.pictures import Preprocessing
-    from vtasim.graph.signature import Feed
+    from vtasim.graph.signature import Feed, Input
     from vtasim.timing import Timing
 
 
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 class CompileOptions:
     calibrate: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Quantise on these samples. [default: the inputs]"),
+        typer.Option(
+            metavar="DIR", help="Quantise on this folder or .npz of samples. [default: the inputs]"
+        ),
     ] = None
     dim: DimOption = None
     precision: Annotated[
@@ -70,6 +73,22 @@ class CompileOptions:
         scaled = self.preprocessing(model.metadata).scales
         if self._picture_flags() and not any(map(scaled, model.inputs)):
             note("warning: --mean and --std do nothing, since the model takes pixels as they are")
+
+    def calibration(
+        self, inputs: Sequence["Input"], preprocessing: "Preprocessing"
+    ) -> Iterator[dict[str, "Array"]] | None:
+        """The samples of --calibrate, if it is given. The first sizes any unbound dimension."""
+        from vtasim.graph.archive import is_archive
+        from vtasim.graph.datasets import open_dataset
+        from vtasim.graph.input_files import InputFiles, files_in
+
+        if not self.calibrate:
+            return None
+        if self.calibrate.is_file() and is_archive(self.calibrate):
+            rows = open_dataset(self.calibrate, inputs, preprocessing)
+            return rows.feeds(len(rows))
+        files = InputFiles(files_in(self.calibrate), preprocessing, regroup=True)
+        return files.feeds(files.bind(inputs))
 
     def load_saved(self, path: Path) -> "CompiledModel":
         from vtasim.graph import CompiledModel

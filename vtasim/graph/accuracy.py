@@ -75,7 +75,11 @@ class Accuracy:
             return max(layer.error, layer.channel_error or 0)
 
         worst = sorted(self.layers, key=severity, reverse=True)[:_MOST_BLAMED]
-        return [layer for layer in worst if severity(layer) > severity(worst[0]) / 3]
+        by_name: dict[str, LayerError] = {}  # The products of a recurrent layer share its name.
+        for layer in worst:
+            if severity(layer) > severity(worst[0]) / 3:
+                by_name.setdefault(layer.name, layer)
+        return [*by_name.values()]
 
     def __repr__(self) -> str:
         return f"<Accuracy on {counted(self.samples, 'input')}: error {self.error:.1%} at worst>"

@@ -10,11 +10,11 @@ from vtasim.graph.errors import InputError
 
 
 def classes_named(
-    given: Sequence[str], class_count: int, names: Sequence[str], where: object
+    given: Sequence[str], class_count: int | None, names: Sequence[str], where: object
 ) -> tuple[dict[str, int], str]:
     """The class of each of the `given` names, which are sorted, and how that was decided.
 
-    `names` are the model's own, if it has any.
+    `names` are the model's own, if it has any. With no `class_count`, any count will do.
     """
     index = _index(names)
     matches = {name: index.get(_key(name), set()) for name in given}
@@ -23,10 +23,10 @@ def classes_named(
 
     numbers = {name: int(name) for name in given if re.fullmatch("[0-9]{1,9}", name)}
     if len(numbers) == len(given):
-        if max(numbers.values()) < class_count:
+        if class_count is None or max(numbers.values()) < class_count:
             return numbers, "their numbers"
         cause = f"{max(numbers.values())} is beyond the model's classes, 0 to {class_count - 1}"
-    elif len(given) != class_count:
+    elif class_count not in (None, len(given)):
         odd = next(name for name, classes in matches.items() if len(classes) != 1)
         cause = (
             f"{odd!r} is not the name of exactly one class, and there are {len(given):,} names "

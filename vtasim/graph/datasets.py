@@ -48,8 +48,11 @@ class Dataset(ABC):
         """One run, of up to `batch_size` samples."""
 
     @abstractmethod
-    def labels(self, class_count: int, names: Sequence[str]) -> Labels | None:
-        """Each sample's class, if the data says. `names` are those of the model's classes."""
+    def labels(self, class_count: int | None, names: Sequence[str]) -> Labels | None:
+        """Each sample's class, if the data says. `names` are those of the model's classes.
+
+        If the model does not show how many it has, they are taken to be those of the data.
+        """
 
     def groups(self, most: int | None = None) -> list[list[int]]:
         """The samples of each run: all of them, or the `most` that are spread most evenly."""
@@ -100,7 +103,7 @@ class _Folder(Dataset):
             )
         return batch
 
-    def labels(self, class_count: int, names: Sequence[str]) -> Labels | None:
+    def labels(self, class_count: int | None, names: Sequence[str]) -> Labels | None:
         if not self.is_labelled:
             return None
         places = [file.relative_to(self._folder).parts for file in self._files]
@@ -166,11 +169,12 @@ class _Arrays(Dataset):
             raise InputError(f"{' or '.join(sources)}: {error}") from None
         return Batch(feed, sources, padded=len(samples) < self.batch_size)
 
-    def labels(self, class_count: int, names: Sequence[str]) -> Labels | None:
+    def labels(self, class_count: int | None, names: Sequence[str]) -> Labels | None:
         if self._labels is None:
             return None
         labels, where = self._labels, f"{self._label_key!r} of {self._path}"
-        if labels.shape == (len(self), class_count) and _is_one_hot(labels):
+        columns = labels.shape[1] if labels.ndim == 2 else 0
+        if columns > 1 and class_count in (None, columns) and _is_one_hot(labels):
             labels = labels.argmax(axis=1)
         if labels.shape not in ((len(self),), (len(self), 1)):
             raise InputError(
@@ -182,9 +186,13 @@ class _Arrays(Dataset):
             texts = labels.astype(str).tolist()
             classes, method = classes_named(sorted(set(texts)), class_count, names, where)
             return Labels([classes[text] for text in texts], f"{where}, by {method}")
-        if len(strays := labels[~np.isin(labels, np.arange(class_count))]):
+        if labels.dtype.kind not in "biuf":
+            raise InputError(f"{where} holds {labels.dtype}; give numbers or names")
+        known = (labels >= 0) & (labels < (class_count or np.inf)) & (labels == np.floor(labels))
+        if len(strays := labels[~known]):
+            span = f"0 to {class_count - 1}" if class_count else "whole numbers from 0"
             raise InputError(
-                f"{where} holds {strays[0]}, and the model's classes are 0 to {class_count - 1}; "
+                f"{where} holds {strays[0]}, and the model's classes are {span}; "
                 "renumber them, or give --no-accuracy"
             )
         return Labels(labels.astype(int).tolist(), where)

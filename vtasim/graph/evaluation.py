@@ -13,6 +13,7 @@ import numpy as np
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
 from vtasim.graph.classes import class_count, labels_in, probabilities
+from vtasim.graph.ends import ScoreMeaning
 from vtasim.graph.errors import InputError, ModelError
 from vtasim.graph.ir import Array
 from vtasim.graph.model import CompiledModel
@@ -131,6 +132,10 @@ def _truth(
     metadata: Mapping[str, str],
 ) -> Labels | None:
     scores = _by_sample(next(iter(outputs.values())), batch, data.batch_size)[0]
+    own = labels_in(metadata)
+    if _is_a_class(scores, metadata):  # Then only their names say how many classes there are.
+        names = names or own
+        return data.labels(len(names) or None, names)
     count = 2 if scores.size == 1 else class_count((1, *scores.shape))
     if names and count and len(names) != count:  # One more in front would shift them all.
         raise InputError(
@@ -142,8 +147,13 @@ def _truth(
             f"the data has classes, but the model's first output is {scores.shape} for each "
             "sample, not a score for each class; give --no-accuracy"
         )
-    own = labels_in(metadata)
     return data.labels(count, names or (own if len(own) == count else ()))
+
+
+def _is_a_class(scores: Array, metadata: Mapping[str, str]) -> bool:
+    """Whether the model has chosen already, as one that ends in `ArgMax` has."""
+    is_whole = scores.dtype.kind != "f" and ScoreMeaning.from_metadata(metadata) == ScoreMeaning()
+    return is_whole and scores.size == 1
 
 
 class _Scorer:
@@ -169,12 +179,15 @@ class _Scorer:
             pairs = zip(batch.sources, ours[first], strict=True)
             return [_Sample(source, self._choice(scores), None, {}) for source, scores in pairs]
         floats = self._float_outputs(batch, outputs)
+        # A zero point would make any two outputs of integers look alike.
+        zeros = dict.fromkeys(ours, 0.0)
+        zeros[first] += ScoreMeaning.from_metadata(self._metadata).zero_point
         return [
             _Sample(
                 source,
                 self._choice(ours[first][at]),
                 self._choice(floats[first][at]),
-                {name: cosine(ours[name][at], floats[name][at]) for name in ours},
+                {n: cosine(ours[n][at] - zero, floats[n][at] - zero) for n, zero in zeros.items()},
             )
             for at, source in enumerate(batch.sources)
         ]
@@ -188,7 +201,10 @@ class _Scorer:
                 "onnxruntime cannot load the model, so there is no float answer; "
                 "evaluate a saved model for its accuracy alone"
             )
-        if any(name not in floats or floats[name].shape != like[name].shape for name in like):
+        fixed = self._model.output_shapes
+        if any(
+            name not in floats or fixed[name] not in (None, floats[name].shape) for name in like
+        ):
             raise ModelError(
                 f"the float model's outputs for {batch.sources[0]} differ in name or shape from "
                 "the compiled model's; give the ONNX model that it was compiled from"
@@ -196,12 +212,21 @@ class _Scorer:
         return self._split(batch, {name: floats[name] for name in like})
 
     def _split(self, batch: Batch, outputs: Mapping[str, Array]) -> dict[str, Array]:
-        return {name: _by_sample(array, batch, self._batch_size) for name, array in outputs.items()}
+        """If a shape depends on the values, each sample answers for all of its batch."""
+        split = {}
+        for name, array in outputs.items():
+            if self._model.output_shapes[name] is None:
+                split[name] = np.broadcast_to(array, (len(batch.sources), *array.shape))
+            else:
+                split[name] = _by_sample(array, batch, self._batch_size)
+        return split
 
     def _choice(self, scores: Array) -> int:
         """The place of the highest score. A lone score chooses between classes 0 and 1."""
         if not scores.size or np.isnan(scores).any():
             return _NO_CLASS
+        if _is_a_class(scores, self._metadata):
+            return int(scores.item())
         if scores.size == 1:
             return int(probabilities(scores, self._metadata)[0] > 0.5)
         return int(np.argmax(scores))
@@ -219,7 +244,12 @@ def _by_sample(output: Array, batch: Batch, batch_size: int) -> Array:
 
 
 def cosine(first: Array, second: Array) -> float:
-    """Two arrays of zeros agree. So do infinities and NaNs, but only with their like."""
+    """Two arrays of zeros agree. So do infinities and NaNs, but only with their like.
+
+    Arrays of different sizes, such as two lists of detections, do not agree at all.
+    """
+    if first.size != second.size:
+        return 0.0
     first, second = (array.astype(np.float64).ravel() for array in (first, second))
     finite = np.isfinite(first) & np.isfinite(second)
     if not np.array_equal(first[~finite], second[~finite], equal_nan=True):

@@ -59,10 +59,15 @@ def _batch_axes(shape: Shape, size: int) -> Iterator[tuple[int, Shape, int]]:
 
 
 def joined(outputs: Sequence[Array]) -> Array:
-    """The outputs of all runs, along the first axis, or that from which filler was taken."""
-    first, last = outputs[0].shape, outputs[-1].shape
-    shortened = (axis for axis, length in enumerate(first) if last[axis] != length)
-    return np.concatenate(outputs, next(shortened, 0))
+    """The outputs of all runs, along the axis whose length differs among them, or the first."""
+    shapes = sorted({output.shape for output in outputs})
+    uneven = [at for at, lengths in enumerate(zip(*shapes, strict=False)) if len({*lengths}) > 1]
+    if len(uneven) > 1 or len({*map(len, shapes)}) > 1:
+        raise InputError(
+            f"outputs from {shapes[0]} to {shapes[-1]} cannot be joined into one array; "
+            "run each input on its own"
+        )
+    return np.concatenate(outputs, uneven[0] if uneven else 0)
 
 
 def files_below(folder: Path) -> list[Path]:
@@ -153,6 +158,9 @@ class InputFiles:
                     waiting = []
         if waiting:
             yield _stacked(inputs[0], waiting)
+
+    def feeds(self, inputs: Sequence[Input]) -> Iterator[dict[str, Array]]:
+        return (batch.feed for batch in self.batches(inputs))
 
     def _runs(self, inputs: Sequence[Input]) -> Iterator[_Run]:
         sources: list[str] = []

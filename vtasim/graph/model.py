@@ -66,6 +66,11 @@ class CompiledModel:
         self._itinerary = make_itinerary(self._plan, config)
         self.config, self.metadata = config, dict(metadata)
         self.inputs = [Input(name, *graph.values[name][:2]) for name in graph.inputs]
+        #: By name. A shape that depends on the inputs' values is None.
+        self.output_shapes = {
+            public: graph.shape(name) if graph.values[name].fixed else None
+            for public, name in graph.outputs.items()
+        }
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{one.name!r} {one.shape}" for one in self.inputs)

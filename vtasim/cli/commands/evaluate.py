@@ -104,16 +104,8 @@ def _workers(asked: int | None, devices: DeviceOptions) -> int | None:
 def _compile(
     source: "OnnxModel", samples: "Dataset", options: CompileOptions, devices: DeviceOptions
 ) -> "CompiledModel":
-    from vtasim.graph.datasets import open_dataset
-    from vtasim.graph.input_files import InputFiles, files_in
-
-    preprocessing = options.preprocessing(source.metadata)
-    if options.calibrate and options.calibrate.is_dir():  # As `infer` reads it.
-        files = InputFiles(files_in(options.calibrate), preprocessing, regroup=True)
-        return options.compile(source, (run.feed for run in files.batches(samples.inputs)), devices)
-    if options.calibrate:
-        others = open_dataset(options.calibrate, samples.inputs, preprocessing)
-        return options.compile(source, others.feeds(len(others)), devices)
+    if others := options.calibration(samples.inputs, options.preprocessing(source.metadata)):
+        return options.compile(source, others, devices)
     count = min(len(samples), _CALIBRATION_SAMPLES)
     note(f"calibrating on {count:,} of the samples; give --calibrate to keep the two apart")
     return options.compile(source, samples.feeds(count), devices)

@@ -132,15 +132,14 @@ def _compile(
     from vtasim.graph import AccuracyWarning
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.gradient.backward import gradient_model
-    from vtasim.graph.input_files import InputFiles, files_in
+    from vtasim.graph.input_files import InputFiles
     from vtasim.graph.signature import with_dims
 
     source = options.read_onnx(path)
     preprocessing = options.preprocessing(source.metadata)
-    samples = InputFiles(paths, preprocessing)
-    inputs = samples.bind(with_dims(source.inputs, parse_dims(options.dim)))
-    if options.calibrate:
-        samples = InputFiles(files_in(options.calibrate), preprocessing, regroup=True)
+    files = InputFiles(paths, preprocessing)
+    inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
+    samples = options.calibration(inputs, preprocessing) or files.feeds(inputs)
     proto = gradient_model(source, inputs, asked.wrt or [])
     backward = OnnxModel(proto)
     seed = {backward.inputs[-1].name: asked.seed_for(backward.inputs[-1])}
@@ -148,7 +147,7 @@ def _compile(
     if asked.export:
         with replacing(asked.export) as file:
             file.write(proto.SerializeToString())
-    feeds = (batch.feed | seed for batch in samples.batches(inputs))
+    feeds = (feed | seed for feed in samples)
     with noting_warnings():
         warnings.simplefilter("ignore", AccuracyWarning)  # The runs' own error is reported.
         return replace(options, dim=None).compile(backward, feeds, devices)

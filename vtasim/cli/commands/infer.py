@@ -96,19 +96,18 @@ def _compile(
     path: Path, paths: list[Path], options: CompileOptions, devices: DeviceOptions
 ) -> "CompiledModel":
     from vtasim.graph import AccuracyWarning
-    from vtasim.graph.input_files import InputFiles, files_in
+    from vtasim.graph.input_files import InputFiles
     from vtasim.graph.signature import with_dims
 
     source = options.read_onnx(path)
     preprocessing = options.preprocessing(source.metadata)
-    files = samples = InputFiles(paths, preprocessing)
-    if options.calibrate:
-        samples = InputFiles(files_in(options.calibrate), preprocessing, regroup=True)
-    inputs = (files if paths else samples).bind(with_dims(source.inputs, parse_dims(options.dim)))
+    files = InputFiles(paths, preprocessing)
+    inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
+    samples = options.calibration(inputs, preprocessing) or files.feeds(inputs)
     with noting_warnings():
         if paths:  # The error on those says more than the error on a calibration sample.
             warnings.simplefilter("ignore", AccuracyWarning)
-        return options.compile(source, (batch.feed for batch in samples.batches(inputs)), devices)
+        return options.compile(source, samples, devices)
 
 
 def _run(

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 
     from vtasim.graph.frontend.importer import Importer
 
+#: Around a product these keep their own label, or the product would seem to be on the host.
+_GLUE = ("Concat", "Overlap", "Reshape", "Sub", "Transpose", "Unfold")
+#: The ONNX operators that are nothing but a `Reshape`, and keep their label.
+_ONLY_GLUE = ("Flatten", "Squeeze", "Unsqueeze")
+
 
 @dataclass
 class Builder:
@@ -96,7 +101,8 @@ class Builder:
         shapes = found if isinstance(found, list) else [found]
         for shape in shapes:
             require_size(shape)
-        node = Node(self.name, op, inputs, (), attrs, self.label)
+        is_glue = op in _GLUE and self.label not in _ONLY_GLUE
+        node = Node(self.name, op, inputs, (), attrs, op if is_glue else self.label)
         if all(name in self.graph.constants for name in inputs):
             results = evaluate(node, [self.graph.constants[name] for name in inputs])
             return [self.constant(result) for result in results]
@@ -109,12 +115,13 @@ class Builder:
     def reshape(self, name: str, shape: Sequence[int]) -> str:
         if self.graph.shape(name) == tuple(shape):
             return name
-        return self._moved(name, self.add("Reshape", name, shape=tuple(shape)))
+        return self.moved(name, self.add("Reshape", name, shape=tuple(shape)))
 
     def transpose(self, name: str, order: Sequence[int]) -> str:
-        return self._moved(name, self.add("Transpose", name, order=tuple(order)))
+        return self.moved(name, self.add("Transpose", name, order=tuple(order)))
 
-    def _moved(self, old: str, new: str) -> str:
+    def moved(self, old: str, new: str) -> str:
+        """Say that `new` holds the values of `old`, and so lies on its grid."""
         grid = self.graph.values[old].grid
         return self.describe(new, grid=grid) if grid and grid.scale.size == 1 else new
 

@@ -88,7 +88,7 @@ class HostNodes:
         inferred = self._inferred_shapes(proto, sources, b.opset)
         for shape in inferred:
             require_size(shape or ())
-        node = Node(b.name, "Onnx", inputs, (), attrs, b.label, reason or _NO_OPERATOR)
+        node = Node(b.name, "Onnx", inputs, (), attrs, b.op_type, reason or _NO_OPERATOR)
         constant = all(name in graph.constants for name in inputs)
         if constant and not any(dtype.startswith(types.SEQUENCE) for dtype in dtypes):
             results = run_node(*(graph.constants[name] for name in inputs), **attrs)

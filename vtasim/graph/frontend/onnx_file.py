@@ -17,6 +17,7 @@ from vtasim.graph.ends import ends_metadata
 from vtasim.graph.errors import ModelError, require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.importer import MALFORMED, Importer
+from vtasim.graph.frontend.mixed_signs import make_weights_unsigned
 from vtasim.graph.frontend.support import require_known_operators
 from vtasim.graph.ir import Array, Graph, Integers
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, Runner
@@ -155,8 +156,11 @@ class OnnxModel:
 
     @functools.cached_property
     def _runner(self) -> Runner | None:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        make_weights_unsigned(model.graph)
         try:
-            return Runner(self._model.SerializeToString(), self._detached)
+            return Runner(model.SerializeToString(), self._detached)
         except OnnxRuntimeError:
             return None
 

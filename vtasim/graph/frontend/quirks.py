@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from vtasim.graph.frontend.mixed_signs import with_unsigned_weights
+
 if TYPE_CHECKING:
     from vtasim.graph.frontend.builder import Builder
 
@@ -40,7 +42,7 @@ def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProt
         inner.output[0] += ".wide"
         own = helper.np_dtype_to_tensor_dtype(np.dtype(dtypes[0]))
         after.append(helper.make_node("Cast", inner.output[:1], node.output[:1], to=own))
-    return [*before, inner, *after]
+    return [*before, *with_unsigned_weights(inner, dtypes), *after]
 
 
 def spell_out_pads(node: onnx.NodeProto, b: Builder) -> None:

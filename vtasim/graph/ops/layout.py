@@ -53,6 +53,8 @@ def _import_pad(b: Builder) -> str:
     zeros = b.attrs.get("mode", "constant") == "constant" and not np.any(b.setting(2, "value", 0))
     if zeros and rank > 2 and min(pads) >= 0 and not any(before[:2] + after[:2]):
         b.recognise(result, "Pad", pads=(*before[-2:], *after[-2:]))
+        if b.dtype(b.x) == "float32":  # Zero lies on every grid.
+            b.moved(b.x, result)
     return result
 
 

@@ -22,8 +22,12 @@ if TYPE_CHECKING:
     from vtasim.graph.frontend.builder import Builder
 
 _CHANGES_TYPE = "it changes the type"
+_KEPT_BY_ONNXRUNTIME = "onnxruntime keeps the model's own integers"
 #: They only move or pick values, so they may as well do it to the floats.
-_PICKING = ("Flatten", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_PICKING = {
+    *("Flatten", "MaxPool", "Pad", "Reshape", "Resize", "Slice"),
+    *("Split", "Squeeze", "Transpose", "Unsqueeze"),
+}
 #: The difference of two bytes.
 _WHOLE = Grid(np.ones((), np.float32), np.zeros((), np.int64), -255, 255)
 _FLOAT = 1  # ONNX's code for the type.
@@ -139,14 +143,12 @@ def _import_gemm(b: Builder) -> str:
     return _requantised(b, sums, 7, b.x) if b.given(7) else sums
 
 
-def _between_layers(op_type: str, inputs: int) -> Converter:
+def _between_layers(op_type: str, inputs: int, exact_on_device: bool = True) -> Converter:
     """For an operator that is no product: `inputs` triples, then the output's scale and zero."""
 
     def convert(b: Builder) -> str:
-        require(
-            b.importer.integers is not Integers.ON_HOST,
-            "onnxruntime keeps the model's own integers",
-        )
+        on_device = exact_on_device and b.importer.integers is Integers.ON_DEVICE
+        require(on_device or b.importer.integers is Integers.CHOSEN_AFRESH, _KEPT_BY_ONNXRUNTIME)
         attrs = dict(b.attrs)
         require(not attrs.pop("channels_last", 0), "its channels are last")
         if op_type == "Concat":  # It has the output's first, and any number of triples.
@@ -202,6 +204,22 @@ def _import_dynamic_matmul(b: Builder) -> str:
     return _scaled_product(b, [x, b.inputs[1], zero, *b.inputs[3:4]], [scale, b.inputs[2]], 4)
 
 
+def _import_dynamic_lstm(b: Builder) -> list[str]:
+    """Its weights are transposed, and have a scale for each direction or each of its columns."""
+    require(b.importer.integers is Integers.CHOSEN_AFRESH, _KEPT_BY_ONNXRUNTIME)
+
+    def floats(at: int, scale_at: int) -> str:
+        weights = b.known(at, "weights").swapaxes(1, 2).astype(np.float32)
+        scale, zero = (
+            b.known(place, "scales").reshape(len(weights), -1, 1)
+            for place in (scale_at, scale_at + 1)
+        )
+        return b.constant((weights - zero) * scale, "float32")
+
+    inputs = b.x, floats(1, 8), floats(2, 10), *b.inputs[3:8]
+    return b.standard("LSTM", *inputs, outputs=3, **b.attrs).convert()
+
+
 def _undo_dynamic(b: Builder) -> str | None:
     """`Cast(product) * (scale * constant)`, where the scale is the one found at run time, is the
     float layer that it was made from."""
@@ -220,21 +238,34 @@ def _undo_dynamic(b: Builder) -> str | None:
     return as_layer.add("Mul", as_layer.add(layer.op, x, **attrs), others[0])
 
 
-def as_floats(b: Builder) -> str | None:
-    """The result of a node that belongs with floats, unless the model's own integers are kept."""
+def _only_picks(b: Builder, grid: Grid) -> bool:
+    """Whether each of its results is one of its input's values, or stands for zero."""
+    if b.op_type == "Pad":
+        filler = b.graph.constants.get(b.inputs[2]) if b.given(2) else None
+        return filler is not None and np.array_equal(filler.ravel(), grid.zero.ravel())
+    if b.op_type == "Resize":
+        fills = b.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        return b.attrs.get("mode", "nearest") == "nearest" and not fills
+    return b.op_type != "MaxPool" or not any(b.proto.output[1:])
+
+
+def as_floats(b: Builder) -> str | list[str] | None:
+    """The results of a node that belongs with floats, unless the model's own integers are kept."""
     if b.importer.integers is Integers.ON_HOST or not b.inputs:
         return None
     if b.op_type == "Mul":
         return _undo_dynamic(b) if b.importer.integers is Integers.CHOSEN_AFRESH else None
-    if b.op_type not in _PICKING or any(b.proto.output[1:]) or b.dtype(b.x) == "float32":
+    grid = b.graph.values[b.x].grid if b.op_type in _PICKING else None
+    if not grid or b.dtype(b.x) == "float32" or not _only_picks(b, grid):
         return None
-    floats, grid = _floats_behind(b, b.x), b.graph.values[b.x].grid
-    if not floats or not grid:
+    if not (floats := _floats_behind(b, b.x)):
         return None
-    (moved,) = dataclasses.replace(b, inputs=[floats, *b.inputs[1:]]).convert()
-    return b.part(
-        "QuantizeLinear", moved, b.constant(grid.scale), b.constant(grid.zero, b.dtype(b.x))
-    )
+    others = b.inputs[1:]
+    if b.op_type == "Pad":
+        others[1] = b.constant(0, "float32")
+    results = dataclasses.replace(b, inputs=[floats, *others]).convert()
+    settings = b.constant(grid.scale), b.constant(grid.zero, b.dtype(b.x))
+    return [b.part("QuantizeLinear", moved, *settings) for moved in results]
 
 
 OPS = {"Snap": Op(_snap, lambda x, grid: x, note="it rounds to the model's own integers")}
@@ -245,6 +276,7 @@ _STANDARD_TOO: dict[str, Converter] = {
 }
 _MICROSOFT: dict[str, Converter] = {
     **_STANDARD_TOO,
+    "DynamicQuantizeLSTM": _import_dynamic_lstm,
     "DynamicQuantizeMatMul": _import_dynamic_matmul,
     "MatMulIntegerToFloat": lambda b: _scaled_product(
         b, [*b.inputs[:2], *b.inputs[4:6]], b.inputs[2:4], 6
@@ -254,6 +286,9 @@ _MICROSOFT: dict[str, Converter] = {
     "QLinearAveragePool": _between_layers("AveragePool", 1),
     "QLinearConcat": _between_layers("Concat", 0),
     "QLinearGlobalAveragePool": _between_layers("GlobalAveragePool", 1),
+    "QLinearLeakyRelu": _between_layers("LeakyRelu", 1, exact_on_device=False),
+    "QLinearMul": _between_layers("Mul", 2, exact_on_device=False),
+    "QLinearSigmoid": _between_layers("Sigmoid", 1, exact_on_device=False),
 }
 IMPORTS: dict[str, Converter] = {
     **_STANDARD_TOO,

@@ -21,8 +21,8 @@ _MOST_TRUST = 0.5
 _EVIDENCE = 4096
 #: Squares of anything larger overflow float32, so it counts as infinite.
 _LARGEST = 1e18
-#: Fusion can give a dense layer the input or the output of one of these.
-_FUSIBLE = ("Add", "Clip", "Div", "Mul", "Sub")
+#: Fusion can give a dense layer the output of one of these.
+_FUSIBLE = ("Add", "Clip", "Div", "Leak", "Mul", "Sub")
 
 
 @dataclass
@@ -104,6 +104,9 @@ class Calibration:
                     self._axes[name].add(-1)
             elif node.op in _FUSIBLE and any(-1 in self._axes.get(n, ()) for n in node.inputs):
                 self._axes[node.output].add(-1)
+        for node in reversed(graph.nodes):  # And the input of a clip that changes nothing.
+            if node.op == "Clip" and -1 in self._axes[node.output]:
+                self._axes[node.inputs[0]].add(-1)
 
     def has(self, name: str) -> bool:
         return (name, 1) in self._found

@@ -16,7 +16,7 @@ from vtasim.graph.ops.op import Op
 
 _ARITHMETIC = ("Add", "Clip", "Div", "Leak", "Mul", "Sub")
 #: The host's operators whose result at each place depends only on their inputs at that place.
-_POINTWISE = {
+POINTWISE = {
     *("Abs", "Celu", "Elu", "Erf", "Exp", "FastGelu", "Gelu", "HardSigmoid", "HardSwish"),
     *("LeakyRelu", "Max", "Min", "Mish", "Neg", "Pow", "QuickGelu", "Selu", "Sigmoid", "Softplus"),
     *("Softsign", "Swish", "Tanh"),
@@ -92,7 +92,7 @@ def find_curves(graph: Graph, ops: Mapping[str, Op]) -> list[Curve]:
 
 
 def _is_pointwise(node: Node, graph: Graph) -> bool:
-    is_known = node.op in _ARITHMETIC or (node.op == "Onnx" and node.label in _POINTWISE)
+    is_known = node.op in _ARITHMETIC or (node.op == "Onnx" and node.label in POINTWISE)
     if (
         not is_known
         or not graph.shape(node.output)

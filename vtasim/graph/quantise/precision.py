@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import fnmatch
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 
 from vtasim.graph import interpreter
@@ -19,6 +20,7 @@ from vtasim.graph.errors import InputError
 from vtasim.graph.ir import EXACT, FLOAT, HOST, INT8, PRECISIONS, Array, Graph, Node
 from vtasim.graph.ops.own_integers import keep_on_device
 from vtasim.graph.quantise.calibration import Calibration
+from vtasim.graph.quantise.curves import POINTWISE
 from vtasim.graph.quantise.fusion import fuse
 from vtasim.graph.quantise.quantiser import quantise
 from vtasim.graph.registry import OPS
@@ -45,9 +47,14 @@ def require_mode(mode: str) -> None:
         raise InputError(f"the precision is {mode!r}; choose from {', '.join(MODES)}")
 
 
+def _stays_on_host(node: Node) -> bool:
+    return node.op == "Onnx" and node.label not in POINTWISE
+
+
 def matched_pins(graph: Graph, pins: Mapping[str, str]) -> dict[str, str]:
     """By layer. A pin is a layer's name, or a pattern with `*`; a later one overrides."""
     names, matched = list(dict.fromkeys(node.name for node in graph.nodes)), dict[str, str]()
+    hosted = set(names) - {node.name for node in graph.nodes if not _stays_on_host(node)}
     for pattern, choice in pins.items():
         if choice not in (*PRECISIONS, HOST):
             choices = ", ".join((*PRECISIONS, HOST))
@@ -59,6 +66,11 @@ def matched_pins(graph: Graph, pins: Mapping[str, str]) -> dict[str, str]:
             near = difflib.get_close_matches(pattern, names, 1)
             hint = f"did you mean {near[0]!r}?" if near else "use a name from the table of layers"
             raise InputError(f"the model has no layer {pattern!r} to pin; {hint}")
+        if choice != HOST and hosted.issuperset(found):
+            warnings.warn(
+                f"pinning {pattern!r} to {choice} does nothing, since onnxruntime runs it",
+                stacklevel=3,
+            )
         matched |= dict.fromkeys(found, choice)
     return matched
 

@@ -49,8 +49,6 @@ class Runner:
         # No model may have it read a file.
         folder_key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(folder_key, os.devnull)
-        # Without VNNI, its faster uint8 products saturate at 16 bits.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         with _explained():
             self._weights = {
                 name: onnxruntime.OrtValue.ortvalue_from_numpy(array)
