@@ -1,9 +1,9 @@
 """The area of a Xilinx 7-series netlist in Yosys's JSON."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from vtasim.errors import VtaError
+from vtasim.estimate import Area
 
 # How many LUTs each kind of cell takes. Yosys leaves some inverters as cells of their own.
 _LUTS = {
@@ -18,19 +18,6 @@ _LUTS = {
 }
 _FLIP_FLOPS = ("FDRE", "FDSE", "FDCE", "FDPE")
 _OTHERS = ("CARRY4", "MUXF7", "MUXF8", "DSP48E1", "RAMB18E1", "RAMB36E1")
-
-
-class Area(NamedTuple):
-    luts: int
-    flip_flops: int
-    dsps: int
-    brams: float  # Of 36 kbit. One of 18 kbit counts as a half.
-
-    def fits(self, chip: "Area") -> bool:
-        return all(used <= available for used, available in zip(self, chip, strict=True))
-
-
-XC7Z020 = Area(luts=53_200, flip_flops=106_400, dsps=220, brams=140)
 
 
 def area_of(module: dict) -> Area:

@@ -14,15 +14,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hw.syn import delays
-from hw.syn.netlist import XC7Z020, Area, area_of
+from hw.syn.netlist import area_of
 from hw.syn.yosys import map_design
 from vtasim.cli.output import print_table
 from vtasim.errors import VtaError
+from vtasim.estimate import CHIPS, Area
 from vtasim.isa import Config
 from vtasim.timing.parameters import BUS_WIDTHS
 from vtasim.tsim.sources import TOP, sources
 
 PERIOD_NS = 10.0
+CHIP = CHIPS["xc7z020"]
+XC7Z020 = [getattr(CHIP, resource) for resource in Area._fields]
 _MAPPING = f"synth_xilinx -family xc7 -top {TOP} -flatten -abc9 -noiopad -noclkbuf"
 RESOURCES = ("LUTs", "flip-flops", "DSPs", "36-kbit block RAMs")
 _PATHS_SHOWN = 10
@@ -78,7 +81,7 @@ def main() -> None:
     except VtaError as error:
         sys.exit(f"error: {error}")
     report(found)
-    if not found.area.fits(XC7Z020):
+    if not CHIP.fits(found.area):
         sys.exit(f"{config.name} does not fit an XC7Z020")
     if found.paths[0].nanoseconds > PERIOD_NS:
         sys.exit(f"{config.name} has a path of over {PERIOD_NS:g} ns")

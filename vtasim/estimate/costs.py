@@ -1,0 +1,84 @@
+"""The prices behind every estimate of energy and time. `costs.toml` explains each."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vtasim.errors import ConfigError, FileError
+from vtasim.files import PathLike, read_text
+
+FORMAT = "vta-costs-1"
+SHIPPED = Path(__file__).with_name("costs.toml")
+MAX_COST = 1e9
+MAX_BANK_EXPONENT = 2
+LEAST_CLOCK_MHZ = 1e-3
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The keys of a costs file. `Costs.load()` gives the shipped ones."""
+
+    clock_mhz: float
+    multiply_pj: float
+    alu_pj: float
+    scratchpad_pj: float
+    bank_exponent: float
+    dram_pj: float
+    cycle_pj: float
+    flip_flop_cycle_pj: float
+    host_step_us: float
+    host_value_ns: float
+    host_function_ns: float
+    host_multiply_add_ns: float
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            least = LEAST_CLOCK_MHZ if name == "clock_mhz" else 0
+            most = MAX_BANK_EXPONENT if name == "bank_exponent" else MAX_COST
+            if type(value) is bool or not (isinstance(value, int | float) and least <= value <= most):
+                raise ConfigError(f"{name} is {value!r}; use a number from {least:g} to {most:,.0f}")
+
+    @classmethod
+    def load(cls, path: PathLike | None = None) -> Costs:
+        """The shipped costs, but for those that the TOML file at `path` gives."""
+        if path is None:
+            return _shipped()
+        try:
+            return dataclasses.replace(_shipped(), **_values(read_text(path)))
+        except ConfigError as error:
+            raise FileError(f"{path}: {error}") from None
+
+    def seconds(self, cycles: int) -> float:
+        return cycles / self.clock_mhz / 1e6
+
+
+@functools.cache
+def _shipped() -> Costs:
+    return Costs(**_values(SHIPPED.read_text("utf-8")))
+
+
+def _values(text: str) -> dict[str, Any]:
+    try:
+        given = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"not valid TOML: {error}; write lines such as dram_pj = 1300") from None
+    values = {key.lower(): value for key, value in given.items()}
+    if len(values) < len(given):
+        raise ConfigError("a key is given twice, in different letter cases; keep one")
+    if (found := str(values.pop("format", FORMAT)).lower()) != FORMAT:
+        raise ConfigError(f"its format is {found!r} and this version reads {FORMAT}")
+    known = [field.name for field in dataclasses.fields(Costs)]
+    for key in values:
+        if key not in known:
+            close = difflib.get_close_matches(key, known, 1)
+            hint = f"did you mean {close[0]}?" if close else "`vtasim costs` prints them all"
+            raise ConfigError(f"there is no cost {key!r}; {hint}")
+    if not values:
+        raise ConfigError("it gives no cost; `vtasim costs` prints a file to start from")
+    return values

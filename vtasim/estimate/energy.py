@@ -1,0 +1,114 @@
+"""Energy: what a program's instructions make the hardware do, times the cost of each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vtasim.estimate.area import estimate_area
+from vtasim.estimate.costs import Costs
+from vtasim.isa import Config, Memory, Opcode, Program, decode
+from vtasim.isa.extensions import FACTOR_BYTES
+from vtasim.isa.table import DEPTHWISE_TAPS
+
+_PICOJOULE = 1e-12
+#: Costs are for this many bytes, and a scratchpad is as many banks of this width as it needs.
+_WORD_BYTES = 8
+_PRICED_BANK_BYTES = 8192
+#: Requantising multiplies 32 bits by 24, which is this many products of bytes.
+_REQUANTISE_PRODUCTS = 12
+
+
+class Energy(NamedTuple):
+    """Estimated joules, by component. `clock` is what every cycle costs, busy or not."""
+
+    multipliers: float = 0.0
+    alu: float = 0.0
+    scratchpads: float = 0.0
+    dram: float = 0.0
+    clock: float = 0.0
+
+    @property
+    def joules(self) -> float:
+        return sum(self)
+
+
+class Activity(NamedTuple):
+    """`accesses` counts the elements that are read or written in each scratchpad."""
+
+    multiplies: int
+    lane_operations: int
+    accesses: dict[Memory, int]
+    dram_bytes: int
+
+
+def estimate_energy(
+    program: Program, cycles: int, bus_bits: int = 64, costs: Costs | None = None
+) -> Energy:
+    """The device's energy for one run of a program that takes `cycles`. It is an estimate."""
+    return priced(activity_of(program), 1, cycles, program.config, bus_bits, costs or Costs.load())
+
+
+def priced(
+    activity: Activity, runs: int, cycles: int, config: Config, bus_bits: int, costs: Costs
+) -> Energy:
+    """`cycles` is for all the runs together."""
+    in_scratchpads = sum(
+        count * _access_pj(config, memory, costs) for memory, count in activity.accesses.items()
+    )
+    flip_flops = estimate_area(config, bus_bits).flip_flops
+    picojoules = Energy(
+        multipliers=runs * activity.multiplies * costs.multiply_pj,
+        alu=runs * activity.lane_operations * costs.alu_pj,
+        scratchpads=runs * in_scratchpads,
+        dram=runs * activity.dram_bytes / _WORD_BYTES * costs.dram_pj,
+        clock=cycles * (costs.cycle_pj + flip_flops * costs.flip_flop_cycle_pj),
+    )
+    return Energy(*(part * _PICOJOULE for part in picojoules))
+
+
+def _access_pj(config: Config, memory: Memory, costs: Costs) -> float:
+    width = config.element_bytes(memory)
+    bank = config.depth(memory) * min(width, _WORD_BYTES)
+    by_size: float = (bank / _PRICED_BANK_BYTES) ** costs.bank_exponent
+    return width / _WORD_BYTES * costs.scratchpad_pj * by_size
+
+
+def activity_of(program: Program) -> Activity:
+    config, column = program.config, decode(program.config, program.insn)
+    opcode, lanes = column["opcode"], config.batch * config.block
+    steps = (column["uop_end"] - column["uop_bgn"]).clip(0) * column["iter_out"] * column["iter_in"]
+    working = steps * ((opcode == Opcode.ALU) | (column["reset"] == 0))
+    multiplies_in = {
+        Opcode.GEMM: config.multipliers,
+        Opcode.DEPTHWISE: DEPTHWISE_TAPS * lanes,
+        Opcode.SCALE: FACTOR_BYTES * lanes,
+    }
+    products = {code: int(working[opcode == code].sum()) for code in multiplies_in}
+    of_two_tensors = int(steps[(opcode == Opcode.ALU) & (column["use_imm"] == 0)].sum())
+    all_steps, working_steps = int(steps.sum()), int(working.sum())
+
+    rows = column["y_pad_0"] + column["y_size"] + column["y_pad_1"]
+    moved = rows * (column["x_pad_0"] + column["x_size"] + column["x_pad_1"])
+    requantised, looked_up = (int(np.sum(moved * column.get(f, 0))) for f in ("requantise", "lookup"))
+
+    accesses = dict.fromkeys(Memory, 0) | {
+        Memory.UOP: all_steps,
+        Memory.INP: sum(count * code.row.src_span for code, count in products.items()),
+        Memory.WGT: sum(products.values()),
+        Memory.ACC: all_steps + working_steps + of_two_tensors + requantised,
+        Memory.OUT: all_steps + int(moved[opcode == Opcode.STORE].sum()),  # Steps write both.
+        Memory.REQUANT: requantised,
+    }
+    for memory in Memory:
+        loads = (opcode == Opcode.LOAD) & (column["memory_type"] == memory)
+        accesses[memory.scratchpad] += int(moved[loads].sum())
+    transfers = program.transfers
+    return Activity(
+        multiplies=sum(count * multiplies_in[code] for code, count in products.items())
+        + _REQUANTISE_PRODUCTS * lanes * requantised,
+        lane_operations=lanes * (working_steps + requantised + looked_up),
+        accesses={memory: count for memory, count in accesses.items() if count},
+        dram_bytes=int((transfers.rows * transfers.row_bytes).sum()) + program.insn.size,
+    )
