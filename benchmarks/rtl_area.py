@@ -1,8 +1,7 @@
 """Area on an XC7Z020 by Yosys: of the default design, of `plus`, and of each extension."""
 
 from benchmarks.harness import Figure, report
-from hw.syn.netlist import XC7Z020
-from hw.syn.synthesise import PERIOD_NS, RESOURCES, synthesise
+from hw.syn.synthesise import PERIOD_NS, RESOURCES, XC7Z020, synthesise
 from vtasim.isa import EXTENSIONS, Config
 
 

@@ -15,6 +15,10 @@ class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
 
+    def texts(self) -> list[list[str]]:
+        """Every row as it is shown, after the headers."""
+        return [[cell(value) for value in row] for row in (self.headers, *self.rows)]
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -51,6 +55,10 @@ def percent(share: float | None) -> str | None:
 
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.3f} ms"
+
+
+def joules(energy: float) -> str:
+    return f"{energy * 1e3:,.3f} mJ" if energy >= 1e-4 else f"{energy * 1e6:,.3f} uJ"
 
 
 def card(title: str, *parts: Part) -> str:

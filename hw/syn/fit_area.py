@@ -63,7 +63,9 @@ def fit(samples: list[Sample]) -> dict[str, dict[str, float]]:
     for resource in FITTED:
         measured = np.array([getattr(sample.area, resource) for sample in used])
         found = nnls(matrix / measured[:, None], np.ones(len(used)))[0].round(_DIGITS).tolist()
-        prices[resource] = {part: price for part, price in zip(sizes[0], found, strict=True) if price}
+        prices[resource] = {
+            part: price for part, price in zip(sizes[0], found, strict=True) if price
+        }
     return prices
 
 

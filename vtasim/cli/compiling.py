@@ -10,7 +10,7 @@ import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.logs import note_look_up, read_logs
-from vtasim.cli.networks import DimOption, Precision, parse_dims, parse_pins
+from vtasim.cli.networks import DimOption, PinOption, Precision, parse_dims, parse_pins
 from vtasim.cli.options import ConfigOption, LogsOption, load_config
 from vtasim.cli.output import note
 from vtasim.errors import VtaError
@@ -37,14 +37,7 @@ class CompileOptions:
         Precision | None,
         typer.Option(help="auto widens the layers that need it; fast is all int8. [default: auto]"),
     ] = None
-    pin: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="LAYER=P",
-            help="Fix a layer, or those that match a pattern with *, at int8, wide, int16, exact "
-            "or host; repeatable.",
-        ),
-    ] = None
+    pin: PinOption = None
     log: LogsOption = None
     config: ConfigOption = None
     mean: Annotated[

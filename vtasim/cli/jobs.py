@@ -11,20 +11,27 @@ from vtasim.errors import FileError
 from vtasim.files import read_text
 
 _PATHS = ("log", "warm_start", "plot")
-_PATHS_OR_NAMES = ("config", "timing")
+_PATHS_OR_NAMES = ("config", "timing", "network")
+
+
+def shipped_jobs() -> dict[str, Path]:
+    from vtasim.schedules.lookup import TUNING
+
+    return {path.stem: path for path in sorted(TUNING.glob("*.toml"))}
 
 
 def find_job(given: Path) -> Path:
     """A file, or else a job that ships, such as `resnet18`."""
-    from vtasim.schedules.lookup import TUNING
-
     if given.exists():
         return given
-    shipped = {path.stem: path for path in sorted(TUNING.glob("*.toml"))}
+    shipped = shipped_jobs()
     for name, path in shipped.items():
         if str(given) in (name, path.name, f"tuning/{path.name}"):
             return path
-    raise FileError(f"there is no file {given}; the jobs that ship are {', '.join(shipped)}")
+    raise FileError(
+        f"there is no file {given}; the jobs that ship are {', '.join(shipped)}, "
+        "and --help lists the built-in networks"
+    )
 
 
 def apply_job(context: typer.Context, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The flags that choose convolutions."""
+"""The flags that choose single layers."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -6,8 +6,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from vtasim.compiler import Conv2D
+    from vtasim.compiler import Conv2D, Operator
     from vtasim.isa import Config
+
+OperatorsOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KIND:SHAPE", help="Any operator that `bench` has; repeatable."),
+]
+
+
+def parse_operators(texts: list[str] | None) -> dict[str, "Operator"]:
+    from vtasim.compiler.registry import parse_operator
+
+    chosen = {}
+    for number, text in enumerate(texts or [], start=1):
+        kind, _, shape = text.partition(":")
+        kind = kind.strip().lower()
+        chosen[f"{kind}-{number}"] = parse_operator(kind, shape)
+    return chosen
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,14 @@ DimOption = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=N", help="Size a model's symbolic dimension; repeatable."),
 ]
+PinOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="LAYER=P",
+        help="Fix a layer, or those that match a pattern with *, at int8, wide, int16, exact "
+        "or host; repeatable.",
+    ),
+]
 
 
 class Precision(enum.StrEnum):

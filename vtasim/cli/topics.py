@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 TOPICS = {
     "Layers and kernels": ("bench", "profile", "tune", "log"),
     "Networks": ("infer", "evaluate", "gradient"),
-    "Hardware designs": ("sweep", "rtl"),
+    "Hardware designs": ("sweep", "costs", "rtl"),
     "Programs": ("run", "check", "asm", "disasm"),
     "Boards and servers": ("agent", "flash", "calibrate", "server", "tracker", "status"),
     "Setting up": ("doctor", "install"),

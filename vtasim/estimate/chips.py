@@ -14,7 +14,7 @@ _LIMIT = re.compile(r"(\w+)=(\d{1,12}(?:\.\d+)?)")
 
 @dataclass(frozen=True)
 class Chip:
-    """A chip's resources. `port_bits` is the width of one of its ports to DRAM, if that is known."""
+    """A chip's resources. `port_bits` is the width of one of its ports to DRAM, if known."""
 
     name: str
     luts: float = math.inf

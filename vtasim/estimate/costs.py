@@ -41,8 +41,12 @@ class Costs:
         for name, value in vars(self).items():
             least = LEAST_CLOCK_MHZ if name == "clock_mhz" else 0
             most = MAX_BANK_EXPONENT if name == "bank_exponent" else MAX_COST
-            if type(value) is bool or not (isinstance(value, int | float) and least <= value <= most):
-                raise ConfigError(f"{name} is {value!r}; use a number from {least:g} to {most:,.0f}")
+            if type(value) is bool or not (
+                isinstance(value, int | float) and least <= value <= most
+            ):
+                raise ConfigError(
+                    f"{name} is {value!r}; use a number from {least:g} to {most:,.0f}"
+                )
 
     @classmethod
     def load(cls, path: PathLike | None = None) -> Costs:

@@ -4,8 +4,11 @@ from vtasim.graph.accuracy import Accuracy, LayerError, OutputError
 from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
 from vtasim.graph.evaluation import Evaluation, evaluate
 from vtasim.graph.gradient import differentiate
-from vtasim.graph.model import CompiledModel, compile_model, tuning_tasks
+from vtasim.graph.model import CompiledModel, compile_model
+from vtasim.graph.network import Network, tuning_tasks
 from vtasim.graph.ops.kernels import KernelCall, KernelNode, register_operator
+from vtasim.graph.profiling.layers import LayerProfile
+from vtasim.graph.profiling.network_profile import NetworkProfile
 from vtasim.graph.runtime.report import Inference, LayerReport
 from vtasim.graph.runtime.session import Session
 
@@ -19,8 +22,11 @@ __all__ = [
     "KernelCall",
     "KernelNode",
     "LayerError",
+    "LayerProfile",
     "LayerReport",
     "ModelError",
+    "Network",
+    "NetworkProfile",
     "OutputError",
     "Session",
     "compile_model",

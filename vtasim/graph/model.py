@@ -12,6 +12,7 @@ import numpy as np
 from vtasim.compiler import Operator, PooledConv2D, Schedule, ScheduleError
 from vtasim.display import counted
 from vtasim.errors import ConfigError, FileError, VtaError
+from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.graph import accuracy, interpreter
 from vtasim.graph.accuracy import Accuracy
@@ -19,18 +20,19 @@ from vtasim.graph.archive import read_archive, write_archive
 from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.gradient.precision import GradientChooser
-from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Names
+from vtasim.graph.ir import EXACT, INT8, Array, Graph, Names
 from vtasim.graph.ops.own_integers import integers_for
 from vtasim.graph.ops.prequantised import without_rounding
+from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.graph.quantise.folding import fold
 from vtasim.graph.quantise.precision import Chooser, matched_pins, require_mode
-from vtasim.graph.runtime.launches import make_itinerary
+from vtasim.graph.runtime.launches import Launch, make_itinerary
 from vtasim.graph.runtime.plan import Choices, make_plan
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.signature import Feed, Input, checked, fitted, named_arrays, with_dims
-from vtasim.isa import Config, Device
+from vtasim.isa import Config, Device, Program
 from vtasim.schedules import Record, best_schedule
 from vtasim.timing import Timing, cycles
 
@@ -81,6 +83,26 @@ class CompiledModel:
     def operators(self) -> list[Operator]:
         """The operator of each layer on VTA, as logs know it."""
         return [step.task for step in self._plan.steps if step.task]
+
+    @property
+    def programs(self) -> dict[str, Program]:
+        """What the device is given to run, in order, each named by its first and last layer.
+
+        `vtasim.isa.count` gives a program's counters.
+        """
+        programs: dict[str, Program] = {}
+        names = Names(programs)
+        for stage in self._itinerary.stages:
+            if stage.program:
+                steps = stage.steps if isinstance(stage, Launch) else [stage]
+                ends = dict.fromkeys((steps[0].node.name, steps[-1].node.name))
+                programs[names.unused(" to ".join(ends))] = stage.program
+        return programs
+
+    def profile(self, timing: Timing = "rtl", costs: Costs | None = None) -> NetworkProfile:
+        """Each layer's cycles, counters, bottleneck and estimated energy, without running it."""
+        stages, graph = self._itinerary.stages, self._plan.graph
+        return profile_stages("the model", stages, graph, self.config, timing, costs)
 
     @property
     def has_floats(self) -> bool:
@@ -197,7 +219,7 @@ def _keeping(
         yield feed
 
 
-def _float_graph(
+def float_graph(
     source: OnnxModel, inputs: Sequence[Input], precision: str, config: Config
 ) -> Graph:
     require_mode(precision)
@@ -206,7 +228,7 @@ def _float_graph(
     return fold(without_rounding(source.graph(inputs)))
 
 
-def _chooser(
+def chooser_for(
     source: OnnxModel, graph: Graph, seen: Calibration, config: Config, pins: Mapping[str, str]
 ) -> Chooser:
     if GRADIENTS in source.metadata:
@@ -238,10 +260,10 @@ def compile_model(
         inputs = fitted(inputs, named_arrays(inputs, first))
         feeds = itertools.chain([first], feeds)
         break
-    graph, samples = _float_graph(source, inputs, precision, design), list[Mapping[str, Array]]()
+    graph, samples = float_graph(source, inputs, precision, design), list[Mapping[str, Array]]()
     pinned = matched_pins(graph, pins or {})
     seen = Calibration(graph).observe(_keeping(_checked_all(inputs, feeds, "calibration"), samples))
-    chooser = _chooser(source, graph, seen, design, pinned)
+    chooser = chooser_for(source, graph, seen, design, pinned)
     if precision == "auto":
         quantised = chooser.measured(samples)
     else:
@@ -259,33 +281,3 @@ def compile_model(
     if samples and compiled.operators and compiled.accuracy(samples[:1], layers=False).warning:
         warnings.warn(str(compiled.accuracy(samples[:1]).warning), AccuracyWarning, stacklevel=2)
     return compiled
-
-
-def tuning_tasks(
-    model: PathLike | ModelProto,
-    config: Config | None = None,
-    *,
-    dims: Mapping[str, int] | None = None,
-    precision: str = "fast",
-    pins: Mapping[str, str] | None = None,
-) -> dict[str, Operator]:
-    """The model's different operators, each under the name of the first layer that has it.
-
-    With "auto", which needs inputs to choose by, each layer's int8 and wide operators are given.
-    """
-    source, design = _read(model), config or Config()
-    graph = _float_graph(source, with_dims(source.inputs, dims or {}), precision, design)
-    # Which operators there are does not depend on calibration, so nothing has to run.
-    assumed = Calibration(graph).assume()
-    chooser = _chooser(source, graph, assumed, design, matched_pins(graph, pins or {}))
-    tasks: dict[str, Operator] = {}
-    names, seen = Names(tasks), set[Operator]()
-    for usual in {"fast": [INT8], "auto": [INT8, WIDE], "exact": [EXACT]}[precision]:
-        plan = make_plan(
-            chooser.quantised(usual), design, Choices(lambda task: task.default_schedule(design))
-        )
-        for step in plan.steps:
-            if step.task and step.task not in seen:
-                seen.add(step.task)
-                tasks[names.unused(step.node.name)] = step.task
-    return tasks

@@ -172,6 +172,11 @@ def _json_object(arrays: Mapping[str, NDArray[Any]], key: str) -> dict[str, Any]
 
 
 def _from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Image:
+    if "format" in arrays and _text(arrays, "format").startswith("vta-model"):
+        raise ProgramError(
+            "it is a compiled model, and not one program; run it with `vtasim infer`, "
+            "or take a program out of it with `vtasim disasm --program N`"
+        )
     if "format" in arrays and _text(arrays, "format") not in FORMATS:
         raise ProgramError(
             f"its format is {_text(arrays, 'format')!r} and this version reads "

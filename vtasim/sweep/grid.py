@@ -9,6 +9,7 @@ from typing import Any
 
 from vtasim.errors import ConfigError
 from vtasim.isa import Config
+from vtasim.isa.extensions import canonical
 
 MAX_DESIGNS = 4096
 
@@ -20,7 +21,8 @@ _LOG_KIB = 10
 class Grid:
     """Every combination of these powers of two. An empty axis takes the value of `base`.
 
-    `scale` multiplies the input, weight and accumulator scratchpads together.
+    `scale` multiplies the input, weight and accumulator scratchpads together. Each of
+    `extensions` is a set of them, such as `"none"`, `"plus"` or `"requantise+lookup"`.
     """
 
     base: Config = dataclasses.field(default_factory=Config)
@@ -31,6 +33,7 @@ class Grid:
     wgt_kib: Sequence[float] = ()
     acc_kib: Sequence[float] = ()
     scale: Sequence[float] = ()
+    extensions: Sequence[str] = ()
 
     def designs(self) -> dict[str, Config | str]:
         """By name: the design, or the reason why there is none."""
@@ -39,16 +42,19 @@ class Grid:
             axes[f"log_{name}_buff_size"] = [log + _LOG_KIB for log in self._logs(f"{name}_kib")]
         axes = {key: logs or [getattr(self.base, key)] for key, logs in axes.items()}
         scales = self._logs("scale") or [0]
-        if (size := math.prod(map(len, [*axes.values(), scales]))) > MAX_DESIGNS:
+        sets = list(dict.fromkeys(map(_named_set, self.extensions))) or [self.base.extensions]
+        if (size := len(sets) * math.prod(map(len, [*axes.values(), scales]))) > MAX_DESIGNS:
             raise ConfigError(f"the grid has {size:,} designs; the limit is {MAX_DESIGNS:,}")
 
         designs: dict[str, Config | str] = {}
-        for batch, block, uop, *sizes, scale in itertools.product(*axes.values(), scales):
+        combinations = itertools.product(sets, itertools.product(*axes.values(), scales))
+        for extensions, (batch, block, uop, *sizes, scale) in combinations:
             logs = (uop, *(log + scale for log in sizes))
             name = f"{2**batch}x{2**block}_i8w8a32_{'_'.join(map(str, logs))}"
+            name = "+".join((name, *extensions))
             try:
                 keys: dict[str, Any] = dict(zip(axes, (batch, block, *logs), strict=True))
-                designs[name] = dataclasses.replace(self.base, **keys)
+                designs[name] = dataclasses.replace(self.base, **keys, extensions=extensions)
             except ConfigError as error:
                 designs[name] = str(error).removeprefix(f"{name} ")
         return designs
@@ -61,3 +67,7 @@ class Grid:
                 raise ConfigError(f"{axis} is {value:g}; it must be a power of two")
             logs.add(exponent - 1)
         return sorted(logs)
+
+
+def _named_set(text: str) -> tuple[str, ...]:
+    return () if text.strip().lower() in ("", "none") else canonical(text.split("+"))

@@ -1,15 +1,21 @@
 """A sweep's results as CSV and as a plot."""
 
+from __future__ import annotations
+
 import csv
 import io
 from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vtasim.errors import FileError
-from vtasim.files import PathLike, replacing, write_text
-from vtasim.sweep.search import Point
+from vtasim.files import PathLike, write_text
+from vtasim.plots import new_figure, saved
+from vtasim.sweep.point import Point
 
-_PLOT_FORMATS = ("png", "svg", "pdf")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NESTED = ("layer_cycles", "schedules", "network_cycles", "layers")
 _MARKERS = {64: "o", 128: "s", 256: "^", 512: "D"}
 _LINES = {64: "-", 128: "--", 256: "-.", 512: ":"}
 
@@ -17,45 +23,44 @@ _LINES = {64: "-", 128: "--", 256: "-.", 512: ":"}
 def write_csv(points: Sequence[Point], path: PathLike) -> None:
     """A row for each point, with a column of cycles for each layer."""
     layers = list(dict.fromkeys(name for point in points for name in point.layer_cycles))
-    columns = [name for name in Point.__annotations__ if name not in ("layer_cycles", "schedules")]
+    columns = [name for name in Point.__annotations__ if name not in _NESTED]
+    networks = list(dict.fromkeys(name for point in points for name in point.network_cycles))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*columns, *(f"cycles_{name}" for name in layers)])
+    writer.writerow(
+        [*columns, *(f"cycles_{name}" for name in layers), *(f"total_{name}" for name in networks)]
+    )
     for point in points:
         cells = [*(getattr(point, name) for name in columns), *map(point.layer_cycles.get, layers)]
-        writer.writerow(map(_cell, cells))
+        writer.writerow(map(_cell, [*cells, *map(point.network_cycles.get, networks)]))
     write_text(path, text.getvalue())
 
 
 def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
+    value = ", ".join(value) if isinstance(value, list) else value
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return "'" + value
-    return round(value, 4) if isinstance(value, float) else value
+    return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
-def plot_format(path: PathLike) -> str:
-    suffix = Path(path).suffix.lower().removeprefix(".")
-    if suffix not in _PLOT_FORMATS:
-        raise FileError(f"cannot write {path}: name the plot .{', .'.join(_PLOT_FORMATS)}")
-    return suffix
-
-
-def write_plot(points: Sequence[Point], path: PathLike) -> None:
-    """Cycles against multipliers and against scratchpad bytes, as PNG, SVG or PDF."""
-    from matplotlib.figure import Figure
+def write_plot(points: Sequence[Point], path: PathLike | None = None) -> Figure:
+    """Cycles against multipliers and scratchpad bytes. A `path` ends in .png, .svg or .pdf."""
     from matplotlib.ticker import AutoLocator, EngFormatter, LogLocator, NullFormatter
 
-    file_format = plot_format(path)
+    has_memories = len({(p.latency, p.bandwidth) for p in points}) > 1
     series: dict[tuple[int, str, int], list[tuple[float, int]]] = {}
     for p in points:
         if p.cycles_per_image and p.multipliers and p.scratchpad_bytes:
-            key = (p.multipliers, p.design.split("_")[0], p.bus_bits)
+            shape = "+".join([p.design.split("_")[0], *p.short_name.split("+")[1:]])
+            if has_memories:
+                shape += f", latency {p.latency}" + f", {p.bandwidth} B/cycle" * bool(p.bandwidth)
+            key = (p.multipliers, shape, p.bus_bits)
             series.setdefault(key, []).append((p.scratchpad_bytes / 1024, p.cycles_per_image))
     if not series:
-        raise FileError(f"cannot write {path}: no design ran the layers, so there is no plot")
+        raise FileError("no design ran the layers, so there is no plot")
 
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    figure = new_figure(figsize=(11, 4.6), dpi=120, layout="constrained")
     by_multipliers, by_bytes = figure.subplots(1, 2, sharey=True)
     shapes = list(dict.fromkeys(shape for _, shape, _ in sorted(series)))
     for (multipliers, shape, bus), members in sorted(series.items()):
@@ -78,5 +83,4 @@ def write_plot(points: Sequence[Point], path: PathLike) -> None:
     by_bytes.yaxis.set_major_formatter(EngFormatter())
     by_bytes.yaxis.set_minor_formatter(NullFormatter())
     figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(series) // 20)
-    with replacing(path) as file:
-        figure.savefig(file, format=file_format, dpi=120)
+    return saved(figure, path)

@@ -56,6 +56,8 @@ class Profile:
     gemm_steps: int
     bottleneck: str
     timeline: Timeline = field(repr=False)
+    #: `bottleneck` in a word or two.
+    limit: str = ""
 
     @property
     def utilisation(self) -> float:
@@ -116,8 +118,10 @@ def profile(program: Program, timing: Timing = "rtl") -> Profile:
 
     steps = count(program)["gemm_counter"]
     running = np.bincount(timeline.kind, timeline.end - timeline.start, len(KINDS))
-    sentence = name_bottleneck(total, steps, buckets, dict(zip(KINDS, running, strict=True)))
-    return Profile(program, timing, total, seconds, buckets, traffic, steps, sentence, timeline)
+    limit, sentence = name_bottleneck(total, steps, buckets, dict(zip(KINDS, running, strict=True)))
+    return Profile(
+        program, timing, total, seconds, buckets, traffic, steps, sentence, timeline, limit
+    )
 
 
 def _kinds(columns: dict[str, Column]) -> Column:

@@ -6,6 +6,12 @@ from collections.abc import Mapping
 _SATURATED = 0.7
 
 _LOADS = {"LOAD INP": "inputs", "LOAD WGT": "weights"}
+_SHORT_NAMES = {
+    "GEMM steps": "GEMM",
+    "ALU steps": "ALU",
+    "resets and pipeline fill": "resets",
+    "loading micro-ops and accumulators": "other loads",
+}
 
 
 def name_bottleneck(
@@ -13,8 +19,11 @@ def name_bottleneck(
     gemm_steps: int,
     buckets: Mapping[str, Mapping[str, int]],
     running: Mapping[str, float],
-) -> str:
-    """`running` has the cycles for which each kind of instruction holds its unit."""
+) -> tuple[str, str]:
+    """The limit in a word or two, and the sentence.
+
+    `running` has the cycles for which each kind of instruction holds its unit.
+    """
 
     def share(cycles: float) -> str:
         return f"{cycles / max(1, total):.0%}"
@@ -25,12 +34,12 @@ def name_bottleneck(
     starved = compute["token_from_load"] + compute["token_from_store"]
 
     if not saturated and compute["idle"] > max(starved, working[unit]):
-        return (
+        return "overhead", (
             f"Overhead-bound: compute has no instruction to run for {share(compute['idle'])} of "
             "the time; do more in each program."
         )
     if not saturated:
-        return (
+        return "waiting", (
             f"Bound by waiting: no unit works more than {share(working[unit])} of the time, and "
             f"compute waits {share(compute['token_from_load'])} of it for loads and "
             f"{share(compute['token_from_store'])} for stores; let the units overlap more, "
@@ -45,7 +54,7 @@ def name_bottleneck(
             advice = f"reuse {_LOADS[largest]} across larger tiles, or widen the bus"
         else:
             advice = "store less, or widen the bus"
-        return (
+        return f"{_LOADS[largest][:-1]} loads" if unit == "load" else "stores", (
             f"{unit.capitalize()}-bound: the {unit} unit works {share(working[unit])} of the "
             f"time{what} and compute waits {share(compute[f'token_from_{unit}'])} of it for "
             f"{unit}s; {advice}."
@@ -60,7 +69,7 @@ def name_bottleneck(
         "idle": compute["idle"],
     }
     first, second = sorted(parts, key=parts.__getitem__, reverse=True)[:2]
-    return (
+    return _SHORT_NAMES.get(first, "waiting"), (
         f"Compute-bound: {share(parts[first])} of the time goes on {first}, and the next largest "
         f"part is {second}, at {share(parts[second])}."
     )

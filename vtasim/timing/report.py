@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import json
-import zlib
-from collections.abc import Mapping
-from pathlib import Path
-from string import Template
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from vtasim.display import milliseconds
+from vtasim.display import Table, milliseconds
 from vtasim.errors import ProgramError
-from vtasim.files import PathLike, write_text
+from vtasim.files import PathLike
 from vtasim.isa import Unit
 from vtasim.isa.disassembler import instruction_lines
 from vtasim.timing.accounting import Profile
+from vtasim.timing.pages import FOLDER, fill_page, packed
 from vtasim.timing.parameters import USUAL_CLOCK_HZ, RtlTiming
 from vtasim.timing.tables import bucket_table, traffic_table
 
@@ -24,21 +21,41 @@ from vtasim.timing.tables import bucket_table, traffic_table
 MAX_LISTED_INSTRUCTIONS = 100_000
 
 
+class Overview(NamedTuple):
+    """What a network's page shows above its layers. `programs` names each row's, if it has one."""
+
+    title: str
+    figures: Mapping[str, str]
+    warnings: Sequence[str]
+    layers: Table
+    programs: Sequence[str | None]
+    energy: Table
+
+
 def write_report(profiles: Mapping[str, Profile], path: PathLike) -> None:
     """One page for any number of named programs."""
+    write_page(profiles, path, None)
+
+
+def write_page(profiles: Mapping[str, Profile], path: PathLike, overview: Overview | None) -> None:
     if not profiles:
         raise ProgramError("there is nothing to report on; give at least one profile")
-
-    def source(name: str) -> str:
-        return (Path(__file__).parent / "page" / name).read_text("utf-8")
-
-    data = json.dumps([_describe(name, profile) for name, profile in profiles.items()])
-    page = Template(source("report.html")).substitute(
-        style=source("report.css"),
-        script="\n".join(map(source, ("timeline.js", "roofline.js", "report.js"))),
-        data=data.replace("<", "\\u003c"),  # No name can then close the script element.
-    )
-    write_text(path, page)
+    # Layers that are alike share a profile, and so the page holds their timeline once.
+    distinct = {profile: at for at, profile in enumerate(dict.fromkeys(profiles.values()))}
+    data: dict[str, object] = {
+        "programs": [{**_describe(n, p), "bulk": distinct[p]} for n, p in profiles.items()],
+        "bulks": [_bulk(profile) for profile in distinct],
+    }
+    if overview:
+        places = {name: at for at, name in enumerate(profiles)}
+        data["overview"] = overview._asdict() | {
+            "figures": list(overview.figures.items()),
+            "layers": overview.layers.texts(),
+            "programs": [name and places[name] for name in overview.programs],
+            "energy": overview.energy.texts(),
+        }
+    scripts = [FOLDER / name for name in ("timeline.js", "roofline.js", "report.js")]
+    fill_page(FOLDER / "report.html", scripts, data, path)
 
 
 def _describe(name: str, profile: Profile) -> dict[str, object]:
@@ -49,7 +66,6 @@ def _describe(name: str, profile: Profile) -> dict[str, object]:
     if isinstance(timing, RtlTiming):
         bandwidth = min(bandwidth, timing.bandwidth or bandwidth)
         memory = f", {timing.latency} cycles of memory latency"
-    listed = instruction_lines(config, program.insn[:MAX_LISTED_INSTRUCTIONS], exact=False)
     return {
         "name": name,
         "subtitle": f"{config.name}, {timing.name} timing, {timing.bus_bits}-bit bus{memory}",
@@ -71,9 +87,14 @@ def _describe(name: str, profile: Profile) -> dict[str, object]:
             "intensity": peak * profile.gemm_steps / max(1, moved - profile.traffic["out"]),
             "rate": peak * profile.utilisation,
         },
-        "lanes": [_lane(profile, unit) for unit in Unit],
-        "listing": _packed("\n".join(listed).encode()),
     }
+
+
+def _bulk(profile: Profile) -> dict[str, object]:
+    program = profile.program
+    listed = instruction_lines(program.config, program.insn[:MAX_LISTED_INSTRUCTIONS], exact=False)
+    lanes = [_lane(profile, unit) for unit in Unit]
+    return {"lanes": lanes, "listing": packed("\n".join(listed).encode())}
 
 
 def _lane(profile: Profile, unit: Unit) -> dict[str, object]:
@@ -91,9 +112,5 @@ def _lane(profile: Profile, unit: Unit) -> dict[str, object]:
         "from_prev": np.where(from_prev < 0, 0, index - from_prev),
         "from_next": np.where(from_next < 0, 0, index - from_next),
     }
-    packed = {key: _packed(values.astype("<f8").tobytes()) for key, values in columns.items()}
-    return {"name": unit.name.lower(), "columns": packed}
-
-
-def _packed(data: bytes) -> str:
-    return base64.b64encode(zlib.compress(data)).decode()
+    texts = {key: packed(values.astype("<f8").tobytes()) for key, values in columns.items()}
+    return {"name": unit.name.lower(), "columns": texts}

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from vtasim.cli.stored import ProgramOption, StoredArgument, images_in
+from vtasim.display import cell
 from vtasim.files import replacing, require_writable
 
 _LINES_PER_WRITE = 4096
@@ -18,25 +20,33 @@ def _pages(lines: Iterator[str]) -> Iterator[str]:
 
 
 def command(
-    path: Annotated[Path, typer.Argument(metavar="IMAGE.npz", help="A program image.")],
+    path: StoredArgument,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the text here.")] = None,
     data: Annotated[
         bool | None,
         typer.Option(
             "--data/--no-data",
             help="List memory and expected results after the code, so that asm restores them. "
-            "[default: on, except on a terminal]",
+            "[default: on, except on a terminal or for several programs]",
         ),
     ] = None,
+    program: ProgramOption = None,
 ) -> None:
-    """Print a program image as assembly text."""
-    from vtasim.isa import Image
+    """Print a program image, or a saved model's programs, as assembly text."""
     from vtasim.isa.disassembler import disassembly_lines
 
-    if data is None:
-        data = out is not None or not sys.stdout.isatty()
     require_writable(out)
-    pages = _pages(disassembly_lines(Image.load(path), data))
+    images = images_in(path, program)
+    if data is None:
+        data = len(images) == 1 and (out is not None or not sys.stdout.isatty())
+
+    def lines() -> Iterator[str]:
+        for title, image in images.items():
+            if title:
+                yield f"# {cell(title)}"
+            yield from disassembly_lines(image, data)
+
+    pages = _pages(lines())
     if out:
         with replacing(out) as file:
             file.writelines(page.encode() for page in pages)

@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.kernels import KERNEL_METAVAR, WorkloadsOption, kernels_in, names_kernels
+from vtasim.cli.kernels import (
+    KERNEL_METAVAR,
+    KernelOptions,
+    WorkloadsOption,
+    kernels_in,
+    names_kernels,
+)
 from vtasim.cli.logs import note_look_up, read_logs
 from vtasim.cli.options import (
     ConfigOption,
@@ -17,11 +23,16 @@ from vtasim.cli.options import (
     load_config,
 )
 from vtasim.cli.output import print_json
-from vtasim.cli.profiles import print_profile, save_profiles
+from vtasim.cli.profiles import print_profile, save_profiles, show_network
+from vtasim.cli.stored import holds_model, stored_format
+from vtasim.cli.studying import NETWORK_HELP, CostsOption, NetworkOptions
+from vtasim.display import joules
 from vtasim.errors import ProgramError, VtaError
 from vtasim.files import require_writable
 
 if TYPE_CHECKING:
+    from vtasim.estimate import Costs
+    from vtasim.graph import Network, NetworkProfile
     from vtasim.isa import Program
     from vtasim.timing import Timing
 
@@ -41,31 +52,65 @@ def command(
     path: Annotated[
         Path,
         typer.Argument(
-            metavar=f"IMAGE.npz|{KERNEL_METAVAR}", help="A program, or your own kernel."
+            metavar=f"NETWORK|IMAGE.npz|{KERNEL_METAVAR}",
+            help=f"{NETWORK_HELP} Or a program, or your own kernel.",
         ),
     ],
     timing: TimingOptions,
     options: CompileOptions,
+    networks: NetworkOptions,
+    own: KernelOptions,
+    costs: CostsOption = None,
     html: HtmlOption = None,
     trace: TraceOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show where a program's cycles go."""
+    """Show where the cycles and energy of a network or a program go."""
+    from vtasim.estimate import Costs, estimate_energy
     from vtasim.timing import profile
 
-    parameters = timing.timing_parameters()
+    parameters, prices = timing.timing_parameters(), Costs.load(costs)
     require_writable(html, trace)
+    own.load()
+    if not names_kernels(path) and _is_network(path):
+        whole = _of_network(networks.open(path), options, parameters, prices)
+        show_network(whole, as_json, html, trace)
+        return
+    networks.require_none()
     if names_kernels(path):
         name, program = _compiled(str(path), options, parameters)
     else:
         name, program = path.stem, _stored(path, options)
     result = profile(program, parameters)
     _require_runnable(program)
+    energy = estimate_energy(program, result.cycles, parameters.bus_bits, prices)
     if as_json:
-        print_json(result.summary())
+        print_json({**result.summary(), "energy_joules": energy.joules, "energy": energy._asdict()})
     else:
         print_profile(name, result)
+        print(f"\nestimated energy: {joules(energy.joules)}")
     save_profiles({name: result}, html, trace)
+
+
+def _is_network(path: Path) -> bool:
+    return holds_model(path) or (stored_format(path) is None and path.suffix.lower() != ".npz")
+
+
+def _of_network(
+    network: "Network", options: CompileOptions, timing: "Timing", costs: "Costs"
+) -> "NetworkProfile":
+    from vtasim.schedules.usage import records_in
+
+    for flag in ("workload", "schedule"):
+        if getattr(options, flag) is not None:
+            raise VtaError(f"--{flag} is for a kernel, and {network.name} is a network; drop it")
+    config = network.config if options.config is None else load_config(options.config)
+    if options.log and network.is_compiled and config == network.config:
+        raise VtaError("--log cannot change a compiled model; give the ONNX file instead")
+    logs = read_logs(options.log, options.config)
+    if logs:
+        note_look_up(logs, network.tasks(config).values(), config, timing)
+    return network.profile(config, timing, records_in(logs), costs)
 
 
 def _stored(path: Path, options: CompileOptions) -> "Program":

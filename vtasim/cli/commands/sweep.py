@@ -1,115 +1,178 @@
 import dataclasses
-import sys
+import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.layers import LayerOptions
-from vtasim.cli.options import (
-    ConfigOption,
-    JsonFlag,
-    TimingOption,
-    TimingOptions,
-    grouped_options,
-    load_config,
-)
-from vtasim.cli.output import note, print_json, print_table
-from vtasim.errors import ConfigError
-from vtasim.files import require_writable
+from vtasim.cli.grids import GridOptions, MemoryOptions, grid_and_timings
+from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.layers import LayerOptions, OperatorsOption, parse_operators
+from vtasim.cli.logs import note_look_up, read_logs
+from vtasim.cli.options import ConfigOption, JsonFlag, LogsOption, grouped_options, load_config
+from vtasim.cli.output import note, print_json
+from vtasim.cli.studying import NETWORK_HELP, CostsOption, NetworkOptions
+from vtasim.cli.sweeping import print_sweep, showing_progress
+from vtasim.display import cell, counted
+from vtasim.errors import ConfigError, VtaError
+from vtasim.files import require_writable, write_text
 
-_USUAL_GRID = {"block": (8, 16, 32), "scale": (0.125, 0.25, 0.5, 1)}
-_USUAL_BUSES = (64, 128)
-
-
-def _axis(what: str) -> Any:
-    return typer.Option(metavar="N,N...", help=what)
+if TYPE_CHECKING:
+    from vtasim.compiler import Operator
+    from vtasim.graph import Network
+    from vtasim.isa import Config
+    from vtasim.sweep import Sweep
 
 
 @dataclasses.dataclass(frozen=True)
-class GridOptions:
-    batch: Annotated[list[str] | None, _axis("Rows of a tile.")] = None
-    block: Annotated[list[str] | None, _axis("Lanes of a tile.")] = None
-    uop_kib: Annotated[list[str] | None, _axis("Sizes of the micro-op scratchpad.")] = None
-    inp_kib: Annotated[list[str] | None, _axis("Sizes of the input scratchpad.")] = None
-    wgt_kib: Annotated[list[str] | None, _axis("Sizes of the weight scratchpad.")] = None
-    acc_kib: Annotated[list[str] | None, _axis("Sizes of the accumulator.")] = None
-    scale: Annotated[list[str] | None, _axis("Factors on those three, such as 0.5,1.")] = None
+class SweepOptions:
+    config: ConfigOption = None
+    chip: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="xc7z020, xczu3eg, or limits: luts=40000,dsps=200."),
+    ] = None
+    costs: CostsOption = None
+    log: LogsOption = None
+    operator: OperatorsOption = None
+    candidates: Annotated[
+        int | None,
+        typer.Option(min=1, max=1000, help="Schedules to try for each single layer. [default: 4]"),
+    ] = None
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Designs at once. [default: one for each core]")
+    ] = None
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None
+    resume: Annotated[bool, typer.Option(help="Reuse what earlier sweeps have measured.")] = True
 
 
-def _numbers(name: str, given: list[str]) -> tuple[float, ...]:
-    try:
-        if numbers := tuple(map(float, " ".join(given).replace(",", " ").split())):
-            return numbers
-    except ValueError:
-        pass
-    flag = name.replace("_", "-")
-    raise ConfigError(f"--{flag} is {','.join(given)!r}; give numbers with commas between them")
+@dataclasses.dataclass(frozen=True)
+class Outputs:
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page with the front and the layers."),
+    ] = None
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table.")] = None
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="A .png, .svg or .pdf.")] = None
+    save_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the recommended vta_config.json.")
+    ] = None
 
 
 @grouped_options
 def command(
-    layers: LayerOptions,
-    axes: GridOptions,
-    bus_bits: Annotated[list[str] | None, _axis("Bus widths: 64, 128, 256, 512.")] = None,
-    config: ConfigOption = None,
-    timing: TimingOption = "rtl",
-    latency: Annotated[
-        int | None, typer.Option(metavar="CYCLES", help="Of the memory (20).")
+    sources: Annotated[
+        list[Path] | None, typer.Argument(metavar="[NETWORK]...", help=NETWORK_HELP)
     ] = None,
-    candidates: Annotated[
-        int, typer.Option(min=1, max=1000, help="Schedules to try for each layer.")
-    ] = 4,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="A .png, .svg or .pdf.")] = None,
+    *,
+    axes: GridOptions,
+    memory: MemoryOptions,
+    options: SweepOptions,
+    outputs: Outputs,
+    networks: NetworkOptions,
+    layers: LayerOptions,
+    own: KernelOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare designs and bus widths by the cycles that layers take.
+    """Choose a design for a network, by its cycles, area and energy.
 
     What is not varied comes from --config. With no axis at all, the grid is
-    --block 8,16,32 --scale 0.125,0.25,0.5,1 --bus-bits 64,128.
+    --block 8,16,32 --scale 0.125,0.25,0.5,1 --bus-bits 64,128. A network adds
+    --extensions none,plus, and --chip drops a bus that is wider than its ports.
+    With no network, it compares single layers.
     """
-    from vtasim.sweep import Grid, sweep, write_csv, write_plot
-    from vtasim.sweep.output import plot_format
-    from vtasim.timing import load_timing
+    from vtasim.estimate import Chip, Costs
+    from vtasim.plots import plot_format
+    from vtasim.schedules.usage import records_in
+    from vtasim.sweep import explore
+    from vtasim.sweep.single_layers import USUAL_CANDIDATES
 
-    varied = {name: _numbers(name, given) for name, given in vars(axes).items() if given}
-    buses = _numbers("bus_bits", bus_bits) if bus_bits else ()
-    if not varied and not buses:
-        varied, buses = {**_USUAL_GRID}, _USUAL_BUSES if load_timing(timing).name == "rtl" else ()
-    widths: list[Any] = [int(bits) if bits % 1 == 0 else bits for bits in dict.fromkeys(buses)]
-    timings = [
-        TimingOptions(timing, latency, bits).timing_parameters() for bits in widths or [None]
-    ]
-    grid = Grid(load_config(config), **varied)
-    layers.convolutions(grid.base)  # A mistyped layer is an error even if no design encodes.
-    require_writable(csv, plot)
-    if plot:
-        plot_format(plot)
+    own.load()
+    chip = None if options.chip is None else Chip.parse(options.chip)
+    costs, logs = Costs.load(options.costs), read_logs(options.log, options.config)
+    require_writable(*vars(outputs).values())
+    if outputs.plot:
+        plot_format(outputs.plot)
+    opened = _networks(sources or [], networks, layers, options)
+    saved = [network.config for network in opened if network.is_compiled]
+    base = saved[0] if saved and options.config is None else load_config(options.config)
+    grid, timings = grid_and_timings(axes, memory, base, chip, bool(opened and not saved))
+    single_layers = functools.partial(_single_layers, layers, options.operator)
+    single_layers(base)  # A mistyped layer is an error even if no design encodes.
 
-    with typer.progressbar(
-        sweep(grid, layers.convolutions, timings, candidates),
-        length=len(grid.designs()) * len(timings),
-        file=sys.stderr,
-        hidden=not sys.stderr.isatty(),
-    ) as found:
-        points = list(found)
+    with showing_progress(options.resume) as progress:
+        result = explore(
+            opened or single_layers,
+            grid,
+            timings,
+            chip=chip,
+            costs=costs,
+            records=records_in(logs),
+            candidates=options.candidates or USUAL_CANDIDATES,
+            workers=options.workers,
+            cluster=options.cluster,
+            resume=options.resume,
+            on_progress=progress,
+        )
+    if result.resumed:
+        note(f"{counted(result.resumed, 'point')} resumed; --no-resume measures all afresh")
+    if logs:  # A log suits only the designs that it was made on.
+        tuned = {record.design for record in records_in(logs)}
+        designs = [
+            d for name, d in grid.designs().items() if name in tuned and not isinstance(d, str)
+        ]
+        for design in designs or [base]:
+            note(f"on {design.name}:")
+            tasks = [task for network in opened for task in network.tasks(design).values()]
+            note_look_up(logs, tasks or single_layers(design).values(), design, timings[0])
 
-    ran = [point for point in points if point.reason is None]
     if as_json:
-        print_json([dataclasses.asdict(point) for point in points])
+        print_json([point.summary() for point in result.points])
+        for sentence in (*result.caveats(), result.verdict()):
+            note(cell(sentence))
     else:
-        headers = ["design", "bus bits", "multipliers", "scratchpad bytes", "cycles"]
-        rows = [(*dataclasses.astuple(p)[:6], f"{p.utilisation:.1%}") for p in ran]
-        print_table([*headers, "for each image", "utilisation"], rows)
-        if refused := {point.design: point.reason for point in points if point.reason}:
-            print()
-            print_table(["left out", "reason"], refused.items())
-    if csv:
-        write_csv(points, csv)
-        note(f"wrote {csv}")
-    if not ran:
+        print_sweep(result)
+    _write(result, outputs)
+
+
+def _networks(
+    sources: list[Path], networks: NetworkOptions, layers: LayerOptions, options: SweepOptions
+) -> list["Network"]:
+    if not sources:
+        networks.require_none()
+    flags = {**vars(layers), "operator": options.operator, "candidates": options.candidates}
+    if sources and (flag := next((flag for flag, value in flags.items() if value), None)):
+        raise VtaError(
+            f"--{flag} is for single layers; drop it, or sweep those apart from networks"
+        )
+    return [networks.open(source) for source in sources]
+
+
+def _single_layers(
+    layers: LayerOptions, texts: list[str] | None, config: "Config"
+) -> dict[str, "Operator"]:
+    others = parse_operators(texts)
+    wants_convolutions = layers.layer or layers.workload or not others
+    return {**(layers.convolutions(config) if wants_convolutions else {}), **others}
+
+
+def _write(result: "Sweep", outputs: Outputs) -> None:
+    from vtasim.sweep import write_csv, write_html, write_plot
+
+    if outputs.csv:
+        write_csv(result.points, outputs.csv)
+        note(f"wrote {outputs.csv}")
+    if not result.quickest_first():
         raise ConfigError("no design of the grid runs these layers; see the reasons, and change it")
-    if plot:
-        write_plot(points, plot)
-        note(f"wrote {plot}")
+    if outputs.plot:
+        write_plot(result.points, outputs.plot)
+        note(f"wrote {outputs.plot}")
+    if outputs.html:
+        write_html(result, outputs.html)
+        note(f"wrote {outputs.html}; open it in a browser")
+    if outputs.save_config:
+        if not result.recommended:
+            raise ConfigError(f"no design fits, so {outputs.save_config} is not written")
+        write_text(outputs.save_config, result.config_of(result.recommended).to_json() + "\n")
+        note(f"wrote {outputs.save_config}")

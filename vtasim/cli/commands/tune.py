@@ -10,16 +10,18 @@ import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.kernels import KernelOptions, kernels_in, names_kernels
-from vtasim.cli.layers import LayerOptions
+from vtasim.cli.layers import LayerOptions, OperatorsOption, parse_operators
 from vtasim.cli.logs import read_logs
-from vtasim.cli.networks import DimOption, Precision, parse_dims
 from vtasim.cli.options import ConfigOption, JsonFlag, TimingOptions, grouped_options, load_config
 from vtasim.cli.output import note, print_json
+from vtasim.cli.stored import holds_model
+from vtasim.cli.studying import NETWORK_HELP, NetworkOptions
 from vtasim.errors import VtaError
 from vtasim.files import require_appendable
 
 if TYPE_CHECKING:
     from vtasim.compiler import Operator
+    from vtasim.graph import Network
     from vtasim.isa import Config
     from vtasim.timing import Timing
 
@@ -28,16 +30,9 @@ _MOST_LEASES = 64
 
 @dataclass(frozen=True)
 class TuneOptions:
-    operator: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KIND:SHAPE", help="Any operator that `bench` has; repeatable."),
-    ] = None
-    dim: DimOption = None
-    precision: Annotated[
-        Precision | None,
-        typer.Option(
-            help="Tune a network's layers for this; auto has int8 and wide. [default: fast]"
-        ),
+    operator: OperatorsOption = None
+    network: Annotated[
+        Path | None, typer.Option("--network", metavar="NETWORK", help=NETWORK_HELP)
     ] = None
     config: ConfigOption = None
     trials: Annotated[
@@ -75,14 +70,22 @@ class TuneOptions:
     as_json: JsonFlag = False
 
 
-def _is_model(job: Path) -> bool:
-    return job.suffix.lower() == ".onnx"
+def _is_network(job: Path) -> bool:
+    """A file or a shipped job comes before a built-in network of the same name."""
+    from vtasim.cli.jobs import shipped_jobs
+    from vtasim.graph.sources import built_in_name
+
+    if job.suffix.lower() in (".onnx", ".vta", ".csv", ".tsv"):
+        return True
+    if job.exists():
+        return holds_model(job)
+    return str(job) not in shipped_jobs() and not job.suffix and bool(built_in_name(str(job)))
 
 
 def _load_job(context: typer.Context, job: Path | None) -> Path | None:
     from vtasim.cli.jobs import apply_job, find_job
 
-    if job is not None and not _is_model(Path(job)) and not names_kernels(job):
+    if job is not None and not _is_network(Path(job)) and not names_kernels(job):
         apply_job(context, find_job(Path(job)))
     return job
 
@@ -92,7 +95,7 @@ def command(
     job: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[JOB.toml|MODEL.onnx|FILE.py]",
+            metavar="[JOB.toml|NETWORK|FILE.py]",
             is_eager=True,
             callback=_load_job,
             help="A file of these flags, a job that ships, a network, or your own kernels.",
@@ -101,6 +104,7 @@ def command(
     *,
     layers: LayerOptions,
     options: TuneOptions,
+    networks: NetworkOptions,
     own: KernelOptions,
     devices: DeviceOptions,
 ) -> None:
@@ -110,9 +114,10 @@ def command(
     from vtasim.cli.tuning import Progress, describe, note_caveats, note_logs, print_summary
     from vtasim.schedules.usage import records_in
 
-    config = load_config(options.config)
     own.load()
-    operators = _operators(job, layers, options, config)
+    network = _network(job, options, networks)
+    config = network.config if network and not options.config else load_config(options.config)
+    operators = _operators(job, network, layers, options, config)
     log = options.log or Path(f"{job.stem if job else 'tuning'}.jsonl")
     plot = options.plot or log.parent / f"{log.stem}-convergence.png"
     require_appendable(log)
@@ -158,20 +163,32 @@ def command(
         note(f"the convergence plot is {plot}")
 
 
-def _operators(
-    job: Path | None, layers: LayerOptions, options: TuneOptions, config: "Config"
-) -> dict[str, "Operator"]:
-    from vtasim.compiler.registry import parse_operator
+def _network(job: Path | None, options: TuneOptions, networks: NetworkOptions) -> "Network | None":
+    from vtasim.graph.sources import built_in_name
 
-    chosen = _operators_of_model(job, options, config) if job and _is_model(job) else {}
-    if options.dim and not chosen:
-        raise VtaError("--dim sizes a network's inputs; give MODEL.onnx, or drop it")
-    if options.precision and not chosen:
-        raise VtaError("--precision is for a network's layers; give MODEL.onnx, or drop it")
-    for number, text in enumerate(options.operator or [], start=1):
-        kind, _, shape = text.partition(":")
-        kind = kind.strip().lower()
-        chosen[f"{kind}-{number}"] = parse_operator(kind, shape)
+    if job and _is_network(job):
+        if options.network:
+            raise VtaError(f"{job} is a network, and --network gives another; tune one at a time")
+        return networks.open(job)
+    if options.network:
+        return networks.open(options.network)
+    networks.require_none()
+    if job and not job.suffix and built_in_name(str(job)):
+        note(f"this is the job {job}, of single layers; for the network, give --network {job}")
+    return None
+
+
+def _operators(
+    job: Path | None,
+    network: "Network | None",
+    layers: LayerOptions,
+    options: TuneOptions,
+    config: "Config",
+) -> dict[str, "Operator"]:
+    chosen = network.tasks(config) if network else {}
+    if network and not chosen:
+        raise VtaError(f"no layer of {network.name} runs on VTA, so there is nothing to tune")
+    chosen |= parse_operators(options.operator)
     if job and names_kernels(job):
         if layers.layer:
             raise VtaError("--layer names a convolution; tune it apart from your own kernels")
@@ -179,19 +196,6 @@ def _operators(
     if layers.layer or layers.workload or not chosen:
         return {**layers.convolutions(config), **chosen}
     return chosen
-
-
-def _operators_of_model(
-    path: Path, options: TuneOptions, config: "Config"
-) -> dict[str, "Operator"]:
-    from vtasim.graph import tuning_tasks
-
-    tasks = tuning_tasks(
-        path, config, dims=parse_dims(options.dim), precision=options.precision or "fast"
-    )
-    if not tasks:
-        raise VtaError(f"no layer of {path} runs on VTA, so there is nothing to tune")
-    return tasks
 
 
 def _asked_timing(devices: DeviceOptions) -> "Timing | None":

@@ -83,11 +83,13 @@ class Epilogue:
         if (lacking[room == 0] > 0).any():
             return self
         lift = max(1, int(np.ceil((lacking / np.maximum(room, 1)).max() / _BYTE_VALUES)))
-        weights = np.abs(kernel.reshape(len(kernel), -1), dtype=np.int16).sum(1, np.int64)
-        largest = weights * _LARGEST_INPUT + self.residual * _LARGEST_PRODUCT
-        worst_case = wide + lift * _BYTE_VALUES * (room + 1) + largest
-        is_safe = lift <= _MAX_LIFT and worst_case.max() <= _INT32.max
-        return dataclasses.replace(self, lift=lift) if is_safe else self
+        spare = _INT32.max - wide - lift * _BYTE_VALUES * (room + 1)
+        spare -= self.residual * _LARGEST_PRODUCT
+        if spare.min() < kernel[0].size * _LARGEST_PRODUCT:  # Only then do the weights matter.
+            weights = np.abs(kernel.reshape(len(kernel), -1), dtype=np.int16).sum(1, np.int64)
+            if (weights * _LARGEST_INPUT > spare).any():
+                return self
+        return dataclasses.replace(self, lift=lift) if lift <= _MAX_LIFT else self
 
     @property
     def half(self) -> int:

@@ -19,8 +19,9 @@ from vtasim.graph.frontend import types
 from vtasim.graph.frontend.importer import MALFORMED, Importer
 from vtasim.graph.frontend.mixed_signs import make_weights_unsigned
 from vtasim.graph.frontend.support import require_known_operators
-from vtasim.graph.ir import Array, Graph, Integers
+from vtasim.graph.ir import Array, Graph, Integers, require_size
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, Runner
+from vtasim.graph.shapes.sketch import stand_in_weights
 from vtasim.graph.signature import Input
 
 MAX_MODEL_BYTES = 1 << 31
@@ -71,6 +72,19 @@ def _load_external(tensor: onnx.TensorProto, model: Path) -> None:
     tensor.ClearField("data_location")
 
 
+def _stood_in_for(tensor: onnx.TensorProto, model: Path) -> bool:
+    """Gives noise to a tensor of floats whose file is missing. Whole numbers may be shapes."""
+    location = {entry.key: entry.value for entry in tensor.external_data}["location"]
+    dtype, shape = helper.tensor_dtype_to_np_dtype(tensor.data_type), tuple(tensor.dims)
+    if dtype.kind != "f" or os.path.exists(model.parent / location):
+        return False
+    require_size(shape)
+    noise = stand_in_weights(shape)
+    noise = np.abs(noise) if len(shape) < 2 else noise  # A vector may hold variances.
+    tensor.CopyFrom(numpy_helper.from_array(np.asarray(noise, dtype), tensor.name))
+    return True
+
+
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """PyTorch's exporter can wrap modules and operators in functions of the model's own."""
     try:
@@ -81,9 +95,13 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 class OnnxModel:
-    """Reading one refuses every operator that nothing can run, before any other work."""
+    """Reading one refuses every operator that nothing can run, before any other work.
 
-    def __init__(self, source: PathLike | onnx.ModelProto) -> None:
+    Unless it `needs_weights`, noise stands in for any whose file is missing, and `notes` says so.
+    """
+
+    def __init__(self, source: PathLike | onnx.ModelProto, needs_weights: bool = True) -> None:
+        self.notes: list[str] = []
         if isinstance(source, onnx.ModelProto):
             model = onnx.ModelProto()
             model.CopyFrom(source)
@@ -100,18 +118,21 @@ class OnnxModel:
             )
         require_known_operators(model.graph)
         if not isinstance(source, onnx.ModelProto):
-            self._load_weights(Path(source))
+            self._load_weights(Path(source), needs_weights)
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.metadata |= ends_metadata(model.graph)
         self._weights = self._take_weights()
         self.inputs = [_input(one) for one in model.graph.input if one.name not in self._weights]
 
-    def _load_weights(self, path: Path) -> None:
+    def _load_weights(self, path: Path, needed: bool) -> None:
         try:
             for tensor in filter(
                 external_data_helper.uses_external_data, _tensors(self._model.graph)
             ):
-                _load_external(tensor, path)
+                if needed or not _stood_in_for(tensor, path):
+                    _load_external(tensor, path)
+                else:
+                    self.notes = [f"{path} lacks the file of its weights, so noise stands in"]
         except (OSError, *MALFORMED) as error:
             raise FileError(f"{path} needs its weights in a file beside it: {error}") from None
 

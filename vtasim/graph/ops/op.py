@@ -75,6 +75,8 @@ class Op:
     lower: Callable[[Node, Graph, Config], Lowered] | None = None
     drive: Function | None = None
     note: str = ""
+    #: How many times one inference launches its program.
+    runs: Callable[[Node, Graph], int] = lambda node, graph: 1
 
 
 def only_a_plan(*_: Any, **__: Any) -> NoReturn:

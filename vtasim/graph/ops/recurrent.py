@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -159,9 +160,15 @@ def _drive_wide(launch: Launch, *inputs: Array, kind: str, **attrs: Any) -> Any:
     return CELLS[kind](product, *inputs, **attrs)
 
 
+def _time_steps(node: Node, graph: Graph) -> int:
+    """The most that there can be, if the sequences' lengths are an input."""
+    gates, lengths = node.inputs[:2]
+    return int(np.max(graph.constants.get(lengths, graph.shape(gates)[0])))
+
+
 OPS = {
     "Scan": Op(_in_floats, _shapes, Role.DRIVEN, quantise=_quantise, widen=_widen),
-    "QScan": driven(_drive_int8, narrow_product, _lower_int8, _NOTE),
-    "WideScan": wide_products.wide_op(_drive_wide, _NOTE),
+    "QScan": replace(driven(_drive_int8, narrow_product, _lower_int8, _NOTE), runs=_time_steps),
+    "WideScan": replace(wide_products.wide_op(_drive_wide, _NOTE), runs=_time_steps),
 }
 IMPORTS: dict[str, Converter] = {"GRU": _import, "LSTM": _import}

@@ -50,10 +50,14 @@ class Plan:
 
 
 class Choices(NamedTuple):
-    """How to choose a layer's schedule, and between fusing two layers and running them apart."""
+    """How to choose a layer's schedule, and between fusing two layers and running them apart.
+
+    With `bare`, that compiles each layer, and its program gets no weights: it can only be timed.
+    """
 
     schedule: Callable[[Operator], Schedule]
     cost: Callable[[Program], float] = cycles
+    bare: Callable[[Operator, Schedule], Program] | None = None
 
 
 def make_plan(graph: Graph, config: Config, choices: Choices) -> Plan:
@@ -65,7 +69,7 @@ def make_plan(graph: Graph, config: Config, choices: Choices) -> Plan:
         if value.packed
     }
     places, free = _share_bytes(graph, config, layouts)
-    lowering = _Lowering(graph, config, choices.schedule)
+    lowering = _Lowering(graph, config, choices)
     steps = {node: Step(node) if node in free else lowering.step(node) for node in graph.nodes}
     for conv, pool in _pooled_convolutions(graph):
         fused = lowering.step(_fused(conv, pool))
@@ -78,11 +82,11 @@ def make_plan(graph: Graph, config: Config, choices: Choices) -> Plan:
 
 
 class _Lowering:
-    def __init__(
-        self, graph: Graph, config: Config, choose: Callable[[Operator], Schedule]
-    ) -> None:
-        self._graph, self._config, self._choose = graph, config, functools.cache(choose)
-        self._compiled = functools.cache(lambda op, schedule: op.compile(config, schedule))
+    def __init__(self, graph: Graph, config: Config, choices: Choices) -> None:
+        self._graph, self._config, self._has_weights = graph, config, not choices.bare
+        self._choose = functools.cache(choices.schedule)
+        self._compiled = choices.bare or functools.cache(lambda op, how: op.compile(config, how))
+        self._stacked = functools.cache(_stacked)
 
     def step(self, node: Node) -> Step:
         op = OPS[node.op]
@@ -95,10 +99,10 @@ class _Lowering:
             program = self._compiled(lowered.operator, schedule)
         except (ScheduleError, WorkloadError) as error:  # The host gets the very same integers.
             return Step(dataclasses.replace(node, reason=str(error).splitlines()[0]))
-        if arrays := lowered.constants():
+        if self._has_weights and (arrays := lowered.constants()):
             program = program.with_data(_filling(program, arrays))
         if lowered.stack:
-            program = _stacked(program, lowered.stack)
+            program = self._stacked(program, lowered.stack)
         tensors = dict(zip(lowered.sources, node.inputs, strict=False), output=node.output)
         operations = lowered.operator.operations * max(1, lowered.stack)
         return Step(node, program, {} if op.drive else tensors, lowered.task, schedule, operations)

@@ -125,7 +125,7 @@ class Reports:
     """Collects the layers' reports during one inference."""
 
     def __init__(self, steps: Sequence[Step], config: Config) -> None:
-        self.of = {step: _blank_report(step) for step in steps}
+        self.of = {step: blank_report(step) for step in steps}
         self._peak, self._launches = 2 * config.multipliers, 0
 
     def add(self, step: Step, result: Result) -> None:
@@ -158,7 +158,7 @@ class Reports:
         return Inference(outputs, list(self.of.values()), self._launches)
 
 
-def _blank_report(step: Step) -> LayerReport:
+def blank_report(step: Step) -> LayerReport:
     node = step.node
     report = LayerReport(node.name, node.label, "vta", node.reason, precision=node.precision)
     if node.reason:

@@ -1,24 +1,7 @@
-// Fills the page from the data that report.py embeds. Text only ever goes in through textContent.
+// Fills the page from the data that report.py embeds.
 
-const byId = (id) => document.getElementById(id);
-const programs = JSON.parse(byId("data").textContent);
-let chosen, listing;
-
-function element(tag, ...children) {
-  const node = document.createElement(tag);
-  node.append(...children);
-  return node;
-}
-
-function fillTable(table, rows) {
-  table.replaceChildren(...rows.map((row, number) =>
-    element("tr", ...row.map((cell) => element(number ? "td" : "th", cell)))));
-}
-
-function inflate(base64) {
-  const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
-}
+const { programs, overview } = data;
+let chosen, listing, layerRows = [];
 
 async function readLane({ name, columns }) {
   const arrays = {};
@@ -48,8 +31,9 @@ const timeline = new Timeline(
 async function choose(program) {
   chosen = program;
   delete document.body.dataset.ready;
-  const lanes = await Promise.all(program.lanes.map(readLane));
-  const text = await inflate(program.listing).text();
+  const bulk = data.bulks[program.bulk];
+  const lanes = await Promise.all(bulk.lanes.map(readLane));
+  const text = await inflate(bulk.listing).text();
   if (chosen !== program) return;
   listing = text ? text.split("\n") : [];
   document.title = `${program.name}: vtasim profile`;
@@ -58,8 +42,8 @@ async function choose(program) {
   byId("subtitle").textContent = program.subtitle;
   byId("bottleneck").textContent = program.bottleneck;
   Object.assign(byId("detail"), { className: "hint", textContent: hint });
-  byId("figures").replaceChildren(...program.figures.map(([name, value]) =>
-    element("div", element("dt", name), element("dd", value))));
+  fillFigures(byId("figures"), program.figures);
+  layerRows.forEach((row, number) => row.setAttribute("aria-selected", programs[overview.programs[number]] === program));
   fillTable(byId("buckets"), program.buckets);
   fillTable(byId("traffic"), program.traffic);
   drawRoofline(byId("roofline"), programs, program, choose);
@@ -67,6 +51,21 @@ async function choose(program) {
   document.body.dataset.ready = "true";
 }
 
+function showOverview() {
+  byId("overview").hidden = false;
+  byId("network").textContent = overview.title;
+  byId("warnings").textContent = overview.warnings.join("\n");
+  fillFigures(byId("totals"), overview.figures);
+  fillTable(byId("energy"), overview.energy);
+  layerRows = fillTable(byId("layers"), overview.layers);
+  layerRows.forEach((row, number) => {
+    const program = programs[overview.programs[number]];
+    if (program) makeChoosable(row, () => choose(program).then(() => byId("timeline-card").scrollIntoView({ block: "nearest" })));
+  });
+  byId("layer-bar").append(byId("chooser"));
+}
+
+if (overview) showOverview();
 for (const { name, colour } of [...STATES, { name: "idle", colour: "#fff" }]) {
   const swatch = element("i");
   swatch.style.background = colour;

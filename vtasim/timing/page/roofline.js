@@ -1,12 +1,7 @@
 // The roofline: each program's operations per cycle, under the limits of the bus and the GEMM core.
 
 function drawRoofline(svg, programs, chosen, choose) {
-  const add = (tag, attributes, text = "", parent = svg) => {
-    const node = document.createElementNS(svg.namespaceURI, tag);
-    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-    node.textContent = text;
-    return parent.appendChild(node);
-  };
+  const add = (tag, attributes, text, parent = svg) => addShape(parent, tag, attributes, text);
   svg.replaceChildren();
   const { peak, bandwidth } = chosen.roofline, ridge = peak / bandwidth;
   const placed = programs.filter(({ roofline }) => roofline.intensity > 0 && roofline.rate > 0);

@@ -20,8 +20,6 @@ const KINDS = [
 const LEFT = 68, TOP = 26, LANE = 52, GAP = 24;
 const FEWEST_CYCLES = 16, MOST_OUTLINED = 250, MOST_WITH_ARROWS = 120;
 
-const grouped = (value) => Math.round(value).toLocaleString("en-US");
-
 function firstAbove(sorted, value) {
   let low = 0, high = sorted.length;
   while (low < high) {

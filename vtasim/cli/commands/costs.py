@@ -1,0 +1,8 @@
+def command() -> None:
+    """Print the costs behind the estimates, as a file to edit.
+
+    Give your copy to `profile` or `sweep` with --costs.
+    """
+    from vtasim.estimate.costs import SHIPPED
+
+    print(SHIPPED.read_text("utf-8"), end="")

@@ -1,0 +1,132 @@
+"""A network to profile, tune or choose a design for. It needs no input, and gives no output."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vtasim.compiler import Operator, Schedule
+from vtasim.estimate import Costs
+from vtasim.files import PathLike
+from vtasim.graph.errors import InputError
+from vtasim.graph.ir import Names
+from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
+from vtasim.graph.runtime.plan import Choices, make_plan
+from vtasim.graph.sources import Options, Saved, open_source
+from vtasim.isa import Config, Program
+from vtasim.schedules import Record, best_schedule
+from vtasim.timing import Timing, cycles, load_timing
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+class Network:
+    """From an ONNX model, a saved model, a SCALE-Sim topology file, or a built-in's name.
+
+    `dims`, `precision` and `pins` are as for `compile_model`, and apply to ONNX and to built-ins.
+    The precision is "fast" unless given. `notes` say what was assumed in reading the network.
+    """
+
+    def __init__(
+        self,
+        source: PathLike | ModelProto,
+        *,
+        dims: Mapping[str, int] | None = None,
+        precision: str | None = None,
+        pins: Mapping[str, str] | None = None,
+    ) -> None:
+        self.origin, self.options = source, Options(dict(dims or {}), precision, dict(pins or {}))
+        self._source = open_source(source, self.options)
+        self.name, self.notes = self._source.name, self._source.notes
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name}>"
+
+    @property
+    def config(self) -> Config:
+        """The design that a saved model was compiled for, and otherwise the default."""
+        return self._source.config
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it is a saved model, whose precisions and extensions are settled."""
+        return isinstance(self._source, Saved)
+
+    @property
+    def batch(self) -> int:
+        """How many images one run takes: 1, unless its first input is a batch of them."""
+        shape = self._source.inputs[0].fixed_shape() if self._source.inputs else ()
+        return shape[0] if len(shape) == len("NCHW") else 1
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A text that differs whenever the network or its options do."""
+        digest = hashlib.sha256(repr(self.options).encode())
+        if not isinstance(self.origin, str | os.PathLike):
+            digest.update(self.origin.SerializeToString())
+        elif os.path.isfile(self.origin):
+            with Path(self.origin).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            digest.update(self.name.encode())
+        return digest.hexdigest()
+
+    def profile(
+        self,
+        config: Config | None = None,
+        timing: Timing = "rtl",
+        records: Iterable[Record] = (),
+        costs: Costs | None = None,
+    ) -> NetworkProfile:
+        """Compiles it as `compile_model` would, and counts what its programs cost."""
+        design, parameters, logged = config or self.config, load_timing(timing), list(records)
+        if self.options.precision == "auto":
+            raise InputError(
+                "the precision auto is chosen by running on inputs; give fast or exact, or a model "
+                "saved by `vtasim infer --save`"
+            )
+        choices = Choices(
+            lambda task: best_schedule(task, design, parameters, logged),
+            lambda program: cycles(program, parameters),
+            _compiler_for(design),
+        )
+        graph, stages = self._source.stages(design, choices)
+        return profile_stages(self.name, stages, graph, design, parameters, costs)
+
+    def tasks(self, config: Config | None = None) -> dict[str, Operator]:
+        """Its different operators on VTA, each under the name of the first layer that has it."""
+        design, tasks, seen = config or self.config, dict[str, Operator](), set[Operator]()
+        names = Names(tasks)
+        choices = Choices(lambda task: task.default_schedule(design), bare=_compiler_for(design))
+        for graph in self._source.graphs(design):
+            for step in make_plan(graph, design, choices).steps:
+                if step.task and step.task not in seen:
+                    seen.add(step.task)
+                    tasks[names.unused(step.node.name)] = step.task
+        return tasks
+
+
+@functools.lru_cache(maxsize=1)
+def _compiler_for(config: Config) -> Callable[[Operator, Schedule], Program]:
+    """A sweep tries a design with several memories in a row, and most schedules come up again."""
+    return functools.lru_cache(maxsize=256)(lambda op, schedule: op.compile(config, schedule))
+
+
+def tuning_tasks(
+    model: PathLike | ModelProto,
+    config: Config | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    precision: str = "fast",
+    pins: Mapping[str, str] | None = None,
+) -> dict[str, Operator]:
+    """`Network.tasks` for an ONNX model.
+
+    With "auto", which needs inputs to choose by, each layer's int8 and wide operators are given.
+    """
+    return Network(model, dims=dims, precision=precision, pins=pins).tasks(config)

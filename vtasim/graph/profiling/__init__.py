@@ -1,0 +1,1 @@
+"""What a network costs on a design, from its programs and with no input."""

@@ -1,0 +1,163 @@
+"""A whole network's costs on one design."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vtasim.display import Table, card, counted, joules, milliseconds, percent
+from vtasim.estimate import Costs, Energy, estimate_area
+from vtasim.files import PathLike
+from vtasim.graph.ir import Graph
+from vtasim.graph.profiling.layers import Accountant, LayerProfile, total_energy
+from vtasim.graph.runtime.launches import Launch
+from vtasim.graph.runtime.plan import Step
+from vtasim.isa import Config
+from vtasim.timing import Profile, PynqTiming, RtlTiming, Timing, load_timing
+from vtasim.timing.report import Overview, write_page
+
+LAYER_HEADERS = (
+    *("layer", "cycles", "limit", "est. uJ", "est. host ms"),
+    *("utilisation", "DRAM kB", "operator", "placement"),
+)
+_REFUSALS_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkProfile:
+    """What one inference costs. The cycles are exact; energy and the host's time are estimates.
+
+    `layers` are in the order that they run. `profiles` has, for each layer on VTA, the profile of
+    its program when that runs alone, with the program itself and its timeline.
+    """
+
+    name: str
+    config: Config
+    timing: RtlTiming | PynqTiming
+    costs: Costs
+    layers: list[LayerProfile]
+    launches: int
+    profiles: dict[str, Profile] = field(repr=False)
+
+    @property
+    def cycles(self) -> int:
+        return sum(layer.cycles or 0 for layer in self.layers)
+
+    @property
+    def utilisation(self) -> float:
+        """The share of the multipliers' cycles that do useful work."""
+        operations = sum(layer.operations for layer in self.layers)
+        return operations / (2 * self.config.multipliers * max(1, self.cycles))
+
+    @property
+    def energy(self) -> Energy:
+        """The device's alone, and an estimate."""
+        return total_energy(self.layers)
+
+    @property
+    def host_seconds(self) -> float:
+        """An estimate, from the rates in `costs`."""
+        return sum(layer.host_seconds for layer in self.layers)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The layers that VTA cannot hold, and whose cycles the total therefore lacks."""
+        refused = [layer for layer in self.layers if layer.refused]
+        named = [f"{x.name!r} is left to the host: {x.reason}" for x in refused[:_REFUSALS_NAMED]]
+        if others := [repr(layer.name) for layer in refused[_REFUSALS_NAMED:]]:
+            named.append(f"so, for such reasons, are {', '.join(others)}")
+        return [*named, f"the cycles leave out {counted(len(refused), 'layer')}"] if named else []
+
+    def figures(self) -> dict[str, str]:
+        """The totals, as text."""
+        traffic = sum(sum(layer.dram_bytes.values()) for layer in self.layers)
+        return {
+            "cycles": f"{self.cycles:,}",
+            f"at {self.costs.clock_mhz:g} MHz": milliseconds(self.costs.seconds(self.cycles)),
+            "host time, estimated": milliseconds(self.host_seconds),
+            "energy, estimated": joules(self.energy.joules),
+            "useful multiplies": f"{self.utilisation:.1%}",
+            "DRAM traffic": f"{traffic / 1e6:,.1f} MB",
+            "launches": f"{self.launches:,}",
+        }
+
+    def energy_table(self) -> Table:
+        energy = self.energy
+        rows = [
+            (part, f"{spent * 1e6:,.1f}", percent(spent / (energy.joules or 1)))
+            for part, spent in energy._asdict().items()
+        ]
+        return Table(["component", "estimated uJ", "share"], rows)
+
+    def costliest_first(self) -> list[LayerProfile]:
+        """By the device's time and the host's together."""
+        return sorted(
+            self.layers, key=lambda x: -x.host_seconds - self.costs.seconds(x.cycles or 0)
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the programs, ready for JSON."""
+        return {
+            "network": self.name,
+            "design": self.config.name,
+            "timing": {"profile": self.timing.name, **vars(self.timing)},
+            "cycles": self.cycles,
+            "launches": self.launches,
+            "utilisation": self.utilisation,
+            "energy_joules": self.energy.joules,
+            "energy": self.energy._asdict(),
+            "host_seconds": self.host_seconds,
+            "area": estimate_area(self.config, self.timing.bus_bits)._asdict(),
+            "estimates": ["energy_joules", "energy", "host_seconds", "area"],
+            "warnings": self.warnings,
+            "layers": [layer.summary() for layer in self.layers],
+        }
+
+    def write_html(self, path: PathLike) -> None:
+        """One page that needs no network: the totals, the layers, and each layer's timeline."""
+        overview = Overview(
+            title=self.name,
+            figures=self.figures(),
+            warnings=self.warnings,
+            layers=Table(LAYER_HEADERS, [layer_row(layer) for layer in self.layers]),
+            programs=[layer.name if layer.runs else None for layer in self.layers],
+            energy=self.energy_table(),
+        )
+        write_page(self.profiles, path, overview)
+
+    def __repr__(self) -> str:
+        return f"<NetworkProfile of {self.name} on {self.config.name}: {self.cycles:,} cycles>"
+
+    def _repr_html_(self) -> str:
+        layers = Table(LAYER_HEADERS, [layer_row(layer) for layer in self.costliest_first()])
+        title = f"{self.name} on {self.config.name}, costliest layers first"
+        return card(title, *self.warnings, self.figures(), layers, self.energy_table())
+
+
+def layer_row(layer: LayerProfile) -> tuple[object, ...]:
+    """The cells under `LAYER_HEADERS`."""
+    return (
+        *(layer.name, layer.cycles, layer.limit or None),
+        f"{layer.energy.joules * 1e6:,.1f}" if layer.runs else None,
+        f"{layer.host_seconds * 1e3:,.2f}" if layer.host_seconds else None,
+        percent(layer.utilisation),
+        f"{sum(layer.dram_bytes.values()) / 1e3:,.1f}" if layer.runs else None,
+        *(layer.operator, layer.placement),
+    )
+
+
+def profile_stages(
+    name: str,
+    stages: Sequence[Step | Launch],
+    graph: Graph,
+    config: Config,
+    timing: Timing,
+    costs: Costs | None,
+) -> NetworkProfile:
+    timing, costs = load_timing(timing), costs or Costs.load()
+    accountant = Accountant(timing, costs)
+    layers = list(accountant.layers(stages, graph))
+    linked = [len(stage.steps) for stage in stages if isinstance(stage, Launch)]
+    launches = sum(layer.runs for layer in layers) - sum(linked) + len(linked)
+    return NetworkProfile(name, config, timing, costs, layers, launches, accountant.profiles)

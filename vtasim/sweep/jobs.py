@@ -1,0 +1,113 @@
+"""The pieces of a sweep that a worker takes, on this machine or another."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from vtasim.compiler import Operator, ScheduleError
+from vtasim.compiler.registry import OPERATORS, load_kernels
+from vtasim.errors import ConfigError, FileError, ProgramError
+from vtasim.estimate import Costs
+from vtasim.graph import LayerProfile, Network
+from vtasim.graph.ops.kernels import REGISTERED
+from vtasim.graph.sources import Options
+from vtasim.isa import Config
+from vtasim.schedules import Record
+from vtasim.sweep.point import Point, measured, unmeasured
+from vtasim.sweep.single_layers import Chooser
+from vtasim.timing import PynqTiming, RtlTiming
+
+#: By digest. Forked workers inherit these, and a cluster's add each as they first need it.
+_OPEN: dict[str, Network] = {}
+
+
+class Ticket(NamedTuple):
+    """Stands for a network in a job. `kernels` are the files of the user's own operators."""
+
+    name: str
+    digest: str
+    origin: Any
+    options: Options
+    kernels: tuple[str, ...]
+
+    def network(self) -> Network:
+        if self.digest not in _OPEN:
+            try:
+                for file in filter(os.path.isfile, self.kernels):
+                    load_kernels(file)
+                found = Network(self.origin, **self.options._asdict())
+            except FileError as error:
+                raise FileError(f"a worker needs the network's file too: {error}") from None
+            if found.digest != self.digest:
+                raise FileError(f"a worker has another version of {self.origin}; copy it there")
+            _OPEN[self.digest] = found
+        return _OPEN[self.digest]
+
+
+@contextlib.contextmanager
+def issuing(networks: Mapping[str, Network], for_cluster: bool) -> Iterator[tuple[Ticket, ...]]:
+    def origin(network: Network) -> object:
+        if isinstance(network.origin, str | os.PathLike):
+            is_file = os.path.isfile(network.origin)
+            return os.path.abspath(network.origin) if is_file else network.origin
+        return network.origin if for_cluster else None
+
+    _OPEN.update({network.digest: network for network in networks.values()})
+    try:
+        yield tuple(
+            Ticket(name, network.digest, origin(network), network.options, users_files())
+            for name, network in networks.items()
+        )
+    finally:
+        _OPEN.clear()
+
+
+def users_files() -> tuple[str, ...]:
+    """Those that define a kernel, or register one for an ONNX operator."""
+    owners = [*OPERATORS.values(), *(registration.lower for registration in REGISTERED.values())]
+    modules = {getattr(owner, "__module__", "") for owner in owners}
+    own = (sys.modules.get(name) for name in modules if not name.startswith("vtasim."))
+    return tuple(sorted(filter(None, (getattr(module, "__file__", None) for module in own))))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """Designs, each with its single layers unless there are `networks`, under every timing."""
+
+    designs: Sequence[tuple[Config, Mapping[str, Operator]]]
+    timings: Sequence[RtlTiming | PynqTiming]
+    networks: Sequence[Ticket]
+    records: Sequence[Record]
+    costs: Costs
+    candidates: int
+
+    def points(self) -> list[Point]:
+        chooser = Chooser(self.candidates, self.records, self.costs)
+        return [
+            self._whole(config, timing) if self.networks else chooser.point(config, timing, layers)
+            for config, layers in self.designs
+            for timing in self.timings
+        ]
+
+    def _whole(self, config: Config, timing: RtlTiming | PynqTiming) -> Point:
+        layers, cycles, per_image = list[LayerProfile](), {}, 0.0
+        for ticket in self.networks:
+            network, prefix = ticket.network(), f"{ticket.name}/" * (len(self.networks) > 1)
+            try:
+                found = network.profile(config, timing, self.records, self.costs)
+            except (ConfigError, ProgramError, ScheduleError) as error:
+                return unmeasured(config.name, config, timing, str(error))
+            if not found.cycles:
+                why = next(iter(found.warnings), "it has no work for VTA")
+                reason = f"no layer of {ticket.name} runs on it: {why}"
+                return unmeasured(config.name, config, timing, reason)
+            layers += [dataclasses.replace(x, name=prefix + x.name) for x in found.layers]
+            cycles[ticket.name] = found.cycles
+            per_image += found.cycles / network.batch
+        point = measured(config, timing, layers, per_image, self.costs)
+        return dataclasses.replace(point, network_cycles=cycles)

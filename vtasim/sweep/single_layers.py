@@ -1,0 +1,85 @@
+"""Sweeping layers on their own: finding a good schedule for each on each design."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from vtasim.compiler import Operator, Schedule, ScheduleError, WorkloadError
+from vtasim.errors import ProgramError
+from vtasim.estimate import Costs
+from vtasim.graph import LayerProfile
+from vtasim.graph.profiling.layers import Accountant
+from vtasim.isa import Config, Program
+from vtasim.schedules import Record, best_schedule
+from vtasim.schedules.rates import rates_for
+from vtasim.sweep.grid import Grid
+from vtasim.sweep.point import Point, measured, unmeasured
+from vtasim.timing import PynqTiming, RtlTiming, Timing, cycles, load_timing
+
+#: Gives the named layers for a design.
+Layers = Callable[[Config], Mapping[str, Operator]]
+USUAL_CANDIDATES = 4
+
+
+def sweep(
+    grid: Grid,
+    layers: Layers,
+    timings: Sequence[Timing] = ("rtl",),
+    candidates: int = USUAL_CANDIDATES,
+) -> Iterator[Point]:
+    """A point for each design and timing, one by one. `layers` gives the named layers for a design.
+
+    Each layer takes the quickest, by the timing model, of its best known schedule, the
+    `candidates` that the closed-form cost ranks first, and the winners on the design before.
+    The sum of such layers is not a network's total. `explore` gives that, and ranks the points.
+    """
+    profiles = [load_timing(timing) for timing in timings]
+    chooser = Chooser(candidates, (), Costs.load())
+    for name, design in grid.designs().items():
+        for timing in profiles:
+            if isinstance(design, str):
+                yield unmeasured(name, None, timing, design)
+            else:
+                yield chooser.point(design, timing, layers(design))
+
+
+class Chooser:
+    """Remembers recent winners, so that a larger design does not lose by an unluckier schedule."""
+
+    def __init__(self, candidates: int, records: Sequence[Record], costs: Costs) -> None:
+        self._candidates, self._records, self._costs = candidates, records, costs
+        self._winners: dict[tuple[Operator, int, int], dict[int, Schedule]] = {}
+
+    def point(
+        self, config: Config, timing: RtlTiming | PynqTiming, layers: Mapping[str, Operator]
+    ) -> Point:
+        accountant, found, per_image = Accountant(timing, self._costs), [], 0.0
+        for name, layer in layers.items():
+            try:
+                schedule, program = self._quickest(layer, config, timing)
+            except (ScheduleError, WorkloadError, ProgramError) as error:
+                return unmeasured(config.name, config, timing, f"{name}: {error}")
+            blank = LayerProfile(
+                name, layer.kind, "vta", schedule=str(schedule), operations=layer.operations
+            )
+            found.append(accountant.with_program(blank, program))
+            per_image += (found[-1].cycles or 0) / getattr(layer, "batch", 1)
+        return measured(config, timing, found, per_image, self._costs)
+
+    def _quickest(
+        self, layer: Operator, config: Config, timing: RtlTiming | PynqTiming
+    ) -> tuple[Schedule, Program]:
+        space = layer.space(config, rates_for(timing))
+        ranked = np.argsort(space.costs["cycles"], kind="stable")[: self._candidates].tolist()
+        fresh = [best_schedule(layer, config, timing, self._records), *(space[at] for at in ranked)]
+        programs = {schedule: layer.compile(config, schedule) for schedule in dict.fromkeys(fresh)}
+        by_bus = self._winners.setdefault((layer, config.batch, config.block), {})
+        for schedule in by_bus.values():
+            if schedule not in programs:
+                with contextlib.suppress(ScheduleError):  # It may need larger scratchpads.
+                    programs[schedule] = layer.compile(config, schedule)
+        best = by_bus[timing.bus_bits] = min(programs, key=lambda s: cycles(programs[s], timing))
+        return best, programs[best]
