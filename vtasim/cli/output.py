@@ -19,7 +19,7 @@ from vtasim.display import cell
 _USUAL_WIDTH, _LEAST_WIDTH = 80, 20
 _GAP = "  "
 #: A column of text wraps to no less than this, which holds a design's name.
-_NARROWEST_TEXT = 24
+_NARROWEST_TEXT = 29
 
 
 class _Wrapper(textwrap.TextWrapper):

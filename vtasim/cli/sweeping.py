@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from vtasim.cli.output import is_fitted, note, print_table
-from vtasim.display import cell
+from vtasim.display import cell, counted
 
 if TYPE_CHECKING:
     from vtasim.sweep import Sweep
@@ -54,10 +54,15 @@ def print_sweep(result: "Sweep") -> None:
         kept = sorted(points, key=lambda p: (not p.recommended, not p.pareto, p.fits is False))
         print(f"{_MOST_SHOWN} of {len(points):,} points, from the front on (--wide lists all)")
         points = sorted(kept[:_MOST_SHOWN], key=lambda point: point.per_image(point.seconds))
-    for table in (result.table(points), result.left_out()):
-        if table.rows:
-            print_table(table.headers, table.rows)
-            print()
+    table, left_out = result.table(points), result.left_out()
+    if points:
+        print_table(table.headers, table.rows)
+        print()
+    if left_out.rows and points and is_fitted():
+        print(f"Left out: {counted(len(left_out.rows), 'design')} (--wide says why).")
+    elif left_out.rows:
+        print_table(left_out.headers, left_out.rows)
+        print()
     for sentence in result.caveats():
         print(cell(sentence))
     print(f"\n{cell(result.verdict())}")

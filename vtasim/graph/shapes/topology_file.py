@@ -176,6 +176,8 @@ def _layer(name: str, sizes: dict[str, int]) -> Layer:
             f"the filter of {name[:40]!r} is {rows}x{columns} and its input only {height}x{width}; "
             "a topology has no pads, so count them in the input's size"
         )
-    strides = stride, sizes.get("stridewidth", stride)
+    strides, is_depthwise = (stride, sizes.get("stridewidth", stride)), "DP" in name
+    if channels == 1 and columns == width:  # SCALE-Sim's way to write the depth of a product.
+        channels, width, columns, is_depthwise = width, 1, 1, False
     batch, size, window = sizes.get("batch", 1), (height, width), (rows, columns)
-    return Layer(name, batch, channels, filters, size, window, strides, "DP" in name)
+    return Layer(name, batch, channels, filters, size, window, strides, is_depthwise)
