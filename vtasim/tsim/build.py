@@ -26,6 +26,9 @@ _FLAGS = (
     # Each library keeps its own copy of Verilator's globals, so designs can share a process.
     *("-CFLAGS", "-fPIC -fvisibility=hidden -std=gnu++17", "-LDFLAGS", "-shared"),
 )
+#: Newer Verilators compare every input with its last value, twice a cycle. Little logic depends on
+#: our inputs directly, so evaluating it anyway saves a tenth of a run. Older ones lack the flag.
+_NO_CHANGE_DETECTION, _DETECTS_CHANGES_SINCE = "-fno-ico-change-detect", "5.052"
 _RUNTIME_OPTIONS = ("OPT_GLOBAL=-O1",)
 
 
@@ -65,6 +68,8 @@ def build(
     options = [f"OPT_FAST={level} -include sign_extension.h", "VM_PARALLEL_BUILDS=0"]
     named = [name for name in files if not name.endswith(".h")]
     arguments = [*_FLAGS, *flags, f"-GBusBits={bus_bits}", *named]
+    if verilator.version >= _DETECTS_CHANGES_SINCE:
+        arguments.insert(len(_FLAGS), _NO_CHANGE_DETECTION)
 
     def make(folder: Path) -> Path:
         start = time.monotonic()
