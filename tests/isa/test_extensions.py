@@ -41,6 +41,7 @@ from vtasim.rpc import connect
 from vtasim.timing import cycles, profile
 
 DESIGNS = [PLUS, BATCHED_PLUS, SMALL_PLUS, WIDE.with_extensions("plus")]
+DESIGNS += [Config.from_name("1x64_i8w8a32_12_13_17_15+plus")]  # fsim has no loops of its size.
 DESIGNS += [SMALL.with_extensions(name) for name in EXTENSIONS]
 every_design = pytest.mark.parametrize("config", DESIGNS, ids=lambda config: config.name)
 
@@ -235,6 +236,19 @@ def test_ties_round_as_quantize_linear_does(kernel):
     expected = run_onnx("QuantizeLinear", sums.astype(np.float32), steps, zero_points, axis=1)
     records = requant_records(1 / steps, zero_point=zero_points)
     assert np.array_equal(requantised(sums, records, kernel), expected)
+
+
+@pytest.mark.parametrize("kernel", kernels())
+def test_every_byte_finds_its_entry_in_the_table(kernel):
+    rng = np.random.default_rng(0)
+    table = rng.permutation(256).astype(np.uint8)
+    keys = np.resize(rng.permutation(256), 17 * 16)  # The last element fills only half a vector.
+    build = Builder(PLUS)
+    build.load(Memory.ACC, build.buffer("sums", data=keys.astype(np.int32)))
+    build.load(Memory.TABLE, build.buffer("table", data=table))
+    build.store(build.buffer("output", keys.size), lookup=1)
+    outputs, _ = execute(Fsim(PLUS, kernel=kernel), insert_tokens(build.build()))
+    assert np.array_equal(outputs["output"], table[keys])
 
 
 def test_any_scale_agrees_with_onnxruntime_on_all_but_a_ten_thousandth():

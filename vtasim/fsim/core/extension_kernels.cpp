@@ -1,14 +1,19 @@
 #include "extension_kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <string_view>
+#include <type_traits>
 
 #if defined(__x86_64__)
 // GCC 12's own AVX-512 header sets this warning off.
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <immintrin.h>
 #endif
+
+// GCC unrolls a short loop before it would vectorise it, and then does not.
+#define VTASIM_KEEP_LOOP _Pragma("GCC unroll 1")
 
 namespace vtasim::fsim {
 
@@ -39,18 +44,22 @@ namespace {
 
 void requantise_portably(int8_t* to, const int32_t* from, size_t rows, const Requant& r) {
   const size_t block = r.bias.size();
-  for (; rows; --rows, to += block, from += block) {
-    for (size_t o = 0; o < block; ++o) {
-      const int32_t total = int32_t(uint32_t(from[o]) + uint32_t(r.bias[o]));
-      int64_t value = int64_t{total} * r.multiplier[o];
-      if (const int shift = r.shift[o]) {
-        const int64_t half = int64_t{1} << (shift - 1), odd = value >> shift & 1;
-        value = (value + half - 1 + odd) >> shift;
-      }
-      value = std::max<int64_t>(value + r.zero_point[o], r.low[o]);
-      to[o] = int8_t(std::min<int64_t>(value, r.high[o]));
+  for (size_t o = 0; o < block; ++o) {
+    const uint32_t bias = r.bias[o], shift = r.shift[o];
+    const int64_t multiplier = r.multiplier[o], zero_point = r.zero_point[o];
+    const int64_t low = r.low[o], high = r.high[o];
+    // Without a shift there is nothing to round.
+    const int64_t rounds = shift != 0, nearly_half = rounds ? (int64_t{1} << (shift - 1)) - 1 : 0;
+    for (size_t at = o; at < rows * block; at += block) {
+      const int64_t product = int32_t(uint32_t(from[at]) + bias) * multiplier;
+      const int64_t rounded = (product + nearly_half + (product >> shift & rounds)) >> shift;
+      to[at] = int8_t(std::min(std::max(rounded + zero_point, low), high));
     }
   }
+}
+
+void look_up_portably(int8_t* bytes, size_t count, const int8_t* table) {
+  std::transform(bytes, bytes + count, bytes, [&](int8_t byte) { return table[uint8_t(byte)]; });
 }
 
 // A `Step` is made from a weight tile, and then adds one row of inputs to one of accumulators.
@@ -76,8 +85,35 @@ void run_steps(const Steps& steps, const Operands& m) {
 int32_t value_of(int16_t input) { return input; }
 int32_t value_of(uint8_t input) { return input - 128; }
 
-template <class T>
+// Steps are compiled for each usual block, since only loops of constant length become vectors.
+constexpr size_t kAnyBlock = 0;
+
+// As in the hardware: a group's three taps, side by side, are multiplied by each of its rows.
+template <class T, size_t kBlock>
 struct Depthwise {
+  using Input = T;
+  static constexpr size_t kGroup = kBlock / kDepthwiseGroups;
+  int16_t weights[kBlock * kBlock];
+
+  Depthwise(const int8_t* tile, size_t) { std::copy_n(tile, kBlock * kBlock, weights); }
+
+  void operator()(int32_t* __restrict acc, const T* inp, size_t lanes) const {
+    int16_t taps[kDepthwiseGroups][kBlock] = {};
+    for (size_t group = 0; group < kDepthwiseGroups; ++group)
+      for (size_t tap = 0; tap < kDepthwiseTaps; ++tap)
+        for (size_t j = 0; j < kGroup; ++j)
+          taps[group][tap * kGroup + j] = value_of(inp[tap * lanes + group * kGroup + j]);
+    for (size_t o = 0; o < kBlock; ++o) {
+      int32_t sum = 0;
+      VTASIM_KEEP_LOOP
+      for (size_t j = 0; j < kBlock; ++j) sum += taps[o / kGroup][j] * weights[o * kBlock + j];
+      acc[o] = int32_t(uint32_t(acc[o]) + sum);
+    }
+  }
+};
+
+template <class T>
+struct Depthwise<T, kAnyBlock> {
   using Input = T;
   const int8_t* tile;
   size_t block;
@@ -98,32 +134,25 @@ struct Depthwise {
   }
 };
 
-// Works on runs of `kRun` lanes, a constant, so that the compiler makes vectors of them.
-template <class T, size_t kRun>
+template <class T, size_t kBlock>
 struct Scale {
   using Input = T;
-  const int8_t* tile;
-  size_t block;
+  std::conditional_t<kBlock == kAnyBlock, std::vector<int32_t>, std::array<int32_t, kBlock>> factors;
 
-  Scale(const int8_t* tile, size_t block) : tile(tile), block(block) {}
+  Scale(const int8_t* tile, size_t block) {
+    if constexpr (kBlock == kAnyBlock) factors.resize(block);
+    const int8_t *middle = tile + block, *high = middle + block;
+    for (size_t o = 0; o < factors.size(); ++o)
+      factors[o] = uint8_t(tile[o]) + 256 * uint8_t(middle[o]) + 65536 * high[o];
+  }
 
   void operator()(int32_t* __restrict acc, const T* inp, size_t) const {
-    for (size_t first = 0; first < block; first += kRun) {
-      const int8_t *low = tile + first, *middle = low + block, *high = middle + block;
-      for (size_t o = 0; o < kRun; ++o) {
-        const int32_t factor = uint8_t(low[o]) + 256 * uint8_t(middle[o]) + 65536 * high[o];
-        acc[first + o] = int32_t(uint32_t(acc[first + o]) + value_of(inp[first + o]) * factor);
-      }
-    }
+    const size_t block = factors.size();
+    VTASIM_KEEP_LOOP
+    for (size_t o = 0; o < block; ++o)
+      acc[o] = int32_t(uint32_t(acc[o]) + value_of(inp[o]) * factors[o]);
   }
 };
-
-constexpr size_t kSmallestBlock = 8;
-
-template <class T>
-ExtensionKernel portable() {
-  return {requantise_portably, run_steps<Depthwise<T>>, run_steps<Scale<T, kSmallestBlock>>};
-}
 
 #if defined(__x86_64__)
 #define VTASIM_AVX2 __attribute__((target("avx2,fma")))
@@ -131,6 +160,10 @@ ExtensionKernel portable() {
 
 VTASIM_AVX2 __m256i load_256(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+
+VTASIM_AVX2 __m256i load_twice(const void* from) {
+  return _mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(from)));
 }
 
 // A fused multiply-add rounds the exact product once, just as the definition does. A product too
@@ -160,40 +193,66 @@ VTASIM_AVX2 __m256 rounded(__m128i total, const Requant& r, size_t o) {
   }
 }
 
-// For blocks of 16. A vector holds one tap's four weights for each of a group's four outputs.
+// A shuffle looks in sixteen entries, and gives zero for an index with its top bit set.
+VTASIM_AVX2 void look_up_avx2(int8_t* bytes, size_t count, const int8_t* table) {
+  constexpr size_t kEntries = sizeof(__m128i), kShuffles = 256 / kEntries;
+  const __m256i sets_top_bit = _mm256_set1_epi8(128 - kEntries);
+  for (; count >= sizeof(__m256i); count -= sizeof(__m256i), bytes += sizeof(__m256i)) {
+    __m256i keys = load_256(bytes), values = _mm256_setzero_si256();
+    for (size_t at = 0; at < kShuffles; ++at) {
+      const __m256i found =
+          _mm256_shuffle_epi8(load_twice(table + at * kEntries), _mm256_adds_epu8(keys, sets_top_bit));
+      values = _mm256_or_si256(values, found);
+      keys = _mm256_sub_epi8(keys, _mm256_set1_epi8(kEntries));
+    }
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(bytes), values);
+  }
+  look_up_portably(bytes, count, table);
+}
+
+// A vector holds two neighbouring weights of each of eight outputs.
+template <size_t kBlock>
 struct DepthwiseAvx2 {
   using Input = int16_t;
-  __m256i weights[kDepthwiseGroups][kDepthwiseTaps];
+  static constexpr size_t kOutputs = 8, kGroup = kBlock / kDepthwiseGroups, kPairs = kGroup / 2;
+  __m256i weights[kBlock / kOutputs][kDepthwiseTaps * kPairs];
 
   VTASIM_AVX2 DepthwiseAvx2(const int8_t* tile, size_t) {
-    for (size_t group = 0; group < kDepthwiseGroups; ++group) {
-      for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
-        int32_t rows[4];
-        for (size_t o = 0; o < 4; ++o) std::memcpy(&rows[o], tile + 64 * group + 16 * o + 4 * tap, 4);
-        weights[group][tap] = _mm256_cvtepi8_epi16(_mm_setr_epi32(rows[0], rows[1], rows[2], rows[3]));
+    for (size_t first = 0; first < kBlock; first += kOutputs) {
+      for (size_t pair = 0; pair < kDepthwiseTaps * kPairs; ++pair) {
+        int16_t p[kOutputs];
+        for (size_t o = 0; o < kOutputs; ++o)
+          std::memcpy(&p[o], tile + (first + o) * kBlock + 2 * pair, sizeof p[o]);
+        weights[first / kOutputs][pair] =
+            _mm256_cvtepi8_epi16(_mm_setr_epi16(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]));
       }
     }
   }
 
-  VTASIM_AVX2 __m256i pair_sums(size_t group, const int16_t* inp, size_t lanes) const {
-    __m256i sums = _mm256_setzero_si256();
-    for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
-      int64_t inputs;
-      std::memcpy(&inputs, inp + tap * lanes + 4 * group, sizeof inputs);
-      sums = _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_set1_epi64x(inputs), weights[group][tap]));
-    }
-    return sums;
-  }
-
   VTASIM_AVX2 void operator()(int32_t* acc, const int16_t* inp, size_t lanes) const {
-    for (size_t group = 0; group < kDepthwiseGroups; group += 2) {
-      const __m256i sums =
-          _mm256_hadd_epi32(pair_sums(group, inp, lanes), pair_sums(group + 1, inp, lanes));
-      int32_t* to = acc + 4 * group;
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
-                          _mm256_add_epi32(load_256(to), _mm256_permute4x64_epi64(sums, 0xD8)));
+    static_assert(kGroup <= kOutputs, "eight outputs must see only their own eight inputs");
+    const auto start = [](int o) { return int(o / kGroup * kPairs); };
+    const __m256i first_pairs = _mm256_setr_epi32(start(0), start(1), start(2), start(3), start(4),
+                                                  start(5), start(6), start(7));
+    for (size_t first = 0; first < kBlock; first += kOutputs) {
+      __m256i sums = load_256(acc + first);
+      for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
+        const __m256 inputs = _mm256_castsi256_ps(load_twice(inp + tap * lanes + first));
+        for (size_t pair = 0; pair < kPairs; ++pair) {
+          const __m256i places = _mm256_add_epi32(first_pairs, _mm256_set1_epi32(pair));
+          const __m256i spread = _mm256_castps_si256(_mm256_permutevar_ps(inputs, places));
+          const __m256i& factors = weights[first / kOutputs][tap * kPairs + pair];
+          sums = _mm256_add_epi32(sums, _mm256_madd_epi16(spread, factors));
+        }
+      }
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(acc + first), sums);
     }
   }
+};
+
+template <>
+struct DepthwiseAvx2<kAnyBlock> : Depthwise<int16_t, kAnyBlock> {
+  using Depthwise::Depthwise;
 };
 
 // The same as `rounded` above.
@@ -268,23 +327,33 @@ template <class Step>
 }
 #endif
 
+template <size_t kBlock>
+ExtensionKernel for_block([[maybe_unused]] const Kernel& kernel) {
+#if defined(__x86_64__)
+  const std::string_view name = kernel.name;
+  if (name == "avx512vnni") {
+    using Taps = std::conditional_t<kBlock == kUsualLanes, DepthwiseVnni, Depthwise<uint8_t, kBlock>>;
+    const bool narrow = kBlock != kAnyBlock && kBlock < kUsualLanes;
+    return {narrow ? requantise_avx2 : requantise_vnni, look_up_avx2, run_vnni<Taps>,
+            run_vnni<Scale<uint8_t, kBlock>>};
+  }
+  if (name == "avx2" && __builtin_cpu_supports("fma"))
+    return {requantise_avx2, look_up_avx2, run_avx2<DepthwiseAvx2<kBlock>>,
+            run_avx2<Scale<int16_t, kBlock>>};
+#endif
+  return {requantise_portably, look_up_portably, run_steps<Depthwise<int16_t, kBlock>>,
+          run_steps<Scale<int16_t, kBlock>>};
+}
+
 }  // namespace
 
 ExtensionKernel extension_kernel(const Kernel& kernel, size_t block) {
-#if defined(__x86_64__)
-  const std::string_view name = kernel.name;
-  if (name == "avx512vnni" && block < kUsualLanes)
-    return {requantise_avx2, run_vnni<Depthwise<uint8_t>>, run_vnni<Scale<uint8_t, kSmallestBlock>>};
-  if (name == "avx512vnni")
-    return {requantise_vnni,
-            block == kUsualLanes ? run_vnni<DepthwiseVnni> : run_vnni<Depthwise<uint8_t>>,
-            run_vnni<Scale<uint8_t, kUsualLanes>>};
-  if (name == "avx2" && __builtin_cpu_supports("fma"))
-    return {requantise_avx2,
-            block == kUsualLanes ? run_avx2<DepthwiseAvx2> : run_avx2<Depthwise<int16_t>>,
-            run_avx2<Scale<int16_t, kSmallestBlock>>};
-#endif
-  return kernel.inp_bytes == 1 ? portable<uint8_t>() : portable<int16_t>();
+  switch (block) {
+    case 8: return for_block<8>(kernel);
+    case 16: return for_block<16>(kernel);
+    case 32: return for_block<32>(kernel);
+    default: return for_block<kAnyBlock>(kernel);
+  }
 }
 
 }  // namespace vtasim::fsim

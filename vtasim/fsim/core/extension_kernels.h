@@ -27,6 +27,7 @@ struct Steps {
 struct ExtensionKernel {
   // `rows` counts rows of one block each.
   void (*requantise)(int8_t* to, const int32_t* from, size_t rows, const Requant&);
+  void (*look_up)(int8_t* bytes, size_t count, const int8_t* table);
   void (*depthwise)(const Steps&, const Operands&);
   void (*scale)(const Steps&, const Operands&);
 };

@@ -93,8 +93,7 @@ void Machine::store_extended(const Instruction& insn, Transfer& t, const Dram& d
     } else {
       kernel_.store_out(row, sums, {1, values, values, values});
     }
-    if (insn.lookup)
-      std::transform(row, row + values, row, [&](int8_t byte) { return table[uint8_t(byte)]; });
+    if (insn.lookup) extensions_->loops.look_up(row, values, table);
   }
 }
 
