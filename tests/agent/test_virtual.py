@@ -7,7 +7,7 @@ import pytest
 
 from tests.rpc.peers import add_three
 from tests.support.bit_files import ZU3EG, bit_file, payload
-from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL, WIDE
+from tests.support.designs import BATCHED, DEFAULT, OLD, PLUS, SMALL, WIDE
 from tests.support.random_programs import random_image
 from tests.support.shared import recorded
 from vtasim.agent.virtual import VirtualBoard, stand_in_bitstream
@@ -52,6 +52,24 @@ def test_programs_run_one_after_another(fabric, config, board):
         results = [assert_computes(device, seed) for seed in range(5)]
         assert device.kernel.fclk0_mhz == 100 and device.kernel.loads == 1
     assert all((result.cycles is None) == (fabric == "published") for result in results)
+
+
+def test_a_board_with_extensions_runs_programs_that_declare_any_of_them():
+    with flashed("rtl", PLUS) as device:
+        for seed, declared in enumerate([PLUS.extensions, (), ("lookup", "pad"), ()]):
+            image = random_image(DEFAULT.with_extensions(*declared), seed, pynq=not declared)
+            after, result = image.run(device)
+            assert after.mismatches(result) == []
+
+
+@both_fabrics
+def test_a_board_names_the_extension_that_it_lacks(fabric):
+    wanted = DEFAULT.with_extensions("lookup")
+    with flashed(fabric) as device:
+        with pytest.raises(ConfigError, match="the device lacks: lookup;"):
+            random_image(wanted, 0, expected=False).run(device)
+        with pytest.raises(SelfTestError, match="EXTENSIONS is lookup in the configuration"):
+            device.flash(bitstream(), wanted)
 
 
 @pytest.mark.parametrize("path", recorded("small/1x16-conv-1x8x16*.npz"))

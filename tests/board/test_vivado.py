@@ -1,5 +1,6 @@
 """The Vivado flow, as far as it can go without Vivado: a Tcl shell records the script's calls."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -58,3 +59,15 @@ def test_the_shell_connects_every_port_of_the_core(tmp_path):
     command = [*lint, *files, ROOT / "hw/syn/vta_shell.v"]
     result = subprocess.run(command, capture_output=True, text=True, env=verilator.environment())
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_shell_tells_vivado_how_the_core_uses_the_bus():
+    shell = (ROOT / "hw/syn/vta_shell.v").read_text()
+    (stated,) = re.findall(r'X_INTERFACE_PARAMETER = "([^"]*)" \*\)\s+output wire\s+m_axi_', shell)
+    told = {name: int(value) for name, value in map(str.split, stated.split(","))}
+    rtl = sources(BATCHED)
+    (log_reads,) = re.findall(r"\.LogInFlight\((\d+)\)", rtl["vta_read_port.sv"])
+    (top_length_bit,) = re.findall(r"logic \[(\d+):0\] len;", rtl["vta_pkg.sv"])
+    assert told["SUPPORTS_NARROW_BURST"] == 1
+    assert told["NUM_READ_OUTSTANDING"] == 1 << int(log_reads)
+    assert told["MAX_BURST_LENGTH"] == 2 << int(top_length_bit)

@@ -57,6 +57,14 @@ def test_an_extension_that_is_not_declared_is_switched_off(device, line):
         execute(device, Program(DEFAULT, declared.insn, declared.buffers))
 
 
+def test_the_hardware_says_which_extensions_it_has(device):
+    assert device.identity.config == PLUS
+    assert device.core.read(0x0118) == 0b111111
+    with Tsim(DEFAULT, assertions=True) as plain:
+        plain.core.write(0x011C, 0b111111)
+        assert plain.core.read(0x0118) == plain.core.read(0x011C) == 0
+
+
 def test_a_released_program_gives_the_same_in_the_same_cycles(device):
     for seed in range(5):
         image = random_image(DEFAULT, seed)
