@@ -56,6 +56,8 @@ READERS = {
     "run p.npz --timing timing.json --out {}": "p.npz timing.json",
     "run p.npz --backend tsim --waves {}": "p.npz",
     "profile p.npz --timing timing.json --html {}": "p.npz timing.json",
+    "profile m.onnx --timing timing.json --html {}": "m.onnx w.bin timing.json",
+    "sweep m.onnx --block 16 --config config.json --save-config {}": "m.onnx config.json",
     "calibrate times.csv --out {}": "times.csv r.npz",
     f"bench conv2d {LAYER} --log log.jsonl --trace {{}}": "log.jsonl",
     f"bench conv2d {LAYER} --config config.json --save-program {{}}": "config.json",

@@ -96,6 +96,7 @@ RUNS = [
     "bench conv2d --layer C4 --layer C10 --profile --explain",
     "calibrate times.csv",
     "check p.npz",
+    "costs",
     "disasm p.npz",
     "doctor",
     "evaluate deep.onnx samples",
@@ -103,9 +104,11 @@ RUNS = [
     "infer deep.onnx x.npy",
     "log show log.jsonl",
     "profile p.npz",
+    "profile deep.onnx",
     f"rtl {LONG}",
     "run p.npz",
     f"sweep {LAYER} --block 16 --block 128",
+    "sweep deep.onnx --block 16,128 --extensions none,plus --latency 20,90 --chip xc7z020",
     f"tune {LAYER} --trials 2 --tuner random --workers 1",
 ]
 REFUSALS = [f"flash {LONG}.bit --info", f"install {LONG}", f"run {LONG}.npz", f"run --{LONG}"]

@@ -1,14 +1,13 @@
-"""The HTML report in Chromium, which is found on PATH or named by $VTASIM_CHROMIUM."""
+"""The HTML report in Chromium."""
 
-import os
 import re
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.check.programs import program
+from tests.support.browser import AWKWARD_NAME, browser, visit  # noqa: F401
 from vtasim.isa import Program
 from vtasim.timing import profile, write_report
 
@@ -17,7 +16,6 @@ ROUND = [
     "GEMM uop_end=4 iter_out=10 iter_in=50 pop_prev push_next",
     "STORE OUT y_size=1 x_size=400 pop_prev",
 ]
-AWKWARD_NAME = "</script><img src=x onerror=alert(1)> $data"
 GEMM_BLUE = [0x00, 0x72, 0xB2]
 
 COUNT_PIXELS = """colour => {
@@ -29,33 +27,13 @@ COUNT_PIXELS = """colour => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    names = [os.environ.get("VTASIM_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
-    found = next(filter(None, map(shutil.which, filter(None, names))), None)
-    with sync_playwright() as playwright:
-        if not found and not os.path.exists(playwright.chromium.executable_path):
-            pytest.skip("there is no Chromium; .ci/run installs one, or set VTASIM_CHROMIUM")
-        yield playwright.chromium.launch(executable_path=found)
-
-
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens a report, and fails the test on any script error, dialog or outside request."""
-    page, trouble = browser.new_page(viewport={"width": 1200, "height": 1000}), []
-    page.on("pageerror", trouble.append)
-    page.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))
-    page.on("request", lambda r: r.url.endswith("report.html") or trouble.append(r.url))
-
+def show(visit, tmp_path):  # noqa: F811
     def open_report(profiles):
         write_report(profiles, tmp_path / "report.html")
-        page.goto((tmp_path / "report.html").as_uri())
-        page.wait_for_selector("body[data-ready]")
-        return page
+        return visit(tmp_path / "report.html")
 
-    yield open_report
-    page.close()
-    assert not trouble
+    return open_report
 
 
 def visible_cycles(page):

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from vtasim.graph.frontend.onnx_file import OnnxModel
 
-TOPOLOGY_SUFFIXES = (".csv", ".tsv", ".txt")
+TOPOLOGY_SUFFIXES = (".csv", ".tsv")
 _PRECISIONS_OF_MODES = {"fast": [INT8], "auto": [INT8, WIDE], "exact": [EXACT]}
 #: Each holds a copy of the weights.
 _GRAPHS_KEPT = 4

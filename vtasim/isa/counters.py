@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Mapping
+
 import numpy as np
 
 from vtasim.isa.codec import decode
+from vtasim.isa.config import Config
 from vtasim.isa.program import Program
 from vtasim.isa.table import COUNTERS, Memory, Opcode
+
+if TYPE_CHECKING:
+    from vtasim.isa.codec import Column
 
 
 def count(program: Program) -> dict[str, int]:
     """The counters after a complete run. Pads and GEMM resets are not counted."""
-    config, column = program.config, decode(program.config, program.insn)
+    return count_decoded(program.config, decode(program.config, program.insn))
+
+
+def count_decoded(config: Config, column: Mapping[str, Column]) -> dict[str, int]:
     opcode = column["opcode"]
     memory = np.where(opcode == Opcode.STORE, Memory.OUT, column["memory_type"])
     elements = column["y_size"] * column["x_size"]

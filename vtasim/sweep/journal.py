@@ -10,12 +10,12 @@ import contextlib
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 import vtasim
 from vtasim._native import core
-from vtasim.errors import FileError
 from vtasim.schedules.lookup import SHIPPED
 from vtasim.sweep.jobs import users_files
 from vtasim.sweep.point import Point, as_stored, from_stored
@@ -32,8 +32,9 @@ class Journal:
         digest = hashlib.sha256(repr([*circumstances, *_stamps()]).encode()).hexdigest()
         self.path = cache_root() / "sweeps" / f"{FORMAT}-{digest[:32]}.jsonl"
         self.points: dict[str, Point] = {}
+        self._is_writable = True
         self._append("")
-        for line in self.path.read_bytes().splitlines():
+        for line in self.path.read_bytes().splitlines() if self._is_writable else ():
             with contextlib.suppress(ValueError, TypeError, LookupError):  # A crash tore it.
                 key, values = json.loads(line)
                 self.points[key] = from_stored(values)
@@ -43,15 +44,19 @@ class Journal:
         self._append(json.dumps([key, as_stored(point)]))
 
     def _append(self, line: str) -> None:
+        if not self._is_writable:
+            return
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab", buffering=0) as file:
                 file.write(f"{line}\n".encode())
         except OSError as error:
-            raise FileError(
-                f"cannot write to {self.path.parent}: {error.strerror}; "
-                f"set {SETTING} to another folder, or give --no-resume"
-            ) from None
+            self._is_writable = False
+            warnings.warn(
+                f"cannot write to {self.path.parent} ({error.strerror}), so this sweep could not "
+                f"resume; set {SETTING} to another folder",
+                stacklevel=2,
+            )
 
     def _forget_old_files(self) -> None:
         with contextlib.suppress(OSError):  # Another sweep may be doing the same.

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vtasim.display import Table, card
-from vtasim.isa import Memory, Opcode, Program, Unit, count, decode
+from vtasim.isa import Memory, Opcode, Program, Unit, decode
+from vtasim.isa.counters import count_decoded
 from vtasim.isa.tokens import token_queues, units
 from vtasim.timing.bottleneck import name_bottleneck
 from vtasim.timing.model import simulate
@@ -58,6 +59,8 @@ class Profile:
     timeline: Timeline = field(repr=False)
     #: `bottleneck` in a word or two.
     limit: str = ""
+    #: Those that a device gives after running it.
+    counters: dict[str, int] = field(default_factory=dict, repr=False)
 
     @property
     def utilisation(self) -> float:
@@ -116,11 +119,22 @@ def profile(program: Program, timing: Timing = "rtl") -> Profile:
     traffic = {name: int(moved[KINDS.index(kind)]) for name, kind in names.items()}
     traffic["instructions"] = program.insn.size
 
-    steps = count(program)["gemm_counter"]
+    counters = count_decoded(program.config, columns)
+    steps = counters["gemm_counter"]
     running = np.bincount(timeline.kind, timeline.end - timeline.start, len(KINDS))
     limit, sentence = name_bottleneck(total, steps, buckets, dict(zip(KINDS, running, strict=True)))
     return Profile(
-        program, timing, total, seconds, buckets, traffic, steps, sentence, timeline, limit
+        program,
+        timing,
+        total,
+        seconds,
+        buckets,
+        traffic,
+        steps,
+        sentence,
+        timeline,
+        limit,
+        counters,
     )
 
 

@@ -93,7 +93,8 @@ def command(
 
 
 def _is_network(path: Path) -> bool:
-    return holds_model(path) or (stored_format(path) is None and path.suffix.lower() != ".npz")
+    is_named_as_program = path.suffix.lower() in (".npz", ".vta", ".txt")
+    return holds_model(path) or (stored_format(path) is None and not is_named_as_program)
 
 
 def _of_network(

@@ -9,6 +9,7 @@ from vtasim.cli.grids import GridOptions, MemoryOptions, grid_and_timings
 from vtasim.cli.kernels import KernelOptions
 from vtasim.cli.layers import LayerOptions, OperatorsOption, parse_operators
 from vtasim.cli.logs import note_look_up, read_logs
+from vtasim.cli.networks import noting_warnings
 from vtasim.cli.options import ConfigOption, JsonFlag, LogsOption, grouped_options, load_config
 from vtasim.cli.output import note, print_json
 from vtasim.cli.studying import NETWORK_HELP, CostsOption, NetworkOptions
@@ -101,7 +102,7 @@ def command(
     single_layers = functools.partial(_single_layers, layers, options.operator)
     single_layers(base)  # A mistyped layer is an error even if no design encodes.
 
-    with showing_progress(options.resume) as progress:
+    with noting_warnings(), showing_progress(options.resume) as progress:
         result = explore(
             opened or single_layers,
             grid,

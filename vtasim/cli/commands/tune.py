@@ -73,9 +73,9 @@ class TuneOptions:
 def _is_network(job: Path) -> bool:
     """A file or a shipped job comes before a built-in network of the same name."""
     from vtasim.cli.jobs import shipped_jobs
-    from vtasim.graph.sources import built_in_name
+    from vtasim.graph.sources import TOPOLOGY_SUFFIXES, built_in_name
 
-    if job.suffix.lower() in (".onnx", ".vta", ".csv", ".tsv"):
+    if job.suffix.lower() in (".onnx", ".vta", *TOPOLOGY_SUFFIXES):
         return True
     if job.exists():
         return holds_model(job)

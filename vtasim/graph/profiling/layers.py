@@ -17,7 +17,7 @@ from vtasim.graph.registry import OPS
 from vtasim.graph.runtime.launches import Launch
 from vtasim.graph.runtime.plan import Step
 from vtasim.graph.runtime.report import blank_report
-from vtasim.isa import Program, count
+from vtasim.isa import Program
 from vtasim.timing import Profile, PynqTiming, RtlTiming, cycles, profile
 
 
@@ -61,8 +61,7 @@ class Accountant:
         self._timing, self._costs = timing, costs
         self.profiles: dict[str, Profile] = {}
         self._names = Names(self.profiles)
-        self._profile = functools.cache(profile)
-        self._count, self._activity = functools.cache(count), functools.cache(activity_of)
+        self._profile, self._activity = functools.cache(profile), functools.cache(activity_of)
 
     def layers(self, stages: Sequence[Step | Launch], graph: Graph) -> Iterator[LayerProfile]:
         for stage in stages:
@@ -105,7 +104,7 @@ class Accountant:
             utilisation=runs * layer.operations / (2 * config.multipliers * max(1, total)),
             limit=alone.limit,
             dram_bytes={what: runs * size for what, size in alone.traffic.items()},
-            counters={what: runs * size for what, size in self._count(program).items()},
+            counters={what: runs * size for what, size in alone.counters.items()},
             energy=priced(
                 self._activity(program), runs, total, config, timing.bus_bits, self._costs
             ),

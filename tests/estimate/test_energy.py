@@ -1,0 +1,76 @@
+import dataclasses
+
+import pytest
+
+from tests.check.programs import program
+from vtasim.compiler import Conv2D
+from vtasim.errors import FileError
+from vtasim.estimate import Costs, estimate_area, estimate_energy
+from vtasim.fsim import Fsim
+from vtasim.isa import Config, execute
+
+FREE = Costs(100, *[0] * 11)
+PROGRAM = program(
+    "LOAD INP y_size=2 x_size=3 x_stride=3 x_pad_0=1",
+    "GEMM reset uop_end=2 iter_out=5 iter_in=1",
+    "GEMM uop_end=2 iter_out=5 iter_in=7",
+    "ALU ADD uop_end=1 iter_out=1 iter_in=4",
+    "STORE OUT y_size=1 x_size=10 x_stride=10",
+    "FINISH",
+)
+
+
+def picojoules(program, cycles=0, **costs):
+    energy = estimate_energy(program, cycles, costs=dataclasses.replace(FREE, **costs))
+    return {part: round(1e12 * spent, 6) for part, spent in energy._asdict().items() if spent}
+
+
+def test_each_cost_is_charged_for_its_own_events_as_counted_from_the_listing():
+    assert picojoules(PROGRAM, multiply_pj=1) == {"multipliers": 70 * 256}
+    assert picojoules(PROGRAM, alu_pj=1) == {"alu": (70 + 4) * 16}
+    assert picojoules(PROGRAM, dram_pj=8) == {"dram": 6 * 16 + 10 * 16 + 6 * 16}
+    flip_flops = estimate_area(Config()).flip_flops
+    assert picojoules(PROGRAM, 9, cycle_pj=2, flip_flop_cycle_pj=1) == {
+        "clock": 9 * (2 + flip_flops)
+    }
+    # In words of 64 bits, with the size of a bank playing no part.
+    uop, inp, wgt = 84 / 2, (8 + 70) * 2, 70 * 32
+    acc, out = (10 + 2 * 70 + 3 * 4) * 8, (84 + 10) * 2
+    assert picojoules(PROGRAM, scratchpad_pj=1) == {"scratchpads": uop + inp + wgt + acc + out}
+    by_size = picojoules(PROGRAM, scratchpad_pj=1, bank_exponent=1)
+    assert by_size == {"scratchpads": 4 * uop + 2 * inp + wgt + 2 * acc + 2 * out}
+
+
+def test_the_counts_agree_with_what_fsim_counted_as_it_ran():
+    layer = Conv2D.parse("height=9,width=9,in_filter=32,out_filter=48,hkernel=3,wkernel=3")
+    compiled = layer.compile(Config())
+    counters = execute(Fsim(), compiled, layer.example(Config()).inputs)[1].counters
+    moved = sum(size for name, size in counters.items() if name.endswith("nbytes"))
+    assert picojoules(compiled, multiply_pj=1) == {"multipliers": layer.operations / 2}
+    assert picojoules(compiled, dram_pj=8) == {"dram": moved + compiled.insn.size}
+
+
+def test_the_printed_file_reads_back_and_a_short_one_changes_only_its_lines(cli, tmp_path):
+    path = tmp_path / "costs.toml"
+    path.write_text(cli("costs").out)
+    assert Costs.load(path) == Costs.load()
+    path.write_bytes(b"\xef\xbb\xbf\r\nDRAM_pj = 1300\r\n")
+    assert Costs.load(path) == dataclasses.replace(Costs.load(), dram_pj=1300)
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("", "gives no cost"),
+        ("dram = 1", "did you mean dram_pj"),
+        ("dram_pj = 1,5", "not valid TOML"),
+        ("dram_pj = nan", "use a number"),
+        ("dram_pj = '5'", "use a number"),
+        ("clock_mhz = 0", "use a number"),
+        ("format = 'vta-costs-9'", "this version reads vta-costs-1"),
+    ],
+)
+def test_a_bad_file_is_refused(tmp_path, text, phrase):
+    (tmp_path / "costs.toml").write_text(text)
+    with pytest.raises(FileError, match=phrase):
+        Costs.load(tmp_path / "costs.toml")
