@@ -39,6 +39,7 @@ nav:
       - kernels.md
       - tuning.md
       - timing.md
+      - designs.md
       - networks.md
       - precision.md
       - evaluating.md

@@ -9,13 +9,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-from benchmarks.harness import Figure, report, shared
+from benchmarks.harness import SHARED, Figure, report
 from vtasim.check import check
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel, Inference, compile_model
+from vtasim.graph.shapes.architectures import ARCHITECTURES
 from vtasim.isa import Config
 from vtasim.tsim import Tsim
 
@@ -27,13 +29,15 @@ GOALS = {
     "yolov3_tiny": (15_000_000, 6.82, 1.6),
 }
 _ROUNDS = 40
+#: The goals for error are for the weights that this gives.
+_REFERENCE = SHARED / "architectures.py"
 
 
 def int8_session(path: Path, image: np.ndarray) -> onnxruntime.InferenceSession:
     """The same network in per-channel QDQ form, on one thread."""
 
     class Reader(quantization.CalibrationDataReader):
-        feeds = iter([{"x": image}])
+        feeds = iter([{onnx.load(path).graph.input[0].name: image}])
 
         def get_next(self):
             return next(self.feeds, None)
@@ -89,11 +93,13 @@ def on_rtl(model: CompiledModel, image: np.ndarray, target: str | None) -> Infer
 
 def figures(name: str, path: Path, image: np.ndarray) -> list[Figure]:
     most_cycles, most_error, most_ratio = GOALS[name]
+    most_error = most_error if _REFERENCE.exists() else None
     model, theirs = compiled(path, image, Config()), int8_session(path, image)
+    feed = {model.inputs[0].name: image}
     with Fsim() as device, model.open(device) as session:
         if not model.verify(image, session.run(image)):
             sys.exit("fsim differs from NumPy")
-        ours, int8 = best_times(lambda: session.run(image), lambda: theirs.run(None, {"x": image}))
+        ours, int8 = best_times(lambda: session.run(image), lambda: theirs.run(None, feed))
     inference = on_rtl(model, image, "pynq")
     useful = sum(layer.utilisation * layer.cycles for layer in inference.layers if layer.cycles)
     return [
@@ -106,8 +112,19 @@ def figures(name: str, path: Path, image: np.ndarray) -> list[Figure]:
     ]
 
 
+def write_built_in(name: str, folder: Path) -> tuple[Path, Path]:
+    """The model's path, and that of an input."""
+    model, paths = ARCHITECTURES[name](), (folder / f"{name}.onnx", folder / f"{name}.npy")
+    dims = model.graph.input[0].type.tensor_type.shape.dim
+    dims[0].dim_value = 1
+    onnx.save(onnx.shape_inference.infer_shapes(model), paths[0])
+    np.save(paths[1], np.random.default_rng(0).standard_normal([d.dim_value for d in dims], "f"))
+    return paths
+
+
 def measure(*names: str, each=figures) -> list[Figure]:
-    write, found = runpy.run_path(str(shared("architectures.py")))["write"], []
+    write = runpy.run_path(str(_REFERENCE))["write"] if _REFERENCE.exists() else write_built_in
+    found = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or GOALS:
             path, image = write(name, Path(folder))

@@ -8,6 +8,7 @@ import pytest
 
 from vtasim.autotune import best_schedule, read_log
 from vtasim.compiler import Conv2D, Schedule
+from vtasim.estimate import Costs
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel
 from vtasim.isa import Config, Image, assemble
@@ -98,3 +99,8 @@ def test_models_with_host_operators_and_driven_products(name, expected):
     assert model.verify(_sequence(), inference)
     assert {layer.placement for layer in inference.layers} == {"host", "vta", "vta+host"}
     assert np.allclose(inference.output, [expected], atol=1e-5)
+
+
+def test_costs_1():
+    costs = Costs.load(HERE / "vta-costs-1.toml")
+    assert (costs.clock_mhz, costs.dram_pj, costs.host_function_ns) == (100, 1950, 50)

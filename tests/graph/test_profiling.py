@@ -60,7 +60,7 @@ def test_cycles_are_those_of_a_run(build, design, timing, precision):
     assert from_shapes.launches == ran.launches
 
     def costs(layers):
-        return sorted((x.name, x.runs, x.cycles, *x.counters.items()) for x in layers if x.runs)
+        return sorted((x.operator, x.runs, x.cycles, *x.counters.items()) for x in layers if x.runs)
 
     assert costs(compiled.profile(timing).layers) == costs(ran.layers)
 
@@ -81,7 +81,7 @@ def test_the_hosts_work_is_counted_and_priced_from_the_costs_file(cli):
 def test_a_layer_that_a_design_cannot_hold_is_named_and_charged_to_the_host(cli):
     net = Net()
     net.save("m.onnx", net.dense(net.Flatten(net.conv(net.input(1, 16, 9, 9), 16, 16, 9)), 1296, 4))
-    outcome = cli("profile", "m.onnx", "--config", "1x16_i8w8a32_10_6_9_10", "--json")
+    outcome = cli("profile", "m.onnx", "--config", "1x16_i8w8a32_10_10_10_8", "--json")
     (refused,) = (layer for layer in outcome.json()["layers"] if layer["refused"])
     assert refused["host_work"]["multiply_adds"] == 16 * 81 * 16 * 81
     assert f"{refused['name']!r} is left to the host" in outcome.err

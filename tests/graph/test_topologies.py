@@ -38,6 +38,7 @@ def saved(text):
         CONVOLUTIONS.replace("Height", "Width", 1).replace("\n", "\n,,,,,,,,\n"),
         CONVOLUTIONS.replace("2,\n", "2.0, 1:1,"),
         CONVOLUTIONS.splitlines()[1],
+        CONVOLUTIONS.replace("20", "2.00E+01"),
         f",{HEADER}Stride\n,first, 20, 12, 3, 5, 16, 32, 2",
     ],
 )
@@ -51,6 +52,7 @@ def test_ways_to_save_a_file_read_alike(text):
         (CONVOLUTIONS.replace("2,\n", "2, 2:4,"), "counts as dense, on line 2"),
         (CONVOLUTIONS.replace("2,\n", "2, 7"), "taken as a note, on line 2"),
         (CONVOLUTIONS.replace("first", "Part one,\nfirst"), "passed over, on line 2"),
+        (CONVOLUTIONS + "Total, 20, 12, 3, 5, 16, 32, 2,", "totals is passed over, on line 3"),
         (f"Strides, {HEADER}\n2, first, 20, 12, 3, 5, 16, 32", "header's order"),
     ],
 )
@@ -65,6 +67,7 @@ def test_what_plays_no_part_is_noted(text, note):
         ("", "has no layers"),
         (CONVOLUTIONS + "short, 20, 12, 3,", "line 3: 'short' lacks a size"),
         (CONVOLUTIONS.replace("16", "1.5"), "column 6 of 'first' is '1.5'"),
+        (CONVOLUTIONS.replace("16", "1.000"), "is '1.000'"),
         (CONVOLUTIONS.replace("16", "0"), "from 1 up"),
         (CONVOLUTIONS.replace("12", "4"), "is 3x5 and its input only 20x4"),
         ("L,M,N,K,\nconv, 20, 12, 3, 5, 16, 32, 2,", "too many sizes"),

@@ -91,7 +91,7 @@ def test_when_nothing_fits_the_nearest_is_named_and_no_config_is_written(cli, ne
 
 def test_a_design_gains_nothing_by_leaving_layers_to_the_host(net):
     Path("t.csv").write_text("big, 9, 9, 9, 9, 16, 16, 1,\nsmall, 1, 1, 1, 1, 16, 16, 1,")
-    result = explore("t.csv", Grid(wgt_kib=(0.5, 64)), workers=1)
+    result = explore("t.csv", Grid(acc_kib=(0.25, 64)), workers=1)
     partial, whole = result.points
     assert partial.refused_layers == ["big"] and partial.cycles < whole.cycles
     assert not partial.pareto and result.recommended == whole

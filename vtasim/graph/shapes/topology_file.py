@@ -21,7 +21,9 @@ _CONVOLUTION = (
 )
 _PRODUCT = ("m", "n", "k")
 _SPELLINGS = {"strideheight": "stride", "batchsize": "batch"}
-_SIZE = re.compile(r"\+?([0-9]{1,15})(\.0*)?")
+#: As spreadsheets write numbers. Three decimals may be thousands, so those are left out.
+_SIZE = re.compile(r"\+?[0-9]{1,15}(?!\.[0-9]{3}$)(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
+_TOTALS = ("total", "subtotal", "grandtotal")
 _SPARSITY = re.compile(r"([0-9]{1,9}) *: *([0-9]{1,9})")
 _FORMS = (
     "a row is a name and then M, N and K, or a name and then the input's height and width, the "
@@ -76,9 +78,9 @@ def _key(title: str) -> str:
 
 
 def _size(cell: str, what: str) -> int:
-    if not (found := _SIZE.fullmatch(cell)) or not int(found[1]):
+    if not (_SIZE.fullmatch(cell) and float(cell) >= 1 and float(cell).is_integer()):
         raise ValueError(f"{what} is {cell[:40]!r}; give a whole number from 1 up")
-    return int(found[1])
+    return int(float(cell))
 
 
 class _Reader:
@@ -98,6 +100,8 @@ class _Reader:
         has_sizes = any(map(_SIZE.fullmatch, filled))
         if filled[0].startswith("#") or (len(filled) == 1 and not has_sizes):
             self._remark("a title or comment is passed over", line)
+        elif _key(filled[0]) in _TOTALS and self.layers:
+            self._remark("a row of totals is passed over", line)
         elif not has_sizes and not self.layers:
             self._header = keys
         else:
