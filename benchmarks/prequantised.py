@@ -17,6 +17,7 @@ from vtasim.fsim import Fsim
 from vtasim.graph import compile_model
 from vtasim.graph.pictures import Preprocessing
 from vtasim.graph.signature import Input
+from vtasim.isa import Config
 
 FORMS = {
     "QDQ, int8": {"per_channel": True},
@@ -38,14 +39,19 @@ def _onnxruntime(model: onnx.ModelProto, feeds: list[dict]) -> list[list[np.ndar
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return [session.run(None, feed) for feed in feeds]
 
 
-def _inferences(model: onnx.ModelProto, calibration: list, tests: list, precision: str) -> list:
-    compiled = compile_model(model, calibration, precision=precision)
-    with Fsim() as device, compiled.open(device) as session:
+def _inferences(
+    model: onnx.ModelProto,
+    calibration: list,
+    tests: list,
+    precision: str,
+    design: Config | None = None,
+) -> list:
+    compiled = compile_model(model, calibration, design, precision=precision)
+    with Fsim(compiled.config) as device, compiled.open(device) as session:
         return [session.run(feed) for feed in tests]
 
 
@@ -79,6 +85,22 @@ def _layer_differences(model: onnx.ModelProto, feed: dict) -> Iterator[np.ndarra
     assert sum(layer.precision == "exact" for layer in inference.layers) == inference.launches == 21
     for name, array in expected.items():
         yield np.abs(inference.outputs[name].astype(int) - array)
+
+
+def _with_extensions(model: onnx.ModelProto, feed: dict) -> list[Figure]:
+    (usual,), (plus,) = (
+        _inferences(model, [feed], [feed], "exact", design)
+        for design in (None, Config.load("plus"))
+    )
+    on_host = [layer.placement != "vta" for layer in plus.layers]
+    between = on_host[on_host.index(False) : len(on_host) - on_host[::-1].index(False)]
+    differing = np.count_nonzero(usual.output != plus.output)
+    return [
+        Figure("the whole network at exact", usual.cycles, "cycles"),
+        Figure("the same on plus", plus.cycles, "cycles"),
+        Figure("its host steps between its first and last layer", sum(between), at_most=0),
+        Figure("its scores that differ from the default design's", differing),
+    ]
 
 
 def _quantised(path: Path, calibration: list[dict], settings: dict) -> onnx.ModelProto:
@@ -115,7 +137,8 @@ def measure() -> list[Figure]:
                 "%",
                 at_most=0.1,
             ),
-            Figure("their largest difference", max(map(np.max, differences)), "steps", at_most=1),
+            Figure("their largest difference, in steps", max(map(np.max, differences)), at_most=1),
+            *_with_extensions(model, tests[0]),
         ]
     return figures
 

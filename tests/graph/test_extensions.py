@@ -130,13 +130,14 @@ def test_a_prequantised_model_keeps_its_integers_on_the_device(models, request):
         inference = session.run(feed)
     assert compiled.verify(feed, inference)
     assert relative_error(inference.output, run_onnxruntime(quantised, feed)[0]) < 0.01
-    # Dynamic scales are the host's to find, and uint8 weights less their zero point pass int8.
-    if not any(form in request.node.name for form in ("dynamic", "uint8")):
+    assert len(compiled.accuracy([feed]).layers) >= len(compiled.operators)
+    # Dynamic scales are the host's to find.
+    if "dynamic" not in request.node.name:
         assert inference.launches == 1, [(x.operator, x.placement) for x in inference.layers]
 
 
 @pytest.mark.parametrize("kind", [np.int8, np.uint8])
-@pytest.mark.parametrize("layer", ["Conv", "Add", "AveragePool"])
+@pytest.mark.parametrize("layer", ["Conv", "dead channel", "uint8 weights", "Add", "AveragePool"])
 def test_each_kept_layer_equals_onnxruntime_s(layer, kind):
     net = Net()
 
@@ -145,13 +146,17 @@ def test_each_kept_layer_equals_onnxruntime_s(layer, kind):
         return net.DequantizeLinear(net.QuantizeLinear(x, *grid), *grid)
 
     x = snapped(net.input(1, 24, 20, 20), 0.031, -17)
-    if layer == "Conv":
+    if layer not in ("Add", "AveragePool"):
         steps = net.random.uniform(0.001, 0.002, 40).astype(F)
-        weights = net.random.integers(-127, 128, (40, 24, 3, 3), np.int8)
-        bias = net.DequantizeLinear(
-            net.random.integers(-9000, 9000, 40, np.int32), steps * F(0.031), axis=0
-        )
-        y = net.Conv(x, net.DequantizeLinear(weights, steps, axis=0), bias, pads=[1] * 4)
+        weights, zeros = net.random.integers(-127, 128, (40, 24, 3, 3), np.int8), np.int8([0] * 40)
+        biases = net.random.integers(-9000, 9000, 40, np.int32)
+        if layer == "dead channel":
+            steps[:2], biases[:2] = 2e-8, (2**31 - 1000, -(2**31) + 1000)
+        elif layer == "uint8 weights":
+            weights, zeros = weights.view(np.uint8), net.random.integers(1, 256, 40, np.uint8)
+        bias = net.DequantizeLinear(biases, steps * F(0.031), axis=0)
+        kernel = net.DequantizeLinear(weights, steps, zeros, axis=0)
+        y, layer = net.Conv(x, kernel, bias, pads=[1] * 4), "Conv"
     elif layer == "Add":
         y = net.Add(x, snapped(net.input(1, 24, 20, 20), 0.0173, 40))
     else:

@@ -21,7 +21,7 @@ from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.gradient.precision import GradientChooser
 from vtasim.graph.ir import EXACT, INT8, Array, Graph, Names
-from vtasim.graph.ops.own_integers import integers_for
+from vtasim.graph.ops.own_integers import integers_for, with_int8_weights
 from vtasim.graph.ops.prequantised import without_rounding
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
 from vtasim.graph.quantise.calibration import Calibration
@@ -224,7 +224,7 @@ def float_graph(
 ) -> Graph:
     require_mode(precision)
     if precision == "exact":
-        return fold(source.graph(inputs, integers_for(config)))
+        return with_int8_weights(fold(source.graph(inputs, integers_for(config))), config)
     return fold(without_rounding(source.graph(inputs)))
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vtasim.compiler import RequantisedSum
-from vtasim.graph.ir import EXACT, Array, Graph, Grid, Integers, Node, Shape, along, as_image
+from vtasim.graph.ir import EXACT, Array, Graph, Grid, Integers, Names, Node, Shape, along, as_image
 from vtasim.graph.numeric import windows
 from vtasim.graph.numeric.integer import requantise
 from vtasim.graph.ops.op import (
@@ -36,12 +36,53 @@ _WINDOW = ("window", "strides", "pads", "dilations")
 _SLIDING = ("strides", "pads", "dilations", "groups")
 #: The factors of a sum have up to this many bits, so that two terms and their zeros fit in 32.
 _FACTOR_BITS = 21
-_LARGEST_SUM = 1 << 31
+#: An input's distance from its zero point.
+_LARGEST_INPUT = 255
+#: A layer's products may fill half of the accumulator's range, and its bias the other half.
+_LARGEST_TERM = 1 << 30
 
 
 def integers_for(config: Config) -> Integers:
     """Where a model's own integers are kept on this design."""
     return Integers.ON_DEVICE if _NEEDED.issubset(config.extensions) else Integers.ON_HOST
+
+
+def with_int8_weights(graph: Graph, config: Config) -> Graph:
+    """uint8 weights less their zero point need nine bits, so each is split into two int8.
+
+    Their layer reads its input twice, which doubles its work and spares it the host.
+    """
+    if integers_for(config) is not Integers.ON_DEVICE:
+        return graph
+    values, nodes = dict(graph.values), []
+    names = Names(values)
+    for node in graph.nodes:
+        if (kernel := _split_kernel(node, graph)) is not None:
+            x, twice = values[node.inputs[0]], names.unused(f"{node.name}.twice")
+            values[twice] = x._replace(shape=(x.shape[0], 2 * x.shape[1], *x.shape[2:]))
+            nodes.append(
+                Node(node.name, "Concat", 2 * node.inputs, (twice,), {"axis": 1}, "Concat")
+            )
+            node = dataclasses.replace(node.changed(kernel=kernel), inputs=(twice,))
+        nodes.append(node)
+    return dataclasses.replace(graph, nodes=nodes, values=values)
+
+
+def _split_kernel(node: Node, graph: Graph) -> Array | None:
+    """None if the layer's weights fit int8 already, or if splitting them would not help."""
+    if "steps" not in node.attrs or (node.attrs["steps"] <= 0).any():
+        return None
+    x, kernel = graph.values[node.inputs[0]], node.attrs["kernel"]
+    reads_all_channels = node.attrs["groups"] == 1 if node.op == "Conv" else len(x.shape) == 2
+    if not reads_all_channels or not _is_bytes(x.grid):
+        return None
+    steps = along(node.attrs["steps"], 0, kernel.ndim)
+    weights = np.rint(kernel / steps)
+    first = weights.clip(-128, 127)
+    rest = weights - first
+    if not rest.any() or not np.array_equal(rest, rest.clip(-128, 127)):
+        return None
+    return np.asarray(np.concatenate([first, rest], 1) * steps, kernel.dtype)
 
 
 def keep_on_device(graph: Graph, config: Config) -> Graph:
@@ -100,9 +141,12 @@ def _fits(node: Node, graph: Graph, grid: Grid | None, clip: Node | None) -> boo
         return True
     if "steps" not in node.attrs or node.attrs.get("whole") or (node.attrs["steps"] <= 0).any():
         return False
-    weights, bias = _integers(node, inputs[0].grid)
-    largest = np.abs(weights).reshape(len(weights), -1).sum(1) * 128 + np.abs(bias)
-    return bool(weights.min() >= -128 and weights.max() <= 127 and largest.max() < _LARGEST_SUM)
+    if not np.isfinite(node.attrs["bias"]).all():
+        return False
+    kernel = node.attrs["kernel"]
+    weights = np.rint(kernel / along(node.attrs["steps"], 0, kernel.ndim))
+    largest = np.abs(weights).reshape(len(weights), -1).sum(1).max() * _LARGEST_INPUT
+    return bool(weights.min() >= -128 and weights.max() <= 127 and largest < _LARGEST_TERM)
 
 
 def _on_device(grid: Grid) -> tuple[float, int]:
@@ -110,13 +154,18 @@ def _on_device(grid: Grid) -> tuple[float, int]:
     return grid.scale.item(), int(grid.zero.item() - grid.least - 128)
 
 
-def _integers(layer: Node, grid: Grid | None) -> tuple[Array, Array]:
-    """The weights, and a bias that also cancels the input's zero point."""
-    assert grid
-    kernel, steps, (scale, zero) = layer.attrs["kernel"], layer.attrs["steps"], _on_device(grid)
-    weights = np.rint(kernel / along(steps, 0, kernel.ndim)).astype(np.int64)
-    bias = np.rint(layer.attrs["bias"] / (steps.astype(float) * scale))
-    return weights, bias - zero * weights.reshape(len(weights), -1).sum(1)
+def _integers(layer: Node, x: Stored) -> tuple[Array, Array, Array]:
+    """The weights, a bias that also cancels the input's zero point, and one step of each sum.
+
+    A dead channel's weights are so small that its bias can fill 32 bits. Coarser steps make room,
+    and what they round away is far below a step of the output.
+    """
+    kernel, steps = layer.attrs["kernel"], layer.attrs["steps"].astype(float)
+    bias = layer.attrs["bias"] / (steps * x.scales[0])
+    coarser = 2 ** np.ceil(np.log2(np.maximum(np.abs(bias) / _LARGEST_TERM, 1)))
+    weights = np.rint(kernel / along(steps * coarser, 0, kernel.ndim)).astype(np.int64)
+    offsets = x.zero * weights.reshape(len(weights), -1).sum(1)
+    return weights, np.rint(bias / coarser) - offsets, steps * coarser * x.scales[0]
 
 
 def _emit(q: Quantiser, node: Node) -> None:
@@ -142,18 +191,18 @@ def _output(q: Quantiser, node: Node, shape: Shape) -> tuple[Stored, dict[str, i
 
 def _weighted(q: Quantiser, node: Node, layer: Node) -> None:
     name, logical = node.inputs[0], q.graph.shape(node.inputs[0])
-    weights, bias = _integers(layer, q.graph.values[name].grid)
     shape, attrs = as_image(q.graph.shape(node.output)), dict[str, Any]()
     if layer.op == "Dense":
         rows, stored = math.prod(logical[:-1]), q.own.get(name)
         flat = stored and stored.shape[0] == rows  # Whole images are flattened where they lie.
         x = _input(q, name, stored.shape if stored and flat else (rows, logical[-1], 1, 1))
-        shape = (rows, len(weights), 1, 1)
+        shape = (rows, len(layer.attrs["kernel"]), 1, 1)
     else:
         x = _input(q, name)
         attrs = {key: layer.attrs[key] for key in _SLIDING} | {"pad_value": x.zero}
     out, rounding = _output(q, node, shape)
-    multipliers = layer.attrs["steps"].astype(float) * x.scales[0] / out.scales[0]
+    weights, bias, steps = _integers(layer, x)
+    multipliers = steps / out.scales[0]
     attrs |= {"kernel": weights.astype(np.int8), "bias": bias.astype(np.int32), **rounding}
     q.emit(node, f"Q{layer.op}", [x], out, **attrs, multipliers=multipliers.astype(np.float32))
 
@@ -176,11 +225,11 @@ def _sum(q: Quantiser, node: Node, layer: Node) -> None:
 
 
 def _move(q: Quantiser, node: Node, layer: Node) -> None:
+    if layer.op in ("Concat", "Reshape") and q.own.keys().isdisjoint(node.inputs):
+        q.add_on_floats(dataclasses.replace(layer, outputs=node.outputs).on_host(_ON_HOST))
+        return
     if layer.op == "Reshape":
-        if node.inputs[0] in q.own:
-            q.own[node.output] = q.own[node.inputs[0]]
-        else:
-            q.add_on_floats(dataclasses.replace(layer, outputs=node.outputs).on_host(_ON_HOST))
+        q.own[node.output] = q.own[node.inputs[0]]
         return
     inputs = [_input(q, name) for name in node.inputs]
     out, _ = _output(q, node, as_image(q.graph.shape(node.output)))

@@ -22,6 +22,8 @@ POINTWISE = {
     *("Softsign", "Swish", "Tanh"),
 }
 _BYTES = 256
+#: No exporter spells an activation in more nodes, and a limit keeps the search linear.
+_LONGEST = 32
 #: The points at which a curve is tried, to find where it lies flat.
 _TRIED_POINTS = 1024
 
@@ -76,12 +78,13 @@ def find_curves(graph: Graph, ops: Mapping[str, Op]) -> list[Curve]:
         parts = [chains.get(name, (name, [])) for name in tensors]
         if _is_pointwise(node, graph) and len({source for source, _ in parts}) == 1:
             earlier = dict.fromkeys(inner for _, nodes in parts for inner in nodes)
-            chains[node.output] = parts[0][0], [*earlier, node]
+            if len(earlier) < _LONGEST:
+                chains[node.output] = parts[0][0], [*earlier, node]
 
     curves, taken = [], set[Node]()
     for source, nodes in reversed(chains.values()):
-        inner = [node.output for node in nodes[:-1]]
-        closed = all(name not in outputs and set(readers[name]) <= set(nodes) for name in inner)
+        inner, own = [node.output for node in nodes[:-1]], set(nodes)
+        closed = all(name not in outputs and own.issuperset(readers[name]) for name in inner)
         bends = any(node.op in ("Onnx", "Leak") or _squares(node, graph) for node in nodes)
         if closed and bends and taken.isdisjoint(nodes):
             used = {name for node in nodes for name in node.inputs} & graph.constants.keys()
