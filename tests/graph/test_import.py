@@ -353,3 +353,36 @@ def test_weights_behind_links_load_only_from_the_models_folders(tmp_path):
     (blobs / "b").symlink_to("../private")
     with pytest.raises(FileError, match="leads out of its folder"):
         compile_model(snapshot / "model.onnx", [feed])
+
+
+@pytest.mark.parametrize("shared", [["weights"], ["weights", "model.onnx"]])
+def test_weights_in_the_store_that_a_cache_shares_among_its_repositories(shared, tmp_path):
+    net = Net()
+    model = net.model(net.dense(net.input(2, 8), 8, 4))
+    expected = compile_model(model, [net.feed]).reference(net.feed)
+    onnx.save(
+        model,
+        tmp_path / "model.onnx",
+        save_as_external_data=True,
+        location="weights",
+        size_threshold=0,
+    )
+    repository = tmp_path / "hub/models--acme--tiny"
+    snapshot = repository / "snapshots/0123/onnx"
+    for folder in (snapshot, repository / "blobs"):
+        folder.mkdir(parents=True)
+    for prefix, name in (("aa", "weights"), ("bb", "model.onnx")):
+        blob = stored = repository / "blobs" / prefix
+        if name in shared:
+            stored = tmp_path / "hub/blobs" / prefix / "hash"
+            stored.parent.mkdir(parents=True)
+            blob.symlink_to(stored)
+        (tmp_path / name).rename(stored)
+        (snapshot / name).symlink_to(blob)
+    compiled = compile_model(snapshot / "model.onnx", [net.feed])
+    np.testing.assert_equal(compiled.reference(net.feed), expected)
+
+    (tmp_path / "hub/blobs/aa/hash").rename(tmp_path / "hub/private")
+    (tmp_path / "hub/blobs/aa/hash").symlink_to(tmp_path / "hub/private")
+    with pytest.raises(FileError, match="leads out of its folder"):
+        compile_model(snapshot / "model.onnx", [net.feed])

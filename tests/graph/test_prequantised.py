@@ -116,6 +116,17 @@ def test_work_between_its_layers_stays_where_the_original_has_it(form, tmp_path)
     assert not any("Conv" in layer.operator for layer in exact.layers if layer.placement == "host")
 
 
+@pytest.mark.parametrize("bounds", [(-0.5, 3), (-3, 0.5), (0, 1)])
+def test_a_clip_that_the_quantiser_left_to_a_range_still_clips(bounds, tmp_path):
+    net = Net()
+    clipped = net.Clip(net.conv(net.input(1, 16, 8, 8), 16, 16), *np.float32(bounds))
+    original, quantised, feed = both_forms(net, net.conv(clipped, 16, 8), FORMS["qdq"], tmp_path)
+    assert "Clip" not in [node.op_type for node in quantised.graph.node]
+    inference = run(quantised, feed, precision="fast")
+    assert inference.launches == 1
+    assert relative_error(inference.output, run_onnxruntime(original, feed)[0]) < 0.04
+
+
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_a_dynamically_quantised_lstm_runs_on_vta(per_channel, tmp_path):
     net = Net()

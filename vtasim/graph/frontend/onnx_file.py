@@ -52,13 +52,24 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from _tensors(inner)
 
 
+def _weight_folders(model: Path) -> Iterator[Path]:
+    """The model's own, the one that a link to it leads to, and those of its Hugging Face cache."""
+    folder = Path(os.path.realpath(model.parent))
+    yield from (folder, Path(os.path.realpath(model)).parent)
+    for snapshots in folder.parents:
+        repository = snapshots.parent
+        if snapshots.name == "snapshots" and repository.name.startswith("models--"):
+            for owner in (repository, repository.parent):  # Repositories share their large files.
+                yield owner / "blobs"
+
+
 def _load_external(tensor: onnx.TensorProto, model: Path) -> None:
-    """The model chooses the file, so it must be beside the model, or where a link to that leads."""
+    """The model chooses the file, so it may only be in one of a few folders."""
     entries = {entry.key: entry for entry in tensor.external_data}
     location = entries["location"].value
     target = Path(os.path.realpath(model.parent / location))
-    folders = Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent
-    require(any(map(target.is_relative_to, folders)), f"{location} leads out of its folder")
+    is_its_own = any(map(target.is_relative_to, _weight_folders(model)))
+    require(is_its_own, f"{location} leads out of its folder; copy it there if you trust it")
     require(target.is_file(), f"{location} is not a file")
     note_input(target)
     offset = int(entries["offset"].value) if "offset" in entries else 0

@@ -19,6 +19,10 @@ from vtasim.graph.registry import OPS
 from vtasim.isa import Config
 
 _KEEPS_BOUNDS = ("MaxPool", "Upsample", "Reshape")
+#: A range that only bounds a tensor keeps at least this share of its squares.
+_KEPT_BY_A_RANGE = 0.9
+#: A range is lopsided if one side is shorter than this share of the other.
+_LOPSIDED = 0.9
 
 
 def fuse(graph: Graph, calibration: Calibration, config: Config) -> Graph:
@@ -124,10 +128,21 @@ class _Fusion(Rewriter):
         (other,) = set(node.inputs) - {source.output}
         return dataclasses.replace(self.merged(source, node), inputs=(*source.inputs, other))
 
+    def _is_an_activation(self, clip: Node) -> bool:
+        """Whether a pre-quantised model's range cuts off values on purpose.
+
+        A quantiser drops a `Clip` and leaves its work to the range, which int8's scale only keeps
+        on its wider side.
+        """
+        before, after = (self.calibration.of(n).squares.sum() for n in (*clip.inputs, clip.output))
+        shorter, longer = sorted(map(abs, clip.bounds))
+        is_lopsided = clip.bounds[0] != 0 and shorter < _LOPSIDED * longer
+        return bool(is_lopsided and after < _KEPT_BY_A_RANGE * before)
+
     def _clip(self, node: Node) -> Node | None:
         """None if it has nothing to do."""
         low, high = finite_bounds(node)
-        if self.graph.values[node.output].grid:
+        if self.graph.values[node.output].grid and not self._is_an_activation(node):
             # The tensor's scale will keep it to a pre-quantised model's range, but not above zero.
             low, high = (0.0, math.inf) if low == 0 else UNBOUNDED
         if source := self.sole_source(node.inputs[0], (*linear.SUMS, "Add", "Clip")):
