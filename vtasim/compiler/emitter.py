@@ -29,6 +29,8 @@ Ints = NDArray[np.int64]
 Words = NDArray[np.uint64]
 _SHAPE_FIELDS = ("y_size", "x_size", "x_stride", "y_pad_0", "y_pad_1", "x_pad_0", "x_pad_1")
 _NO_KERNEL = -1
+#: The name of the buffer that holds a program's micro-ops.
+MICRO_OPS = "micro_ops"
 
 
 class Emitter(AddressSpace):
@@ -236,7 +238,7 @@ class Emitter(AddressSpace):
         for name, values in (("uop_bgn", placement.begin), ("uop_end", placement.end)):
             deposit(chosen, name, self._fields["gemm"][name], values)
         words[users] = chosen
-        buffer = self.buffer("micro_ops", data=np.frombuffer(placement.micro_ops, np.uint8))
+        buffer = self.buffer(MICRO_OPS, data=np.frombuffer(placement.micro_ops, np.uint8))
         before, offsets, counts = np.array(placement.reloads).T
         micro_op, offset = variables("micro_op offset")
         places, loads = [], []

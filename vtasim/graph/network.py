@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vtasim.compiler import Operator, Schedule
+from vtasim.compiler.lang.reuse import Recompiler
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.graph.errors import InputError
@@ -43,6 +44,7 @@ class Network:
         self.origin, self.options = source, Options(dict(dims or {}), precision, dict(pins or {}))
         self._source = open_source(source, self.options)
         self.name, self.notes = self._source.name, self._source.notes
+        self._recompiler = Recompiler()
 
     def __repr__(self) -> str:
         return f"<Network {self.name}>"
@@ -93,16 +95,17 @@ class Network:
         choices = Choices(
             lambda task: best_schedule(task, design, parameters, logged),
             lambda program: cycles(program, parameters),
-            _compiler_for(design),
+            self._compiler(design),
         )
-        graph, stages = self._source.stages(design, choices)
+        with self._recompiler.remembering():
+            graph, stages = self._source.stages(design, choices)
         return profile_stages(self.name, stages, graph, design, parameters, costs)
 
     def tasks(self, config: Config | None = None) -> dict[str, Operator]:
         """Its different operators on VTA, each under the name of the first layer that has it."""
         design, tasks, seen = config or self.config, dict[str, Operator](), set[Operator]()
         names = Names(tasks)
-        choices = Choices(lambda task: task.default_schedule(design), bare=_compiler_for(design))
+        choices = Choices(lambda task: task.default_schedule(design), bare=self._compiler(design))
         for graph in self._source.graphs(design):
             for step in make_plan(graph, design, choices).steps:
                 if step.task and step.task not in seen:
@@ -110,11 +113,8 @@ class Network:
                     tasks[names.unused(step.node.name)] = step.task
         return tasks
 
-
-@functools.lru_cache(maxsize=1)
-def _compiler_for(config: Config) -> Callable[[Operator, Schedule], Program]:
-    """A sweep tries a design with several memories in a row, and most schedules come up again."""
-    return functools.lru_cache(maxsize=256)(lambda op, schedule: op.compile(config, schedule))
+    def _compiler(self, config: Config) -> Callable[[Operator, Schedule], Program]:
+        return functools.cache(lambda op, schedule: self._recompiler.compile(op, config, schedule))
 
 
 def tuning_tasks(

@@ -7,6 +7,7 @@ takes a few hundredths of the time that compiling does.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,8 @@ from vtasim.compiler.lang.passes.allocate import Ring
 _Cue = tuple[int, bool]
 #: A loop: the numbers of its spans and of the loops inside it, and if there are none, its step.
 _Node = tuple[list[int], list[int], list[_Cue]]
+#: While this is set, it keeps the cycles of what has been played, by script and by schedule.
+REMEMBERED = ContextVar[dict[str, dict[bytes, float]] | None]("remembered", default=None)
 
 
 def rehearse(workload: Workload, schedules: int) -> NDArray[np.float64]:
@@ -38,17 +41,25 @@ def rehearse(workload: Workload, schedules: int) -> NDArray[np.float64]:
         return sum(ring.is_reused_along(span) * (1 << bit) for bit, span in enumerate(ring.steady))
 
     axes = [(span.extent, allocation.tiling.axes[span]) for span in script.spans]
-    cycles = np.empty(schedules)
-    native.rehearse(
+    play = (
         script.nodes,
         [script.statement(work) for work in workload.works],
         [(script.numbers(r.varying), script.numbers(r.steady), len(r.tiles)) for r in script.rings],
+    )
+    tables = (
         table(((extent, axis.tile, axis.threads, axis.rank) for extent, axis in axes), np.int64),
         table(((ring.sets, reuse_bits(ring)) for ring in script.rings), np.int64),
         table(([work.cycles] for work in workload.works), np.float64),
-        cycles,
     )
-    return np.asarray(cycles + workload.setup)
+    memory = REMEMBERED.get()
+    known = {} if memory is None else memory.setdefault(repr(play), {})
+    keys = [column.tobytes() for column in np.concatenate(tables).T]
+    new = [place for place, key in enumerate(keys) if key not in known]
+    played = np.empty(len(new))
+    of_axes, of_rings, of_works = (each.take(new, axis=1) for each in tables)
+    native.rehearse(*play, of_axes, of_rings, of_works, played)
+    known.update(zip((keys[place] for place in new), played.tolist(), strict=True))
+    return np.asarray(np.array([known[key] for key in keys]) + workload.setup)
 
 
 class _Script:
