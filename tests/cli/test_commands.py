@@ -33,7 +33,13 @@ def test_bench_takes_a_workload_a_schedule_and_a_design(cli):
     assert row["counters"]["gemm_counter"] == 5 * 4 * 3 * 2 * 9
 
 
-@pytest.mark.parametrize("name", [command.name for command in bench_app.registered_commands[1:]])
+#: `kernel` needs a file, and tests/autotune/test_own_kernels.py gives it one.
+BUILT_IN = sorted(
+    {command.name for command in bench_app.registered_commands} - {"conv2d", "kernel"}
+)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_every_other_operator_has_a_subcommand(cli, name):
     (row,) = cli("bench", name, "--json", "--repeat", 1).json()
     assert row["correct"]

@@ -66,7 +66,7 @@ def parts(config: Config, bus_bits: int) -> dict[str, float]:
         "converted lanes": stored_lanes * (has("requantise") or has("lookup")),
         "requantised lanes": stored_lanes * has("requantise"),
         "requantise records": config.block * has("requantise"),
-        "lookup tables": stored_lanes * has("lookup"),
+        "lookup table bits": stored_lanes * bus_bits * has("lookup"),
         "depthwise lanes": lanes * has("depthwise"),
         "scale lanes": lanes * has("scale"),
         "fresh words": math.sqrt(config.depth(Memory.ACC)) * has("fresh"),
