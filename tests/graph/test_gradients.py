@@ -105,6 +105,8 @@ def test_auto_widens_the_forward_pass_if_its_rounding_switches_relus():
         inference = run(model, feed)
         assert [layer.precision for layer in inference.layers if layer.runs] == expected
         assert cosine(inference.output, model.float_outputs(feed)["x.gradient"]) > 0.999
+        tasks = tuning_tasks(differentiate(parsed(text, w=weights, b=near)), precision="auto")
+        assert set(model.operators) <= set(tasks.values())
 
 
 def test_weights_change_between_runs():

@@ -90,9 +90,12 @@ def test_a_mistake_in_the_function_is_explained(lower, message):
 
 
 def test_a_custom_operator_needs_its_module_named_even_when_saved(tmp_path):
-    def infer(*arguments):
-        command = [sys.executable, "-c", "from vtasim.cli.main import main; main()", "infer"]
+    def vtasim(*arguments):
+        command = [sys.executable, "-c", "from vtasim.cli.main import main; main()"]
         return subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+
+    def infer(*arguments):
+        return vtasim("infer", *arguments)
 
     net = Net()
     floors = net.normal(20, spread=0.3)
@@ -106,6 +109,8 @@ def test_a_custom_operator_needs_its_module_named_even_when_saved(tmp_path):
         infer("model.onnx", "x.npy", *named, *design, "--save", "model.vta").stderr.count("\n") == 1
     )
     assert "'users_floor' of the module 'mine'" in infer("model.vta", "x.npy").stderr
+    assert "no faults" in vtasim("check", "model.vta", *named).stdout
+    assert "FINISH" in vtasim("disasm", "model.vta", *named).stdout
     assert "vta+host" in infer("model.vta", "x.npy", *named, "--verify", "--out", "y.npy").stdout
     assert (
         relative_error(np.load(tmp_path / "y.npy"), np.maximum(net.feed["x0"], 2 * floors)) < 0.02

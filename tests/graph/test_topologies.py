@@ -7,7 +7,7 @@ from tests.graph.test_profiling import inference_of
 from tests.support.networks import Net
 from tests.support.shared import SHARED, needs_shared
 from vtasim.errors import FileError
-from vtasim.graph import Network
+from vtasim.graph import Network, sources
 from vtasim.graph.shapes.topology_file import Layer, read_topology
 from vtasim.isa import Config
 
@@ -70,6 +70,7 @@ def test_what_plays_no_part_is_noted(text, note):
         (CONVOLUTIONS.replace("16", "1.000"), "is '1.000'"),
         (CONVOLUTIONS.replace("16", "0"), "from 1 up"),
         (CONVOLUTIONS.replace("12", "4"), "is 3x5 and its input only 20x4"),
+        ("vast, 9e99, 9e99, 999999999999999e99,", "no size can be over"),
         ("L,M,N,K,\nconv, 20, 12, 3, 5, 16, 32, 2,", "too many sizes"),
         ("L,M,N,K,\nheads, 2, 2, 2, 99999999,", "'heads' is beyond the limit of 10,000 layers"),
     ],
@@ -110,6 +111,15 @@ def test_a_layer_beyond_a_limit_is_named_and_the_rest_are_profiled(cli):
     assert "'vast' is left to the host: a tensor of" in outcome.err
     assert "'deep' is left to the host: in_filter is 2000000" in outcome.err.replace(",", "")
     assert cli("profile", saved(rows)).code == 1
+
+
+def test_a_files_programs_are_bounded_and_layers_that_are_alike_count_once(monkeypatch):
+    (program,) = (one.program for one in Network(saved("a,20,30,40,")).profile().profiles.values())
+    monkeypatch.setattr(sources, "MAX_TOPOLOGY_INSTRUCTIONS", len(program))
+    rows = "a,20,30,40,\nb,20,30,40,\nc,21,30,40,\nd,22,30,40,\ne,20,30,40,"
+    found = Network(saved(rows)).profile()
+    assert [layer.name for layer in found.layers if layer.cycles] == ["a", "b", "c", "e"]
+    assert "'d' is left to the host: the layers before it have over" in found.warnings[0]
 
 
 @needs_shared

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from tests.autotune.test_distributed import process
+from tests.support.networks import Net, small_resnet
 from tests.support.services import until
 from vtasim.compiler import Dense
-from vtasim.graph import Network
+from vtasim.graph import Network, compile_model
 from vtasim.isa import EXTENSIONS, Config
 from vtasim.sweep import Grid, explore, sweep
 from vtasim.sweep.jobs import Job
@@ -107,6 +108,44 @@ def test_several_networks_add_up_and_keep_their_own_totals(net):
     }
     assert point.network_cycles == {**alone, "t.2": alone["t"]}
     assert point.cycles == sum(point.network_cycles.values()) == sum(point.layer_cycles.values())
+
+
+def test_networks_of_different_batches_are_ranked_by_one_run_of_each(net):
+    batched = Net()
+    batched.save("eight.onnx", small_resnet(batched, batch=8))
+    result = explore(["small.onnx", "eight.onnx"], Grid(batch=(1, 2)), workers=1)
+    one, two = result.points
+    assert two.seconds < 0.9 * one.seconds and result.recommended == two
+
+
+def test_the_table_and_the_verdict_show_small_and_large_figures_whole(net):
+    Path("design.csv").write_text("product,20,30,40,")
+    result = explore(["small.onnx", "design.csv"], Grid(), chip="luts=1182240", workers=1)
+    (point,) = result.points
+    row = dict(zip(*result.table(result.points).texts(), strict=True))
+    assert row["design"] == point.design
+    assert row["design cycles"] == f"{point.network_cycles['design']:,}"
+    assert float(row["est. mJ"]) == pytest.approx(1e3 * point.energy_joules, rel=0.005)
+    assert float(row["est. ms"]) == pytest.approx(1e3 * point.seconds, rel=0.005)
+    assert "LUTs of the 1,182,240" in result.verdict()
+
+
+@pytest.mark.parametrize(
+    ("timing", "extensions"), [("pynq", "plus"), ("pynq", "none"), ("rtl", "plus")]
+)
+def test_the_bitstreams_timing_of_extensions_is_called_a_guess(net, timing, extensions):
+    caveats = explore("small.onnx", Grid(extensions=[extensions]), [timing], workers=1).caveats()
+    assert ("a guess" in " ".join(caveats)) == ((timing, extensions) == ("pynq", "plus"))
+
+
+def test_a_log_is_not_said_to_change_a_saved_models_own_design(cli, net):
+    compile_model("small.onnx", [net.feed], precision="fast").save("small.vta")
+    tuned = cli("tune", "small.vta", "--trials", 1, "--tuner", "random", "--no-plot", *ALONE)
+    assert "on the model's ONNX file" in tuned.err
+    flags = ("--log", "small.jsonl", "--extensions", "none,plus", *ALONE)
+    saved, exported = (cli("sweep", f"small.{kind}", *flags).err for kind in ("vta", "onnx"))
+    assert "keeps its saved schedules" in saved and "took a schedule" not in saved
+    assert "6 of 6 layers took a schedule" in exported
 
 
 def test_a_saved_model_is_swept_over_sizes_but_not_extensions(cli, net):

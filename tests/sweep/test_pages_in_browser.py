@@ -39,7 +39,7 @@ def test_a_sweep_shows_its_front_and_the_layers_of_the_design_that_is_chosen(vis
     assert traffic == f"{sum(layer.dram_bytes.values()) / 1e3:,.1f}"
 
     before = page.get_attribute("#front circle.chosen", "cx")
-    page.select_option("#axis", label="estimated energy for an image (mJ)")
+    page.select_option("#axis", label="estimated energy for a run (mJ)")
     assert page.get_attribute("#front circle.chosen", "cx") != before
     page.locator("#designs tr").nth(1).press("Enter")
     expect(page.locator("#design")).to_contain_text(points[0].design)

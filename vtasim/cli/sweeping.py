@@ -53,7 +53,7 @@ def print_sweep(result: "Sweep") -> None:
     if is_fitted() and len(points) > _MOST_SHOWN:
         kept = sorted(points, key=lambda p: (not p.recommended, not p.pareto, p.fits is False))
         print(f"{_MOST_SHOWN} of {len(points):,} points, from the front on (--wide lists all)")
-        points = sorted(kept[:_MOST_SHOWN], key=lambda point: point.per_image(point.seconds))
+        points = sorted(kept[:_MOST_SHOWN], key=lambda point: point.comparable(point.seconds))
     table, left_out = result.table(points), result.left_out()
     if points:
         print_table(table.headers, table.rows)

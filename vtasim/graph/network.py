@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vtasim.compiler import Operator, Schedule
+from vtasim.compiler import Operator
 from vtasim.compiler.lang.reuse import Recompiler
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.graph.errors import InputError
 from vtasim.graph.ir import Names
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
-from vtasim.graph.runtime.plan import Choices, make_plan
+from vtasim.graph.runtime.plan import Choices, Compiler, make_plan
 from vtasim.graph.sources import Options, Saved, open_source
-from vtasim.isa import Config, Program
+from vtasim.isa import Config
 from vtasim.schedules import Record, best_schedule
 from vtasim.timing import Timing, cycles, load_timing
 
@@ -113,7 +113,7 @@ class Network:
                     tasks[names.unused(step.node.name)] = step.task
         return tasks
 
-    def _compiler(self, config: Config) -> Callable[[Operator, Schedule], Program]:
+    def _compiler(self, config: Config) -> Compiler:
         return functools.cache(lambda op, schedule: self._recompiler.compile(op, config, schedule))
 
 
@@ -127,6 +127,7 @@ def tuning_tasks(
 ) -> dict[str, Operator]:
     """`Network.tasks` for an ONNX model.
 
-    With "auto", which needs inputs to choose by, each layer's int8 and wide operators are given.
+    With "auto", which needs inputs to choose by, each layer's int8 and wide operators are given,
+    or in a gradient model, its wide and exact ones.
     """
     return Network(model, dims=dims, precision=precision, pins=pins).tasks(config)

@@ -11,20 +11,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.errors import ConfigError, FileError
 from vtasim.files import PathLike
 from vtasim.graph.archive import is_archive
 from vtasim.graph.errors import InputError
+from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.ir import EXACT, INT8, WIDE, Graph
 from vtasim.graph.model import CompiledModel, chooser_for, float_graph
 from vtasim.graph.ops.kernels import REGISTERED
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.graph.quantise.precision import matched_pins, require_mode
 from vtasim.graph.runtime.launches import Launch, make_itinerary
-from vtasim.graph.runtime.plan import Choices, Step, make_plan
+from vtasim.graph.runtime.plan import Choices, Compiler, Step, make_plan
 from vtasim.graph.shapes.topology_file import read_topology
 from vtasim.graph.signature import Input, with_dims
-from vtasim.isa import Config
+from vtasim.isa import Config, Program
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -33,8 +35,11 @@ if TYPE_CHECKING:
 
 TOPOLOGY_SUFFIXES = (".csv", ".tsv")
 _PRECISIONS_OF_MODES = {"fast": [INT8], "auto": [INT8, WIDE], "exact": [EXACT]}
+_OF_A_GRADIENT = {"fast": [WIDE], "auto": [WIDE, EXACT], "exact": [EXACT]}
 #: Each holds a copy of the weights.
 _GRAPHS_KEPT = 4
+#: A few bytes of a topology can ask for a gigabyte of instructions and their timeline.
+MAX_TOPOLOGY_INSTRUCTIONS = 1 << 24
 
 
 class Options(NamedTuple):
@@ -82,7 +87,8 @@ class Exported(Source):
         graph = float_graph(self._model, self.inputs, self._mode, config)
         pins, assumed = matched_pins(graph, self._pins), Calibration(graph).assume()
         chooser = chooser_for(self._model, graph, assumed, config, pins)
-        return [chooser.quantised(usual) for usual in _PRECISIONS_OF_MODES[self._mode]]
+        modes = _OF_A_GRADIENT if GRADIENTS in self._model.metadata else _PRECISIONS_OF_MODES
+        return [chooser.quantised(usual) for usual in modes[self._mode]]
 
 
 class Saved(Source):
@@ -120,10 +126,31 @@ class Listed(Source):
         return [topology_graph(self._layers, config)]
 
     def stages(self, config: Config, choices: Choices) -> tuple[Graph, Sequence[Step | Launch]]:
+        assert choices.bare
+        choices = choices._replace(bare=_within_limit(choices.bare))
         plan = make_plan(self.graphs(config)[0], config, choices)
         # Only the rearranging of a narrow input is work that the file's network would need.
         kept = (s for s in plan.steps if s.node.op != "Quantise" or "folds" in s.node.attrs)
         return plan.graph, [_explained(step) for step in kept]
+
+
+def _within_limit(compiler: Compiler) -> Compiler:
+    """Layers that are alike share a program, and so count once."""
+    instructions = 0
+
+    @functools.cache
+    def limited(operator: Operator, schedule: Schedule) -> Program:
+        nonlocal instructions
+        if instructions > MAX_TOPOLOGY_INSTRUCTIONS:
+            raise ScheduleError(
+                f"the layers before it have over {MAX_TOPOLOGY_INSTRUCTIONS:,} instructions; "
+                "move it and the rest to another file"
+            )
+        program = compiler(operator, schedule)
+        instructions += len(program)
+        return program
+
+    return limited
 
 
 def _explained(step: Step) -> Step:

@@ -13,7 +13,7 @@ from vtasim.files import PathLike
 from vtasim.graph.profiling.network_profile import LAYER_HEADERS, layer_row
 from vtasim.sweep.point import Point
 from vtasim.sweep.ranking import USUAL_CHIP, share_of
-from vtasim.sweep.result import RESOURCES, Sweep, describe, refusal
+from vtasim.sweep.result import RESOURCES, Sweep, amount, describe, refusal
 from vtasim.timing.pages import fill_page, packed
 
 _FOLDER = Path(__file__).with_name("page")
@@ -25,15 +25,17 @@ def write_html(result: Sweep, path: PathLike) -> None:
     if not points:
         raise FileError(f"cannot write {path}: no design ran the work, so there is nothing to show")
     chip = result.chip or Chip(USUAL_CHIP.name)
+    work = "a run" if result.networks else "an image"
     limits = {
         f"estimated share of {chip.name} (%)": 100 if result.chip else math.inf,
-        "estimated energy for an image (mJ)": math.inf,
+        f"estimated energy for {work} (mJ)": math.inf,
         **{f"estimated {title}": getattr(chip, name) for name, title in RESOURCES.items()},
     }
     data = {
         "title": result.title,
         "verdict": result.verdict(),
         "caveats": result.caveats(),
+        "time": f"estimated time for {work} (ms)",
         "axes": [{"title": title, "limit": _finite(limit)} for title, limit in limits.items()],
         "designs": [_design(result, point) for point in points],
         "table": result.table(points).texts(),
@@ -54,13 +56,13 @@ def _design(result: Sweep, point: Point) -> dict[str, object]:
         "time, estimated": milliseconds(point.seconds or 0),
         "of which the host's": milliseconds(point.host_seconds or 0),
         "energy, estimated": joules(point.energy_joules or 0),
-        **{f"{title}, estimated": f"{used:,g}" for title, used in area.items()},
+        **{f"{title}, estimated": amount(used) for title, used in area.items()},
     }
     layers = Table(LAYER_HEADERS, [layer_row(layer) for layer in point.layers])
-    share, energy = share_of(point, result.chip), point.per_image(point.energy_joules)
+    share, energy = share_of(point, result.chip), point.comparable(point.energy_joules)
     return {
         "name": describe(point),
-        "milliseconds": 1e3 * point.per_image(point.seconds),
+        "milliseconds": 1e3 * point.comparable(point.seconds),
         "costs": [_finite(100 * share), 1e3 * energy, *area.values()],
         **{flag: getattr(point, flag) for flag in ("fits", "pareto", "recommended")},
         "figures": list(figures.items()),

@@ -64,8 +64,10 @@ class Point:
         """The design's name as `--config` takes it, with `+plus` for all the extensions."""
         return self.design.replace("+".join(EXTENSIONS), "plus")
 
-    def per_image(self, total: float | None) -> float:
-        return (total or 0) * (self.cycles_per_image or 1) / (self.cycles or 1)
+    def comparable(self, total: float | None) -> float:
+        """A network is the same work on any design. Single layers take the design's batch."""
+        share = 1 if self.network_cycles else (self.cycles_per_image or 1) / (self.cycles or 1)
+        return (total or 0) * share
 
     def summary(self) -> dict[str, Any]:
         """Everything but `layers`, ready for JSON."""

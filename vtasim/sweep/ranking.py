@@ -32,7 +32,7 @@ def ranked(points: Sequence[Point], chip: Chip | None) -> list[Point]:
     # The host's energy is not counted, so leaving a layer to it would pass for a saving.
     fewest = min(len(point.refused_layers) for point in usable.values())
     scores = {
-        at: (p.per_image(p.seconds), share_of(p, chip), p.per_image(p.energy_joules))
+        at: (p.comparable(p.seconds), share_of(p, chip), p.comparable(p.energy_joules))
         for at, p in usable.items()
         if len(p.refused_layers) == fewest
     }

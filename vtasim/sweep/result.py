@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from vtasim.display import Table, card, counted, joules, milliseconds, percent
@@ -17,6 +18,7 @@ NOT_A_NETWORK = (
     "These are single layers, each counted once and run alone, so their sum is not a network's "
     "total, and may rank designs differently. For a total, name a network, such as resnet18."
 )
+_LEAST_DECIMALS, _SIGNIFICANT_DIGITS = 2, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ class Sweep:
     def quickest_first(self) -> list[Point]:
         """The points that ran."""
         ran = (point for point in self.points if point.reason is None)
-        return sorted(ran, key=lambda point: point.per_image(point.seconds))
+        return sorted(ran, key=lambda point: point.comparable(point.seconds))
 
     def verdict(self) -> str:
         """The recommendation, or why there is none."""
@@ -64,12 +66,13 @@ class Sweep:
                 f"No design fits. The nearest is {describe(smallest)}, with an estimated "
                 f"{self._binding(smallest)}. Try a smaller block or smaller scratchpads."
             )
+        measure = "" if self.networks else " for each image"
         rivals = "the designs that fit" if self.chip else "these designs"
         return (
             f"Recommended: {describe(best)}. It takes {best.cycles:,} cycles and, by estimate, "
             f"{milliseconds(best.seconds or 0)} with the host's work, "
             f"{joules(best.energy_joules or 0)} and {self._binding(best)}. "
-            f"None of {rivals} is more than {NEGLIGIBLE:.0%} quicker."
+            f"None of {rivals} is more than {NEGLIGIBLE:.0%} quicker{measure}."
         )
 
     def _binding(self, point: Point) -> str:
@@ -77,8 +80,8 @@ class Sweep:
         chip = self.chip or USUAL_CHIP
         shares = chip.shares(point.area)
         resource = max(shares, key=shares.__getitem__)
-        used = f"{getattr(point, resource):,g} {RESOURCES[resource]}"
-        return f"{used} of the {getattr(chip, resource):,g} in {chip.name}"
+        used = f"{amount(getattr(point, resource))} {RESOURCES[resource]}"
+        return f"{used} of the {amount(getattr(chip, resource))} in {chip.name}"
 
     def caveats(self) -> list[str]:
         """What a reader must know before acting on the figures."""
@@ -93,6 +96,11 @@ class Sweep:
             found.append(
                 f"Some layers are too large for {counted(partial, 'design')}, whose cycles and "
                 "energy leave them out, and whose time has them on the host."
+            )
+        if any(point.latency is None and "+" in point.design for point in self.quickest_first()):
+            found.append(
+                "The pynq timing is fitted to the published bitstream, which has no extensions, so "
+                "the cycles of a design that has some are a guess. Use --timing rtl for those."
             )
         if best and best.refused_layers:
             found.append(refusal(best))
@@ -109,6 +117,9 @@ class Sweep:
         varied = {k: f for k, f in memory.items() if len({getattr(p, f) for p in self.points}) > 1}
         is_batched = any(point.cycles != point.cycles_per_image for point in self.points)
         is_partial = any(point.refused_layers for point in self.points)
+        time = _thousandths([point.seconds for point in points])
+        energy = _thousandths([point.energy_joules for point in points])
+        totalled = self.networks if len(self.networks) > 1 else []
 
         def cells(point: Point) -> dict[str, object]:
             return {
@@ -118,16 +129,16 @@ class Sweep:
                 **({"for each image": point.cycles_per_image} if is_batched else {}),
                 "mark": _mark(point),
                 **({"layers left out": len(point.refused_layers)} if is_partial else {}),
-                "est. ms": f"{1e3 * (point.seconds or 0):,.2f}",
-                "est. mJ": f"{1e3 * (point.energy_joules or 0):,.2f}",
+                "est. ms": time(point.seconds),
+                "est. mJ": energy(point.energy_joules),
                 f"est. % of {'chip' if self.chip else USUAL_CHIP.name}": (
                     f"{100 * share_of(point, self.chip):,.0f}"
                 ),
-                **{f"est. {RESOURCES[r]}": f"{getattr(point, r):,g}" for r in RESOURCES},
+                **{f"est. {RESOURCES[r]}": amount(getattr(point, r)) for r in RESOURCES},
                 "utilisation": percent(point.utilisation),
                 "multipliers": point.multipliers,
                 "scratchpad bytes": point.scratchpad_bytes,
-                **(point.network_cycles if len(self.networks) > 1 else {}),
+                **{f"{name} cycles": point.network_cycles.get(name) for name in totalled},
             }
 
         rows = [cells(point) for point in points]
@@ -150,8 +161,21 @@ def describe(point: Point) -> str:
     """The design and its memory."""
     memory = [f"a {point.bus_bits}-bit bus"]
     memory += [f"a latency of {point.latency:,}"] if point.latency else []
-    memory += [f"{point.bandwidth:,} bytes a cycle"] if point.bandwidth else []
-    return f"{point.short_name} with {' and '.join(memory)}"
+    memory += [f"at most {point.bandwidth:,} bytes a cycle"] if point.bandwidth else []
+    listed = " and ".join(filter(None, (", ".join(memory[:-1]), memory[-1])))
+    return f"{point.short_name} with {listed}"
+
+
+def amount(count: float) -> str:
+    """Of a resource. Block RAMs come in halves."""
+    return f"{count:,.1f}".removesuffix(".0")
+
+
+def _thousandths(column: Sequence[float | None]) -> Callable[[float | None], str]:
+    """A format with enough decimals to tell the column's smallest values apart."""
+    least = 1e3 * min(filter(None, column), default=1)
+    decimals = max(_LEAST_DECIMALS, _SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(least)))
+    return lambda value: f"{1e3 * (value or 0):,.{decimals}f}"
 
 
 def refusal(point: Point) -> str:

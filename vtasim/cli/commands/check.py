@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from vtasim.cli.options import JsonFlag
+from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import print_json
 from vtasim.cli.stored import ProgramOption, StoredArgument, images_in
 from vtasim.display import cell, counted
@@ -14,8 +15,10 @@ class Target(enum.StrEnum):
     PYNQ = "pynq"
 
 
+@grouped_options
 def command(
     path: StoredArgument,
+    own: KernelOptions,
     target: Annotated[
         Target | None,
         typer.Option(case_sensitive=False, help="Add what the published bitstream gets wrong."),
@@ -29,6 +32,7 @@ def command(
     """
     from vtasim.check import check
 
+    own.load()
     images = images_in(path, program)
     reports = {title: check(image.program, target) for title, image in images.items()}
     findings = [(title, one) for title, report in reports.items() for one in report.findings]

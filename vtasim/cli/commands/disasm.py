@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.options import grouped_options
 from vtasim.cli.stored import ProgramOption, StoredArgument, images_in
 from vtasim.display import cell
 from vtasim.files import replacing, require_writable
@@ -19,8 +21,10 @@ def _pages(lines: Iterator[str]) -> Iterator[str]:
         yield "\n".join(page) + "\n"
 
 
+@grouped_options
 def command(
     path: StoredArgument,
+    own: KernelOptions,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the text here.")] = None,
     data: Annotated[
         bool | None,
@@ -36,6 +40,7 @@ def command(
     from vtasim.isa.disassembler import disassembly_lines
 
     require_writable(out)
+    own.load()
     images = images_in(path, program)
     if data is None:
         data = len(images) == 1 and (out is not None or not sys.stdout.isatty())

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from vtasim.compiler import Operator
     from vtasim.graph import Network
     from vtasim.isa import Config
-    from vtasim.sweep import Sweep
+    from vtasim.schedules.usage import Log
+    from vtasim.sweep import Grid, Sweep
+    from vtasim.sweep.single_layers import Layers
+    from vtasim.timing import Timing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,15 +121,8 @@ def command(
         )
     if result.resumed:
         note(f"{counted(result.resumed, 'point')} resumed; --no-resume measures all afresh")
-    if logs:  # A log suits only the designs that it was made on.
-        tuned = {record.design for record in records_in(logs)}
-        designs = [
-            d for name, d in grid.designs().items() if name in tuned and not isinstance(d, str)
-        ]
-        for design in designs or [base]:
-            note(f"on {design.name}:")
-            tasks = [task for network in opened for task in network.tasks(design).values()]
-            note_look_up(logs, tasks or single_layers(design).values(), design, timings[0])
+    if logs:
+        _note_logs(logs, grid, timings[0], opened, single_layers)
 
     if as_json:
         print_json([point.summary() for point in result.points])
@@ -156,6 +152,26 @@ def _single_layers(
     others = parse_operators(texts)
     wants_convolutions = layers.layer or layers.workload or not others
     return {**(layers.convolutions(config) if wants_convolutions else {}), **others}
+
+
+def _note_logs(
+    logs: list["Log"], grid: "Grid", timing: "Timing", networks: list["Network"], layers: "Layers"
+) -> None:
+    """A log suits only the designs that it was made on."""
+    from vtasim.schedules.usage import records_in
+
+    tuned = {record.design for record in records_in(logs)}
+    designs = [d for name, d in grid.designs().items() if name in tuned and not isinstance(d, str)]
+    for design in designs or [grid.base]:
+        note(f"on {design.name}:")
+        tasks = [] if networks else list(layers(design).values())
+        for network in networks:
+            if network.is_compiled and network.config == design:
+                note(cell(f"{network.name} keeps its saved schedules; give the ONNX file instead"))
+            elif not network.is_compiled or network.config.extensions == design.extensions:
+                tasks += network.tasks(design).values()
+        if tasks:
+            note_look_up(logs, tasks, design, timing)
 
 
 def _write(result: "Sweep", outputs: Outputs) -> None:

@@ -157,7 +157,8 @@ def command(
     note_logs([*resumed, *warm_start], outcomes, config)
     note_caveats(outcomes)
     if not any(outcome.best and outcome.best.virtual for outcome in outcomes):
-        note(f"use these schedules with --log {shlex.quote(str(log))}")
+        where = ", on the model's ONNX file" if network and network.is_compiled else ""
+        note(f"use these schedules with --log {shlex.quote(str(log))}{where}")
     if not options.no_plot:
         plot_convergence(outcomes, plot)
         note(f"the convergence plot is {plot}")

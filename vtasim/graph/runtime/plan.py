@@ -18,6 +18,8 @@ from vtasim.graph.runtime.narrow_inputs import fold_narrow_convolutions
 from vtasim.isa import Config, Program, Tensor
 from vtasim.timing import cycles
 
+Compiler = Callable[[Operator, Schedule], Program]
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -57,7 +59,7 @@ class Choices(NamedTuple):
 
     schedule: Callable[[Operator], Schedule]
     cost: Callable[[Program], float] = cycles
-    bare: Callable[[Operator, Schedule], Program] | None = None
+    bare: Compiler | None = None
 
 
 def make_plan(graph: Graph, config: Config, choices: Choices) -> Plan:

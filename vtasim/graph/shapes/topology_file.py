@@ -14,6 +14,8 @@ from vtasim.files import PathLike, read_lines
 from vtasim.graph.ir import Names
 
 MAX_LAYERS = 10_000
+#: A float holds each whole number up to this, and a layer's count of multiply-adds.
+_LARGEST_SIZE = 10**15
 #: A header's names for the sizes, in SCALE-Sim's order, without spaces or a plural's s.
 _CONVOLUTION = (
     *("ifmapheight", "ifmapwidth", "filterheight", "filterwidth"),
@@ -80,6 +82,8 @@ def _key(title: str) -> str:
 def _size(cell: str, what: str) -> int:
     if not (_SIZE.fullmatch(cell) and float(cell) >= 1 and float(cell).is_integer()):
         raise ValueError(f"{what} is {cell[:40]!r}; give a whole number from 1 up")
+    if float(cell) > _LARGEST_SIZE:
+        raise ValueError(f"{what} is {cell[:40]!r}; no size can be over {_LARGEST_SIZE:,}")
     return int(float(cell))
 
 

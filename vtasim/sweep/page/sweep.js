@@ -1,4 +1,4 @@
-// Fills the page from the data that page.py embeds.
+// Fills the page from the data that html_page.py embeds.
 
 const { designs, axes } = data;
 const PLOT = { left: 62, right: 506, top: 12, bottom: 296 };
@@ -33,7 +33,7 @@ function drawFront() {
   }
   addShape(svg, "text", { x: (left + right) / 2, y: bottom + 37, "text-anchor": "middle" }, title);
   addShape(svg, "text", { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" },
-    "estimated time for an image (ms)");
+    data.time);
   if (limit) addShape(svg, "line", { class: "limit", x1: x.place(limit), x2: x.place(limit), y1: top, y2: bottom });
 
   const prominence = (design) => 2 * (design === chosen) + design.pareto;
