@@ -132,6 +132,14 @@ def test_a_tensor_that_is_read_twice_sums_its_gradients_and_an_unread_one_has_ze
     assert found["x.gradient"].tolist() == [3, 5, 14] and found["z.gradient"].tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("floor", ["Relu(h)", "Clip(h, zero)"])
+def test_a_floor_stops_the_infinite_slope_of_a_root_of_zero(floor):
+    text = f"(float[1, 2] x) => (float[1, 2] y) {{ h = MatMul(x, w) f = {floor} y = Sqrt(f) }}"
+    model = parsed(text, w=np.eye(2, dtype=np.float32), zero=np.zeros((), np.float32))
+    found = gradients(model, {"x": [[-4, 4]], "seed": [[1, 1]]})
+    np.testing.assert_allclose(found["x.gradient"], [[0, 0.25]], atol=1e-3)
+
+
 def test_equal_maxima_are_not_counted_twice():
     model = parsed(
         """(float[1, 1, 4] x) => (float[1, 1, 3] y) { y = MaxPool<kernel_shape = [2]>(x) }"""

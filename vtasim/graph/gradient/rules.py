@@ -36,9 +36,9 @@ def _clip(s: Step) -> Term:
         for at, name, default in ((1, "min", -math.inf), (2, "max", math.inf))
     )
     if s.at == 0:
-        return _between(s.x, low, high)
+        return s.dy.only_if(s.x.then("Greater", low).then("And", s.x.then("Less", high)))
     is_high = 1 - s.y.below(high)
-    return is_high if s.at == 2 else (1 - s.x.above(low)) * (1 - is_high)
+    return s.dy * (is_high if s.at == 2 else (1 - s.x.above(low)) * (1 - is_high))
 
 
 def _selu(s: Step) -> Term:
@@ -80,7 +80,6 @@ def _extreme(s: Step) -> Term:
 #: The derivative of each output of an elementwise operator by the input that it is made from.
 _SLOPES: dict[str, Callable[[Step], Term | float]] = {
     "Abs": lambda s: s.x.sign(),
-    "Clip": _clip,
     "Cos": lambda s: -s.x.then("Sin"),
     "Elu": lambda s: _choice(s.x.above(0), 1, s.y + s.factor("alpha", 1)),
     "Erf": lambda s: (-s.x * s.x).then("Exp") * (2 / math.sqrt(math.pi)),
@@ -99,7 +98,6 @@ _SLOPES: dict[str, Callable[[Step], Term | float]] = {
     "Pow": _power,
     "PRelu": lambda s: s.x * s.x.below(0) if s.at else _choice(s.x.above(0), 1, s.input(1)),
     "Reciprocal": lambda s: -s.y * s.y,
-    "Relu": lambda s: s.y.above(0),
     "Selu": _selu,
     "Sigmoid": lambda s: s.y * (1 - s.y),
     "Sin": lambda s: s.x.then("Cos"),
@@ -232,6 +230,9 @@ RULES: dict[str, Rule] = {
     **{op: _elementwise(slope) for op, slope in _SLOPES.items()},
     **{op: _reduction(slope) for op, slope in _REDUCTIONS.items()},
     **dict.fromkeys(("Add", "Expand", "Sum"), _broadcasting(lambda s: s.dy)),
+    # A root that follows one of these has an infinite slope wherever they give zero.
+    "Clip": _broadcasting(_clip),
+    "Relu": lambda s: s.dy.only_if(s.y.then("Greater", 0)),
     "Sub": _broadcasting(lambda s: -s.dy if s.at else s.dy),
     "Div": _broadcasting(lambda s: (-s.dy * s.y if s.at else s.dy) / s.input(1)),
     "Where": _broadcasting(lambda s: s.x.then("Where", *((s.dy, 0) if s.at == 1 else (0, s.dy)))),

@@ -14,6 +14,8 @@ from onnx import helper, numpy_helper
 from vtasim.graph.errors import require
 from vtasim.graph.ir import Array, Names, Shape
 
+_FIRST_OPSET_WITH_WHERE = 9
+
 
 class Writer:
     """Collects nodes and constants. Their names start with `stem`, and are not in `taken`."""
@@ -90,6 +92,12 @@ class Term:
 
     def below(self, other: Term | float) -> Term:
         return self.then("Less", other).floats()
+
+    def only_if(self, condition: Term) -> Term:
+        """Zero elsewhere, even in place of an infinity."""
+        if self.writer.opset < _FIRST_OPSET_WITH_WHERE:
+            return self * condition.floats()
+        return condition.then("Where", self, 0)
 
     def is_zero(self) -> Term:
         return 1 - self.then("Abs").above(0)
