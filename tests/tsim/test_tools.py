@@ -16,8 +16,9 @@ from tests.support.designs import BATCHED, DEFAULT, ODD, OLD, SMALL, WIDE
 from tests.support.random_programs import random_image
 from tests.support.services import until
 from tests.support.verilator import modern_verilator
-from vtasim.errors import FileError
-from vtasim.isa import Image
+from vtasim.errors import ConfigError, FileError
+from vtasim.isa import AluOp, Config, Image
+from vtasim.isa.table import AluRow
 from vtasim.timing import cycles
 from vtasim.tsim import Session, ToolError, Tsim
 from vtasim.tsim.cache import cached
@@ -157,6 +158,13 @@ def test_a_cache_that_cannot_be_written_names_the_setting(image, monkeypatch):
         Tsim()
 
 
+@pytest.mark.parametrize("row", [AluRow(slots=1), AluRow(slots=9), AluRow(immediate_slots=0)])
+def test_cycles_that_the_rtl_cannot_give_an_alu_operation_are_refused(row, monkeypatch):
+    monkeypatch.setattr(AluOp.MUL, "row", row)
+    with pytest.raises(ConfigError, match="cannot give MUL those cycles"):
+        generated(Config())
+
+
 def test_the_generated_packages_are_not_stale():
     for name, text in generated(DEFAULT).items():
         assert (RTL_FOLDER / name).read_text() == text, "run `vtasim rtl hw/rtl`"
@@ -214,7 +222,7 @@ def test_a_session_steps_the_clock_and_shows_signals():
     source = program(*PRODUCT).with_data({"data": np.ones(4096, np.uint8)})
     session = Session(source)
     assert session.run_until(lambda: session.io.m_axi_arvalid)
-    assert (session.cycle, session.io.m_axi_arlen) == (1, 2 * len(source) - 1)
+    assert (session.cycle, session.io.m_axi_arlen) == (2, 2 * len(source) - 1)
     session.step(20)
     assert not session.internals.u_read_port.beat_o
     session.step()

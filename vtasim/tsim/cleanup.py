@@ -17,18 +17,18 @@ _REMOVE = 'rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 
 
 @contextlib.contextmanager
-def _afterwards(script: str, *arguments: str) -> Iterator[None]:
-    """Runs `script` when the block or this process ends."""
+def _afterwards(script: str, *arguments: str) -> Iterator[int]:
+    """Runs `script` when the block or this process ends, in the process group that it yields."""
     shell = subprocess.Popen(
         ["/bin/sh", "-c", f"{_WAIT}; {script}", "vtasim-cleanup", *arguments],
         env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,  # Out of reach of whatever is sent to this process's group.
+        process_group=0,  # Out of reach of whatever is sent to this process's group.
     )
     try:
-        yield
+        yield shell.pid
     finally:
         shell.communicate(b"\n")  # A line, since a forked child may be holding the pipe open.
 
@@ -41,6 +41,9 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         yield Path(folder)
 
 
-def killing_group(leader: int) -> contextlib.AbstractContextManager[None]:
-    """The process group that `leader` heads does not outlast the block."""
-    return _afterwards('kill -s KILL -- "-$1"', str(leader))
+def mortal_group() -> contextlib.AbstractContextManager[int]:
+    """A process group that does not outlast the block.
+
+    It is watched before anything joins it, so there is no moment at which a member could escape.
+    """
+    return _afterwards("kill -s KILL 0")

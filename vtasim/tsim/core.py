@@ -104,7 +104,7 @@ class Core:
         if not 0 <= stalls <= MAX_STALLS:
             raise ConfigError(f"stalls is {stalls}; it is a probability, from 0 to {MAX_STALLS}")
         flags = [*_ASSERTION_FLAGS] if assertions else []
-        self._asserted = sources(self.config, rtl) if assertions else None
+        self._assertions, self._rtl = assertions, rtl
         for path, needs in ((waves, _WAVES_FLAGS), (coverage, ["--coverage-line"])):
             if path:
                 require_writable(path)
@@ -132,9 +132,9 @@ class Core:
         failure, self._observer_failure = self._observer_failure, None
         if failure:
             raise failure
-        if self._asserted and (where := self._library.vta_failed_assertion().decode()):
+        if self._assertions and (where := self._library.vta_failed_assertion().decode()):
             file, line = where.split(":")
-            claim = self._asserted[file].splitlines()[int(line) - 1].strip()
+            claim = sources(self.config, self._rtl)[file].splitlines()[int(line) - 1].strip()
             raise DeviceError(f"an assertion in the RTL failed, at {where}: {claim}")
         return result
 

@@ -12,6 +12,7 @@ from vtasim.isa.table import EXTRA_FIELDS, TOKEN_FIELDS
 
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 _BANKED_INP_ELEMENTS = 8  # Two in each of four banks.
+_MOST_SLOTS = 8  # vta_loops counts a step's cycles in three bits.
 
 
 def require_buildable(config: Config) -> None:
@@ -64,6 +65,12 @@ def _package(name: str, about: str, sections: Iterable[list[str]]) -> str:
 
 def _alu_rows() -> list[str]:
     """For each ALU opcode, whether there is one, and its cycles for a step."""
+    for op in AluOp:
+        if not (2 <= op.row.slots <= _MOST_SLOTS and 1 <= op.row.immediate_slots <= _MOST_SLOTS):
+            raise ConfigError(
+                f"the RTL cannot give {op.name} those cycles; in vtasim/isa/table.py, make its "
+                f"slots 2 to {_MOST_SLOTS} and its immediate_slots 1 to {_MOST_SLOTS}"
+            )
     rows = {op.value: op.row for op in AluOp}
     lines = [f"localparam logic [7:0] AluKnown = 8'h{sum(1 << code for code in rows):x};"]
     for name in ("slots", "immediate_slots"):

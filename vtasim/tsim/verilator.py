@@ -1,5 +1,6 @@
 """Finding Verilator, and running it and the tools that it needs."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from vtasim.errors import DeviceError
 from vtasim.tsim.cache import cache_root
-from vtasim.tsim.cleanup import killing_group
+from vtasim.tsim.cleanup import mortal_group
 
 SETTING = "VTASIM_VERILATOR"
 OLDEST = "5.006"
@@ -129,21 +130,21 @@ def _ask(program: str | Path, *question: str) -> str:
 
 def _run(command: Sequence[str | Path], folder: Path, environment: Mapping[str, str]) -> None:
     name = Path(command[0]).name
-    try:
-        # On its own, so that the compilers that make has started can be ended with it.
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise ToolError(f"tsim cannot run {name} ({error.strerror}); install it") from None
-    with process, killing_group(process.pid):
-        output = process.communicate()[0].decode(errors="replace")
+    # The group ends first, with any compilers that make started, and then the tool is awaited.
+    with contextlib.ExitStack() as awaited, mortal_group() as group:
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=group,
+            )
+        except OSError as error:
+            raise ToolError(f"tsim cannot run {name} ({error.strerror}); install it") from None
+        output = awaited.enter_context(process).communicate()[0].decode(errors="replace")
     if process.returncode and re.search(r"(lz4|zlib)\.h.*(No such file|not found)", output):
         raise ToolError(
             "waveforms need the zlib and LZ4 headers; `apt install zlib1g-dev liblz4-dev`, or "
