@@ -46,6 +46,17 @@ def test_an_array_binds_the_batch_and_the_report_adds_up(net, cli):
     assert [p["top"][0]["index"] for p in report["predictions"]] == output.argmax(1).tolist()
 
 
+def test_each_row_has_its_own_layers_errors_when_a_pool_is_fused(net, cli):
+    report = cli("infer", "model.onnx", "x.npy", "--json").json()
+    errors = {layer["name"]: layer for layer in report["accuracy"]["layers"]}
+    on_vta = [layer for layer in report["layers"] if layer["placement"] == "vta"]
+    assert "MaxPool" in on_vta[0]["operator"] and len(errors) == len(on_vta) + 1
+    lines = cli("infer", "model.onnx", "x.npy").out.splitlines()
+    for name in (layer["name"] for layer in on_vta):
+        row = next(line.split() for line in lines if line.startswith(f"{name} "))
+        assert [row[4], row[6]] == [f"{errors[name][key]:.1%}" for key in ("error", "accumulated")]
+
+
 def test_precision_and_pins_reach_the_layers_and_the_report(net, cli):
     flags = ["--precision", "exact", "--pin", "conv*=int16", "--pin", "conv0=host"]
     report = cli("infer", "model.onnx", "x.npy", *flags, "--verify", "--json").json()

@@ -25,8 +25,8 @@ def test_it_sees_a_cat_with_every_layer_on_vta_within_its_cycles(folder, cli):
     assert report["predictions"][0]["top"][0]["label"] == "Egyptian cat"
     first, *layers, last = report["layers"]
     assert (first["operator"], last["operator"]) == ("quantise+fold", "dequantise")
-    assert first["host_bytes"] == 112 * 112 * 16
-    assert [layer["placement"] for layer in layers] == ["vta"] * 23
+    assert first["host_bytes"] == 112 * 113 * 48
+    assert [layer["placement"] for layer in layers] == ["vta"] * 22
     convolutions = [layer["cycles"] for layer in layers if "Conv" in layer["operator"]]
     assert len(convolutions) == 20 and np.sum(convolutions[1:]) <= 7_700_000
-    assert report["cycles"] <= 9_500_000
+    assert report["cycles"] <= 8_900_000

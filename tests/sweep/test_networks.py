@@ -169,6 +169,8 @@ def test_single_layers_may_be_any_operator_and_say_that_they_are_no_total(cli):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_sweep_resumes_and_measures_only_the_rest(cli, net, monkeypatch, stop):
+    # Other tests leave kernels registered here, and the process that is stopped has none.
+    monkeypatch.setattr("vtasim.sweep.journal.users_files", tuple)
     command = ("sweep", "small.onnx", *GRID, "--json")
     with process(sys.executable, "-c", DOOMED_SWEEP, int(stop), *command) as doomed:
         error = doomed.communicate()[1]

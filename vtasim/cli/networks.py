@@ -105,10 +105,13 @@ def _amounts(row: dict[str, Any]) -> list[object]:
 
 
 def _layer_rows(report: dict[str, Any]) -> Iterator[list[object]]:
-    # Both lists are in the order of running, and the errors are those of VTA's layers alone.
-    errors = collections.deque(report["accuracy"]["layers"] if report["accuracy"] else ())
+    # A pool inside a convolution has an error and no row. A recurrent layer's products share a name.
+    errors = collections.defaultdict(list)
+    for error in report["accuracy"]["layers"] if report["accuracy"] else ():
+        errors[error["name"]].append(error)
     for layer in report["layers"]:
-        own = errors.popleft() if errors and layer["precision"] != "float" else {}
+        named = errors[layer["name"]]
+        own = named.pop(0) if named and layer["precision"] != "float" else {}
         yield [
             *(layer[key] for key in ("name", "operator", "placement", "precision")),
             *(percent(own.get(key)) for key in ("error", "channel_error", "accumulated")),
