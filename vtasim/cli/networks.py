@@ -105,7 +105,7 @@ def _amounts(row: dict[str, Any]) -> list[object]:
 
 
 def _layer_rows(report: dict[str, Any]) -> Iterator[list[object]]:
-    # A pool inside a convolution has an error and no row. A recurrent layer's products share a name.
+    # A fused pool has an error and no row. A recurrent layer's products share a name.
     errors = collections.defaultdict(list)
     for error in report["accuracy"]["layers"] if report["accuracy"] else ():
         errors[error["name"]].append(error)
