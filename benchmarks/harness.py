@@ -42,7 +42,8 @@ class Figure:
         return self.what, self._amount(self.value), target, self.met
 
     def _amount(self, value: float) -> str:
-        number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        places = int(value % 1 == 0.5)  # Block RAMs are counted in halves.
+        number = f"{value:,.{places}f}" if abs(value) >= 100 else f"{value:.3g}"
         return number + (self.unit if self.unit in ("", "%", "x") else f" {self.unit}")
 
 
