@@ -20,8 +20,10 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    # A shell starts background jobs with Ctrl-C ignored, and our children would inherit that.
+    # Background jobs start with Ctrl-C ignored, and under nohup a hang-up too. Our children would
+    # inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     provide_verilator()
 
 
