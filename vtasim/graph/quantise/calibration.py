@@ -155,7 +155,7 @@ class Calibration:
     def uncentred(self) -> Calibration:
         """With no means. A wide layer takes those out, which would swamp a far smaller input."""
         for seen in self._found.values():
-            seen.sums = 0 * seen.sums
+            seen.sums = np.zeros_like(seen.sums)
         return self
 
     def assume(self) -> Calibration:
