@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,12 +14,12 @@ Rows = slice | NDArray[np.int64]
 
 def classes(*columns: Any) -> Iterator[tuple[tuple[int, ...], Rows]]:
     """Each distinct row of these numbers or equal-length arrays, and an index of where it is."""
-    if any(np.size(column) == 0 for column in columns):
-        return
     code: Any = None
     for column in columns:
         if np.ndim(column):
-            low, high = column.min(), column.max()
+            if not len(column):
+                return
+            low, high = column[column.argmin()], column[column.argmax()]
             if low != high:
                 code = column - low if code is None else code * (high - low + 1) + (column - low)
 
@@ -30,5 +31,6 @@ def classes(*columns: Any) -> Iterator[tuple[tuple[int, ...], Rows]]:
         return
     order = np.argsort(code.astype(np.min_scalar_type(code.max())), kind="stable")
     ordered = code[order]
-    for rows in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
-        yield row(rows[0]), rows
+    edges = np.concatenate(([True], ordered[1:] != ordered[:-1], [True])).nonzero()[0]
+    for start, stop in itertools.pairwise(edges.tolist()):
+        yield row(order[start]), order[start:stop]

@@ -22,7 +22,7 @@ from vtasim.compiler.tokens import insert_tokens
 from vtasim.isa import AluOp, Buffer, Config, Memory, Opcode, Program, encode_micro_ops
 from vtasim.isa.builder import AddressSpace
 from vtasim.isa.codec import deposit, from_numbers, pack, words_of
-from vtasim.isa.fields import layout
+from vtasim.isa.fields import INSTRUCTION_BYTES, layout
 from vtasim.isa.program import MAX_INSTRUCTIONS
 
 Ints = NDArray[np.int64]
@@ -99,20 +99,23 @@ class Emitter(AddressSpace):
 
     def _encode(self, copy: Copy, buffer: Buffer, plan: Plan, sram: Ints, dram: Ints) -> Words:
         fields, size = self._fields["memory"], self.config.element_bytes(copy.memory)
-        table = dict(zip(plan.transfers[0]._fields, np.array(plan.transfers).T, strict=True))
-        reads_buffer = (table["y_size"] > 0) & (table["from_pad_value"] == 0)
-        first = table["dram_base"] + dram[:, None]
-        span = (table["y_size"] - 1) * table["x_stride"] + table["x_size"]
-        if (reads_buffer & ((first < 0) | (first + span > buffer.nbytes // size))).any():
+        transfers = plan.transfers
+        lowest, highest = int(dram.min()), int(dram.max())
+        if any(
+            t.reads_buffer
+            and (t.dram_base < -lowest or t.dram_end + highest > buffer.nbytes // size)
+            for t in transfers
+        ):
             raise CopyError(f"this copy runs outside buffer {buffer.name}; guard it\n{copy}")
-        sram_end = max(transfer.sram_end for transfer in plan.transfers) + sram.max()
-        if sram_end > self.config.depth(copy.memory):
+        if max(t.sram_end for t in transfers) + sram.max() > self.config.depth(copy.memory):
             raise CopyError(f"this copy runs outside {copy.memory.name}; use smaller tiles\n{copy}")
         elsewhere = buffer
-        if table["from_pad_value"].any():
+        if any(t.from_pad_value for t in transfers):
             dtype = np.dtype(pad_dtype(copy.memory))
             elsewhere = self.constant(np.full(size // dtype.itemsize, copy.pad_value, dtype))
-        bases = np.where(reads_buffer, first + buffer.address // size, elsewhere.address // size)
+        bases = np.add.outer(dram, [t.dram_base + buffer.address // size for t in transfers])
+        if fills := [at for at, t in enumerate(transfers) if not t.reads_buffer]:
+            bases[:, fills] = elsewhere.address // size
 
         opcode = Opcode.STORE if copy.memory == Memory.OUT else Opcode.LOAD
         common = {"memory_type": int(copy.memory)}
@@ -120,10 +123,10 @@ class Emitter(AddressSpace):
             common["pad_value"] = copy.pad_value
         # A STORE has no pads, and an extension may have taken their fields.
         names = _SHAPE_FIELDS[:3] if opcode == Opcode.STORE else _SHAPE_FIELDS
-        templates = (common | dict(zip(names, t[2:], strict=False)) for t in plan.transfers)
+        templates = (common | dict(zip(names, t[2:], strict=False)) for t in transfers)
         shapes = words_of(from_numbers(pack(self.config, opcode, t) for t in templates))
-        words = np.tile(shapes, (len(sram), 1))
-        places = (table["sram_base"] + sram[:, None]).ravel()
+        words = shapes[None].repeat(len(sram), axis=0).reshape(-1, 2)
+        places = np.add.outer(sram, [t.sram_base for t in transfers]).ravel()
         deposit(words, "sram_base", fields["sram_base"], places)
         deposit(words, "dram_base", fields["dram_base"], bases.ravel())
         return words
@@ -199,13 +202,13 @@ class Emitter(AddressSpace):
             return
         packed = encode_micro_ops(self.config, *origins)
         _, first, which = np.unique(packed, return_index=True, return_inverse=True)
-        distinct = np.stack(origins, axis=1)[first]
+        distinct = np.array(origins)[:, first, None]
         for kernel in self._folded(axes, spare):
             self._reserve(len(times))
-            indices = (distinct[:, None] + kernel.micro_ops).transpose(2, 0, 1)
+            indices = distinct + kernel.micro_ops.T[:, None]
             ids = [self._cache.kernel(row) for row in encode_micro_ops(self.config, *indices)]
             number = pack(self.config, opcode, {**operands, **_loop_fields(opcode, kernel)})
-            words = np.broadcast_to(words_of(from_numbers([number])), (len(times), 2))
+            words = words_of(from_numbers([number])).repeat(len(times), axis=0)
             self._append(times, words, np.array(ids)[which])
 
     def _reserve(self, count: int) -> None:
@@ -237,7 +240,7 @@ class Emitter(AddressSpace):
         chosen = words.take(users, axis=0)
         for name, values in (("uop_bgn", placement.begin), ("uop_end", placement.end)):
             deposit(chosen, name, self._fields["gemm"][name], values)
-        words[users] = chosen
+        _whole(words)[users] = _whole(chosen)
         buffer = self.buffer(MICRO_OPS, data=np.frombuffer(placement.micro_ops, np.uint8))
         before, offsets, counts = np.array(placement.reloads).T
         micro_op, offset = variables("micro_op offset")
@@ -248,7 +251,8 @@ class Emitter(AddressSpace):
             for _, times, load, plan, _ in self._matched(copy, buffer, at, outer):
                 places.append(np.repeat(times, len(plan.transfers)))
                 loads.append(load)
-        return np.insert(words, np.concatenate(places), np.concatenate(loads), axis=0)
+        merged = np.insert(_whole(words), np.concatenate(places), _whole(np.concatenate(loads)))
+        return merged.view(np.uint64).reshape(-1, 2)
 
 
 def too_long() -> ScheduleError:
@@ -256,6 +260,11 @@ def too_long() -> ScheduleError:
         f"the program would have over {MAX_INSTRUCTIONS // 2:,} instructions; "
         "use larger tiles or a smaller workload"
     )
+
+
+def _whole(words: Words) -> NDArray[np.void]:
+    """A view with one item for each instruction, which NumPy moves far faster than a row."""
+    return words.view(f"V{INSTRUCTION_BYTES}").reshape(-1)
 
 
 def _columns(*values: ArrayLike) -> list[Ints]:

@@ -38,8 +38,9 @@ def deposit(words: Words, name: str, field: Field, values: ArrayLike) -> None:
     column = _checked(name, field, values)
     if field.width:
         word, shift = divmod(field.offset, WORD_BITS)
-        words[:, word] &= ~np.uint64(field.mask << shift)
-        words[:, word] |= (column & field.mask).astype(np.uint64) << np.uint64(shift)
+        half = words[:, word]
+        half &= ~np.uint64(field.mask << shift)
+        half |= (column & field.mask).astype(np.uint64) << np.uint64(shift)
 
 
 def _checked(name: str, field: Field, values: ArrayLike) -> Column:
@@ -47,8 +48,9 @@ def _checked(name: str, field: Field, values: ArrayLike) -> Column:
     if column.size:
         if column.dtype.kind not in "biuO":
             raise ProgramError(f"{name} must be a whole number, not {column.dtype}")
-        _check_range(name, field, int(column.min()))
-        _check_range(name, field, int(column.max()))
+        # On short columns, these take a third of the time of min and max.
+        _check_range(name, field, int(column.item(column.argmin())))
+        _check_range(name, field, int(column.item(column.argmax())))
     return column.astype(np.int64, copy=False)
 
 
@@ -73,8 +75,9 @@ def _pack_fields(fields: Mapping[str, Field], values: Mapping[str, int], what: s
             raise ProgramError(f"{what} has no field {name!r}; it has {known}")
         if not isinstance(value, (int, np.integer, np.bool_)):
             raise ProgramError(f"{name} must be a whole number, not {value!r}")
-        _check_range(name, field, int(value))
-        bits |= (int(value) & field.mask) << field.offset
+        if value:  # Most are zero, which fits any field.
+            _check_range(name, field, int(value))
+            bits |= (int(value) & field.mask) << field.offset
     return bits
 
 

@@ -42,7 +42,7 @@ class Field(NamedTuple):
 
     @property
     def maximum(self) -> int:
-        return self.minimum + self.mask
+        return (1 << self.width - self.signed) - 1
 
 
 def _place(widths: dict[str, int]) -> dict[str, Field]:

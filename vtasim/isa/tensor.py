@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from dataclasses import dataclass
@@ -44,13 +45,11 @@ class Tensor:
         """The block size of each axis that is cut, from outer to inner."""
         if not self.layout:
             return {}
-        found = re.fullmatch(r"([A-Z]+)((?:[1-9]\d{0,5}[a-z])*)", self.layout)
-        if found and len(found[1]) == len(set(found[1])) == len(self.shape):
-            cuts = re.findall(r"(\d+)([a-z])", found[2])
-            blocks = {found[1].find(axis.upper()): int(size) for size, axis in cuts}
-            if -1 not in blocks and len(blocks) == len(cuts):
-                return blocks
-        raise ProgramError(f"{self.layout!r} is not a layout of {self.shape}, such as NCHW1n16c")
+        if (blocks := _parse_layout(self.layout, len(self.shape))) is None:
+            raise ProgramError(
+                f"{self.layout!r} is not a layout of {self.shape}, such as NCHW1n16c"
+            )
+        return dict(blocks)
 
     @property
     def packed_shape(self) -> tuple[int, ...]:
@@ -119,3 +118,13 @@ def exact_cast(values: ArrayLike, dtype: str) -> NDArray[Any]:
         if int(array.min()) < limits.min or int(array.max()) > limits.max:
             raise ProgramError(f"values from {array.min()} to {array.max()} do not fit {dtype}")
     return array.astype(dtype, copy=False)
+
+
+@functools.lru_cache(maxsize=256)
+def _parse_layout(layout: str, axes: int) -> dict[int, int] | None:
+    found = re.fullmatch(r"([A-Z]+)((?:[1-9]\d{0,5}[a-z])*)", layout)
+    if not found or not len(found[1]) == len(set(found[1])) == axes:
+        return None
+    cuts = re.findall(r"(\d+)([a-z])", found[2])
+    blocks = {found[1].find(axis.upper()): int(size) for size, axis in cuts}
+    return blocks if -1 not in blocks and len(blocks) == len(cuts) else None

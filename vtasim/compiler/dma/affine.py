@@ -33,7 +33,9 @@ class Affine:
         return total
 
     def __add__(self, other: Affine | int) -> Affine:
-        other, terms = Affine.of(other), dict(self.terms)
+        if not isinstance(other, Affine):
+            return Affine(self.terms, self.constant + operator.index(other))
+        terms = dict(self.terms)
         for name, factor in other.terms:
             terms[name] = terms.get(name, 0) + factor
         return Affine(tuple(t for t in terms.items() if t[1]), self.constant + other.constant)
@@ -42,6 +44,8 @@ class Affine:
         if isinstance(factor, Affine):
             raise CopyError(f"({self}) * ({factor}) is not affine; multiply by numbers only")
         factor = operator.index(factor)
+        if factor == 1:
+            return self
         terms = tuple((name, value * factor) for name, value in self.terms if factor)
         return Affine(terms, self.constant * factor)
 

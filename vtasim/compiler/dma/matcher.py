@@ -139,9 +139,10 @@ class _Nest:
             self.fail(self._widest(pad_margins[0]), "pads a STORE, which cannot pad", "use a guard")
         if copy.memory == Memory.ACC_8BIT and (portable or self.config.hw_ver == "0.0.1"):
             self.fail(None, "the bitstream has no ACC_8BIT", "use portable=False and HW_VER 0.0.2")
-        limits = np.iinfo(pad_dtype(copy.memory))
-        if not limits.min <= copy.pad_value <= limits.max:
-            self.fail(None, f"its pad value is not an {limits.dtype}", "use one that fits")
+        if copy.pad_value:
+            limits = np.iinfo(pad_dtype(copy.memory))
+            if not limits.min <= copy.pad_value <= limits.max:
+                self.fail(None, f"its pad value is not an {limits.dtype}", "use one that fits")
 
     def _everywhere(self, index: Affine) -> Ints:
         values = np.empty(self.shape, np.int64)
@@ -155,7 +156,8 @@ class _Nest:
         points = np.arange(len(sram))
         for guard in self.copy.guards:
             points = points[self._everywhere(guard.margin)[points] >= 0]
-        sram, dram, lanes = sram[points], dram[points], lanes[points]
+        if self.copy.guards:
+            sram, dram, lanes = sram[points], dram[points], lanes[points]
         pad = np.asarray(lanes.all(axis=1))
         self._check_bounds(sram, dram[~pad])
         if (sram[1:] <= sram[:-1]).any() or self.copy.memory == Memory.OUT:
@@ -163,7 +165,7 @@ class _Nest:
             sram, dram, lanes, pad = sram[order], dram[order], lanes[order], pad[order]
         partial = tuple(
             PartialElement(int(sram[at]), int(dram[at]), tuple(lanes[at].tolist()))
-            for at in np.flatnonzero(lanes.any(axis=1) & ~pad)
+            for at in (np.flatnonzero(lanes.any(axis=1) & ~pad) if lanes.shape[1] > 1 else ())
         )
         return sram, dram, pad, partial
 

@@ -38,6 +38,14 @@ class Transfer(NamedTuple):
     from_pad_value: bool = False
 
     @property
+    def reads_buffer(self) -> bool:
+        return self.y_size > 0 and not self.from_pad_value
+
+    @property
+    def dram_end(self) -> int:
+        return self.dram_base + (self.y_size - 1) * self.x_stride + self.x_size
+
+    @property
     def sram_end(self) -> int:
         height = self.y_pad_0 + self.y_size + self.y_pad_1
         return self.sram_base + height * (self.x_pad_0 + self.x_size + self.x_pad_1)
@@ -82,9 +90,9 @@ def _data_runs(sram: Ints, dram: Ints, pad: Flags, longest: int) -> list[_Run]:
         return []
     joined = (sram[1:] - sram[:-1] == 1) & (pad[1:] == pad[:-1])
     joined &= pad[1:] | (dram[1:] - dram[:-1] == 1)
-    starts = np.concatenate(([0], np.flatnonzero(~joined) + 1))
-    lengths = np.concatenate((starts[1:], [len(sram)])) - starts
-    spans = np.stack((sram[starts], dram[starts], lengths, pad[starts]), axis=1).tolist()
+    edges = np.concatenate(([True], ~joined, [True])).nonzero()[0]
+    starts = edges[:-1]
+    spans = np.array((sram[starts], dram[starts], edges[1:] - starts, pad[starts])).T.tolist()
     pad_from = {at: length for at, _, length, is_pad in spans if is_pad}
     pad_until = {at + length: length for at, length in pad_from.items()}
     runs = []
