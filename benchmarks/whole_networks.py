@@ -15,13 +15,13 @@ from onnxruntime import quantization
 
 from benchmarks.harness import SHARED, Figure, report
 from vtasim.check import check
-from vtasim.fsim import Fsim
+from vtasim.fsim import Fsim, kernels
 from vtasim.graph import CompiledModel, Inference, compile_model
 from vtasim.graph.shapes.architectures import ARCHITECTURES
 from vtasim.isa import Config
 from vtasim.tsim import Tsim
 
-#: The most cycles, error against float in percent, and time over onnxruntime's.
+#: The most cycles, error against float in percent, and time over onnxruntime's on a CPU with VNNI.
 GOALS = {
     "resnet18": (8_900_000, 2.09, 1.4),
     "resnet50": (21_900_000, 1.98, 1.4),
@@ -94,6 +94,7 @@ def on_rtl(model: CompiledModel, image: np.ndarray, target: str | None) -> Infer
 def figures(name: str, path: Path, image: np.ndarray) -> list[Figure]:
     most_cycles, most_error, most_ratio = GOALS[name]
     most_error = most_error if _REFERENCE.exists() else None
+    most_ratio = most_ratio if "avx512vnni" in kernels() else None
     model, theirs = compiled(path, image, Config()), int8_session(path, image)
     feed = {model.inputs[0].name: image}
     with Fsim() as device, model.open(device) as session:
