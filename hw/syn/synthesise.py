@@ -27,7 +27,7 @@ PERIOD_NS = 10.0
 CHIP = CHIPS["xc7z020"]
 XC7Z020 = [getattr(CHIP, resource) for resource in Area._fields]
 _MAPPING = f"synth_xilinx -family xc7 -top {TOP} -flatten -abc9 -noiopad -noclkbuf"
-RESOURCES = ("LUTs", "flip-flops", "DSPs", "36-kbit block RAMs")
+RESOURCES = ("LUTs", "flip-flops", "DSPs", "block RAMs")
 _PATHS_SHOWN = 10
 
 
