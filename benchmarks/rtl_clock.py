@@ -1,4 +1,4 @@
-"""The clock that the RTL reaches on an ECP5, with and without extensions. It takes half an hour."""
+"""The clock that the RTL reaches on an ECP5, with and without extensions. It takes an hour."""
 
 from benchmarks.harness import Figure, report
 from hw.syn.route import DESIGN, LEAST_MHZ, route
