@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import math
 import sys
@@ -174,10 +175,16 @@ def operator_of(record: Record, like: Operator | None = None) -> Operator | None
     """
     try:
         if like:
-            return like.parse(record.workload)
+            return _parsed(type(like), record.workload)
         return parse_operator(record.kind, record.workload)
     except VtaError:
         return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(kind: type[Operator], workload: str) -> Operator:
+    """Every layer's look-up goes through the same workloads."""
+    return kind.parse(workload)
 
 
 def schedule_of(record: Record) -> Schedule | None:
