@@ -45,7 +45,7 @@ def route(
     folder: Path | None = None,
     yosys: str | None = None,
 ) -> Routing:
-    """Takes a quarter of an hour or more. The logs and the report stay in `folder`, if there is one."""
+    """Takes 15 minutes or more. The logs and the report stay in `folder`, if there is one."""
     if not (nextpnr := shutil.which(NEXTPNR)):
         raise ToolError(f"there is no {NEXTPNR}; run this under `uv run --group route`")
     pins = Path(__file__).with_name(f"{_TOP}.sv")
