@@ -34,6 +34,7 @@ class Outcome:
     err: str
 
     def json(self):
+        assert self.out, self.err
         return json.loads(self.out)
 
 

@@ -124,3 +124,14 @@ def test_a_file_that_cannot_be_imported(text, message, tmp_path):
     (tmp_path / "bad.py").write_text(text)
     with pytest.raises(KernelError, match=message):
         load_kernels(tmp_path / "bad.py")
+
+
+def test_a_kernel_clashes_with_another_files_but_not_with_itself(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "kernel_package").mkdir()
+    for file in ("kernel_package/first.py", "second.py"):
+        (tmp_path / file).write_text(HEAD.format(name="imported_twice"))
+    assert list(load_kernels(tmp_path / "kernel_package/first.py")) == ["imported_twice"]
+    assert list(load_kernels("kernel_package.first")) == ["imported_twice"]
+    with pytest.raises(KernelError, match="has a kernel named imported_twice"):
+        load_kernels(tmp_path / "second.py")

@@ -200,20 +200,6 @@ def test_a_cache_that_cannot_be_written_only_loses_resuming(cli, net, monkeypatc
     assert outcome.code == 0 and "set VTASIM_CACHE" in outcome.err
 
 
-def test_a_cluster_gives_the_same_points(cli, net):
-    dask = (sys.executable, "-m", "dask")
-    local = ("--host", "127.0.0.1", "--scheduler-file", "scheduler.json", "--no-dashboard")
-    local += ("--dashboard-address", "127.0.0.1:0")
-    command = ("sweep", "small.onnx", *GRID, "--no-resume", "--json")
-    with (
-        process(*dask, "scheduler", "--port", 0, *local),
-        process(*dask, "worker", *local, "--nthreads", 2, "--no-nanny"),
-    ):
-        file = Path("scheduler.json")
-        address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
-        assert cli(*command, "--cluster", address).json() == cli(*command).json()
-
-
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [

@@ -19,11 +19,17 @@ OPERATORS: dict[str, type[Operator]] = {}
 
 
 def register(operator: type[Operator]) -> None:
-    """Defining it again in the same module, as a notebook does, replaces it."""
+    """Defining it again in the same place, as a notebook does, replaces it."""
     known = OPERATORS.get(operator.kind, operator)
-    if known.__module__ != operator.__module__:
+    if _place(known) != _place(operator):
         raise KernelError(f"{known.__module__} has a kernel named {operator.kind}; rename this one")
     OPERATORS[operator.kind] = operator
+
+
+def _place(operator: type[Operator]) -> str:
+    """Its file, if it has one: a file can be imported both by its path and from its package."""
+    file = getattr(sys.modules.get(operator.__module__), "__file__", None)
+    return os.path.realpath(file) if file else operator.__module__
 
 
 def operator_named(kind: str) -> type[Operator]:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,29 +25,52 @@ from vtasim.timing import PynqTiming, RtlTiming
 
 #: By digest. Forked workers inherit these, and a cluster's add each as they first need it.
 _OPEN: dict[str, Network] = {}
+#: Or one of a worker's threads could use a file that another has only begun to import.
+_OPENING = threading.Lock()
 
 
 class Ticket(NamedTuple):
-    """Stands for a network in a job. `kernels` are the files of the user's own operators."""
+    """Stands for a network in a job.
+
+    `kernels` are the files of the user's own kernels, and `registered` their ONNX operators.
+    """
 
     name: str
     digest: str
     origin: Any
     options: Options
     kernels: tuple[str, ...]
+    registered: frozenset[str]
 
     def network(self) -> Network:
-        if self.digest not in _OPEN:
-            try:
-                for file in filter(os.path.isfile, self.kernels):
-                    load_kernels(file)
-                found = Network(self.origin, **self.options._asdict())
-            except FileError as error:
-                raise FileError(f"a worker needs the network's file too: {error}") from None
-            if found.digest != self.digest:
-                raise FileError(f"a worker has another version of {self.origin}; copy it there")
-            _OPEN[self.digest] = found
-        return _OPEN[self.digest]
+        with _OPENING:
+            if self.digest not in _OPEN or REGISTERED.keys() != self.registered:
+                self._import_kernels()
+                _OPEN[self.digest] = self._open()
+            return _OPEN[self.digest]
+
+    def _import_kernels(self) -> None:
+        for file in filter(os.path.isfile, self.kernels):
+            load_kernels(file)
+        if lacking := self.registered - REGISTERED.keys():
+            raise FileError(
+                f"a worker has no kernel for {', '.join(sorted(lacking))}; put its file on each "
+                "worker's machine, or import it there with `dask worker --preload`"
+            )
+        if surplus := REGISTERED.keys() - self.registered:
+            raise FileError(
+                f"a worker has a kernel for {', '.join(sorted(surplus))} and this sweep has none; "
+                "name its file with --kernels, or restart the workers without it"
+            )
+
+    def _open(self) -> Network:
+        try:
+            found = Network(self.origin, **self.options._asdict())
+        except FileError as error:
+            raise FileError(f"a worker needs the network's file too: {error}") from None
+        if found.digest != self.digest:
+            raise FileError(f"a worker has another version of {self.origin}; copy it there")
+        return found
 
 
 @contextlib.contextmanager
@@ -57,12 +81,15 @@ def issuing(networks: Mapping[str, Network], for_cluster: bool) -> Iterator[tupl
             return os.path.abspath(network.origin) if is_file else network.origin
         return network.origin if for_cluster else None
 
+    def ticket(name: str, network: Network) -> Ticket:
+        # Only a registration or a saved model can put a user's kernel in a network.
+        kernels = users_files() if REGISTERED or network.is_compiled else ()
+        options, registered = network.options, frozenset(REGISTERED)
+        return Ticket(name, network.digest, origin(network), options, kernels, registered)
+
     _OPEN.update({network.digest: network for network in networks.values()})
     try:
-        yield tuple(
-            Ticket(name, network.digest, origin(network), network.options, users_files())
-            for name, network in networks.items()
-        )
+        yield tuple(ticket(name, network) for name, network in networks.items())
     finally:
         _OPEN.clear()
 

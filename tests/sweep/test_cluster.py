@@ -1,0 +1,88 @@
+"""Sweeps on a real Dask scheduler and worker."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.autotune.test_distributed import process
+from tests.support.networks import Net
+from tests.support.services import until
+from vtasim.compiler.lang import load_kernels
+
+FLAGS = ("--block", "8,16,32", "--scale", "0.0625,0.25", "--no-resume", "--json")
+
+KERNEL = """
+from vtasim.compiler.lang import kernel
+
+@kernel
+def {name}(k, rows, columns):
+    x, out = k.input("x", (rows, columns)), k.output((rows, columns))
+    for i, j in k.loop(k.split(out.blocks[0], "tile_rows"), k.split(out.blocks[1], "tile_columns")):
+        values = k.acc(x[i, j])
+        out[i, j] = ((values + 4) >> 3).maximise(values)
+"""
+REGISTRATION = """
+import math
+from acme.activations import leaky
+from vtasim.graph import KernelCall, register_operator
+
+def lower(node):
+    rows, *rest = node.shapes[0]
+    return KernelCall(leaky(rows=rows, columns=math.prod(rest)), ["x"], {}, node.scales[0])
+
+register_operator("LeakyRelu", lower)
+"""
+
+
+@pytest.fixture
+def cluster(folder):
+    dask = (sys.executable, "-m", "dask")
+    local = ("--host", "127.0.0.1", "--scheduler-file", "scheduler.json", "--no-dashboard")
+    local += ("--dashboard-address", "127.0.0.1:0")
+    with (
+        process(*dask, "scheduler", "--port", 0, *local),
+        process(*dask, "worker", *local, "--nthreads", 2, "--no-nanny"),
+    ):
+        file = Path("scheduler.json")
+        yield "--cluster", json.loads(until(lambda: file.exists() and file.read_text()))["address"]
+
+
+@pytest.fixture
+def leaky_net(folder):
+    net = Net()
+    net.save("leaky.onnx", net.LeakyRelu(net.conv(net.input(1, 3, 6, 6), 3, 8), alpha=1 / 8))
+    Path("acme").mkdir()
+    Path("acme/activations.py").write_text(KERNEL.format(name="leaky"))
+    Path("mine.py").write_text(REGISTRATION)
+
+
+def swept(*flags, before=""):
+    """In a process of its own, since a registration lasts as long as the process."""
+    code = f"{before}\nfrom vtasim.cli.main import main; main()"
+    command = [sys.executable, "-c", code, "sweep", "leaky.onnx", *FLAGS, *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_points_are_the_same_and_unused_kernels_are_not_imported(cli, net, cluster):
+    unused = Path("unused.py")
+    unused.write_text(KERNEL.format(name="unused_by_the_sweep"))
+    load_kernels(unused)
+    unused.write_text("raise SystemExit")
+    command = ("sweep", "small.onnx", *FLAGS)
+    assert cli(*command, *cluster).json() == cli(*command).json()
+
+
+def test_workers_use_just_the_kernels_that_the_sweep_has(leaky_net, cluster):
+    plain, own = swept(*cluster), swept(*cluster, "--kernels", "mine.py")
+    assert json.loads(own.stdout) == json.loads(swept("--kernels", "mine.py").stdout)
+    assert json.loads(own.stdout) != json.loads(plain.stdout)
+    stale = swept(*cluster)
+    assert stale.returncode == 1 and "has a kernel for LeakyRelu and this sweep" in stale.stderr
+
+
+def test_a_worker_that_cannot_import_a_registration_says_so(leaky_net, cluster):
+    refused = swept(*cluster, before=REGISTRATION)
+    assert refused.returncode == 1 and "a worker has no kernel for LeakyRelu" in refused.stderr
