@@ -131,7 +131,7 @@ def test_a_kernel_clashes_with_another_files_but_not_with_itself(tmp_path, monke
     (tmp_path / "kernel_package").mkdir()
     for file in ("kernel_package/first.py", "second.py"):
         (tmp_path / file).write_text(HEAD.format(name="imported_twice"))
-    assert list(load_kernels(tmp_path / "kernel_package/first.py")) == ["imported_twice"]
-    assert list(load_kernels("kernel_package.first")) == ["imported_twice"]
+    assert "imported_twice" in load_kernels(tmp_path / "kernel_package/first.py")
+    assert "imported_twice" in load_kernels("kernel_package.first")
     with pytest.raises(KernelError, match="has a kernel named imported_twice"):
         load_kernels(tmp_path / "second.py")

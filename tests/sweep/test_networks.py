@@ -1,5 +1,4 @@
 import csv
-import json
 import os
 import signal
 import sys
@@ -10,7 +9,6 @@ import pytest
 
 from tests.autotune.test_distributed import process
 from tests.support.networks import Net, small_resnet
-from tests.support.services import until
 from vtasim.compiler import Dense
 from vtasim.graph import Network, compile_model
 from vtasim.isa import EXTENSIONS, Config
