@@ -5,13 +5,12 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.services import VTASIM, Service, living_processes, until
+from tests.support.services import VTASIM, Service, dask_cluster, living_processes, process, until
 from tests.support.tuning import LAYER, WORKLOAD, logged_schedules
 from vtasim.autotune import TuningError, runners, tune
 from vtasim.rpc import status
@@ -46,17 +45,6 @@ def doomed(self, data):
 LogWriter._write = doomed
 main(sys.argv[2:])
 """
-
-
-@contextlib.contextmanager
-def process(*command):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*map(str, command)], start_new_session=True, **pipes) as started:
-        try:
-            yield started
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(started.pid, signal.SIGKILL)
 
 
 def assert_complete(rows, trials):
@@ -127,17 +115,7 @@ def test_a_tuner_killed_mid_write_resumes(cli, fate):
 
 
 def test_a_dask_cluster_runs_the_trials_and_may_lose_a_worker(cli):
-    dask = (sys.executable, "-m", "dask")
-    local = ("--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", "scheduler.json")
-    local += ("--dashboard-address", "127.0.0.1:0")
-    worker = (*dask, "worker", *local, "--nthreads", 1, "--no-nanny")
-    with (
-        process(*dask, "scheduler", "--port", 0, *local),
-        process(*worker) as first,
-        process(*worker),
-    ):
-        file = Path("scheduler.json")
-        address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
+    with dask_cluster(workers=2) as (address, (first, _)):
         with contextlib.closing(runners.Cluster(address)) as watcher:
             until(lambda: watcher._count_threads() == 2)
 

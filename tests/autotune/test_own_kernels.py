@@ -1,15 +1,13 @@
 """A kernel in a user's own file, through every command and every kind of worker."""
 
-import json
 import pickle
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.autotune.test_distributed import process, serve
-from tests.support.services import VTASIM, Service, until
+from tests.autotune.test_distributed import serve
+from tests.support.services import VTASIM, Service, dask_cluster
 from tests.support.shared import ROOT
 from vtasim.compiler.lang import KernelError
 from vtasim.compiler.registry import restore
@@ -45,17 +43,11 @@ def test_a_log_is_read_without_the_kernel_s_code(cli):
 
 
 def test_through_a_tracker_and_a_dask_cluster(cli):
-    dask = (sys.executable, "-m", "dask")
-    local = ("--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", "scheduler.json")
-    local += ("--dashboard-address", "127.0.0.1:0")
     with (
         Service("tracker", "--port", 0) as tracker,
         serve(tracker),
-        process(*dask, "scheduler", "--port", 0, *local),
-        process(*dask, "worker", *local, "--nthreads", 1, "--no-nanny"),
+        dask_cluster() as (address, _),
     ):
-        file = Path("scheduler.json")
-        address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
         flags = ("--tracker", tracker.address, "--key", "k", "--cluster", address)
         (tuned,) = cli(*TUNE, "--tuner", "random", *flags).json()
     assert (tuned["trials"], tuned["failed"]) == (6, 0)

@@ -1,12 +1,14 @@
-"""Trackers and servers in processes of their own, on loopback."""
+"""Trackers, servers and Dask clusters in processes of their own, on loopback."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 VTASIM = (sys.executable, "-m", "vtasim")
 
@@ -24,6 +26,30 @@ def living_processes(group):
     listing = subprocess.check_output(["ps", "-A", "-o", "pid=,pgid=,stat="], text=True)
     rows = (line.split() for line in listing.splitlines())
     return [int(pid) for pid, its, state in rows if int(its) == group and state[0] != "Z"]
+
+
+@contextlib.contextmanager
+def process(*command):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*map(str, command)], start_new_session=True, **pipes) as started:
+        try:
+            yield started
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(started.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def dask_cluster(workers=1, threads=1):
+    """Gives the scheduler's address and the workers' processes. It writes to the current folder."""
+    dask, file = (sys.executable, "-m", "dask"), Path("scheduler.json")
+    local = ("--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", file)
+    local += ("--dashboard-address", "127.0.0.1:0")
+    worker = (*dask, "worker", *local, "--nthreads", threads, "--no-nanny")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(process(*dask, "scheduler", "--port", 0, *local))
+        started = [stack.enter_context(process(*worker)) for _ in range(workers)]
+        yield json.loads(until(lambda: file.exists() and file.read_text()))["address"], started
 
 
 class Service:

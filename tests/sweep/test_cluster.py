@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.autotune.test_distributed import process
 from tests.support.networks import Net
-from tests.support.services import until
+from tests.support.services import dask_cluster
 from vtasim.compiler.lang import load_kernels
 
 FLAGS = ("--block", "8,16,32", "--scale", "0.0625,0.25", "--no-resume", "--json")
@@ -39,15 +38,8 @@ register_operator("LeakyRelu", lower)
 
 @pytest.fixture
 def cluster(folder):
-    dask = (sys.executable, "-m", "dask")
-    local = ("--host", "127.0.0.1", "--scheduler-file", "scheduler.json", "--no-dashboard")
-    local += ("--dashboard-address", "127.0.0.1:0")
-    with (
-        process(*dask, "scheduler", "--port", 0, *local),
-        process(*dask, "worker", *local, "--nthreads", 2, "--no-nanny"),
-    ):
-        file = Path("scheduler.json")
-        yield "--cluster", json.loads(until(lambda: file.exists() and file.read_text()))["address"]
+    with dask_cluster(threads=2) as (address, _):
+        yield "--cluster", address
 
 
 @pytest.fixture

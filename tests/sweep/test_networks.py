@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.autotune.test_distributed import process
 from tests.support.networks import Net, small_resnet
+from tests.support.services import process
 from vtasim.compiler import Dense
 from vtasim.graph import Network, compile_model
 from vtasim.isa import EXTENSIONS, Config
