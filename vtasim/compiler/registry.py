@@ -20,8 +20,8 @@ OPERATORS: dict[str, type[Operator]] = {}
 
 def register(operator: type[Operator]) -> None:
     """Defining it again in the same place, as a notebook does, replaces it."""
-    known = OPERATORS.get(operator.kind, operator)
-    if _place(known) != _place(operator):
+    known = OPERATORS.get(operator.kind)
+    if known and _place(known) != _place(operator):
         raise KernelError(f"{known.__module__} has a kernel named {operator.kind}; rename this one")
     OPERATORS[operator.kind] = operator
 
