@@ -30,7 +30,7 @@ def main(trials: str = "0", *logs: str) -> None:
                 sys.exit(
                     f"trials of {', '.join(failed)} failed on {config.name}; nothing is written"
                 )
-            best = [dataclasses.replace(o.best, time=None, tuner=None) for o in outcomes]
+            best = [dataclasses.replace(o.best, time=None, tuner=None, body=None) for o in outcomes]
             lines += [record.to_json() for record in best]
             known += best
             counts = " ".join(f"{record.cycles:,}" for record in best)

@@ -4,4 +4,4 @@ The public API is what each subpackage lists in `__all__`. Nothing is imported h
 command line starts quickly.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from vtasim.cli.output import note
 from vtasim.tsim.cache import cache_root, locked
-from vtasim.tsim.install import install_packages
+from vtasim.tsim.conda import install_packages, restore_replaced
 from vtasim.tsim.sources import write_sources
-from vtasim.tsim.verilator import ToolError
+from vtasim.tsim.verilator import COMPLETE, ToolError
 
 #: Its `read_slang` reads the SystemVerilog that Yosys's older reader cannot.
 PACKAGE = "yosys>=0.69"
@@ -24,10 +24,10 @@ def find_yosys(program: str | None = None) -> Path:
         return Path(found).absolute()
     prefix = cache_root() / "yosys"
     with locked(prefix.with_suffix(".lock"), lambda: note("waiting for another installation")):
-        if not (prefix / "complete").exists():
+        restore_replaced(prefix)
+        if not (prefix / COMPLETE).exists():
             note(f"installing Yosys from conda-forge into {prefix}")
-            install_packages([PACKAGE], prefix)
-            (prefix / "complete").touch()
+            install_packages([PACKAGE], prefix, progress=note)
     return prefix / "bin" / "yosys"
 
 

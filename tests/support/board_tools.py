@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.shared import ROOT
-from vtasim.tsim.install import install_packages
+from vtasim.tsim.conda import install_packages
 
 TOOLS = ROOT / ".tools"
 PYNQ_VERSIONS = ("2.7.0", "3.1.2")

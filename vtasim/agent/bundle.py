@@ -11,6 +11,7 @@ from vtasim.files import PathLike, replacing
 
 _MODULES = (
     "__init__.py",
+    "caching.py",
     "display.py",
     "errors.py",
     "files.py",

@@ -9,7 +9,6 @@ from vtasim.board.boards import BOARDS, require_fit
 from vtasim.errors import DeviceError
 from vtasim.isa import Config
 from vtasim.rpc import RemoteDevice
-from vtasim.rpc.frames import design_field
 
 
 class RemoteBoard:
@@ -27,14 +26,15 @@ class RemoteBoard:
                 "give the address or key of a board's agent"
             )
         self._device, self._progress = device, progress
-        about = device.command("board")
-        if about.get("board") not in list(BOARDS):
+        if device.board not in BOARDS:
             raise DeviceError(f"server {device.address} is a board that this vtasim does not know")
-        self.facts = BOARDS[about["board"]]
+        self.facts = BOARDS[device.board]
         self.virtual = device.virtual
 
-    def flash(self, bitstream: Bitstream, config: Config, force: bool = False) -> bool:
-        """Upload, load and test a bitstream of this design. False if it was loaded already."""
+    def flash(
+        self, bitstream: Bitstream, config: Config, force: bool = False, *, assume_vta: bool = False
+    ) -> bool:
+        """Upload a bitstream of this design, and do with it what `Board.flash` does."""
         require_fit(bitstream, self.facts)
         device, sha256, progress = self._device, bitstream.sha256, self._progress
         if (
@@ -43,10 +43,12 @@ class RemoteBoard:
             and device.config == config
         ):
             return False
+        if not assume_vta:
+            bitstream.require_vta()
         total = len(bitstream.payload)
         device.command(
             "flash",
-            {"sha256": sha256, "design": design_field(config)},
+            {"sha256": sha256, "design": config.to_dict()},
             bitstream.payload,
             (lambda sent: progress(sent, total)) if progress else None,
         )

@@ -27,13 +27,14 @@ def board_server(
     """A device server for `board`, through which clients can also describe and flash it."""
 
     def describe(request: Header, payload: Bytes) -> Header:
-        return {"board": board.facts.name, "loaded": board.loaded, "virtual": board.virtual}
+        return {"loaded": board.loaded}
 
     def flash(request: Header, payload: Bytes) -> Header:
         if digest_of(payload) != field(request, "sha256", str):
             raise DeviceError("the upload does not match its checksum; nothing changed. Try again")
         config = Config.from_dict(field(request, "design", dict))
-        board.flash(Bitstream.parse(payload.tobytes()), config, force=True)
+        # Only the client has seen the file's header, which says whether it looks like a VTA.
+        board.flash(Bitstream.parse(payload.tobytes()), config, force=True, assume_vta=True)
         return {}
 
     settings = settings or ServerSettings()

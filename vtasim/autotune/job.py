@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from vtasim.autotune import trial
 from vtasim.autotune import warm_start as earlier
+from vtasim.autotune.dispatch import Dispatcher
 from vtasim.autotune.errors import TuningError
 from vtasim.autotune.outcome import Outcome
+from vtasim.autotune.runners import Runner, open_runner
 from vtasim.autotune.search import Search, Tuner
 from vtasim.autotune.spaces import searchable
 from vtasim.autotune.tuners import tuner_named
 from vtasim.compiler import Operator, Schedule
+from vtasim.compiler.lang.fingerprint import forget_traces
 from vtasim.files import PathLike, require_appendable
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device
@@ -26,12 +29,9 @@ from vtasim.schedules import autotvm
 from vtasim.schedules.log import LogWriter
 from vtasim.schedules.lookup import MOST_RETIMED
 from vtasim.schedules.rates import rates_for
-from vtasim.schedules.records import WRONG, Record, records_of, schedule_of
+from vtasim.schedules.records import WRONG, Record, by_cost, is_current, records_of, schedule_of
 from vtasim.schedules.sifting import wrong_schedules
 from vtasim.timing import Timing, load_timing
-
-if TYPE_CHECKING:
-    from vtasim.autotune.runners import Runner
 
 #: A job ends once this many trials of an operator have failed, if none has worked.
 _PATIENCE = 8
@@ -56,6 +56,7 @@ def tune(
     workers: int | None = None,
     cluster: str | None = None,
     on_trial: Callable[[Outcome], object] | None = None,
+    on_notice: Callable[[str], object] | None = None,
 ) -> list[Outcome]:
     """Find a fast schedule for each operator.
 
@@ -68,9 +69,9 @@ def tune(
     workers: local processes; by default one for each core. With one, trials run in this process.
     cluster: the address of a Dask scheduler, whose workers then run the trials.
     on_trial: hears of an operator's outcome as it starts and after each trial.
+    on_notice: hears of each device that is passed over, and of waits for one. By default, these
+        are warnings of the logger `vtasim.autotune`.
     """
-    from vtasim.autotune.runners import open_runner
-
     config, asked = config or Config(), None if timing is None else load_timing(timing)
     chosen = tuner_named(tuner) if isinstance(tuner, str) else tuner
     if trials is not None and trials < 1:
@@ -79,27 +80,32 @@ def tune(
         raise TuningError(f"the seed is {seed}; it must not be negative")
     if log is not None:
         require_appendable(log)
+    forget_traces()
     for operator in dict.fromkeys(operators.values()):  # Find now what would fail in an hour.
         searchable(operator, config, asked or "rtl", tvm_knobs)
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(contextlib.closing(open_runner(workers, cluster)))
-        objective, profile = runner.objective(device, asked, config)
+        dispatcher = Dispatcher(runner, on_notice or logging.getLogger("vtasim.autotune").warning)
+        venue = dispatcher.find_venue(device, asked, config)
         writer = None if log is None else stack.enter_context(LogWriter(log))
-        job = _Job(runner, writer, chosen, trials, seed, tvm_knobs, list(warm_start), on_trial)
+        job = _Job(
+            runner, dispatcher, writer, chosen, trials, seed, tvm_knobs, list(warm_start), on_trial
+        )
         job.records += writer.records if writer else []
-        identity = os.urandom(8).hex()
-        setups = {
-            name: trial.Setup(
-                identity, config, device, operator, asked, profile, objective, chosen.name
-            )
-            for name, operator in operators.items()
-        }
+        of_pool = [record for record in job.records if venue.pool and record.pool == venue.pool]
+        begun = (record for op in operators.values() for record in records_of(of_pool, op, config))
+        venue = dispatcher.resume_venue(venue, {record.objective for record in begun})
+        setup = functools.partial(
+            trial.Setup, os.urandom(8).hex(), config, device, asked, venue, chosen.name
+        )
+        setups = {name: setup(operator) for name, operator in operators.items()}
         return [_Task(job, name, setup).run() for name, setup in setups.items()]
 
 
 @dataclass
 class _Job:
     runner: Runner
+    dispatcher: Dispatcher
     writer: LogWriter | None
     tuner: type[Tuner]
     trials: int | None
@@ -115,18 +121,18 @@ class _Task:
 
     def __init__(self, job: _Job, name: str, setup: trial.Setup) -> None:
         self._job, self._setup = job, setup
-        space = searchable(setup.operator, setup.config, setup.timing, job.tvm_knobs)
+        space = searchable(setup.operator, setup.config, setup.venue.timing, job.tvm_knobs)
         self._search = Search(space, seed=job.seed, slots=job.runner.slots)
         self._template = autotvm.template(setup.operator, setup.config) if job.tvm_knobs else None
-        default = setup.operator.default_schedule(setup.config, rates_for(setup.timing))
+        default = setup.operator.default_schedule(setup.config, rates_for(setup.venue.timing))
         self._default = default if self._allows(default) else space.best()
         self._outcome = outcome = Outcome(name, setup.operator)
         self._tried: set[Schedule] = set()
 
         self._logged = records_of(job.records, setup.operator, setup.config)
-        self._wrong = wrong_schedules(self._logged)
+        self._wrong = wrong_schedules(self._logged, setup.operator, setup.config)
         for record in self._logged:
-            if record.objective == setup.objective and record.failure in _LASTING:
+            if self._resumes(record) and record.failure in _LASTING:
                 schedule = schedule_of(record)
                 if schedule and schedule not in self._tried and self._allows(schedule):
                     self._count(schedule, record)
@@ -138,7 +144,7 @@ class _Task:
         job, search, outcome = self._job, self._search, self._outcome
         self._announce()
         self._start_from_earlier_records()
-        if self._setup.objective.backend != "fsim":
+        if self._setup.venue.objective.backend != "fsim":
             search.model = self._model
         tuner = job.tuner(search) if self._left() > 0 else None
         while tuner and (most := self._left()) > 0:
@@ -154,6 +160,22 @@ class _Task:
             raise self._nothing_works()
         return outcome
 
+    def _resumes(self, record: Record) -> bool:
+        """Whether it measured what this job does. A pool may hold both fsim and tsim."""
+        setup, venue = self._setup, self._setup.venue
+        is_pools = venue.pool and record.pool == venue.pool
+        is_alike = record.objective == venue.objective or (
+            is_pools and record.objective.compares_with(venue.objective)
+        )
+        return bool(is_alike) and is_current(record, setup.operator, setup.config)
+
+    def _is_outdated(self, record: Record) -> bool:
+        """Whether it might have been resumed, but for a revision or for what it does not say."""
+        ours, theirs = self._setup.venue.objective, record.objective
+        if not theirs.board:
+            theirs = theirs._replace(board=ours.board, bitstream=ours.bitstream)
+        return theirs._replace(revision=ours.revision) == ours and not self._resumes(record)
+
     def _left(self) -> int:
         """The trials that the tuner may still choose."""
         search, reserved = self._search, self._default not in self._tried
@@ -168,14 +190,7 @@ class _Task:
         if self._left() <= 0:
             outcome.why_not_taken = "the job had no trial to spare"
             return
-        # These would have been resumed, had the profile not been revised since.
-        revised = [
-            record
-            for record in self._logged
-            if record.objective != setup.objective
-            and record.objective._replace(revision=setup.objective.revision) == setup.objective
-        ]
-        self._measure_again(revised, MOST_RETIMED)
+        self._measure_again(list(filter(self._is_outdated, self._logged)), MOST_RETIMED)
         if not job.tuner.warm_starts:
             outcome.why_not_taken = f"the tuner {job.tuner.name} takes no warm start; xgboost does"
             return
@@ -185,7 +200,7 @@ class _Task:
             others,
             setup.operator,
             setup.config,
-            lambda o: searchable(o, setup.config, setup.timing),
+            lambda o: searchable(o, setup.config, setup.venue.timing),
         )
         self._search.related, outcome.learnt_from = list(related.values()), list(related)
         self._measure_again(others, int(min(_MOST_WARM, max(1, self._wanted // _WARM_SHARE))))
@@ -213,11 +228,8 @@ class _Task:
         return [math.inf if isinstance(c := found[s], Exception) else c for s in schedules]
 
     def _measure(self, schedules: Sequence[Schedule]) -> None:
-        job, setup, outcome = self._job, self._setup, self._outcome
-        run_trial = functools.partial(trial.run_trial, setup)
-        for schedule, record in job.runner.each(run_trial, schedules):
-            if isinstance(record, Exception):
-                record = setup.record(schedule, failure="crash", message=str(record))
+        job, outcome = self._job, self._outcome
+        for schedule, record in job.dispatcher.measure(self._setup, schedules, self._control):
             if job.writer:
                 job.writer.append(record)
             job.records.append(record)
@@ -225,6 +237,10 @@ class _Task:
             self._announce()
             if not outcome.best and len(outcome.records) - outcome.resumed >= _PATIENCE:
                 raise self._nothing_works()
+
+    def _control(self) -> Schedule:
+        """A schedule that any sound device gets right."""
+        return self._outcome.schedule or self._default
 
     def _count(self, schedule: Schedule, record: Record) -> None:
         outcome = self._outcome
@@ -235,8 +251,8 @@ class _Task:
             outcome.default = record
         if record.failure:
             outcome.failures[record.failure] += 1
-        elif schedule not in self._wrong and (not outcome.best or record.cost < outcome.best.cost):
-            outcome.best = record
+        elif schedule not in self._wrong:
+            outcome.best = min(outcome.best or record, record, key=by_cost)
 
     def _announce(self) -> None:
         outcome, search = self._outcome, self._search

@@ -12,7 +12,7 @@ from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.operator import OUTPUT
 from vtasim.display import card, milliseconds, percent
 from vtasim.errors import VtaError
-from vtasim.isa import Buffer, Device, Image, Loaded, Program, Result, count
+from vtasim.isa import Buffer, Config, Device, Image, Loaded, Program, Result, count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -105,18 +105,20 @@ def measure(
     *,
     seed: int = 0,
     repeat: int = 1,
+    config: Config | None = None,
 ) -> Measurement:
     """Compile an operator for a device, and run it `repeat` times on seeded random inputs.
 
-    Every run is verified. With no `schedule`, the operator takes its default.
+    Every run is verified. With no `schedule`, the operator takes its default. `config` is the
+    design to compile for, if that is not the device's own, which may have more extensions.
     """
     if repeat < 1:
         raise VtaError(f"cannot measure in {repeat} runs; give at least one")
-    start = time.perf_counter()
-    program = operator.compile(device.config, schedule)
+    config, start = config or device.config, time.perf_counter()
+    program = operator.compile(config, schedule)
     compile_seconds = time.perf_counter() - start
 
-    example = operator.example(device.config, seed)
+    example = operator.example(config, seed)
     program = program.with_data(example.inputs)
     verifier = Verifier(program.buffer(OUTPUT), example.expected)
     with Loaded(device, program) as loaded:

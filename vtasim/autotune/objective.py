@@ -18,8 +18,14 @@ def objective_on(device: Device, asked: Profile | None) -> tuple[Objective, Prof
     """
     traits, own = traits_of(device), timing_of(device)
     if traits.backend == BOARD:
-        profile = asked if isinstance(asked, PynqTiming) else PynqTiming()
-        return Objective(BOARD, state_timing(profile).label, 0, traits.virtual or ""), profile
+        # The board says which profile suits it, unless the job has one that was fitted to it.
+        profile: Profile = RtlTiming() if traits.fabric == "rtl" else PynqTiming()
+        if isinstance(asked, PynqTiming) and asked != PynqTiming():
+            profile = asked
+        hardware = (
+            (text or "").lower() for text in (traits.virtual, traits.board, traits.bitstream)
+        )
+        return Objective(BOARD, state_timing(profile).label, 0, *hardware), profile
     if traits.backend == "fsim":  # Its cycles come from the model here, under any profile.
         modelled = asked or own or RtlTiming()
         return Objective("fsim", state_timing(modelled).label, modelled.revision), modelled
@@ -38,11 +44,9 @@ def objective_on(device: Device, asked: Profile | None) -> tuple[Objective, Prof
     return Objective(traits.backend, UNSTATED, RtlTiming.revision), RtlTiming()
 
 
-def require_comparable(first: Objective, other: Objective) -> None:
-    """Simulators of one timing may share a job, since the model gives the RTL's cycles."""
-    same_clock = (first.backend == BOARD) == (other.backend == BOARD)
-    if not same_clock or first._replace(backend=other.backend) != other:
+def require_comparable(job: Objective, device: Objective) -> None:
+    if not job.compares_with(device):
         raise ConfigError(
-            f"the devices are a mix of {first} and {other}, whose times do not compare; "
-            "give each kind a key of its own"
+            f"the devices are a mix of {job} and {device}, whose times do not compare, and this "
+            "job measures the first; give each kind a key of its own"
         )

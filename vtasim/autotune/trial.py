@@ -3,28 +3,52 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from vtasim.autotune.errors import TuningError
-from vtasim.autotune.measurement import Verifier
 from vtasim.autotune.objective import Profile, objective_on, require_comparable
-from vtasim.compiler import Operator, Schedule
-from vtasim.compiler.operator import OUTPUT, Example
-from vtasim.errors import ConfigError, DeviceError, ProgramError, VtaError
-from vtasim.isa import Config, Device, Loaded, Program, Region, Result, traits_of
-from vtasim.schedules.records import BOARD, WRONG, Objective, Record
+from vtasim.autotune.station import (
+    LOCAL,
+    DeviceFactory,
+    Station,
+    WrongOutput,
+    open_fit,
+    station_for,
+)
+from vtasim.compiler import KernelError, Operator, Schedule
+from vtasim.compiler.lang import Kernel
+from vtasim.compiler.lang.definition import agrees_with
+from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in, require_unedited
+from vtasim.errors import ProgramError, VtaError
+from vtasim.fsim import Fsim
+from vtasim.isa import Config, Device, Loaded, Program
+from vtasim.rpc import ConnectionLost, NoDevice, RemoteError, RemoteTimeout
+from vtasim.rpc.errors import WaitedOut
+from vtasim.rpc.roster import Roster
+from vtasim.schedules.records import BOARD, DOUBTED, WRONG, Objective, Record
 from vtasim.timing import cycles
 
-DeviceFactory = Callable[[Config], Device]
-
 BOARD_RUNS = 5
-NOT_COMPILED, REFUSED = "does not compile", "program refused"
-_ATTEMPTS, _RETRY_SECONDS = 4, 0.5
+NOT_COMPILED, LOST, TIMED_OUT = "does not compile", "connection lost", "timed out"
+_CAUSES = {
+    WrongOutput: DOUBTED,
+    ConnectionLost: LOST,
+    RemoteTimeout: TIMED_OUT,
+    ProgramError: "program refused",
+    VtaError: "device error",
+}
+
+
+class Venue(NamedTuple):
+    """What a job's devices measure, the profile that predicts that, and their tracker's key."""
+
+    objective: Objective
+    timing: Profile
+    pool: str | None
 
 
 @dataclass(frozen=True)
@@ -34,23 +58,31 @@ class Setup:
     job: str
     config: Config
     open_device: DeviceFactory
-    operator: Operator
-    #: The timing that the job was given, if any, and the profile that predicts its trials.
+    #: The timing that the job was given, if any.
     asked: Profile | None
-    timing: Profile
-    objective: Objective
+    venue: Venue
     tuner: str
+    operator: Operator
+    body: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "body", fingerprint(self.operator, self.config))
 
     def record(self, schedule: Schedule, backend: str = "", **result: float | str | None) -> Record:
+        objective = self.venue.objective
         return Record(
             kind=self.operator.kind,
             workload=str(self.operator),
+            body=self.body,
             design=self.config.name,
             hw_ver=self.config.hw_ver,
-            timing=self.objective.timing,
-            revision=self.objective.revision or self.timing.revision,
-            backend=backend or self.objective.backend,
-            virtual=self.objective.virtual or None,
+            timing=objective.timing,
+            revision=objective.revision or self.venue.timing.revision,
+            backend=backend or objective.backend,
+            virtual=objective.virtual or None,
+            board=objective.board or None,
+            bitstream=objective.bitstream or None,
+            pool=self.venue.pool,
             schedule=str(schedule),
             tuner=self.tuner,
             time=round(time.time(), 3),
@@ -58,157 +90,145 @@ class Setup:
         )
 
 
+class Order(NamedTuple):
+    """A trial, and the devices that are not to run it."""
+
+    schedule: Schedule
+    avoid: frozenset[str]
+
+
+class Fault(NamedTuple):
+    """A failure that may be the device's or the schedule's. `cause` is a record's `failure`."""
+
+    cause: str
+    message: str
+
+
+@dataclass
+class Attempt:
+    """What came of an order: a record, a fault on `device`, or the error of finding no device."""
+
+    roster: Roster
+    device: str | None = None
+    record: Record | None = None
+    fault: Fault | None = None
+    absence: VtaError | None = None
+    seconds: float = 0.0
+
+
 def probe(
-    open_device: DeviceFactory, asked: Profile | None, config: Config
-) -> tuple[Objective, Profile]:
-    """Opening the device once also builds tsim, before the workers need it."""
-    with contextlib.closing(open_device(config)) as device:
-        return objective_on(device, asked)
+    open_device: DeviceFactory, asked: Profile | None, config: Config, roster: Roster
+) -> tuple[Venue | VtaError, Roster]:
+    """Opening a device once also builds tsim, before the workers need it."""
+    try:
+        device = open_fit(open_device, config, roster, lambda found: objective_on(found, asked))
+    except VtaError as error:
+        return error, roster
+    with contextlib.closing(device):
+        key = getattr(device, "key", None) if roster.reached else None
+        return Venue(*objective_on(device, asked), key.lower() if key else None), roster
 
 
 def estimate(setup: Setup, schedule: Schedule) -> float:
     """The timing model's cycles; infinite for a schedule that does not compile."""
     try:
-        return cycles(setup.operator.compile(setup.config, schedule), setup.timing)
+        return cycles(setup.operator.compile(setup.config, schedule), setup.venue.timing)
     except VtaError:
         return np.inf
 
 
-def run_trial(setup: Setup, schedule: Schedule) -> Record:
-    """A fault of the trial is in the record. Having no device at all is raised."""
-    from vtasim.rpc import ConnectionLost, RemoteTimeout
+def run_trial(setup: Setup, order: Order) -> Attempt:
+    """It raises only what no other device could mend."""
+    require_unedited(setup.operator, setup.config, setup.body)
+    attempt = Attempt(Roster(order.avoid, waits_itself=True))
+    try:
+        program = setup.operator.compile(setup.config, order.schedule)
+    except VtaError as error:
+        attempt.record = setup.record(order.schedule, failure=NOT_COMPILED, message=str(error))
+        return attempt
+    station = station_for(setup.job, setup.operator, setup.config)
+    _ = station.example  # Its errors are no device's, and no lease is held while it is computed.
+    start = time.monotonic()
+    if device := _open(setup, station, attempt):
+        try:
+            with station.loaded(device, program) as loaded:
+                attempt.record = _measure(setup, order.schedule, station, loaded)
+        except VtaError as error:
+            _judge(setup, order.schedule, station, program, error, attempt)
+    attempt.seconds = time.monotonic() - start
+    return attempt
+
+
+def _open(setup: Setup, station: Station, attempt: Attempt) -> Device | None:
+    roster = attempt.roster
+
+    def require(device: Device) -> None:
+        require_comparable(setup.venue.objective, objective_on(device, setup.asked)[0])
 
     try:
-        program = setup.operator.compile(setup.config, schedule)
+        if LOCAL in roster.avoid:
+            raise NoDevice(LOCAL, "open", "it has been passed over")
+        device = station.open(lambda: open_fit(setup.open_device, setup.config, roster, require))
+    except WaitedOut:
+        raise
     except VtaError as error:
-        return setup.record(schedule, failure=NOT_COMPILED, message=str(error))
-    station, attempt = _station_for(setup), 1
-    while True:
-        opened = False
-        try:
-            with station.device() as device:
-                opened = True
-                return _measure(setup, schedule, station, device, program)
-        except _WrongOutput as error:
-            return setup.record(schedule, failure=WRONG, message=str(error))
-        except VtaError as error:
-            lost = isinstance(error, ConnectionLost)
-            if lost and attempt < _ATTEMPTS:
-                time.sleep(_RETRY_SECONDS * (attempt - 1))
-                attempt += 1
-            elif not opened or isinstance(error, ConfigError | TuningError):
-                raise
-            else:
-                causes = {
-                    "connection lost": lost,
-                    "timed out": isinstance(error, RemoteTimeout),
-                    REFUSED: isinstance(error, ProgramError),
-                }
-                cause = next((name for name, holds in causes.items() if holds), "device error")
-                return setup.record(schedule, failure=cause, message=str(error))
+        attempt.absence = error
+        return None
+    attempt.device = roster.reached or LOCAL
+    return device
 
 
-class _WrongOutput(DeviceError):
-    pass
-
-
-def _measure(
-    setup: Setup, schedule: Schedule, station: _Station, device: Device, program: Program
-) -> Record:
-    objective, _ = objective_on(device, setup.asked)
-    require_comparable(setup.objective, objective)
-    backend = objective.backend
-    if backend == BOARD:  # The check of what a board can run looks at constant data.
-        program = program.with_data(station.example.inputs)
-    with Loaded(device, program, station.inputs_on(device, program)) as loaded:
-        first = station.verified_run(loaded)  # On a board, this one only warms up.
-        if backend != BOARD:
-            counted = cycles(program, setup.timing) if backend == "fsim" else first.cycles
-            return setup.record(schedule, backend, cycles=counted)
-        runs = [station.verified_run(loaded) for _ in range(BOARD_RUNS)]
+def _measure(setup: Setup, schedule: Schedule, station: Station, loaded: Loaded) -> Record:
+    backend = objective_on(loaded.device, setup.asked)[0].backend
+    first = station.verified_run(loaded)  # On a board, this one only warms up.
+    if backend != BOARD:
+        counted = cycles(loaded.program, setup.venue.timing) if backend == "fsim" else first.cycles
+        if not counted:
+            raise TuningError(f"it calls itself {backend}, and counts no cycles")
+        return setup.record(schedule, backend, cycles=counted)
+    runs = [station.verified_run(loaded) for _ in range(BOARD_RUNS)]
     times = [run.seconds for run in runs]
+    if not all(0 < seconds < np.inf for seconds in times):
+        raise TuningError(f"it says that runs took {times} s")
     seconds = float(np.median(times))
     spread = round((max(times) - min(times)) / seconds, 4)
     return setup.record(schedule, cycles=runs[-1].cycles, seconds=seconds, spread=spread)
 
 
-class _Station:
-    """A worker's device, and the data of the operator in hand, kept from trial to trial."""
-
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self._device: Device | None = None
-        self._regions: dict[str, Region] = {}
-        self._example: Example | None = None
-        self._verifier: Verifier | None = None
-        self._packed: dict[str, np.typing.NDArray[np.uint8]] = {}
-
-    def turn_to(self, setup: Setup) -> None:
-        if setup.operator != self.setup.operator:
-            while self._device and self._regions:
-                self._device.free(self._regions.popitem()[1])
-            self._example, self._verifier, self._packed = None, None, {}
-        self.setup = setup
-
-    @property
-    def example(self) -> Example:
-        self._example = self._example or self.setup.operator.example(self.setup.config)
-        return self._example
-
-    @contextlib.contextmanager
-    def device(self) -> Iterator[Device]:
-        """A leased device goes back after each trial, since other workers may wait for it.
-
-        So does any after a fault, which may have damaged the inputs that it holds.
-        """
-        device = self._device = self._device or self.setup.open_device(self.setup.config)
-        try:
-            yield device
-        except BaseException:
-            self.close()
-            raise
-        if traits_of(device).leased:
-            self.close()
-
-    def inputs_on(self, device: Device, program: Program) -> dict[str, Region]:
-        """The regions of the inputs, filled, and that of the output."""
-        if not self._packed:
-            inputs = self.example.inputs
-            self._packed = {name: program.buffer(name).pack(inputs[name]) for name in inputs}
-        if not self._regions:
-            for name in (*self._packed, OUTPUT):
-                self._regions[name] = device.allocate(program.buffer(name).nbytes)
-            for name, data in self._packed.items():
-                device.write(self._regions[name], data)
-        return self._regions
-
-    def verified_run(self, loaded: Loaded) -> Result:
-        if not self._verifier:
-            self._verifier = Verifier(loaded.program.buffer(OUTPUT), self.example.expected)
-        result, mismatch = self._verifier.run(loaded)
-        if mismatch:
-            raise _WrongOutput(mismatch)
-        return result
-
-    def close(self) -> None:
-        device, self._device, self._regions = self._device, None, {}
-        if device:
-            with contextlib.suppress(VtaError):
-                device.close()
+def _judge(
+    setup: Setup,
+    schedule: Schedule,
+    station: Station,
+    program: Program,
+    error: VtaError,
+    attempt: Attempt,
+) -> None:
+    """A wrong output is the schedule's own only if a fresh fsim gives one too."""
+    if isinstance(error, WrongOutput) and not _is_right_on_fsim(station, program):
+        operator = setup.operator
+        if (
+            isinstance(operator, Kernel)
+            and not is_built_in(operator)
+            and not agrees_with(operator, setup.config, station.example)
+        ):
+            raise KernelError(
+                f"{operator.kind} differs from its reference under every schedule ({error}); "
+                "mend one of the two, and check it with `vtasim bench kernel`"
+            )
+        attempt.record = setup.record(schedule, failure=WRONG, message=str(error))
+        return
+    cause = next(cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
+    message = error.cause if isinstance(error, RemoteError) else str(error)
+    if cause == DOUBTED:
+        message = f"it gave a wrong output where fsim gives the right one: {message}"
+    attempt.fault = Fault(cause, message)
 
 
-_worker = threading.local()
-
-
-def _station_for(setup: Setup) -> _Station:
-    station: _Station | None = vars(_worker).get("station")
-    if station is None or station.setup.job != setup.job:
-        release_device()
-        station = _worker.station = _Station(setup)
-    station.turn_to(setup)
-    return station
-
-
-def release_device() -> None:
-    if station := vars(_worker).pop("station", None):
-        station.close()
+def _is_right_on_fsim(station: Station, program: Program) -> bool:
+    filled = program.with_data(station.example.inputs)
+    try:
+        with Fsim(program.config, timing=None) as device, Loaded(device, filled) as loaded:
+            station.verified_run(loaded)
+    except (WrongOutput, ProgramError):
+        return False
+    return True

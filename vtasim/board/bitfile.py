@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import re
 import struct
 from dataclasses import dataclass, field
 
@@ -20,6 +22,10 @@ _FILLERS = (0x00000000, 0xFFFFFFFF)
 _WRITE = 2
 _COMMAND_REGISTER, _IDCODE_REGISTER = 4, 12
 _DESYNC = 0xD
+#: The frames of a virtual board's bitstream begin with this.
+STAND_IN_MARK = b"vtasim stand-in:"
+#: The word, or the start of a design's name such as 1x16_i8w8a32.
+_NAMES_A_VTA = re.compile(r"vta|\dx\d+_i8w8a32", re.IGNORECASE)
 
 
 class BitstreamError(FileError):
@@ -61,6 +67,18 @@ class Bitstream:
     def sha256(self) -> str:
         """Of the payload, so a `.bit` and its `.bin` are known as the same."""
         return hashlib.sha256(self.payload).hexdigest()
+
+    def require_vta(self) -> None:
+        """Only a name can tell: that of the design, or for a `.bin`, which has none, the file's."""
+        if self.design:
+            name, source = self.design.partition(";")[0], "its design"
+        else:
+            name, source = os.path.basename(self.name), "it has no header, and it"
+        if not _NAMES_A_VTA.search(name) and (self.design or STAND_IN_MARK not in self.payload):
+            raise BitstreamError(
+                f"{self.name} does not look like a VTA: {source} is named '{name}'. The self-test "
+                "can freeze a board that holds anything else. If it is a VTA, give --assume-vta"
+            )
 
     def to_bin(self) -> bytes:
         """The form that Linux's FPGA manager takes: no header, and each word reversed."""

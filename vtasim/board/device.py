@@ -13,21 +13,29 @@ from vtasim.board.bitfile import Bitstream
 from vtasim.board.boards import require_fit
 from vtasim.board.driver import Driver, HangError
 from vtasim.board.host import Fpga, Host, Linux, LoadError
-from vtasim.board.portable import require_portable
+from vtasim.board.portable import Inspector
 from vtasim.board.published import PUBLISHED, design_text
 from vtasim.board.record import Record
-from vtasim.board.registers import RegisterPort, identify
+from vtasim.board.registers import Register, RegisterPort, identify
 from vtasim.board.selftest import SelfTest
 from vtasim.errors import DeviceError, VtaError
 from vtasim.files import PathLike
 from vtasim.isa import Config, Device, Program, Region, Result
+from vtasim.isa.device import require_runnable
 from vtasim.isa.fields import HW_VERSIONS
+from vtasim.isa.guard import Guard
 from vtasim.isa.stopping import RunStopped
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
 
 STATE_FOLDER = "/var/lib/vtasim"
+
+_NO_DESIGN = "no design is loaded on the board; load one with `vtasim flash`"
+_DISPLACED = (
+    "another program, such as a notebook, has loaded an overlay in place of the VTA; "
+    "when it is done with the board, load the design again with `vtasim flash`"
+)
 
 log = logging.getLogger("vtasim.board")
 
@@ -38,7 +46,6 @@ class SelfTestError(DeviceError):
 
 class _Design(NamedTuple):
     bitstream: Bitstream
-    sha256: str
     driver: Driver
 
 
@@ -62,22 +69,33 @@ class Board(Device):
     ) -> None:
         self._fpga = Fpga(host or Linux())
         self.facts = self._fpga.facts
+        self.board = self.facts.name
         self._port = _TimedPort(self._fpga.registers())
-        self._check, self._timeout = check, timeout
+        self._inspector = Inspector() if check else None
+        self._timeout = timeout
+        self._guard = Guard()
         self._design: _Design | None = None
+        self._why_empty = _NO_DESIGN
+        self._last_good: tuple[Bitstream, Config] | None = None
         self._retired: Driver | None = None  # holds memory from before a design was lost
         self._held: set[int] = set()
+        self._left_in_register = 0
         self._record = None if state is None else Record(state)
         try:
             if self._record and (remembered := self._record.recall()):
-                self.flash(*remembered)
-        except VtaError as error:
+                self._record.forget()  # or one that now freezes the board would at every start
+                self.flash(*remembered, assume_vta=True)
+        except (VtaError, OSError) as error:
             log.warning("the last design was not restored: %s", error)
 
     @property
     def loaded(self) -> str | None:
-        """The SHA-256 of the loaded bitstream's payload."""
-        return self._design.sha256 if self._design else None
+        """The SHA-256 of the loaded bitstream's payload, until another program replaces it."""
+        if self._design:
+            with self._guard:
+                if self._fpga.was_loaded_by_another:
+                    self._lose_design(_DISPLACED)
+        return self.bitstream
 
     @property
     def config(self) -> Config:
@@ -86,41 +104,86 @@ class Board(Device):
     def _working(self) -> _Design:
         design = self._design
         if design is None:
-            raise DeviceError("no design is loaded on the board; load one with `vtasim flash`")
+            raise DeviceError(self._why_empty)
         return design
 
-    def flash(self, bitstream: Bitstream, config: Config, force: bool = False) -> bool:
-        """Load and test a bitstream of this design. False if it was loaded already."""
+    def flash(
+        self, bitstream: Bitstream, config: Config, force: bool = False, *, assume_vta: bool = False
+    ) -> bool:
+        """Load and test a bitstream of this design. False if it was loaded already.
+
+        If that fails, the last one that worked is put back. One that does not look like a VTA is
+        refused, unless `assume_vta`.
+        """
         require_fit(bitstream, self.facts)
-        if not force and self.loaded == bitstream.sha256 and self.config == config:
-            return False
-        if self._held:
-            raise DeviceError("free the board's memory before flashing it")
+        with self._guard:
+            if self.loaded == bitstream.sha256 and not force and self.config == config:
+                return False
+            if not assume_vta:
+                bitstream.require_vta()
+            if self._held:
+                raise DeviceError("free the board's memory before flashing it")
+            try:
+                self._bring_up(bitstream, config)
+            except LoadError as error:
+                outcome = self._put_back()
+                raise LoadError(f"{error}{outcome}", error.untouched) from None
+            except DeviceError as error:
+                raise type(error)(f"{error}{self._put_back()}") from None
+            except BaseException:
+                self._put_back()
+                raise
+            self._last_good = bitstream, config
+            try:
+                if self._record:
+                    self._record.save(bitstream, config)
+            except VtaError as error:
+                log.warning("the design will not be restored at the next start: %s", error)
+            return True
+
+    def _bring_up(self, bitstream: Bitstream, config: Config) -> None:
         try:
             self._fpga.load(bitstream)
-        except LoadError as error:
-            if error.untouched and self._design:
-                raise LoadError(f"{error}. The design from before is still loaded", True) from None
-            self._lose_design()
+        except BaseException as error:
+            if not (isinstance(error, LoadError) and error.untouched):
+                self._lose_design()
             raise
         self._lose_design()
         self._release_retired()
         self._self_test(bitstream, config)
-        self._design = _Design(bitstream, bitstream.sha256, Driver(config, self._port, self._fpga))
+        driver = Driver(config, self._port, self._fpga)
+        self._leave_mark()
+        self.bitstream, self.fabric = bitstream.sha256, "rtl" if driver.identity else "published"
+        self._design = _Design(bitstream, driver)
         log.info("loaded %s", design_text(config))
-        try:
-            if self._record:
-                self._record.save(bitstream, config)
-        except VtaError as error:
-            log.warning("the design will not be restored at the next start: %s", error)
-        return True
 
-    def _lose_design(self) -> None:
+    def _put_back(self) -> str:
+        """After a failed flash. Returns a sentence on what the board now holds, to append."""
         if self._design:
-            self._retired, self._design = self._design.driver, None
-        if self._record:
-            with contextlib.suppress(OSError):
-                self._record.forget()
+            return ". The design from before is still loaded"
+        if not self._last_good:
+            return ""
+        try:
+            self._bring_up(*self._last_good)
+        except DeviceError as error:
+            return f". The design from before could not be put back: {error}"
+        return f". The design from before, {design_text(self.config)}, has been put back"
+
+    def _lose_design(self, why: str = _NO_DESIGN) -> None:
+        if self._design:
+            self._retired = self._design.driver
+        self._why_empty = why
+        self._design = self.bitstream = self.fabric = None
+
+    def _leave_mark(self) -> None:
+        """Any load clears the registers, even one by JTAG, which Linux does not see."""
+        self._left_in_register = self._port.read(int(Register.INSN_ADDRESS))
+
+    def _require_undisturbed(self) -> None:
+        """Linux is asked first, since reading a register of another overlay can freeze a board."""
+        if self.loaded and self._port.read(int(Register.INSN_ADDRESS)) != self._left_in_register:
+            self._lose_design(_DISPLACED)
+        self._working()
 
     def _release_retired(self) -> None:
         if self._retired:
@@ -156,38 +219,60 @@ class Board(Device):
         return [suspect for suspect in dict.fromkeys(suspects) if suspect != config]
 
     def allocate(self, nbytes: int) -> Region:
-        region = self._working().driver.allocate(nbytes)
-        self._held.add(region.handle)
-        return region
+        with self._guard:
+            region = self._working().driver.allocate(nbytes)
+            self._held.add(region.handle)
+            return region
 
     def free(self, region: Region) -> None:
-        (self._retired or self._working().driver).free(region)
-        self._held.remove(region.handle)
+        with self._guard:
+            (self._retired or self._working().driver).free(region)
+            self._held.remove(region.handle)
 
     def write(self, region: Region, data: Bytes) -> None:
-        self._working().driver.write(region, data)
+        with self._guard:
+            self._working().driver.write(region, data)
+            if self._inspector:
+                self._inspector.note_write(region)
 
     def read(self, region: Region) -> Bytes:
-        return self._working().driver.read(region)
+        with self._guard:
+            return self._working().driver.read(region)
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         """Timed here, from the start signal to the done flag. Memory survives a hang."""
-        design = self._working()
-        if self._check:
-            require_portable(program)
+        with self._guard.running():
+            design = self._working()
+            if self._inspector:
+                require_runnable(self.config, program, regions)
+                self._inspector.admit(program, regions, self.read)
+            self._require_undisturbed()
+            try:
+                result = self._timed_run(design, program, regions)
+            except HangError as hang:
+                cause = str(hang).partition("; load the bitstream again")[0]
+                raise HangError(f"the board hung: {cause}. {self._recover(design)}") from None
+            except (KeyboardInterrupt, RunStopped):
+                self._recover(design)  # the hardware must not write to memory that is being freed
+                raise
+            finally:
+                if self.loaded:
+                    self._leave_mark()
+            self._working()  # An overlay may have come in mid-run.
+            return result
+
+    def _timed_run(
+        self, design: _Design, program: Program, regions: Mapping[str, Region]
+    ) -> Result:
         try:
             self._port.limit(self._timeout)
             return design.driver.run(program, regions)
-        except HangError as hang:
-            cause = str(hang).partition("; load the bitstream again")[0]
-            raise HangError(f"the board hung: {cause}. {self._recover(design)}") from None
-        except (KeyboardInterrupt, RunStopped):
-            self._recover(design)  # the hardware must not write to memory that is being freed
-            raise
         finally:
             self._port.limit(math.inf)
 
     def _recover(self, design: _Design) -> str:
+        if self._fpga.was_loaded_by_another:
+            return f"It seems that {_DISPLACED}"
         log.warning("loading the bitstream again after a run that did not finish")
         try:
             self._fpga.load(design.bitstream)
@@ -200,11 +285,12 @@ class Board(Device):
         )
 
     def close(self) -> None:
-        if self._design:
-            self._retired, self._design = self._design.driver, None
-        self._release_retired()
-        if self._record:
-            self._record.close()
+        with self._guard.closing() as ours:
+            if ours:
+                self._lose_design("the device is closed; open another")
+                self._release_retired()
+                if self._record:
+                    self._record.close()
 
     def __enter__(self) -> Board:
         return self

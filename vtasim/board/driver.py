@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple, Protocol
 
@@ -23,8 +22,9 @@ from vtasim.board.registers import (
 from vtasim.errors import ConfigError, DeviceError
 from vtasim.isa import COUNTERS, Config, Device, Memory, Program, Region, Result, Unit, count
 from vtasim.isa.config import PAGE_BYTES
-from vtasim.isa.device import require_runnable
+from vtasim.isa.device import FOREIGN_REGION, require_runnable
 from vtasim.isa.fields import INSTRUCTION_BYTES
+from vtasim.isa.guard import Guard, new_handle
 from vtasim.isa.program import MAX_BUFFER_BYTES, raw_bytes
 from vtasim.isa.stopping import raise_if_stopped
 
@@ -95,59 +95,65 @@ class Driver(Device):
         self._allocator = allocator
         self._cycles_per_beat = cycles_per_beat
         self._allocations: dict[int, _Allocation] = {}
-        self._handles = itertools.count(1)
         self._code: Region | None = None
-        self._closed = False
+        self._guard = Guard()
 
     @property
     def config(self) -> Config:
         return self._config
 
     def allocate(self, nbytes: int) -> Region:
-        if self._closed:
-            raise DeviceError("the device is closed; open another")
         if not 0 <= nbytes <= MAX_BUFFER_BYTES:
             raise DeviceError(
                 f"cannot allocate {nbytes:,} bytes; the limit is {MAX_BUFFER_BYTES:,}"
             )
-        alignment = self.config.alignment
-        block = self._allocator.allocate(max(1, nbytes) + alignment - PAGE_BYTES)
-        lead = -block.address % alignment
-        data = block.data[lead : lead + nbytes]
-        data[:] = 0
-        handle = next(self._handles)
-        self._allocations[handle] = _Allocation(block, block.address + lead, data)
+        alignment, handle = self.config.alignment, new_handle()
+        with self._guard:
+            block = self._allocator.allocate(max(1, nbytes) + alignment - PAGE_BYTES)
+            lead = -block.address % alignment
+            data = block.data[lead : lead + nbytes]
+            data[:] = 0
+            self._allocations[handle] = _Allocation(block, block.address + lead, data)
         return Region(handle, 0, nbytes)
 
     def free(self, region: Region) -> None:
-        self._allocator.free(self._find(region).block)
-        del self._allocations[region.handle]
+        with self._guard:
+            self._allocator.free(self._find(region).block)
+            del self._allocations[region.handle]
 
     def write(self, region: Region, data: Bytes) -> None:
-        view, data = self._view(region), raw_bytes(data)
-        if data.size != region.nbytes:
-            raise DeviceError(f"the region has {region.nbytes} bytes, and the data {data.size}")
-        view[:] = data
+        with self._guard:
+            view, data = self._view(region), raw_bytes(data)
+            if data.size != region.nbytes:
+                raise DeviceError(f"the region has {region.nbytes} bytes, and the data {data.size}")
+            view[:] = data
 
     def read(self, region: Region) -> Bytes:
-        return np.array(self._view(region))
+        with self._guard:
+            return np.array(self._view(region))
 
     def close(self) -> None:
-        self._closed = True
+        with self._guard.closing() as ours:
+            if ours:
+                self._release()
+
+    def _release(self) -> None:
         while self._allocations:
             self._allocator.free(self._allocations.popitem()[1].block)
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
-        insn = self._relocated(program, regions)
-        if self.identity:
-            return self._run_ours(program, insn)
-        return self._run_published(program, insn)
+        with self._guard.running():
+            insn = self._relocated(program, regions)
+            if self.identity:
+                return self._run_ours(program, insn)
+            return self._run_published(program, insn)
 
     def start(self, program: Program, regions: Mapping[str, Region]) -> None:
         """Start a program as it is on idle hardware, and return at once: for debuggers."""
-        address = self._upload(self._relocated(program, regions))
-        declare(self._registers, program.config.extensions)
-        launch(self._registers, address, len(program))
+        with self._guard:
+            address = self._upload(self._relocated(program, regions))
+            declare(self._registers, program.config.extensions)
+            launch(self._registers, address, len(program))
 
     def _relocated(self, program: Program, regions: Mapping[str, Region]) -> Bytes:
         require_runnable(self.config, program, regions)
@@ -156,7 +162,7 @@ class Driver(Device):
     def _find(self, region: Region) -> _Allocation:
         allocation = self._allocations.get(region.handle)
         if allocation is None:
-            raise DeviceError(f"{region} was freed or is another device's; allocate a new one")
+            raise DeviceError(FOREIGN_REGION)
         if not 0 <= region.offset <= region.offset + region.nbytes <= allocation.data.size:
             raise DeviceError(f"{region} is not within its {allocation.data.size} bytes")
         return allocation
@@ -169,7 +175,7 @@ class Driver(Device):
 
     def _upload(self, insn: Bytes) -> int:
         """Returns the instructions' address. Their buffer is kept, as a board allocates slowly."""
-        if self._code is None or self._code.nbytes < insn.size or self._closed:
+        if self._code is None or self._code.nbytes < insn.size:
             outgrown, self._code = self._code, self.allocate(insn.size)
             if outgrown:
                 self.free(outgrown)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import importlib
+import logging
 import os
 import re
 import tempfile
@@ -17,8 +18,10 @@ import numpy as np
 from vtasim.board.bitfile import Bitstream
 from vtasim.board.boards import BOARDS, BoardFacts
 from vtasim.board.driver import Block
+from vtasim.board.kernel_log import KERNEL_LOG, KernelLog
 from vtasim.board.pool import Pool
 from vtasim.board.registers import MAP_BYTES, RegisterPort
+from vtasim.caching import cached_property
 from vtasim.errors import DeviceError, VtaError
 from vtasim.isa.config import PAGE_BYTES
 
@@ -60,6 +63,8 @@ _CAUSES = {
 }
 _BEFORE_THE_FABRIC = {("firmware request error", errno.ENOENT), ("write init error", errno.EINVAL)}
 
+log = logging.getLogger("vtasim.board")
+
 
 class LoadError(DeviceError):
     """A bitstream did not load. With `untouched`, the design before it still works."""
@@ -81,6 +86,9 @@ class Host(Protocol):
 
     def import_pynq(self) -> Any: ...
 
+    def loads_logged(self) -> int:
+        """A number that rises whenever any program has the FPGA manager load a bitstream."""
+
 
 class Linux:
     def is_root(self) -> bool:
@@ -98,6 +106,21 @@ class Linux:
 
     def import_pynq(self) -> Any:
         return importlib.import_module("pynq")
+
+    def loads_logged(self) -> int:
+        return self._log.loads() if self._log else 0
+
+    @cached_property
+    def _log(self) -> KernelLog | None:
+        try:
+            return KernelLog()
+        except OSError as error:  # as in a container
+            log.warning(
+                "cannot read %s (%s), so only the registers can show another program's overlay",
+                KERNEL_LOG,
+                error.strerror,
+            )
+            return None
 
 
 class Fpga:
@@ -120,6 +143,12 @@ class Fpga:
             raise DeviceError("\n  ".join(["cannot drive the board; missing:", *missing]))
         self.facts: BoardFacts = facts[0]
         self._pool = _pools.setdefault(self._pynq.allocate, Pool())
+        self._loads_seen = host.loads_logged()
+
+    @property
+    def was_loaded_by_another(self) -> bool:
+        """Since our own last load. Finding out touches no register."""
+        return self._host.loads_logged() != self._loads_seen
 
     def load(self, bitstream: Bitstream) -> None:
         """Through pynq and not the FPGA manager's files, or its allocator would stay locked."""
@@ -132,6 +161,7 @@ class Fpga:
                 self._pynq.Bitstream(str(path)).download()
         except Exception as error:  # pynq passes on whatever XRT raises
             failure = error
+        self._loads_seen = self._host.loads_logged()
         state = self._host.read(MANAGER_STATE)
         if failure or state != "operating":
             raise _load_error(failure, state)

@@ -56,4 +56,5 @@ class Record:
         raise FileError(f"{self._facts} is damaged or of another version; flash the board again")
 
     def close(self) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_UN)  # a forked child may have the file open too
         self._lock.close()

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
-from vtasim.cli.logs import note_look_up, note_usage, read_logs
+from vtasim.cli.labels import describe_device, heading, note_if_virtual
+from vtasim.cli.logs import aimed_at, note_look_up, note_usage, read_logs
 from vtasim.cli.options import ConfigOption, HtmlOption, JsonFlag, LogsOption, TraceOption
 from vtasim.cli.output import note, print_json, print_table
 from vtasim.cli.profiles import print_profile, save_profiles
@@ -60,7 +61,6 @@ def run_benchmark(
     """Exits 1 if any output is wrong."""
     from vtasim.autotune import measure
     from vtasim.compiler import ScheduleError
-    from vtasim.isa import traits_of
     from vtasim.schedules import best_schedule
     from vtasim.schedules.usage import Usage, records_in
     from vtasim.timing import profile
@@ -68,7 +68,6 @@ def run_benchmark(
     schedule_type = next(iter(layers.values())).schedule_type
     given = None if options.schedule is None else schedule_type.parse(options.schedule)
     logs = read_logs(options.log, options.config)
-    records = records_in(logs)
     images = _image_paths(options.save_program, list(layers))
     require_writable(*images.values(), options.html, options.trace, devices.waves)
     repeat = options.repeat or (
@@ -77,8 +76,10 @@ def run_benchmark(
     rows, profiles = [], {}
     with devices.open(config) as device:
         timing = devices.timing_of(device)
-        if traits_of(device).virtual:
-            note("the board is virtual, so the run times below are its host's")
+        config, logs = aimed_at(device, config, logs)
+        records, about = records_in(logs), describe_device(device)
+        label = {"design": config.name, "device": about}
+        note_if_virtual(about)
         for name, operator in layers.items():
             try:
                 start = time.perf_counter()
@@ -86,10 +87,12 @@ def run_benchmark(
                 choice_seconds = time.perf_counter() - start
                 if options.explain:
                     _explain(name, operator, config, schedule)
-                found = measure(operator, device, schedule, seed=options.seed, repeat=repeat)
+                found = measure(
+                    operator, device, schedule, seed=options.seed, repeat=repeat, config=config
+                )
             except ScheduleError as error:
                 raise ScheduleError(f"{name}: {error}") from None
-            rows.append({"layer": name, **_describe(found, schedule, choice_seconds)})
+            rows.append({"layer": name, **label, **_describe(found, schedule, choice_seconds)})
             if options.profile or options.html or options.trace:
                 profiles[name] = profile(found.program, timing)
                 rows[-1]["profile"] = profiles[name].summary()
@@ -103,7 +106,7 @@ def run_benchmark(
     if options.as_json:
         print_json(rows)
     else:
-        _print(rows, config)
+        _print(rows)
         for name in profiles if options.profile else ():
             print()
             print_profile(name, profiles[name])
@@ -151,14 +154,14 @@ def _describe(found: "Measurement", schedule: "Schedule", choice_seconds: float)
     }
 
 
-def _print(rows: list[dict[str, Any]], config: "Config") -> None:
+def _print(rows: list[dict[str, Any]]) -> None:
     from vtasim.compiler.schedule import KNOBS
 
     def brief(schedule: str) -> str:
         knobs = schedule.split(",")
         return ",".join(k for k in knobs if k not in {f"{n}={v}" for n, v in KNOBS.items()}) or "-"
 
-    print(f"design {config.name}")
+    print(heading(rows[0]["design"], rows[0]["device"]))
     headers = ["layer", "correct", "compile ms", "run ms", "GOPS", "cycles", "utilisation"]
     table = [
         [

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vtasim.cli.devices import Backend, DeviceOptions
-from vtasim.cli.logs import note_look_up, read_logs
+from vtasim.cli.logs import aimed_at, note_look_up, read_logs
 from vtasim.cli.networks import DimOption, PinOption, Precision, parse_dims, parse_pins
 from vtasim.cli.options import ConfigOption, LogsOption, load_config
 from vtasim.cli.output import note
@@ -118,6 +118,7 @@ class CompileOptions:
         if devices.is_remote or devices.backend == Backend.PYNQ:  # Only it knows what it is.
             with devices.open(config) as device:
                 timing = devices.timing_of(device)
+                config, logs = aimed_at(device, config, logs)
         model = compile_model(
             source,
             calibration,

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -127,7 +127,9 @@ class RemoteOptions:
     token: TokenOption = dataclasses.field(default=None, repr=False)
     wait: Annotated[
         float | None,
-        typer.Option(min=0, metavar="SECONDS", help="Give up if the devices stay busy so long."),
+        typer.Option(
+            min=0, metavar="SECONDS", help="How long to wait for a busy or absent device."
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -142,15 +144,13 @@ class RemoteOptions:
     def is_remote(self) -> bool:
         return self.tracker is not None or self.remote is not None
 
-    def reach(self, config: "Config | None") -> "RemoteDevice":
+    def reach(self, config: "Config | None", backend: str | None = None) -> "RemoteDevice":
         from vtasim.rpc import connect, lease
 
-        token, wait = self.token, self.wait
+        wishes: dict[str, Any] = {"backend": backend, "token": self.token, "timeout": self.wait}
         if self.tracker is not None:
-            return lease(self.tracker, self.key, config, token=token, timeout=wait, on_wait=note)
-        return connect(
-            self.remote or "", config, key=self.key, token=token, timeout=wait, on_wait=note
-        )
+            return lease(self.tracker, self.key, config, on_wait=note, **wishes)
+        return connect(self.remote or "", config, key=self.key, on_wait=note, **wishes)
 
 
 @dataclass(frozen=True)
@@ -166,14 +166,8 @@ class DeviceOptions(RemoteOptions, BackendOptions):
             if field.name != "backend" and getattr(self, field.name) != field.default:
                 flag = "--" + field.name.replace("_", "-")
                 raise VtaError(f"{flag} cannot change a remote device; give it to `vtasim server`")
-        device = self.reach(config)
-        if self.backend not in (Backend.FSIM, device.backend):  # fsim is also what no flag means
-            device.close()
-            raise DeviceError(
-                f"server {device.address} runs {device.backend}, not {self.backend}; "
-                "choose another key or server, or leave out --backend"
-            )
-        return device
+        # fsim is also what no flag means.
+        return self.reach(config, None if self.backend == Backend.FSIM else self.backend)
 
     def timing_of(self, device: "Device") -> "Timing":
         """The profile whose schedules suit a device that these flags opened."""

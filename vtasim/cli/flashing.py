@@ -45,15 +45,6 @@ def show_upload(sent: int, total: int) -> None:
         say(f"\ruploading {100 * sent // total}%", end="")
 
 
-def flash(board: Board | RemoteBoard, bitstream: Bitstream, config: Config, force: bool) -> bool:
-    if bitstream.design and "vta" not in bitstream.design.lower():
-        say(
-            f"warning: the design is named '{bitstream.design.partition(';')[0]}'. If it is not a "
-            "VTA, the self-test may freeze the board; switch it off and on then"
-        )
-    return board.flash(bitstream, config, force)
-
-
 def outcome(board: Board | RemoteBoard, config: Config, flashed: bool) -> str:
     what = f"{'virtual ' * bool(board.virtual)}{board.facts.title}: {design_text(config)}"
     if flashed:

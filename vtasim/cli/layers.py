@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vtasim.cli.examples import EXAMPLES
+from vtasim.errors import VtaError
+
 if TYPE_CHECKING:
     from vtasim.compiler import Conv2D, Operator
     from vtasim.isa import Config
@@ -16,13 +19,24 @@ OperatorsOption = Annotated[
 
 
 def parse_operators(texts: list[str] | None) -> dict[str, "Operator"]:
-    from vtasim.compiler.registry import parse_operator
+    """A user's kernel comes before an example of `bench` that has its name."""
+    from vtasim.compiler.registry import OPERATORS, parse_operator
 
     chosen = {}
     for number, text in enumerate(texts or [], start=1):
         kind, _, shape = text.partition(":")
         kind = kind.strip().lower()
-        chosen[f"{kind}-{number}"] = parse_operator(kind, shape)
+        example = EXAMPLES.get(kind)
+        if example and (kind not in OPERATORS or example.kind == kind):
+            chosen[f"{kind}-{number}"] = example.amended(shape)
+        elif kind in OPERATORS:
+            chosen[f"{kind}-{number}"] = parse_operator(kind, shape)
+        else:
+            known = ", ".join({**OPERATORS, **EXAMPLES})
+            raise VtaError(
+                f"there is no operator {kind!r}; use one of {known}, "
+                "or name the file that defines it with --kernels"
+            )
     return chosen
 
 

@@ -1,5 +1,6 @@
 """Reading the tuning logs that a command is given, and saying what became of each."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from vtasim.display import cell, counted
 
 if TYPE_CHECKING:
     from vtasim.compiler import Operator
-    from vtasim.isa import Config
+    from vtasim.isa import Config, Device
     from vtasim.schedules.usage import Log, Usage
     from vtasim.timing import Timing
 
@@ -25,6 +26,19 @@ def read_logs(paths: Iterable[Path] | None, config: str | None) -> list["Log"]:
     for log in logs:
         note_skipped(log.skipped, f"{log.path}: ")
     return logs
+
+
+def aimed_at(
+    device: "Device", config: "Config", logs: Sequence["Log"]
+) -> tuple["Config", list["Log"]]:
+    """The design and the logs with which a look-up prefers the times of this very board."""
+    from vtasim.board.boards import BOARDS
+    from vtasim.isa import traits_of
+    from vtasim.schedules.usage import on_bitstream
+
+    traits = traits_of(device)
+    target = traits.board if traits.board in BOARDS else config.target
+    return dataclasses.replace(config, target=target), on_bitstream(logs, traits.bitstream)
 
 
 def note_skipped(skipped: Counter[str], prefix: str = "") -> None:

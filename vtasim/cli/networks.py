@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from vtasim.cli.labels import heading
 from vtasim.cli.output import is_fitted, note, print_table
 from vtasim.display import cell, counted, percent
 from vtasim.errors import VtaError
@@ -142,7 +143,7 @@ def _print_layers(report: dict[str, Any]) -> None:
 
     layers, rows = [LayerReport(**layer) for layer in report["layers"]], list(_layer_rows(report))
     cycles = "" if report["cycles"] is None else f", {counted(report['cycles'], 'cycle')}"
-    print(f"design {report['design']}")
+    print(cell(heading(report["design"], report["device"])))
     print(f"{placements(layers)}{cycles}, {report['host_seconds'] * 1e3:.2f} ms on the host\n")
     if is_fitted() and len(rows) > _COSTLIEST:
         print(f"the {_COSTLIEST} costliest layers (--wide lists all, in order)")

@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--key", help="what clients ask for")
     add("--host", help="listen here; 0.0.0.0 is everywhere (default: 127.0.0.1)")
     add("--port", type=int, help="0 takes a free one (default: 9091; 0 with --tracker)")
-    add("--advertise", metavar="HOST", help="the host that the tracker gives clients")
+    add("--advertise", metavar="HOST[:PORT]", help="what the tracker gives clients")
     add("--token", help="the shared token (default: $VTASIM_TOKEN)")
     add("--no-token", action="store_true", help="listen beyond loopback without a token")
     add("--run-timeout", type=float, metavar="SECONDS", help="for one run (default: 600)")
@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("file", nargs="?", help="a .bit or .bin (default: the published one)")
     add("--config", metavar="FILE|NAME", help="a vta_config.json or a design's name")
     add("--sha256", metavar="HEX", help="the hash that the file must have")
+    add("--assume-vta", action="store_true", help="even if it does not look like a VTA")
     add("--mirror", metavar="URL", default=os.environ.get("VTASIM_MIRROR"))
     return parser
 
@@ -119,7 +120,8 @@ def _flash(options: argparse.Namespace) -> None:
         chosen = given or default_bitstream(
             board, config, mirror=options.mirror, sha256=options.sha256, progress=flashing.say
         )
-        print(flashing.outcome(board, config, flashing.flash(board, chosen, config, force=True)))
+        board.flash(chosen, config, force=True, assume_vta=options.assume_vta or not given)
+        print(flashing.outcome(board, config, flashed=True))
 
 
 def main() -> None:

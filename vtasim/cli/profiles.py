@@ -17,8 +17,11 @@ _COSTLIEST = 15
 
 
 def print_profile(name: str, profile: "Profile") -> None:
+    from vtasim.timing import state_timing
+
     print(
-        f"{cell(name)}: {profile.cycles:,} cycles under {profile.timing.name} timing, "
+        f"{cell(name)}: {profile.cycles:,} cycles on {profile.program.config.name} "
+        f"under {state_timing(profile.timing).label} timing, "
         f"GEMM utilisation {profile.utilisation:.1%}\n{profile.bottleneck}"
     )
     for header, *rows in profile.tables():
@@ -56,8 +59,10 @@ def show_network(
 
 def _print_network(whole: "NetworkProfile") -> None:
     from vtasim.graph.profiling.network_profile import LAYER_HEADERS, layer_row
+    from vtasim.timing import state_timing
 
-    print(f"{cell(whole.name)} on {whole.config.name}, under {whole.timing.name} timing\n")
+    timing = state_timing(whole.timing).label
+    print(f"{cell(whole.name)} on {whole.config.name}, under {timing} timing\n")
     print_table(["in all", ""], whole.figures().items())
     print()
     layers = whole.layers

@@ -49,6 +49,11 @@ class Progress:
         else:
             note(line)
 
+    def note(self, message: str) -> None:
+        self.close()
+        self._unfinished = False
+        note(cell(message))
+
     def close(self) -> None:
         if self._unfinished:
             note("")
@@ -61,10 +66,14 @@ def describe(outcome: "Outcome") -> dict[str, Any]:
         "layer": outcome.name,
         "kind": best.kind,
         "workload": str(outcome.operator),
+        "body": best.body,
+        "design": best.design,
         "backend": best.backend,
         "timing": best.timing,
         "revision": best.revision,
         "virtual": best.virtual,
+        "board": best.board,
+        "bitstream": best.bitstream,
         "schedule": best.schedule,
         "cycles": best.cycles,
         "seconds": best.seconds,
@@ -88,6 +97,8 @@ def print_summary(outcomes: Sequence["Outcome"]) -> None:
         return seconds and f"{seconds * 1e3:.3f}" if timed else row[f"{prefix}cycles"]
 
     unit = "ms" if timed else "cycles"
+    devices = dict.fromkeys(str(r.objective) for outcome in outcomes for r in outcome.records)
+    print(cell(f"design {rows[0]['design']} on {' and '.join(devices)}"))
     print_table(
         ["layer", "trials", "failed", f"default {unit}", f"best {unit}", "speed-up", "schedule"],
         [
@@ -130,7 +141,7 @@ def note_caveats(outcomes: Sequence["Outcome"]) -> None:
     if any(record.timing == UNSTATED for record in best):
         note(
             f"warning: the device does not state its timing, so the log calls it {UNSTATED}; "
-            "upgrade its server, or repeat the server's memory flags here"
+            "give it a `timing` attribute, or give its memory flags here"
         )
     failures = sum((outcome.failures for outcome in outcomes), Counter[str]())
     examples = {r.failure: r.message for outcome in outcomes for r in outcome.records}

@@ -8,7 +8,6 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import NoReturn
 
 from vtasim.compiler.errors import KernelError, Line, ScheduleError, WorkloadError
 from vtasim.compiler.operator import Operator
@@ -56,30 +55,16 @@ def parse_schedule(kind: str, text: str) -> Schedule:
         return Knobs.parse(text)
 
 
-def restore(file: str | None, kind: str, text: str) -> Operator | _Absent:
+def restore(file: str | None, kind: str, text: str) -> Operator:
     """A kernel in a tuner's worker, which imports for itself the file that the user named."""
     if kind not in OPERATORS and file and os.path.isfile(file):
         load_kernels(file)
-    return parse_operator(kind, text) if kind in OPERATORS else _Absent(file, kind, text)
-
-
-class _Absent:
-    """Passes through a scheduler that lacks the file, and explains itself to a worker that does."""
-
-    def __init__(self, file: str | None, kind: str, text: str) -> None:
-        self._origin = file, kind, text
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return restore, self._origin
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        file, kind, _ = self._origin
+    if kind not in OPERATORS:
         raise KernelError(
             f"a worker lacks the kernel {kind}; put {file or 'its file'} on each worker's machine, "
             "or import it there with `dask worker --preload`"
         )
+    return parse_operator(kind, text)
 
 
 def load_kernels(source: PathLike) -> dict[str, type[Operator]]:

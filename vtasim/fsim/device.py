@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,6 +13,7 @@ from vtasim.fsim.execution import Execution, make_machine, map_memory
 from vtasim.fsim.memory import HostMemory
 from vtasim.isa import Config, Device, Program, Region, Result
 from vtasim.isa.device import require_runnable
+from vtasim.isa.guard import Guard
 from vtasim.isa.program import raw_bytes
 from vtasim.timing import Timing, cycles, load_timing, state_timing
 
@@ -65,7 +65,7 @@ class Fsim(Device):
         self._forget_mappings()
         self._known_cycles: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
         self._carried: list[int] | None = None
-        self._running = threading.Lock()  # Two runs in one machine would corrupt its memory.
+        self._guard = Guard(copyable=True)
 
     @property
     def config(self) -> Config:
@@ -77,28 +77,31 @@ class Fsim(Device):
         return self._machine.kernel
 
     def allocate(self, nbytes: int) -> Region:
-        return self._memory.allocate(nbytes)
+        with self._guard:
+            return self._memory.allocate(nbytes)
 
     def free(self, region: Region) -> None:
-        self._memory.free(region)
-        self._forget_mappings()
+        with self._guard:
+            self._memory.free(region)
+            self._forget_mappings()
 
     def write(self, region: Region, data: Bytes) -> None:
-        view, data = self._memory.view(region), raw_bytes(data)
-        if data.size != view.size:
-            raise DeviceError(f"the region has {view.size} bytes, and the data {data.size}")
-        view[:] = data
+        with self._guard:
+            view, data = self._memory.view(region), raw_bytes(data)
+            if data.size != view.size:
+                raise DeviceError(f"the region has {view.size} bytes, and the data {data.size}")
+            view[:] = data
 
     def read(self, region: Region) -> Bytes:
-        return self._memory.view(region).copy()
+        with self._guard:
+            return self._memory.view(region).copy()
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
-        memory = self._mapped(program, regions)
-        with self._running:
+        with self._guard.running():
             execution = Execution(
                 self._machine,
                 program,
-                memory,
+                self._mapped(program, regions),
                 interleave=self._interleave,
                 timeout=self._timeout,
                 carried=self._carried,
@@ -109,8 +112,8 @@ class Fsim(Device):
                 if self._keep_state:
                     self._machine.settle()
                     self._carried = execution.run.tokens
-        execution.raise_if_deadlocked()
-        return Result(execution.counters, self._cycles(program), execution.run.seconds)
+            execution.raise_if_deadlocked()
+            return Result(execution.counters, self._cycles(program), execution.run.seconds)
 
     def _cycles(self, program: Program) -> int | None:
         if self._timing is None:
@@ -127,7 +130,8 @@ class Fsim(Device):
 
         It shares the device's memory, and has fresh scratchpads of its own.
         """
-        memory = self._mapped(program, regions)
+        with self._guard:
+            memory = self._mapped(program, regions)
         machine = make_machine(self._config, self.kernel, self._quirks)
         execution = Execution(
             machine, program, memory, interleave=self._interleave, timeout=self._timeout
@@ -136,12 +140,13 @@ class Fsim(Device):
 
     def reset(self) -> None:
         """Forget the scratchpads and tokens that `keep_state` kept. Memory stays."""
-        with self._running:
+        with self._guard:
             self._carried = None
 
     def close(self) -> None:
-        self._memory.free_all()
-        self._forget_mappings()
+        with self._guard.closing(for_good=False):
+            self._memory.free_all()
+            self._forget_mappings()
 
     def __enter__(self) -> Fsim:
         return self

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vtasim.errors import DeviceError
 from vtasim.isa import Region
+from vtasim.isa.device import FOREIGN_REGION
+from vtasim.isa.guard import new_handle
 from vtasim.isa.program import MAX_BUFFER_BYTES
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ _CACHE_LINE = 64
 class HostMemory:
     def __init__(self) -> None:
         self._allocations: dict[int, Bytes] = {}
-        self._handles = itertools.count(1)
 
     def allocate(self, nbytes: int) -> Region:
         if not 0 <= nbytes <= MAX_BUFFER_BYTES:
@@ -31,7 +31,7 @@ class HostMemory:
             block = np.zeros(nbytes + _CACHE_LINE, np.uint8)
         except MemoryError:
             raise DeviceError(f"the host has no room for {nbytes:,} bytes; free some") from None
-        handle = next(self._handles)
+        handle = new_handle()
         self._allocations[handle] = block[-block.ctypes.data % _CACHE_LINE :][:nbytes]
         return Region(handle, 0, nbytes)
 
@@ -47,10 +47,9 @@ class HostMemory:
         handle, offset, nbytes = region
         block = self._allocations.get(handle)
         if block is None:
-            raise DeviceError(f"allocation {handle} was freed, or is another device's")
+            raise DeviceError(FOREIGN_REGION)
         if offset < 0 or nbytes < 0 or offset + nbytes > block.size:
             raise DeviceError(
-                f"bytes {offset}..{offset + nbytes} are not within allocation {handle}, "
-                f"which has {block.size}"
+                f"bytes {offset}..{offset + nbytes} are not within an allocation of {block.size}"
             )
         return block[offset : offset + nbytes]

@@ -9,12 +9,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vtasim.caching import cached_property
 from vtasim.compiler import Operator
+from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.compiler.lang.reuse import Recompiler
+from vtasim.errors import ConfigError
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.graph.errors import InputError
 from vtasim.graph.ir import Names
+from vtasim.graph.ops.kernels import REGISTERED, kernels_of
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
 from vtasim.graph.runtime.plan import Choices, Compiler, make_plan
 from vtasim.graph.sources import Options, Saved, open_source
@@ -65,7 +69,7 @@ class Network:
         shape = self._source.inputs[0].fixed_shape() if self._source.inputs else ()
         return shape[0] if len(shape) == len("NCHW") else 1
 
-    @functools.cached_property
+    @cached_property
     def digest(self) -> str:
         """A text that differs whenever the network or its options do."""
         digest = hashlib.sha256(repr(self.options).encode())
@@ -112,6 +116,17 @@ class Network:
                     seen.add(step.task)
                     tasks[names.unused(step.node.name)] = step.task
         return tasks
+
+    def _own_kernels(self, config: Config) -> list[tuple[str, str, str]]:
+        """The kind, settings and fingerprint of each of the user's kernels that it runs there."""
+        if not REGISTERED and not self.is_compiled:
+            return []
+        try:
+            graphs = self._source.graphs(config)
+        except ConfigError:
+            return []
+        kernels = (kernel for graph in graphs for kernel in kernels_of(graph))
+        return [(kernel.kind, str(kernel), fingerprint(kernel, config)) for kernel in kernels]
 
     def _compiler(self, config: Config) -> Compiler:
         return functools.cache(lambda op, schedule: self._recompiler.compile(op, config, schedule))

@@ -28,6 +28,17 @@ class Region(NamedTuple):
             raise DeviceError(f"bytes {offset}..{offset + nbytes} are not within {self.nbytes}")
         return Region(self.handle, self.offset + offset, nbytes)
 
+    def overlaps(self, other: Region) -> bool:
+        return (
+            self.handle == other.handle
+            and self.offset < other.offset + other.nbytes
+            and other.offset < self.offset + self.nbytes
+        )
+
+
+#: What every device says of a region that it does not hold.
+FOREIGN_REGION = "the region was freed, or is of another device or another session; allocate anew"
+
 
 @dataclass(frozen=True)
 class Result:
@@ -55,9 +66,9 @@ class StatedTiming:
 
 
 class Device(Protocol):
-    """Memory outlives a run. A device serves one thread at a time.
+    """Memory outlives a run. Threads that share one of our devices take turns, call by call.
 
-    A device may leave out the four attributes, so read them through `traits_of`.
+    A device may leave out the attributes, so read them through `traits_of`.
     """
 
     #: "fsim", "tsim", or "pynq" for whatever is timed by the clock, as a board is.
@@ -68,6 +79,12 @@ class Device(Protocol):
     leased: bool = False
     #: The kind of fabric, if the board is simulated. Its times are then no board's.
     virtual: str | None = None
+    #: The kind of board, such as "pynq" or "ultra96".
+    board: str | None = None
+    #: The SHA-256 of the payload of the bitstream that a board holds.
+    bitstream: str | None = None
+    #: What that bitstream is: "rtl" if it is our RTL, and otherwise "published".
+    fabric: str | None = None
 
     @property
     def config(self) -> Config: ...
@@ -97,17 +114,28 @@ class Traits(NamedTuple):
     timing: StatedTiming | None
     leased: bool
     virtual: str | None
+    board: str | None = None
+    bitstream: str | None = None
+    fabric: str | None = None
 
 
 def traits_of(device: Device) -> Traits:
-    """With defaults for a device that has only the methods, as those of earlier releases do."""
+    """With defaults for a device that has only the methods."""
     timing = getattr(device, "timing", Device.timing)
+
+    def text(name: str) -> str | None:
+        value = getattr(device, name, None)
+        return value if value and isinstance(value, str) else None
+
     virtual = getattr(device, "virtual", Device.virtual)
     return Traits(
         backend=str(getattr(device, "backend", Device.backend)),
         timing=timing if isinstance(timing, StatedTiming) else None,
         leased=bool(getattr(device, "leased", hasattr(device, "address"))),
         virtual=str(virtual) if virtual else None,
+        board=text("board"),
+        bitstream=text("bitstream"),
+        fabric=text("fabric"),
     )
 
 

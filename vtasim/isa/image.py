@@ -7,11 +7,11 @@ import dataclasses
 import json
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
 
+from vtasim.caching import cached_property
 from vtasim.errors import FileError, ProgramError, VtaError
 from vtasim.files import PathLike, replacing
 from vtasim.isa.config import Config

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 
 import numpy as np
 
+from vtasim.caching import cached_property
 from vtasim.display import Table, card, counted
 from vtasim.errors import ProgramError
 from vtasim.isa.codec import as_instructions, deposit, extract, words_of

@@ -9,7 +9,8 @@ from typing import Iterator
 
 from vtasim.errors import DeviceError
 
-_stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop", default=None)
+_stops: contextvars.ContextVar[tuple[threading.Event, ...]]
+_stops = contextvars.ContextVar("stops", default=())
 
 
 class RunStopped(DeviceError):
@@ -19,15 +20,15 @@ class RunStopped(DeviceError):
 @contextlib.contextmanager
 def stopped_by(event: threading.Event) -> Iterator[None]:
     """Runs that this thread starts within the block end soon after `event` is set."""
-    previous = _stop.set(event)
+    previous = _stops.set((*_stops.get(), event))
     try:
         yield
     finally:
-        _stop.reset(previous)
+        _stops.reset(previous)
 
 
 def raise_if_stopped() -> None:
     """A device calls this a few times a second while it runs a program."""
-    event = _stop.get()
-    if event and event.is_set():
-        raise RunStopped("the run was stopped, since nobody waits for it any more")
+    for event in _stops.get():
+        if event.is_set():
+            raise RunStopped("the run was stopped, since its device or its session was closed")

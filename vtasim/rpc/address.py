@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import ipaddress
 import select
@@ -96,6 +97,12 @@ def limit_unacknowledged(sock: socket.socket, seconds: float) -> None:
     """Break off if what is sent gets nowhere for so long. Keep-alives cover only a quiet link."""
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * seconds))
+
+
+def hang_up(sock: socket.socket) -> None:
+    """End a connection or a listener for good. Closing does not, if a forked child has it too."""
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
 
 
 def is_ready(sock: socket.socket, seconds: float = 0.0, *, writing: bool = False) -> bool:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import contextlib
 import getpass
 import os
+import secrets
 import socket
 import threading
 import weakref
 from typing import Callable, TypeVar
 
 from vtasim.rpc import errors, tvm
-from vtasim.rpc.address import Address, dial, is_ready, reason, receive_exactly
+from vtasim.rpc.address import Address, dial, hang_up, is_ready, reason, receive_exactly
 from vtasim.rpc.frames import (
     PROTOCOL_VERSION,
     Bytes,
     Header,
     Payload,
     field,
+    is_proof,
     proof_of,
     receive_frame,
     send_frame,
+    servers_proof_of,
 )
 from vtasim.rpc.tracker_link import plain
 
@@ -55,7 +58,7 @@ class Channel:
         except OSError as error:
             cause = f"{reason(error)}. Check the address, and that the server or agent is running"
             raise errors.ConnectionLost(self.server, "connect", cause) from None
-        self._finalizer = weakref.finalize(self, _release, self._sock, self._closed)
+        self._finalizer = weakref.finalize(self, _release, os.getpid(), self._sock, self._closed)
         try:
             self._nonce = self._shake_hands(matchkey, session_seconds)
         except BaseException as error:
@@ -93,8 +96,18 @@ class Channel:
         self, config: Header | None, token: str | None, on_held: Callable[[str], None]
     ) -> Header:
         proof = proof_of(token, self._nonce) if token else None
-        request = {"user": this_user(), "config": config, "proof": proof}
+        challenge = secrets.token_hex(16)
+        request = {"user": this_user(), "config": config, "proof": proof, "challenge": challenge}
         welcome, _ = self.request("open", request, on_held=on_held)
+        if token and not is_proof(
+            welcome.get("proof"), servers_proof_of(token, self._nonce, challenge)
+        ):
+            cause = (
+                "the server cannot show that it knows the token. Start it with the same token and "
+                "with vtasim 0.3.0 or later; or, if you trust it without one, leave out --token "
+                "and unset VTASIM_TOKEN"
+            )
+            raise errors.AccessDenied(self.server, "open", cause)
         period = max(0.02, self.field("open", welcome, "idle_seconds", float) / 4)
         arguments = weakref.ref(self), self._closed, period
         threading.Thread(target=_keep_alive, args=arguments, daemon=True).start()
@@ -139,8 +152,11 @@ class Channel:
 
     def _end(self, step: str, error: BaseException) -> BaseException:
         """Close the connection, and return the error to raise."""
+        was_closed = self._closed.is_set()
         self._finalizer()
-        if isinstance(error, tvm.Garbled):
+        if was_closed and isinstance(error, OSError):
+            error = errors.ConnectionLost(self.server, step, "the device was closed meanwhile")
+        elif isinstance(error, tvm.Garbled):
             error = errors.ProtocolMismatch(self.server, step, str(error))
         elif isinstance(error, socket.timeout):
             cause = f"no sign of life for {SILENCE_SECONDS:g} s: it is frozen, or the link is down"
@@ -166,12 +182,21 @@ class Channel:
                 self._lock.release()
 
     def close(self) -> None:
-        self._tell("close")  # a forked child may hold the socket open, hiding a mere close
-        self._finalizer()
+        """A request that another thread has under way fails at once."""
+        self._tell("close")
+        self._closed.set()
+        hang_up(self._sock)
+        if self._lock.acquire(blocking=False):  # else that thread releases the socket
+            try:
+                self._finalizer()
+            finally:
+                self._lock.release()
 
 
-def _release(sock: socket.socket, closed: threading.Event) -> None:
-    closed.set()
+def _release(opener: int, sock: socket.socket, closed: threading.Event) -> None:
+    if os.getpid() == opener:  # a forked child leaves the session to its parent
+        closed.set()
+        hang_up(sock)
     sock.close()
 
 

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
-import time
 import weakref
-from typing import Callable, Mapping
+from typing import Callable, Mapping, NamedTuple
 
 import numpy as np
 
-from vtasim.board.portable import require_portable
-from vtasim.errors import DeviceError, VtaError
+from vtasim.board.portable import Inspector
+from vtasim.errors import DeviceError
 from vtasim.isa import Config, Device, Program, Region, Result, StatedTiming
-from vtasim.isa.device import require_runnable
+from vtasim.isa.device import FOREIGN_REGION, require_runnable
+from vtasim.isa.guard import Guard, new_handle
 from vtasim.isa.program import raw_bytes
 from vtasim.rpc import errors
 from vtasim.rpc.address import SERVER_PORT, Address
 from vtasim.rpc.channel import Channel
-from vtasim.rpc.frames import Bytes, Header, Payload, design_field, digest_of
+from vtasim.rpc.frames import Bytes, Header, Payload, digest_of
+from vtasim.rpc.roster import Roster, roster_in_force
 from vtasim.rpc.tracker_link import plain
 from vtasim.rpc.tvm import check_key
+from vtasim.rpc.waiting import Wait
 
 _SLICE_BYTES = 32 << 20  # larger regions travel in slices, so no size needs a larger frame
 _INLINE_BYTES = 2048  # cheaper to send than to ask about
@@ -32,8 +33,8 @@ _digests: weakref.WeakKeyDictionary[Program, str] = weakref.WeakKeyDictionary()
 class RemoteDevice(Device):
     """A Device that this client alone holds until `close`. Get one from `connect` or `lease`.
 
-    `address` says where it is. `backend`, `timing` and `virtual` are as the server states them.
-    `bytes_sent` counts the data and instructions that had to travel.
+    `address` says where it is, and `key` what it was leased under. The attributes of `Device` are
+    as the server states them. `bytes_sent` counts the data and instructions that had to travel.
     """
 
     leased = True
@@ -41,13 +42,18 @@ class RemoteDevice(Device):
     def __init__(self, channel: Channel, address: Address, welcome: Header) -> None:
         self._channel = channel
         self.address = address
+        self.key: str | None = None
         self.backend = plain(channel.field("open", welcome, "backend", str))
         self.bytes_sent = 0
-        self._allocated: set[int] = set()
+        self._guard, self._inspector = Guard(), Inspector()
+        #: The server's handle for each of ours. Its own start afresh in every session.
+        self._handles: dict[int, int] = {}
         self._freed: list[int] = []
         self._note_design("open", welcome)
         self.timing = self._stated_timing(welcome)
-        self.virtual = self._stated_fabric(welcome)
+        if self.backend == "pynq" and "board" not in welcome:
+            cause = "the agent is too old to say what board it is; run `vtasim agent` again"
+            raise errors.ProtocolMismatch(channel.server, "open", cause)
 
     def _stated_timing(self, welcome: Header) -> StatedTiming | None:
         if welcome.get("timing") is None:
@@ -60,15 +66,11 @@ class RemoteDevice(Device):
             field("open", timing, "parameters", dict),
         )
 
-    def _stated_fabric(self, welcome: Header) -> str | None:
-        about = welcome
-        if "virtual" not in welcome and self.backend == "pynq":
-            # An agent of the first release says so only when it is asked.
-            with contextlib.suppress(errors.RemoteDeviceError):
-                about = self.command("board")
-        return plain(about["virtual"]) if about.get("virtual") else None
-
     def _note_design(self, step: str, reply: Header) -> None:
+        self.virtual, self.board, self.bitstream, self.fabric = (
+            plain(reply[name]) if reply.get(name) else None
+            for name in ("virtual", "board", "bitstream", "fabric")
+        )
         self._config = None
         if reply.get("config") is not None:
             self._config = Config.from_dict(self._channel.field(step, reply, "config", dict))
@@ -98,34 +100,43 @@ class RemoteDevice(Device):
         reply, _ = self._request(step, fields)
         return self._request(step, fields, content)[0] if reply.get("missing") else reply
 
+    def _as_sent(self, step: str, region: Region) -> list[int]:
+        if region.handle not in self._handles:
+            raise errors.RemoteDeviceError(self._channel.server, step, FOREIGN_REGION)
+        return [self._handles[region.handle], int(region.offset), int(region.nbytes)]
+
     def allocate(self, nbytes: int) -> Region:
-        nbytes = operator.index(nbytes)
-        reply, _ = self._request("allocate", {"nbytes": nbytes})
-        handle = self._channel.field("allocate", reply, "handle", int)
-        self._allocated.add(handle)
+        nbytes, handle = operator.index(nbytes), new_handle()
+        with self._guard:
+            reply, _ = self._request("allocate", {"nbytes": nbytes})
+            self._handles[handle] = self._channel.field("allocate", reply, "handle", int)
         return Region(handle, 0, nbytes)
 
     def free(self, region: Region) -> None:
-        if region.handle not in self._allocated:
-            raise DeviceError(f"region {region.handle} is freed, or belongs to another device")
-        self._allocated.remove(region.handle)
-        self._freed.append(int(region.handle))
+        with self._guard:
+            self._freed.append(self._as_sent("free", region)[0])
+            del self._handles[region.handle]
 
     def write(self, region: Region, data: Bytes) -> None:
         data = raw_bytes(data)
         if len(data) != region.nbytes:
             raise DeviceError(f"the region has {region.nbytes} bytes and the data {len(data)}")
-        for start, part in _slices(region):
-            piece = data[start : start + _SLICE_BYTES]
-            if len(piece) <= _INLINE_BYTES:
-                self._request("write", {"region": part}, piece)
-            else:
-                self._request_by_digest(
-                    "write", {"region": part, "digest": digest_of(piece)}, piece
-                )
+        with self._guard:
+            self._inspector.note_write(region)
+            for start, part in _slices(region):
+                piece = data[start : start + _SLICE_BYTES]
+                fields = {"region": self._as_sent("write", part)}
+                if len(piece) <= _INLINE_BYTES:
+                    self._request("write", fields, piece)
+                else:
+                    self._request_by_digest("write", {**fields, "digest": digest_of(piece)}, piece)
 
     def read(self, region: Region) -> Bytes:
-        pieces = [self._request("read", {"region": part})[1] for _, part in _slices(region)]
+        with self._guard:
+            pieces = [
+                self._request("read", {"region": self._as_sent("read", part)})[1]
+                for _, part in _slices(region)
+            ]
         data = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         if len(data) != region.nbytes:
             cause = f"it sent {len(data):,} bytes for a region of {region.nbytes:,}"
@@ -133,22 +144,27 @@ class RemoteDevice(Device):
         return data
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
+        with self._guard:
+            return self._run(program, regions)
+
+    def _run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         config = self.config
         if program.config.obstacles(config):
             cause = errors.design_mismatch(program.config, config, self.backend)
             raise errors.DesignMismatch(self._channel.server, "run", cause)
         require_runnable(config, program, regions)
+        buffers = [
+            [b.name, int(b.address), int(b.nbytes), self._as_sent("run", regions[b.name])]
+            for b in program.buffers
+        ]
         if self.backend == "pynq":
-            require_portable(program)
+            self._inspector.admit(program, regions, self.read)
         if program not in _digests:
             _digests[program] = digest_of(program.insn.reshape(-1))
         fields = {
             "design": [program.config.name, config.hw_ver],
             "digest": _digests[program],
-            "buffers": [
-                [buffer.name, int(buffer.address), int(buffer.nbytes), _plain(regions[buffer.name])]
-                for buffer in program.buffers
-            ],
+            "buffers": buffers,
         }
         reply = self._request_by_digest("run", fields, program.insn.reshape(-1))
         field = self._channel.field
@@ -167,13 +183,15 @@ class RemoteDevice(Device):
         progress: Callable[[int], None] | None = None,
     ) -> Header:
         """Call one of the `commands` that the server was given. `progress` hears of bytes sent."""
-        reply, _ = self._request(name, dict(fields or {}), payload, progress)
-        self._note_design(name, reply)
+        with self._guard:
+            reply, _ = self._request(name, dict(fields or {}), payload, progress)
+            self._note_design(name, reply)
         return reply
 
     def close(self) -> None:
         """Give the device back. The server frees whatever is still allocated."""
-        self._channel.close()
+        if not self._guard.inherited:
+            self._channel.close()
 
     def __enter__(self) -> RemoteDevice:
         return self
@@ -182,51 +200,38 @@ class RemoteDevice(Device):
         self.close()
 
 
-def _plain(region: Region) -> list[int]:
-    return [int(number) for number in region]
-
-
-def _slices(region: Region) -> list[tuple[int, list[int]]]:
+def _slices(region: Region) -> list[tuple[int, Region]]:
     return [
-        (start, _plain(region.slice(start, min(_SLICE_BYTES, region.nbytes - start))))
+        (start, region.slice(start, min(_SLICE_BYTES, region.nbytes - start)))
         for start in range(0, max(1, region.nbytes), _SLICE_BYTES)
     ]
 
 
-class Wait:
-    """Keeps the time while a client waits for a device, and passes on each new reason."""
+class Wanted(NamedTuple):
+    """What a client asks of a server."""
 
-    def __init__(self, timeout: float | None, on_wait: Callable[[str], None] | None) -> None:
-        if timeout is not None and not timeout >= 0:
-            raise VtaError(f"cannot wait for {timeout} s; give a time of 0 or more")
-        self._timeout, self._on_wait = timeout, on_wait
-        self._start = time.monotonic()
-        self._last_reason = ""
-
-    def because(self, server: str, why: str) -> None:
-        if self._timeout is not None and time.monotonic() - self._start > self._timeout:
-            raise errors.NoDevice(server, "lease", f"no device within {self._timeout:g} s: {why}")
-        if self._on_wait and why != self._last_reason:
-            self._on_wait(f"waiting at {server}: {why}")
-        self._last_reason = why
+    config: Config | None
+    backend: str | None
+    token: str | None
+    session_seconds: float | None
 
 
-def open_device(
-    address: Address,
-    matchkey: str,
-    config: Config | None,
-    token: str | None,
-    session_seconds: float | None,
-    wait: Wait,
-) -> RemoteDevice:
-    channel = Channel(address, matchkey, session_seconds)
+def open_device(address: Address, matchkey: str, wanted: Wanted, wait: Wait) -> RemoteDevice:
+    channel = Channel(address, matchkey, wanted.session_seconds)
     try:
         welcome = channel.open(
-            design_field(config) if config else None,
-            token,
+            wanted.config.to_dict() if wanted.config else None,
+            wanted.token,
             lambda holder: wait.because(channel.server, f"the device is held by {holder}"),
         )
-        return RemoteDevice(channel, address, welcome)
+        device = RemoteDevice(channel, address, welcome)
+        if wanted.backend not in (None, device.backend):
+            cause = (
+                f"it runs {device.backend}, not {wanted.backend}; "
+                "choose another key or server, or leave out --backend"
+            )
+            raise errors.RemoteDeviceError(channel.server, "open", cause)
+        return device
     except BaseException:
         channel.close()
         raise
@@ -237,16 +242,28 @@ def connect(
     config: Config | None = None,
     *,
     key: str = "",
+    backend: str | None = None,
     token: str | None = None,
     timeout: float | None = None,
     session_seconds: float | None = None,
     on_wait: Callable[[str], None] | None = None,
 ) -> RemoteDevice:
-    """The device of the server at `HOST:PORT`, which must hold `config` if that is given.
+    """The device of the server at `HOST:PORT`, which must hold `config` and run `backend`.
 
     While another client holds it, this waits for up to `timeout` seconds and tells `on_wait` who
     that is. The server ends the session after `session_seconds`.
     """
     check_key(key)
-    address = Address.parse(server, SERVER_PORT)
-    return open_device(address, key, config, token, session_seconds, Wait(timeout, on_wait))
+    address, given = Address.parse(server, SERVER_PORT), roster_in_force(timeout)
+    name, roster, wait = str(address), given or Roster(), Wait(timeout, on_wait, bool(given))
+    if name in roster.avoid or name in roster.unfit:
+        passed_over = errors.NoDevice(f"server {name}", "connect", "it has been passed over")
+        raise roster.unfit.get(name, passed_over)
+    try:
+        device = open_device(address, key, Wanted(config, backend, token, session_seconds), wait)
+    except errors.RemoteError as error:
+        if not isinstance(error, errors.WaitedOut):
+            roster.unfit[name] = error
+        raise
+    roster.reached = name
+    return device

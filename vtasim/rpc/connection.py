@@ -10,7 +10,7 @@ from typing import Iterator
 
 from vtasim.errors import ConfigError, ProgramError, VtaError
 from vtasim.rpc import errors
-from vtasim.rpc.address import Address, is_broken, is_ready
+from vtasim.rpc.address import Address, hang_up, is_broken, is_ready
 from vtasim.rpc.frames import HEARTBEAT_SECONDS, Header, Payload, send_frame
 
 
@@ -74,8 +74,7 @@ class Connection:
         if self.framed and not self.ended.is_set():
             self._send_if_possible({"error": kind.__name__, "cause": cause, "final": True})
         self.ended.set()
-        with contextlib.suppress(OSError):
-            self.sock.shutdown(socket.SHUT_RDWR)
+        hang_up(self.sock)
 
     def _send_if_possible(self, header: Header) -> None:
         """Never blocks, so that a client that does not read cannot stall the watchdog."""

@@ -26,11 +26,15 @@ class RemoteTimeout(RemoteError):
 
 
 class NoDevice(RemoteError):
-    """Nobody serves the key, or no device came free in time."""
+    """Nobody serves the key, none of its devices is fit, or none came free in time."""
+
+
+class WaitedOut(NoDevice):
+    """The wait has lasted as long as its caller allowed."""
 
 
 class AccessDenied(RemoteError):
-    """The token or the key is wrong."""
+    """The token or the key is wrong, or the server cannot show that it knows the token."""
 
 
 class ProtocolMismatch(RemoteError):

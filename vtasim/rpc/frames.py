@@ -12,7 +12,6 @@ from typing import Any, Callable, Dict, TypeVar, Union
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.isa.config import TVM_TARGETS, Config
 from vtasim.rpc.address import receive_exactly, receive_into
 from vtasim.rpc.tvm import Garbled, parse_json
 
@@ -76,19 +75,25 @@ def field(header: Header, name: str, kind: type[_T]) -> _T:
     return value
 
 
-def design_field(config: Config) -> Header:
-    """Without a fork's own TARGET, which a peer of the first release would refuse."""
-    fields = dict(config.to_dict())
-    if config.target not in TVM_TARGETS:
-        del fields["TARGET"]
-    return fields
-
-
 def digest_of(data: Payload) -> str:
     return hashlib.sha256(data).hexdigest()  # type: ignore[arg-type]
 
 
 def proof_of(token: str, nonce: str) -> str:
-    """Shows that the client has the token without sending it. Line ends do not count."""
+    """Shows that the client has the token without sending it."""
+    return _signed(token, f"vtasim:{nonce}")
+
+
+def servers_proof_of(token: str, nonce: str, challenge: str) -> str:
+    """Its text begins otherwise, so that no client can be made to compute it for a server."""
+    return _signed(token, f"vtasim-server:{nonce}:{challenge}")
+
+
+def is_proof(given: object, expected: str) -> bool:
+    return hmac.compare_digest(ascii(given), ascii(expected))
+
+
+def _signed(token: str, text: str) -> str:
+    """Line ends in the token do not count."""
     secret = token.strip().encode(errors="surrogateescape")
-    return hmac.new(secret, f"vtasim:{nonce}".encode(), hashlib.sha256).hexdigest()
+    return hmac.new(secret, text.encode(errors="replace"), hashlib.sha256).hexdigest()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import heapq
+import bisect
 import itertools
-from collections import deque
-from typing import Generic, Iterator, NamedTuple, TypeVar
+from typing import AbstractSet, Generic, Iterator, NamedTuple, TypeVar
+
+from vtasim.rpc.address import Address
 
 Peer = TypeVar("Peer")
 
@@ -19,29 +20,39 @@ class Offer(NamedTuple):
 
 
 class KeyQueue(Generic[Peer]):
-    """Devices go out longest-idle first, to the highest priority, ties in order of arrival."""
+    """Devices go out longest-idle first, to the highest priority, ties in order of arrival.
+
+    A client is given none of the addresses that it avoids, and holds up nobody who would take one.
+    """
 
     def __init__(self) -> None:
-        self._free: deque[tuple[Peer, Offer]] = deque()
-        self._waiting: list[tuple[float, int, Peer]] = []
+        self._free: list[tuple[Peer, Offer, str]] = []
+        self._waiting: list[tuple[float, int, Peer, AbstractSet[str]]] = []
         self._arrivals = itertools.count()
 
     def offer(self, server: Peer, offer: Offer) -> None:
-        self._free.append((server, offer))
+        self._free.append((server, offer, str(Address(offer.host, offer.port))))
 
-    def request(self, client: Peer, priority: float) -> None:
-        heapq.heappush(self._waiting, (-priority, next(self._arrivals), client))
+    def request(self, client: Peer, priority: float, avoid: AbstractSet[str] = frozenset()) -> None:
+        bisect.insort(self._waiting, (-priority, next(self._arrivals), client, avoid))
 
     def matches(self) -> Iterator[tuple[Peer, Peer, Offer]]:
         """Remove and yield each (client, server, offer) that can be paired now."""
-        while self._free and self._waiting:
-            server, offer = self._free.popleft()
-            yield heapq.heappop(self._waiting)[2], server, offer
+        while places := self._next_pair():
+            client = self._waiting.pop(places[0])[2]
+            server, offer, _ = self._free.pop(places[1])
+            yield client, server, offer
+
+    def _next_pair(self) -> tuple[int, int] | None:
+        for waiter, (*_, avoid) in enumerate(self._waiting if self._free else ()):
+            for device, (*_, address) in enumerate(self._free):
+                if address not in avoid:
+                    return waiter, device
+        return None
 
     def drop(self, peer: Peer) -> None:
-        self._free = deque(entry for entry in self._free if entry[0] is not peer)
+        self._free = [entry for entry in self._free if entry[0] is not peer]
         self._waiting = [entry for entry in self._waiting if entry[2] is not peer]
-        heapq.heapify(self._waiting)
 
     def summary(self) -> dict[str, int]:
         return {"free": len(self._free), "pending": len(self._waiting)}

@@ -29,7 +29,8 @@ class Registration:
         port: int,
         describe: Callable[[], dict[str, object]],
     ) -> None:
-        self._tracker, self._port, self._describe = tracker, port, describe
+        self._tracker, self._describe = tracker, describe
+        self._port = settings.advertised_port or port
         self._key, self._host = settings.key, settings.advertised_host
         self._claim_seconds = settings.handshake_seconds
         self._lock = threading.Lock()

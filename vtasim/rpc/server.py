@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import hmac
 import logging
 import secrets
 import selectors
@@ -21,6 +20,7 @@ from vtasim.rpc import errors, tvm
 from vtasim.rpc.address import (
     Address,
     bound_address,
+    hang_up,
     limit_unacknowledged,
     reason,
     receive_exactly,
@@ -33,12 +33,14 @@ from vtasim.rpc.frames import (
     PROTOCOL_VERSION,
     Header,
     field,
+    is_proof,
     proof_of,
     receive_frame,
+    servers_proof_of,
 )
 from vtasim.rpc.registration import Registration
 from vtasim.rpc.service import Service
-from vtasim.rpc.session import Command, Session, design_of, held_design
+from vtasim.rpc.session import Command, Session, contents_of, held_design
 from vtasim.rpc.settings import ServerSettings
 from vtasim.rpc.tracker_link import plain
 
@@ -71,7 +73,7 @@ class Server(Service):
         listener: socket.socket | None = None,
     ) -> None:
         self._settings = settings = settings or ServerSettings()
-        self._listener = listener or settings.listen()
+        self._listener, self._owns_listener = listener or settings.listen(), not listener
         super().__init__()
         self.address = bound_address(self._listener)
         self.device, self._backend, self._commands = device, backend, commands or {}
@@ -89,7 +91,7 @@ class Server(Service):
         return not self._line
 
     def _describe(self) -> dict[str, object]:
-        config = held_design(self.device)
+        config, traits = held_design(self.device), traits_of(self.device)
         with self._line_moved:
             holder = self._line[0].user if self._line else None
         return {
@@ -97,6 +99,9 @@ class Server(Service):
             "backend": self._backend,
             "design": config and config.name,
             "holder": holder,
+            "board": traits.board,
+            "virtual": traits.virtual,
+            "bitstream": traits.bitstream,
         }
 
     def _serve(self) -> None:
@@ -129,6 +134,8 @@ class Server(Service):
     def _release(self) -> None:
         if self._registration:
             self._registration.stop()
+        if self._owns_listener:
+            hang_up(self._listener)
         self._listener.close()
         threads = self._connections.copy()
         for connection in threads:
@@ -172,6 +179,7 @@ class Server(Service):
         except OSError as error:
             log.info("lost %s: %s", connection.user, reason(error))
         finally:
+            hang_up(connection.sock)
             connection.sock.close()
             del self._connections[connection]
 
@@ -204,8 +212,8 @@ class Server(Service):
 
     def _admit(self, connection: Connection, nonce: str, session_seconds: float | None) -> None:
         request, _ = receive_frame(connection.sock, max_payload=0)
-        token, proof = self._settings.token, ascii(request.get("proof"))
-        if token and not hmac.compare_digest(proof, ascii(proof_of(token, nonce))):
+        token, challenge = self._settings.token, str(request.get("challenge"))
+        if token and not is_proof(request.get("proof"), proof_of(token, nonce)):
             problem = "the token is wrong" if request.get("proof") else "this server needs a token"
             advice = "Give the server's with --token or in VTASIM_TOKEN"
             self._dismiss(connection, errors.AccessDenied, f"{problem}. {advice}")
@@ -230,7 +238,8 @@ class Server(Service):
             if session_seconds:
                 cause = f"the session reached its limit of {session_seconds:g} s"
                 connection.set_deadline(session_seconds, cause)
-            connection.send(self._welcome())
+            proof = servers_proof_of(token, nonce, challenge) if token else None
+            connection.send({**self._welcome(), "proof": proof})
             with contextlib.closing(session):
                 self._answer_requests(connection, session)
 
@@ -239,8 +248,7 @@ class Server(Service):
         return {
             "backend": self._backend,
             "timing": traits.timing and dataclasses.asdict(traits.timing),
-            "virtual": traits.virtual,
-            "config": design_of(self.device),
+            **contents_of(self.device),
             "idle_seconds": float(self._settings.idle_seconds),
         }
 

@@ -7,21 +7,13 @@ import threading
 from typing import Any, Callable, Mapping, Tuple
 
 from vtasim.errors import ConfigError, DeviceError, ProgramError
-from vtasim.isa import Buffer, Config, Device, Program, Region
+from vtasim.isa import Buffer, Config, Device, Program, Region, traits_of
 from vtasim.isa.config import PAGE_BYTES
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.stopping import stopped_by
 from vtasim.rpc.cache import Cache
 from vtasim.rpc.errors import design_mismatch
-from vtasim.rpc.frames import (
-    MAX_PAYLOAD_BYTES,
-    Bytes,
-    Header,
-    Payload,
-    design_field,
-    digest_of,
-    field,
-)
+from vtasim.rpc.frames import MAX_PAYLOAD_BYTES, Bytes, Header, Payload, digest_of, field
 from vtasim.rpc.tvm import Garbled
 
 #: A request beyond the Device protocol, such as flashing: (fields, payload) -> reply fields.
@@ -62,7 +54,7 @@ class Session:
             return self._steps[step](request, payload)
         if step in self._commands:
             reply = self._commands[step](request, payload)
-            return {**reply, "config": design_of(self._device)}, b""
+            return {**reply, **contents_of(self._device)}, b""
         raise DeviceError(f"a server of the {self._backend} backend has no such command")
 
     def require_design(self, wanted: Config) -> None:
@@ -185,6 +177,8 @@ def held_design(device: Device) -> Config | None:
         return None
 
 
-def design_of(device: Device) -> Header | None:
-    config = held_design(device)
-    return design_field(config) if config else None
+def contents_of(device: Device) -> Header:
+    """What the device is and holds, which a command such as `flash` may change."""
+    config, traits = held_design(device), traits_of(device)
+    names = ("virtual", "board", "bitstream", "fabric")
+    return {"config": config and config.to_dict(), **{n: getattr(traits, n) for n in names}}

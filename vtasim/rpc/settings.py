@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import socket
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vtasim.errors import VtaError
 from vtasim.rpc.address import LOOPBACK, SERVER_PORT, TRACKER_PORT, Address, is_loopback, listen
@@ -22,7 +23,7 @@ class ServerSettings:
     port: int | None = None
     tracker: str | tuple[str, int] | None = None
     key: str = ""
-    #: The host that the tracker gives to clients, if it is not the one that the tracker sees.
+    #: The HOST or HOST:PORT that the tracker gives to clients, if not the one that it sees.
     advertise: str | None = None
     token: str | None = field(default=None, repr=False)
     #: Listen beyond loopback although there is no token.
@@ -50,10 +51,10 @@ class ServerSettings:
                 f"on {self.host or 'every interface'} anyone on the network could use the device. "
                 "Give a shared token with --token or in VTASIM_TOKEN, or waive it with --no-token"
             )
-        tracker = self.tracker_address
+        tracker, advertised = self.tracker_address, self._advertised
         if tracker and not self.key:
             raise VtaError("--tracker needs --key, the name under which clients ask for the device")
-        if tracker and is_loopback(self.host) and not (is_loopback(tracker.host) or self.advertise):
+        if tracker and is_loopback(self.host) and not (is_loopback(tracker.host) or advertised):
             raise VtaError(
                 f"the clients of tracker {tracker} cannot reach a server on {self.host}. Listen on "
                 f"the network with --host 0.0.0.0, or name a tracker on this machine {LOOPBACK}"
@@ -64,9 +65,38 @@ class ServerSettings:
         return None if self.tracker is None else Address.parse(self.tracker, TRACKER_PORT)
 
     @property
+    def _advertised(self) -> tuple[str, int | None] | None:
+        if not self.advertise:
+            return None
+        # Only a port that is written out is the same under two defaults.
+        first, second = (
+            Address.parse(self.advertise, port) for port in (SERVER_PORT, TRACKER_PORT)
+        )
+        if re.fullmatch(r":?\d+", self.advertise.strip()) or first.host in _EVERY_INTERFACE:
+            raise VtaError(
+                f"--advertise {self.advertise} names no host that clients could reach; "
+                "write HOST or HOST:PORT"
+            )
+        return first.host, first.port if first == second else None
+
+    @property
     def advertised_host(self) -> str | None:
         """None leaves it to the tracker, which takes the address that the server called from."""
-        return self.advertise or (None if self.host in _EVERY_INTERFACE else self.host)
+        if self._advertised:
+            return self._advertised[0]
+        return None if self.host in _EVERY_INTERFACE else self.host
+
+    @property
+    def advertised_port(self) -> int | None:
+        """None means the port that the server listens on."""
+        return self._advertised[1] if self._advertised else None
+
+    def for_worker(self, worker: int) -> ServerSettings:
+        """Workers take consecutive ports, and so do their forwarded ones."""
+        if not self.advertised_port:
+            return self
+        address = Address(self.advertised_host or "", self.advertised_port + worker)
+        return replace(self, advertise=str(address))
 
     def listen(self, worker: int = 0) -> socket.socket:
         port = self.port if self.port is not None else 0 if self.tracker else SERVER_PORT

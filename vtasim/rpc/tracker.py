@@ -20,6 +20,7 @@ from vtasim.rpc.address import (
     TRACKER_PORT,
     Address,
     bound_address,
+    hang_up,
     listen,
     tune,
 )
@@ -76,9 +77,10 @@ class Tracker(Service):
                     if peer.owes_a_message and peer.last_heard < heard_by:
                         peer.drop(f"silent for {self._silence_seconds:g} s")
         finally:
+            hang_up(self._listener)
             server.close()
             for peer in list(self._peers):
-                peer.transport.abort()
+                peer.abort()
             await asyncio.sleep(0)  # lets the transports close their sockets
 
     def _join(self, peer: _Peer) -> None:
@@ -111,7 +113,9 @@ class Tracker(Service):
             key, _user, priority = arguments[:3]
             if not math.isfinite(priority):
                 raise Garbled("the priority is not a number")
-            self._enter(peer, key).request(peer, priority)
+            wishes = dict(*arguments[3:4])  # TVM's clients send none, and its tracker ignores them
+            avoid = frozenset(map(_name, wishes.get("avoid", ())))
+            self._enter(peer, key).request(peer, priority, avoid)
             self._lease(key)
         elif code == Code.UPDATE_INFO:
             peer.update_info(arguments[0])
@@ -254,4 +258,8 @@ class _Peer(asyncio.Protocol):
     def drop(self, why: str) -> None:
         log.warning("dropped %s: %s", self.address, why)
         self._tracker._leave(self)
+        self.abort()
+
+    def abort(self) -> None:
+        hang_up(self.transport.get_extra_info("socket"))
         self.transport.abort()

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from vtasim.rpc import tvm
-from vtasim.rpc.address import TRACKER_PORT, Address, dial, is_ready, reason, receive_exactly
+from vtasim.rpc.address import (
+    TRACKER_PORT,
+    Address,
+    dial,
+    hang_up,
+    is_ready,
+    reason,
+    receive_exactly,
+)
 from vtasim.rpc.errors import ConnectionLost, ProtocolMismatch
 from vtasim.rpc.tvm import Code, Garbled
 
@@ -42,18 +50,22 @@ class TrackerLink:
         return is_ready(self._sock, seconds)
 
     def close(self) -> None:
+        hang_up(self._sock)
         self._sock.close()
 
 
 @dataclass(frozen=True)
 class ServerStatus:
-    """`backend`, `design` and `holder` are None where the server does not tell, as TVM's do not."""
+    """All but `key` and `address` are None where the server does not tell, as TVM's do not."""
 
     key: str
     address: str
     backend: str | None
     design: str | None
     holder: str | None
+    board: str | None = None
+    virtual: str | None = None
+    bitstream: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,11 +102,10 @@ class Status:
 
 def _server(info: Any) -> ServerStatus:
     host, port = info.get("addr") or ("?", 0)
-    backend, design, holder = (
-        plain(info[name]) if info.get(name) else None for name in ("backend", "design", "holder")
-    )
+    names = ("backend", "design", "holder", "board", "virtual", "bitstream")
+    told = (plain(info[name]) if info.get(name) else None for name in names)
     key = info["key"].partition(":")[2]
-    return ServerStatus(plain(key), plain(Address(str(host), int(port))), backend, design, holder)
+    return ServerStatus(plain(key), plain(Address(str(host), int(port))), *told)
 
 
 def plain(value: object) -> str:

@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from vtasim.compiler import Conv2D, Conv2DTranspose, Dense, Operator, Schedule
 from vtasim.compiler.schedule import KNOBS, TVM_KNOBS
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
-from vtasim.schedules.records import AUTOTVM, Record, operator_of, schedule_of
+from vtasim.schedules.autotvm_tasks import CONV2D_NAMES, DENSE_NAMES, PADS, read_task
+from vtasim.schedules.autotvm_tasks import Unsupported as Unsupported
+from vtasim.schedules.records import AUTOTVM, BOARD, Record, operator_of, schedule_of
 from vtasim.timing.parameters import USUAL_CLOCK_HZ
 
-#: How a record's line begins.
-OPENINGS = ('{"i":', '{"input":')
-#: Each operator's names, that of format 0.2 first.
-_CONV2D_NAMES = ("conv2d_packed.vta", "topi_nn_conv2d", "conv2d")
-_DENSE_NAMES = ("dense_packed.vta", "topi_nn_dense", "dense")
-_TRANSPOSED_NAMES = (
-    "conv2d_transpose_packed.vta",
-    "topi_nn_conv2d_transpose_nchw",
-    "conv2d_transpose",
-)
-_PADS = ("hpad", "wpad", "hpad_end", "wpad_end")
+#: The keys of a record in formats 0.1 and 0.2, which come in any order.
+KEYS = ("i", "r", "v", "input", "config", "result", "version", "tvm_version")
+#: TVM's own word for a target that has no `-model`.
+_UNKNOWN = "unknown"
 _DESIGN = re.compile(r"(?:^|_)(?P<batch>\d+)x(?P<block>\d+)(?:x(?P<block_out>\d+))?(?P<rest>_.*)")
 #: A model that starts with a simulator, or with no board at all.
 _SIMULATED = re.compile(r"t?sim(_|$)|\d")
 #: AutoTVM logs a trial that failed as taking this long.
 _FAILED_SECONDS = 1e9
-
-
-class Unsupported(Exception):
-    """A sound record that has no counterpart on the other side. Its text is the reason."""
 
 
 def is_record(values: Mapping[str, Any]) -> bool:
@@ -56,18 +48,19 @@ def _converted(values: Mapping[str, Any], design: Config | None) -> Record:
         task, entities, result = values["input"], values["config"]["entity"], values["result"]
     else:
         task, entities, result = values["i"], values["i"][5]["e"], values["r"]
-    target, name, arguments = task[:3]
+    target = task[0]
     if "-device=vta" not in target:
         raise Unsupported("it is for another target than VTA")
     costs, error_number, _, when = result
     if int(error_number):
         raise Unsupported("its trial failed")
-    operator = _operator(name, arguments)
+    choices = {knob: value for knob, _, value in entities}
+    operator, tile = read_task(task, choices)
     found = re.search(r"-model=(\S+)", target)
-    model = found[1].lower() if found else "unknown"
-    config = _design(model, arguments, design)
+    model = found[1].lower() if found else _UNKNOWN
+    config, board = _design(model, tile, design), _DESIGN.sub("", model)
     # TVM itself applies the entities and never looks at the index, which some logs have wrong.
-    knobs = {knob: _knob_value(value) for knob, _, value in entities}
+    knobs = {knob: _knob_value(value) for knob, value in choices.items()}
     if not knobs.keys() <= set(TVM_KNOBS):
         raise Unsupported("it has knobs of another template")
     if isinstance(operator, Conv2DTranspose):  # TVM tiles the output, and we tile one phase of it.
@@ -83,6 +76,7 @@ def _converted(values: Mapping[str, Any], design: Config | None) -> Record:
         hw_ver=config.hw_ver,
         timing="rtl" if _SIMULATED.match(model) else "pynq",
         backend=AUTOTVM,
+        board=None if board in ("", _UNKNOWN) else board,
         schedule=str(Schedule(**knobs)),
         seconds=seconds,
         time=float(when),
@@ -95,7 +89,7 @@ def _knob_value(value: Any) -> Any:
     return int(inner) if isinstance(inner, str) else inner
 
 
-def _design(model: str, arguments: Sequence[Any], given: Config | None) -> Config:
+def _design(model: str, tile: tuple[int, int] | None, given: Config | None) -> Config:
     """TVM puts the board and the design in `-model`. Its early versions put only the board."""
     if found := _DESIGN.search(model):
         if found["block_out"] not in (None, found["block"]):
@@ -103,47 +97,9 @@ def _design(model: str, arguments: Sequence[Any], given: Config | None) -> Confi
         return Config.from_name(f"{found['batch']}x{found['block']}{found['rest']}")
     if given is None:
         raise Unsupported(f"its -model={model[:40]} names no design; name it with --config")
-    if isinstance(arguments[0], list):  # A packed tensor's last two axes are one tile.
-        batch, block = arguments[0][1][-2:]
-        if (batch, block) != (given.batch, given.block):
-            raise Unsupported(f"its tiles are {batch}x{block}, unlike those of {given.name}")
+    if tile and tile != (given.batch, given.block):
+        raise Unsupported(f"its tiles are {tile[0]}x{tile[1]}, unlike those of {given.name}")
     return given
-
-
-def _operator(name: str, arguments: Sequence[Any]) -> Operator:
-    """Packed templates take tensors; those of TVM's own tuning scripts take plain sizes."""
-    packed = isinstance(arguments[0], list)
-    data, kernel = (arguments[0][1], arguments[1][1]) if packed else ([], [])
-    if name in _DENSE_NAMES:
-        sizes = (
-            [data[0] * data[2], data[1] * data[3], kernel[0] * kernel[2]] if packed else arguments
-        )
-        return Dense(rows=sizes[0], in_features=sizes[1], out_features=sizes[2])
-    if name not in (*_CONV2D_NAMES, *_TRANSPOSED_NAMES):
-        raise Unsupported(f"its operator is {name[:40]}")
-    if packed:
-        batch, channels, outputs = data[0] * data[4], data[1] * data[5], kernel[0] * kernel[4]
-        (height, width), window, (strides, pads, *rest) = data[2:4], kernel[2:4], arguments[2:]
-    elif name in _CONV2D_NAMES:
-        batch, channels, height, width, outputs, *window = arguments[:7]
-        strides, pads, *rest = arguments[7:]
-    else:
-        batch, height, width, channels, outputs, *window = arguments[:7]
-        pads, strides, *rest = arguments[7:]
-    settings = {
-        **dict(zip(("hkernel", "wkernel"), window, strict=True)),
-        **dict(zip(("hstride", "wstride"), strides, strict=True)),
-        **dict(zip(_PADS, pads if len(pads) == 4 else pads * 2, strict=True)),
-        "batch": batch,
-        "in_filter": channels,
-        "out_filter": outputs,
-        "height": height,
-        "width": width,
-    }
-    if name in _CONV2D_NAMES:
-        return Conv2D(**settings, hdilation=rest[0][0], wdilation=rest[0][1])
-    extra = next((value for value in rest if isinstance(value, list)), (0, 0))
-    return Conv2DTranspose(**settings, houtput_pad=extra[0], woutput_pad=extra[1])
 
 
 class _Template(NamedTuple):
@@ -162,14 +118,14 @@ def template(operator: Operator, config: Config) -> _Template:
     b, k = config.batch, config.block
     rest: list[Any]
     if type(operator) is Dense:
-        name, rest, image = _DENSE_NAMES[0], [None, "int32"], {}
+        name, rest, image = DENSE_NAMES[0], [None, "int32"], {}
         threads = ["oc_nthread"]
     elif type(operator) is Conv2D and operator.groups == 1:
-        name, threads = _CONV2D_NAMES[0], ["oc_nthread", "h_nthread"]
+        name, threads = CONV2D_NAMES[0], ["oc_nthread", "h_nthread"]
         image = {"tile_h": operator.output_shape[2], "tile_w": operator.output_shape[3]}
         rest = [
             [operator.hstride, operator.wstride],
-            [getattr(operator, pad) for pad in _PADS],
+            [getattr(operator, pad) for pad in PADS],
             [operator.hdilation, operator.wdilation],
             f"NCHW{b}n{k}c",
             "int32",
@@ -186,6 +142,23 @@ def template(operator: Operator, config: Config) -> _Template:
     return _Template(name, [data, kernel, *rest], tiles | {knob: [1, 2] for knob in threads})
 
 
+def design_of(record: Record) -> Config:
+    try:
+        return dataclasses.replace(Config.from_name(record.design), hw_ver=record.hw_ver)
+    except VtaError as error:
+        raise Unsupported(str(error)) from None
+
+
+def model_of(record: Record) -> str:
+    """What goes before the design in `-model`. TVM prefers the records of its own."""
+    is_rtl = not record.timing.startswith("pynq")
+    if record.virtual or not record.seconds:  # The timing model's cycles stand for these two.
+        return "tsim" if is_rtl else "pynq"
+    # The name becomes a word of TVM's target. TVM's own bitstream is not our RTL.
+    board = re.sub(r"[^\w.+-]", "_", record.board or _UNKNOWN)
+    return f"{board}-rtl" if is_rtl and record.backend == BOARD else board
+
+
 def to_line(record: Record) -> str:
     """The record in format 0.2."""
     if record.failure:
@@ -193,10 +166,7 @@ def to_line(record: Record) -> str:
     operator, schedule = operator_of(record), schedule_of(record)
     if not operator or not schedule:
         raise Unsupported("this version lacks its operator, or one of its knobs")
-    try:
-        config = Config.from_name(record.design)
-    except VtaError as error:
-        raise Unsupported(str(error)) from None
+    config = design_of(record)
     task = template(operator, config)
     if not task.offers(schedule):
         raise Unsupported("its schedule is beyond TVM's knobs")
@@ -208,8 +178,7 @@ def to_line(record: Record) -> str:
         [knob, "sp", [-1, knobs[knob]]] if knob.startswith("tile") else [knob, "ot", knobs[knob]]
         for knob in choices
     ]
-    # TVM prefers records of its own model, which keeps the RTL's times apart from a board's.
-    model = f"{'pynq' if record.timing.startswith('pynq') else 'tsim'}_{config.name}"
+    model = f"{model_of(record)}_{config.name}"
     seconds = record.seconds or record.cost / USUAL_CLOCK_HZ
     return json.dumps(
         {

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import codecs
 import fcntl
 import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from vtasim.errors import FileError
-from vtasim.files import NOT_UTF8, PathLike, read_bytes, require_appendable
+from vtasim.files import NOT_UTF8, PathLike, read_bytes, require_appendable, write_text
 from vtasim.isa import Config
 from vtasim.schedules import autotvm
-from vtasim.schedules.records import FORMAT_FAMILY, Record
+from vtasim.schedules.records import FORMAT_FAMILY, KEYS, Record
 
 MAX_LOG_BYTES = 1 << 30
-#: How the line of a record begins.
-_OPENINGS = [start.encode() for start in (f'{{"format": "{FORMAT_FAMILY}', *autotvm.OPENINGS)]
+#: How the line of a record begins, without its spaces. Tools reorder the keys.
+_OPENINGS = [
+    start.encode()
+    for start in (
+        f'{{"format":"{FORMAT_FAMILY}',
+        *(f'{{"{key}":' for key in (*KEYS, *autotvm.KEYS) if key != "format"),
+    )
+]
 #: The workers of a killed job share its lock until they notice that it is gone.
 _LOCK_SECONDS = 2.0
+#: Whatever rewrites a log in mid-job has finished when it has been still for so long.
+_QUIET_SECONDS = 0.1
 
 
 def read_log(
@@ -102,31 +111,45 @@ def _object(line: str | bytes) -> dict[str, Any] | None:
 def _without_torn_end(data: bytes) -> bytes:
     """Only the beginning of a record counts as torn, so no other kind of file is ever cut."""
     last = data[max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 :]
-    begun = any(start[: len(last)] == last[: len(start)] for start in _OPENINGS)
+    bare = last.removeprefix(codecs.BOM_UTF8).replace(b" ", b"")
+    begun = bare and any(start[: len(bare)] == bare[: len(start)] for start in _OPENINGS)
     return data.removesuffix(last) if begun and _object(last) is None else data
 
 
 class LogWriter:
-    """Holds a log for one job. `records` is what it held when it was opened."""
+    """Holds a log for one job. `records` is what it held when it was opened.
+
+    If the file is replaced, rewritten or deleted meanwhile, it gets back the records that it lacks.
+    """
 
     def __init__(self, path: PathLike) -> None:
         require_appendable(path)
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise FileError(f"cannot keep a log in {path}: give an ordinary file")
-        self._path = path
-        self._file = self._locked()
-        try:
-            data = _contents(path)
-            self.records = _records(path, data, lambda _: None, ours_only=True)
-            self._prepare_end(data)
-        except BaseException:
-            self._file.close()
-            raise
+        self._path, self._place = path, os.path.abspath(path)
+        self._file, self.records = self._open()
+        self._all = list(self.records)
+        self._left_as = _state(self._file.fileno())
 
-    def _locked(self) -> Any:
+    def _open(self) -> tuple[IO[bytes], list[Record]]:
+        if os.path.exists(self._place) and not os.path.isfile(self._place):
+            raise FileError(f"cannot keep a log in {self._path}: give an ordinary file")
+        file = self._locked()
+        try:
+            data = _contents(self._place)
+            records = _records(self._path, data, lambda _: None, ours_only=True)
+            whole = _without_torn_end(data)
+            if len(whole) < os.fstat(file.fileno()).st_size:
+                file.truncate(len(whole))
+            if whole and not whole.endswith((b"\n", b"\r")):
+                self._write(file, b"\n")
+        except BaseException:
+            _unlock(file)
+            raise
+        return file, records
+
+    def _locked(self) -> IO[bytes]:
         deadline = time.monotonic() + _LOCK_SECONDS
         try:
-            file = open(self._path, "a+b", buffering=0)  # noqa: SIM115
+            file = open(self._place, "a+b", buffering=0)  # noqa: SIM115
             while time.monotonic() < deadline:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -138,27 +161,75 @@ class LogWriter:
         file.close()
         raise FileError(f"another job is writing {self._path}; wait for it, or give another --log")
 
-    def _prepare_end(self, data: bytes) -> None:
-        """Leave the file ending with a whole line."""
-        whole = _without_torn_end(data)
-        if len(whole) < os.fstat(self._file.fileno()).st_size:
-            self._file.truncate(len(whole))
-        if whole and not whole.endswith((b"\n", b"\r")):
-            self._write(b"\n")
-
     def append(self, record: Record) -> None:
-        self._write(record.to_json().encode() + b"\n")
+        self._all.append(record)
+        if _state(self._place) == self._left_as:
+            self._add([record])
+        else:
+            self._restore()
 
-    def _write(self, data: bytes) -> None:
+    def _add(self, records: list[Record]) -> None:
+        for record in records:
+            self._write(self._file, record.to_json().encode() + b"\n")
+        self._left_as = _state(self._file.fileno())
+
+    def _write(self, file: IO[bytes], data: bytes) -> None:
         try:
             while data:
-                data = data[self._file.write(data) :]
+                data = data[file.write(data) :]
         except OSError as error:
             raise FileError(f"cannot write {self._path}: {error.strerror}") from None
+
+    def _restore(self) -> None:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while time.monotonic() < deadline:
+            before = _state(self._place)
+            time.sleep(_QUIET_SECONDS)
+            if _state(self._place) == before:
+                break
+        _unlock(self._file)
+        try:
+            self._file, held = self._open()
+        except FileError as error:
+            raise self._rescue(error) from None
+        kept = set(map(_trial, held))
+        self._add([record for record in self._all if _trial(record) not in kept])
+
+    def _rescue(self, error: FileError) -> FileError:
+        copy = f"{self._place}.{os.getpid()}.rescued"
+        write_text(copy, "".join(f"{record.to_json()}\n" for record in self._all), own=True)
+        return FileError(
+            f"the log was changed in mid-job, and cannot be added to: {error}. "
+            f"All its records are in {copy}, which --log can resume"
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._file:
+        if self._file.closed:
+            return
+        if _state(self._place) != self._left_as:
+            self._restore()
+        try:
             os.fsync(self._file.fileno())
+        finally:
+            _unlock(self._file)
+
+
+def _state(file: str | int) -> tuple[int, ...] | None:
+    try:
+        found = os.stat(file)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _trial(record: Record) -> tuple[object, ...]:
+    """What stays the same of a record when someone corrects its other keys by hand."""
+    return (record.task, record.schedule, record.time) if record.time else (record,)
+
+
+def _unlock(file: IO[bytes]) -> None:
+    with file:
+        fcntl.flock(file, fcntl.LOCK_UN)  # Workers that were forked meanwhile have it open too.

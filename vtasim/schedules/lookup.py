@@ -5,15 +5,26 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.isa import Config, Program
 from vtasim.schedules.log import read_log
 from vtasim.schedules.rates import rates_for
-from vtasim.schedules.records import AUTOTVM, BOARD, WRONG, Record, records_of, schedule_of
-from vtasim.schedules.sifting import sift, wrong_schedules
+from vtasim.schedules.records import (
+    AUTOTVM,
+    BOARD,
+    WRONG,
+    Objective,
+    Record,
+    by_cost,
+    is_current,
+    records_of,
+    schedule_of,
+)
+from vtasim.schedules.sifting import ruled_out, sift, standing_doubts
 from vtasim.timing import Timing, cycles, load_timing, state_timing
 
 _PACKAGE = Path(__file__).parent
@@ -22,6 +33,8 @@ TUNING = _PACKAGE / "tuning" if (_PACKAGE / "tuning").is_dir() else _PACKAGE.par
 SHIPPED = TUNING / "best.jsonl"
 #: How many of the best schedules from another revision of a profile are timed again.
 MOST_RETIMED = 16
+#: The values of TARGET that name no board.
+_SIMULATORS = ("sim", "tsim")
 
 
 def best_schedule(
@@ -29,13 +42,14 @@ def best_schedule(
 ) -> Schedule:
     """The best that `records` hold for this operator, design and timing.
 
-    Failing that, the best shipped one, and failing that, the operator's default.
+    Failing that, the best shipped one, and failing that, the operator's default. Where the records
+    are of several boards, those of the design's `target` come first.
     """
     profile, logged = load_timing(timing), records_of(records, operator, config)
     if (record := best_record(operator, config, profile, logged)) and (best := schedule_of(record)):
         return best
 
-    wrong = wrong_schedules(logged)
+    wrong = ruled_out(logged, operator, config, profile)
     shipped = [r for r in records_of(_shipped(), operator, config) if r.timing == profile.name]
     for known, source in ranked(shipped):
         if known in wrong:
@@ -53,21 +67,40 @@ def best_record(
 ) -> Record | None:
     """The record whose schedule `best_schedule` takes, if it takes one of theirs."""
     usable, stated = sift(records, operator, config, timing).records, state_timing(timing)
-    boards = [r for r in usable if r.backend == BOARD]
+    current = [r for r in usable if is_current(r, operator, config)]
+    # The pynq timing is that of a PYNQ-Z1, and the rtl timing that of no board in particular.
+    usual = "pynq" if load_timing(timing).name == "pynq" else ""
+    board = usual if config.target in _SIMULATORS else config.target
+    timed = [r for r in current if r.backend == BOARD and board and r.board in (board, None)]
     # The model stands in for the RTL, so the two rank together.
-    simulated = [r for r in usable if r.backend in ("fsim", "tsim") and r.timing == stated.label]
+    simulated = [r for r in current if r.backend in ("fsim", "tsim") and r.timing == stated.label]
     if len({record.revision for record in simulated}) > 1:
         simulated = _across_revisions(simulated, operator, config, timing)
     else:
-        simulated.sort(key=_cost)
-    # These suit the timing only roughly, and their costs compare only among their own kind.
-    rest = sorted(usable, key=lambda r: (r.backend == AUTOTVM, r.objective, r.cost))
-    candidates = [*sorted(boards, key=_cost), *simulated, *rest]
+        simulated.sort(key=by_cost)
+
+    def remoteness(record: Record) -> tuple[bool, ...]:
+        is_another = record.board not in (board, None)
+        return is_another, record.backend == AUTOTVM, record.board is None
+
+    # The rest suit the hardware only roughly, or are of another version of the kernel.
+    others = [r for r in usable if not is_current(r, operator, config)]
+    candidates = [
+        *_kind_by_kind(timed, remoteness),
+        *simulated,
+        *_kind_by_kind(current, remoteness),
+        *(r for version in reversed(by_task(others)) for r in sorted(version, key=by_cost)),
+    ]
     return next((r for r in candidates if program_of(r, operator, config) is not None), None)
 
 
-def _cost(record: Record) -> float:
-    return record.cost
+def _kind_by_kind(records: Sequence[Record], key: Callable[[Record], Any]) -> list[Record]:
+    """Costs compare only within one objective. Those go by `key`, and then the latest first."""
+    kinds: dict[Objective, list[Record]] = defaultdict(list)
+    latest_first = sorted(records, key=lambda record: record.time or 0)[::-1]
+    for record in sorted(latest_first, key=key):
+        kinds[record.objective].append(record)
+    return [record for kind in kinds.values() for record in sorted(kind, key=by_cost)]
 
 
 def _across_revisions(
@@ -77,10 +110,10 @@ def _across_revisions(
     revision = load_timing(timing).revision
     costs = {record: record.cost for record in records if record.revision == revision}
     for task in by_task(record for record in records if record.revision != revision):
-        for record in sorted(task, key=_cost)[:MOST_RETIMED]:
+        for record in sorted(task, key=by_cost)[:MOST_RETIMED]:
             program = program_of(record, operator, config)
             costs[record] = math.inf if program is None else cycles(program, timing)
-    return sorted(costs, key=costs.__getitem__)
+    return sorted(costs, key=lambda record: (costs[record], record.schedule))
 
 
 def program_of(record: Record, operator: Operator, config: Config) -> Program | None:
@@ -94,15 +127,21 @@ def program_of(record: Record, operator: Operator, config: Config) -> Program | 
 
 def ranked(records: Iterable[Record]) -> Iterator[tuple[Schedule, Record]]:
     """The successful records of one objective, best first, each after its schedule."""
-    for record in sorted(records, key=_cost):
+    for record in sorted(records, key=by_cost):
         if not record.failure and (schedule := schedule_of(record)):
             yield schedule, record
 
 
 def without_wrong(records: Sequence[Record]) -> list[Record]:
-    """Without any record of a program that once gave a wrong output."""
-    wrong = {(record.task, record.schedule) for record in records if record.failure == WRONG}
-    return [record for record in records if (record.task, record.schedule) not in wrong]
+    """Without any record of a program that once gave a wrong output, or is doubted there."""
+    wrong = {(r.task, r.body, r.schedule) for r in records if r.failure == WRONG}
+    doubted = {(r.task, r.objective, r.schedule) for r in standing_doubts(records)}
+
+    def is_sound(r: Record) -> bool:
+        faults = ((r.task, body, r.schedule) in wrong for body in (r.body, None))
+        return not any(faults) and (r.task, r.objective, r.schedule) not in doubted
+
+    return list(filter(is_sound, records))
 
 
 def by_task(records: Iterable[Record]) -> list[list[Record]]:
@@ -110,7 +149,7 @@ def by_task(records: Iterable[Record]) -> list[list[Record]]:
     groups: dict[object, list[Record]] = defaultdict(list)
     for record in records:
         if not record.failure:
-            groups[record.task, record.objective].append(record)
+            groups[record.task, record.body, record.objective].append(record)
     return list(groups.values())
 
 

@@ -13,16 +13,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
+from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in
 from vtasim.compiler.registry import parse_operator, parse_schedule
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
 
 FORMAT_FAMILY = "vta-tuning-"
-FORMAT = f"{FORMAT_FAMILY}2"
-#: Version 1 lacks `revision` and `virtual`, and reads with their defaults.
-_READABLE = (f"{FORMAT_FAMILY}1", FORMAT)
+FORMAT = f"{FORMAT_FAMILY}3"
+#: Earlier versions lack some keys, and read with their defaults.
+_READABLE = (f"{FORMAT_FAMILY}1", f"{FORMAT_FAMILY}2", FORMAT)
 #: The failure that rules a schedule out for good, whatever its other records say.
 WRONG = "wrong output"
+#: fsim gives the right output, and no device of the job did. A later success there lifts it.
+DOUBTED = "not right on the device"
 #: The `backend` of a record that TVM measured, on a program from its own compiler.
 AUTOTVM = "autotvm"
 #: The `backend` of whatever is timed by the clock.
@@ -41,13 +44,20 @@ class Objective(NamedTuple):
     #: 0 for times by the clock, which no revision of a profile changes.
     revision: int
     virtual: str = ""
+    board: str = ""
+    bitstream: str = ""
 
     def __str__(self) -> str:
-        if self.virtual:
-            return f"a virtual board ({self.virtual})"
-        if self.backend == BOARD:
-            return "a board"
+        from vtasim.board.boards import board_text
+
+        if self.backend in (BOARD, AUTOTVM):
+            return board_text(self.board, self.virtual, self.bitstream)
         return f"{self.backend} ({self.timing}, revision {self.revision})"
+
+    def compares_with(self, other: Objective) -> bool:
+        """Simulators of one timing do, since the model gives the RTL's cycles."""
+        same_clock = (self.backend in (BOARD, AUTOTVM)) == (other.backend in (BOARD, AUTOTVM))
+        return same_clock and self._replace(backend=other.backend) == other
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -56,18 +66,23 @@ class Record:
 
     `backend` is what ran the trial, and `timing` the hardware that it stands for, in that
     profile's `revision`. A board's time is in `seconds`, with `spread` its runs' range as a share
-    of it, and `virtual` names the fabric if the board was simulated. A failed trial has neither
-    cycles nor seconds: `failure` is the cause and `message` the details.
+    of it. `board` is its kind, `bitstream` the SHA-256 of what it held, and `virtual` the fabric if
+    it was simulated. `pool` is the tracker's key, and `body` a digest of the kernel's trace. A
+    failed trial has neither cycles nor seconds: `failure` is the cause and `message` the details.
     """
 
     kind: str
     workload: str
+    body: str | None = None
     design: str
     hw_ver: str
     timing: str
     revision: int = 1
     backend: str
     virtual: str | None = None
+    board: str | None = None
+    bitstream: str | None = None
+    pool: str | None = None
     schedule: str
     cycles: int | None = None
     seconds: float | None = None
@@ -97,7 +112,8 @@ class Record:
     @property
     def objective(self) -> Objective:
         revision = 0 if self.backend in (BOARD, AUTOTVM) else self.revision
-        return Objective(self.backend, self.timing, revision, self.virtual or "")
+        hardware = (text or "" for text in (self.virtual, self.board, self.bitstream))
+        return Objective(self.backend, self.timing, revision, *hardware)
 
     def to_json(self) -> str:
         values = {name: value for name in _TYPES if (value := getattr(self, name)) is not None}
@@ -111,7 +127,7 @@ class Record:
         if str(values["format"]).strip().lower() not in _READABLE:
             raise FileError(
                 f"its format is {str(values['format'])[:40]!r} and this version reads "
-                f"{' and '.join(_READABLE)}; upgrade vtasim"
+                f"{', '.join(_READABLE)}; upgrade vtasim"
             )
         given = {n: _value(n, values[n]) for n in _TYPES if values.get(n) not in (None, "")}
         if missing := [name for name in _REQUIRED if name not in given]:
@@ -122,6 +138,7 @@ class Record:
         return record
 
 
+KEYS = ("format", *(field.name for field in dataclasses.fields(Record)))
 _TYPES = {field.name: str(field.type).split()[0] for field in dataclasses.fields(Record)}
 _REQUIRED = [f.name for f in dataclasses.fields(Record) if f.default is dataclasses.MISSING]
 
@@ -145,6 +162,18 @@ def records_of(records: Iterable[Record], operator: Operator, config: Config) ->
     design = config.name
     ours = (r for r in records if r.design == design and suits_encoding(r, config))
     return records_of_layer(ours, operator)
+
+
+def is_current(record: Record, operator: Operator, config: Config) -> bool:
+    """Whether it measured today's kernel. With no `body`, that is known only of a built-in."""
+    if record.body is None:
+        return is_built_in(operator)
+    return record.body == fingerprint(operator, config)
+
+
+def by_cost(record: Record) -> tuple[float, str]:
+    """A key to sort by. Ties go by the text, so that the order of the trials plays no part."""
+    return record.cost, record.schedule
 
 
 def suits_encoding(record: Record, config: Config) -> bool:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vtasim.compiler import Operator, Schedule
+from vtasim.compiler.lang.fingerprint import is_built_in
 from vtasim.isa import Config
 from vtasim.schedules.records import (
     AUTOTVM,
+    BOARD,
+    DOUBTED,
     UNSTATED,
     WRONG,
     Record,
+    is_current,
+    records_of,
     records_of_layer,
     schedule_of,
     suits_encoding,
@@ -38,35 +43,83 @@ def sift(
     left = records_of_layer(records, operator)
     if not left:
         return Sifted([], "it has no record of the layer")
-    for sieve in _sieves(left, config, timing):
+    for sieve in _sieves(left, operator, config, timing):
         example, left = left[0], list(filter(sieve.keeps, left))
         if not left:
             return Sifted([], sieve.reason.format(r=example))
     return Sifted(left, None)
 
 
-def wrong_schedules(records: Iterable[Record]) -> set[Schedule | None]:
-    return {schedule_of(record) for record in records if record.failure == WRONG}
+def wrong_schedules(
+    records: Iterable[Record], operator: Operator, config: Config
+) -> set[Schedule | None]:
+    """Among the records of one layer and design. An edit to the kernel may have mended a fault."""
+    wrong = (record for record in records if record.failure == WRONG)
+    return {schedule_of(record) for record in wrong if is_current(record, operator, config)}
 
 
-def _sieves(records: list[Record], config: Config, timing: Timing | None) -> Iterator[_Sieve]:
+def standing_doubts(records: Sequence[Record]) -> list[Record]:
+    """The records of schedules that a device got wrong, unless one like it has since been right."""
+    doubts = [record for record in records if record.failure == DOUBTED]
+    right: dict[object, float] = {}
+    for record in records if doubts else ():
+        if not record.failure:
+            trial = record.task, record.objective, record.schedule
+            right[trial] = max(right.get(trial, 0), record.time or 0)
+    return [r for r in doubts if right.get((r.task, r.objective, r.schedule), 0) <= (r.time or 0)]
+
+
+def ruled_out(
+    records: Iterable[Record], operator: Operator, config: Config, timing: Timing | None
+) -> set[Schedule | None]:
+    """The schedules that a look-up must not give. With no `timing`, the doubted may be tried."""
+    ours = records_of(records, operator, config)
+    doubts = standing_doubts(ours) if timing else []
+    suits = _suits(timing) if timing and doubts else bool
+    doubted = (r for r in doubts if suits(r) and is_current(r, operator, config))
+    return wrong_schedules(ours, operator, config) | set(map(schedule_of, doubted))
+
+
+def _suits(timing: Timing) -> Callable[[Record], bool]:
+    label, parameters = state_timing(timing).label, vars(load_timing(timing))
+
+    def suits(record: Record) -> bool:
+        # Before records named their board, only its cycles showed that it ran our RTL.
+        ran_rtl = record.backend == BOARD and not record.board and bool(record.cycles)
+        if record.backend == AUTOTVM or (ran_rtl and label == "rtl"):
+            return True
+        return _modelled(record.timing, parameters) in (label, UNSTATED)
+
+    return suits
+
+
+def _sieves(
+    records: list[Record], operator: Operator, config: Config, timing: Timing | None
+) -> Iterator[_Sieve]:
     design = config.name
     yield _Sieve(lambda r: r.design == design, f"its records are for {{r.design}}, not {design}")
     yield _Sieve(
         lambda r: suits_encoding(r, config),
         f"its records are for HW_VER {{r.hw_ver}}, not {config.hw_ver}",
     )
+    if not is_built_in(operator):  # Ours change little between releases, so theirs still serve.
+        yield _Sieve(
+            lambda r: r.body is None or is_current(r, operator, config),
+            "its records are of the kernel as it was before an edit",
+        )
     yield _Sieve(lambda r: not r.failure, "its trials failed, as with {r.failure}")
     yield _Sieve(lambda r: not r.virtual, "its times are a virtual board's, which rank nothing")
     if timing is not None:
-        label, parameters = state_timing(timing).label, vars(load_timing(timing))
+        label = state_timing(timing).label
+        yield _Sieve(_suits(timing), f"its records are for the timing {{r.timing}}, not {label}")
+    wrong = ruled_out(records, operator, config, timing) - {None}
+    # Records of other versions of the kernel answer for their own faults.
+    faults = {(r.task, r.body, schedule_of(r)) for r in records if r.failure == WRONG}
+    if wrong or faults:
         yield _Sieve(
-            lambda r: r.backend == AUTOTVM or _modelled(r.timing, parameters) in (label, UNSTATED),
-            f"its records are for the timing {{r.timing}}, not {label}",
+            lambda r: (s := schedule_of(r)) not in wrong and (r.task, r.body, s) not in faults,
+            "its schedules gave a wrong output",
         )
-    ours = (r for r in records if r.design == design and suits_encoding(r, config))
-    if wrong := wrong_schedules(ours) - {None}:
-        yield _Sieve(lambda r: schedule_of(r) not in wrong, "its schedules gave a wrong output")
 
 
 def _modelled(label: str, parameters: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vtasim.compiler import Operator
 from vtasim.files import PathLike
@@ -31,6 +31,16 @@ class Log:
 
 def records_in(logs: Iterable[Log]) -> list[Record]:
     return [record for log in logs for record in log.records]
+
+
+def on_bitstream(logs: Sequence[Log], bitstream: str | None) -> list[Log]:
+    """Without the times of other bitstreams, for each layer that this one has been timed on."""
+    timed = {r.task for r in records_in(logs) if r.bitstream == bitstream and not r.failure}
+
+    def keeps(record: Record) -> bool:
+        return not bitstream or record.bitstream in (bitstream, None) or record.task not in timed
+
+    return [replace(log, records=[*filter(keeps, log.records)]) for log in logs]
 
 
 @dataclass

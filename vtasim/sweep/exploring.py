@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from vtasim.autotune.runners import WorkerDied, open_runner
 from vtasim.compiler import Operator
+from vtasim.compiler.lang.fingerprint import forget_traces
 from vtasim.errors import ConfigError
 from vtasim.estimate import Chip, Costs
 from vtasim.files import PathLike
@@ -17,7 +18,7 @@ from vtasim.graph.ir import Names
 from vtasim.isa import Config
 from vtasim.schedules import Record
 from vtasim.sweep.grid import Grid
-from vtasim.sweep.jobs import Job, issuing
+from vtasim.sweep.jobs import Job, issuing, own_kernels
 from vtasim.sweep.journal import Journal
 from vtasim.sweep.point import unmeasured
 from vtasim.sweep.ranking import ranked
@@ -62,11 +63,14 @@ def explore(
     configs = (config for config in named.values() if isinstance(config, Config))
     designs = {config: work(config) if callable(work) else {} for config in configs}
 
+    forget_traces()
+    kernels = {c: own_kernels(c, layers, networks.values()) for c, layers in designs.items()}
     digests = [(name, network.digest) for name, network in networks.items()]
     journal = Journal([digests, costs, candidates, logged]) if resume else None
 
     def key(config: Config, timing: Parameters) -> str:
-        return repr((config.name, config.hw_ver, timing, list(designs[config].items())))
+        layers = list(designs[config].items())
+        return repr((config.name, config.hw_ver, timing, layers, kernels[config]))
 
     points = dict(journal.points) if journal else {}
     lacking = {c: tuple(t for t in parameters if key(c, t) not in points) for c in designs}
@@ -78,7 +82,15 @@ def explore(
         contextlib.closing(open_runner(workers, cluster)) as runner,
     ):
         jobs = [
-            Job(row, lacking[row[0][0]], tickets, _for(row, logged), costs, candidates)
+            Job(
+                row,
+                lacking[row[0][0]],
+                tickets,
+                _for(row, logged),
+                costs,
+                candidates,
+                [kernels[c] for c, _ in row],
+            )
             for row in _rows(designs, lacking, 1 if networks else _DESIGNS_IN_A_ROW)
         ]
         for job, found in runner.each(Job.points, jobs):

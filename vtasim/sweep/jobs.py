@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 import os
 import sys
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vtasim.compiler import Operator, ScheduleError
+from vtasim.compiler import KernelError, Operator, ScheduleError
+from vtasim.compiler.lang.fingerprint import edited_on_worker, fingerprint, is_built_in
 from vtasim.compiler.registry import OPERATORS, load_kernels
 from vtasim.errors import ConfigError, FileError, ProgramError
 from vtasim.estimate import Costs
@@ -23,10 +23,8 @@ from vtasim.sweep.point import Point, measured, unmeasured
 from vtasim.sweep.single_layers import Chooser
 from vtasim.timing import PynqTiming, RtlTiming
 
-#: By digest. Forked workers inherit these, and a cluster's add each as they first need it.
+#: By digest. Local workers inherit these, and a cluster's add each as they first need it.
 _OPEN: dict[str, Network] = {}
-#: Or one of a worker's threads could use a file that another has only begun to import.
-_OPENING = threading.Lock()
 
 
 class Ticket(NamedTuple):
@@ -43,11 +41,10 @@ class Ticket(NamedTuple):
     registered: frozenset[str]
 
     def network(self) -> Network:
-        with _OPENING:
-            if self.digest not in _OPEN or REGISTERED.keys() != self.registered:
-                self._import_kernels()
-                _OPEN[self.digest] = self._open()
-            return _OPEN[self.digest]
+        if self.digest not in _OPEN or REGISTERED.keys() != self.registered:
+            self._import_kernels()
+            _OPEN[self.digest] = self._open()
+        return _OPEN[self.digest]
 
     def _import_kernels(self) -> None:
         for file in filter(os.path.isfile, self.kernels):
@@ -102,6 +99,19 @@ def users_files() -> tuple[str, ...]:
     return tuple(sorted(filter(None, (getattr(module, "__file__", None) for module in own))))
 
 
+#: The kind, the settings and the fingerprint of each.
+OwnKernels = list[tuple[str, str, str]]
+
+
+def own_kernels(
+    config: Config, layers: Mapping[str, Operator], networks: Iterable[Network]
+) -> OwnKernels:
+    """The user's kernels in the work for one design, as this process has them."""
+    own = (layer for layer in layers.values() if not is_built_in(layer))
+    single = [(layer.kind, str(layer), fingerprint(layer, config)) for layer in own]
+    return single + [kernel for network in networks for kernel in network._own_kernels(config)]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
     """Designs, each with its single layers unless there are `networks`, under every timing."""
@@ -112,8 +122,14 @@ class Job:
     records: Sequence[Record]
     costs: Costs
     candidates: int
+    #: What the sweep found of the user's kernels on each design, and so what its points stand for.
+    kernels: Sequence[OwnKernels]
 
     def points(self) -> list[Point]:
+        networks = [ticket.network() for ticket in self.networks]
+        for (config, layers), expected in zip(self.designs, self.kernels, strict=True):
+            if differing := set(own_kernels(config, layers, networks)) ^ set(expected):
+                raise KernelError(edited_on_worker(min(differing)[0]))
         chooser = Chooser(self.candidates, self.records, self.costs)
         return [
             self._whole(config, timing) if self.networks else chooser.point(config, timing, layers)

@@ -88,6 +88,10 @@ class Sweep:
         found, best, chip = [] if self.networks else [NOT_A_NETWORK], self.recommended, self.chip
         if len(self.networks) > 1:
             found.append("Totals are for one run of each network.")
+        timings = {"pynq" if point.latency is None else "rtl" for point in self.points}
+        found.append(
+            f"Cycles are the timing model's, under {' and '.join(sorted(timings))} timing."
+        )
         found.append(
             f"Time is for a clock of {self.costs.clock_mhz:g} MHz. Area, energy and the host's "
             "time are estimates, and the energy is the device's alone."

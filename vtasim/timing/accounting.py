@@ -85,6 +85,7 @@ class Profile:
     def summary(self) -> dict[str, object]:
         """Everything but the timeline, ready for JSON."""
         return {
+            "design": self.program.config.name,
             "cycles": self.cycles,
             "seconds": self.seconds,
             "timing": {"profile": self.timing.name, **vars(self.timing)},

@@ -24,7 +24,9 @@ def timing_of(device: Device) -> RtlTiming | PynqTiming | None:
     """The profile that predicts a device's times. None for a simulator that does not say."""
     traits = traits_of(device)
     if traits.timing is None:
-        return PynqTiming() if traits.backend == "pynq" else None
+        if traits.backend != "pynq":
+            return None
+        return RtlTiming() if traits.fabric == "rtl" else PynqTiming()
     name = traits.timing.label.partition(":")[0]
     try:
         return _PROFILES[name](**traits.timing.parameters)  # type: ignore[arg-type]

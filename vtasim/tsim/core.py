@@ -73,6 +73,11 @@ def _load(path: Path) -> ctypes.CDLL:
     return library
 
 
+def _close(opener: int, library: ctypes.CDLL, simulation: int, coverage: bytes) -> None:
+    if os.getpid() == opener:  # A forked child would write to its parent's waves and coverage.
+        library.vta_close(simulation, coverage)
+
+
 class Core:
     """The RTL of a design with its memory, and no driver.
 
@@ -119,7 +124,7 @@ class Core:
             os.fsencode(waves or ""),
         )
         self._close = weakref.finalize(
-            self, self._library.vta_close, self._simulation, os.fsencode(coverage or "")
+            self, _close, os.getpid(), self._library, self._simulation, os.fsencode(coverage or "")
         )
         self._blocks: dict[int, Block] = {}
         self._observer = _Observer()

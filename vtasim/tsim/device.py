@@ -9,6 +9,7 @@ from vtasim.errors import ConfigError
 from vtasim.files import PathLike
 from vtasim.isa import Config, Program, Region, Result
 from vtasim.isa.device import require_runnable
+from vtasim.isa.guard import Guard
 from vtasim.timing import RtlTiming, state_timing
 from vtasim.tsim.cache import Progress
 from vtasim.tsim.core import Core
@@ -70,21 +71,23 @@ class Tsim(Driver):
         self.timing = state_timing(RtlTiming(latency, bus_bits, bandwidth), **conditions)
         cycles_per_beat = round((latency + bus_bits) / (1 - stalls))
         super().__init__(self.core.config, self.core, self.core, timeout, cycles_per_beat)
+        self._guard = Guard(copyable=not waves)
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
-        if not self._keep_state:
-            self.core.clear_scratchpads()
-        if not self._cosim:
-            return super().run(program, regions)
-        require_runnable(self.config, program, regions)
-        self.core.observe(Cosimulation(self.core, program, regions, self._view).retired)
-        try:
-            return super().run(program, regions)
-        finally:
-            self.core.observe(None)
+        with self._guard:
+            if not self._keep_state:
+                self.core.clear_scratchpads()
+            if not self._cosim:
+                return super().run(program, regions)
+            require_runnable(self.config, program, regions)
+            self.core.observe(Cosimulation(self.core, program, regions, self._view).retired)
+            try:
+                return super().run(program, regions)
+            finally:
+                self.core.observe(None)
 
-    def close(self) -> None:
-        super().close()
+    def _release(self) -> None:
+        super()._release()
         self.core.close()
 
     def __enter__(self) -> Self:

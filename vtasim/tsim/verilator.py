@@ -17,6 +17,8 @@ from vtasim.tsim.cleanup import mortal_group
 
 SETTING = "VTASIM_VERILATOR"
 OLDEST = "5.006"
+#: The file that marks an installation in the cache as whole.
+COMPLETE = "complete"
 
 _UNWRAPPED = "verilator_bin"
 _ROOT_LINK = "verilator-root"
@@ -87,7 +89,7 @@ def installed_path() -> Path:
 
 def installation_mark() -> Path:
     """A file that exists only while that installation is complete."""
-    return cache_root() / "tsim-verilator" / "complete"
+    return cache_root() / "tsim-verilator" / COMPLETE
 
 
 def find_verilator(oldest: str = OLDEST, program: str | None = None) -> Verilator:
@@ -105,7 +107,7 @@ def find_verilator(oldest: str = OLDEST, program: str | None = None) -> Verilato
     unwrapped = Path(path).resolve().with_name(_UNWRAPPED)
     if shlex.quote(str(unwrapped)) != str(unwrapped) and unwrapped.exists():
         path = str(unwrapped)
-    banner = _banner(path, os.stat(path).st_mtime_ns)
+    banner = _banner(path, os.stat(path).st_ctime_ns)
     found = re.match(r"Verilator (\d\.\d{3})", banner)
     if not found or found[1] < oldest:
         what = f"is {found[1]}" if found else "does not give its version"
@@ -114,7 +116,7 @@ def find_verilator(oldest: str = OLDEST, program: str | None = None) -> Verilato
 
 
 @cache
-def _banner(path: str, _modified: int) -> str:
+def _banner(path: str, _changed: int) -> str:
     return _ask(path, "--version")
 
 

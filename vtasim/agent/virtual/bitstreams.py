@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import struct
 
-from vtasim.board.bitfile import PREAMBLE, SYNC_WORD, Bitstream
+from vtasim.board.bitfile import PREAMBLE, STAND_IN_MARK, SYNC_WORD, Bitstream
 from vtasim.board.boards import BOARDS
 from vtasim.isa import Config
 
-_MARK = b"vtasim stand-in:"
 _FRAME_BYTES = 4096
 _NO_OP, _WRITE_IDCODE, _WRITE_FRAMES, _WRITE_COMMAND = (
     0x20000000,
@@ -22,7 +21,7 @@ _LONG_WRITE, _DESYNC = 0x50000000, 0xD
 def stand_in_bitstream(config: Config, board: str = "pynq") -> bytes:
     """The contents of a `.bit` file that gives a virtual board this design."""
     facts = BOARDS[board]
-    frames = (_MARK + config.to_json().encode()).ljust(_FRAME_BYTES, b"\0")
+    frames = (STAND_IN_MARK + config.to_json().encode()).ljust(_FRAME_BYTES, b"\0")
     opening = [0xFFFFFFFF] * 8 + [0xBB, 0x11220044, 0xFFFFFFFF, 0xFFFFFFFF, SYNC_WORD, _NO_OP]
     opening += [_WRITE_IDCODE, facts.idcode, _WRITE_FRAMES, _LONG_WRITE | len(frames) // 4]
     payload = _words(opening) + frames + _words([_WRITE_COMMAND, _DESYNC, _NO_OP, _NO_OP])
@@ -37,5 +36,5 @@ def _words(values: list[int]) -> bytes:
 
 def design_in(bitstream: Bitstream) -> Config | None:
     """None for a real bitstream, which does not say."""
-    _, found, rest = bitstream.payload.partition(_MARK)
+    _, found, rest = bitstream.payload.partition(STAND_IN_MARK)
     return Config.from_json(rest.partition(b"\0")[0].decode(errors="replace")) if found else None

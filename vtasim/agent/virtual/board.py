@@ -51,5 +51,8 @@ class VirtualBoard(Board):
         self.kernel.inject(fault)
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
-        self.kernel.stalled |= bool(self.kernel.strikes(["hang"]))
-        return super().run(program, regions)
+        with self._guard:
+            self.kernel.stalled |= bool(self.kernel.strikes(["hang"]))
+            if self.kernel.strikes(["overlay"]):
+                self.kernel.load_other_overlay()
+            return super().run(program, regions)

@@ -51,6 +51,7 @@ class Rtl(Core):
     def restart(self) -> None:
         self.write(Register.RESET, 1)
         self.read(Register.STATUS)  # lets the clock run
+        self.write(Register.INSN_ADDRESS, 0)  # a load clears what a reset keeps
         self.clear_scratchpads()
 
 

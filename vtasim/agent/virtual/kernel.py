@@ -31,7 +31,7 @@ _LOAD_FAULTS = {
     "power-off": (0, "power off"),
 }
 _HARMLESS = ("missing-firmware", "no-sync")
-FAULTS = (*_LOAD_FAULTS, "hang", "not-root", "no-pynq", "no-xrt", "no-cma")
+FAULTS = (*_LOAD_FAULTS, "hang", "overlay", "not-root", "no-pynq", "no-xrt", "no-cma")
 
 _SWAPPED_SYNC = bytes.fromhex("665599aa")
 _SIGNS_OF_A_STALL: dict[int, int] = {Register.DONE: 0, Register.STATUS: 1}  # running, never done
@@ -54,6 +54,7 @@ class Kernel:
         self.fabric: Fabric | None = None
         self.loads = 0
         self.stalled = False
+        self._attempts = 0
         self._make_fabric, self._assumed = make_fabric, assumed
         self._configured = False
         self._state = "operating"
@@ -87,7 +88,16 @@ class Kernel:
             raise ImportError("No module named 'pynq'")
         return self._pynq
 
+    def loads_logged(self) -> int:
+        return self._attempts
+
+    def load_other_overlay(self) -> None:
+        """As a notebook does. Nothing answers at the VTA's addresses afterwards."""
+        self._attempts += 1
+        self._configured, self.fclk0_mhz = False, _CLOCK_OF_ANOTHER_OVERLAY_MHZ
+
     def load_firmware(self, data: bytes) -> None:
+        self._attempts += 1
         if fault := self.strikes(_LOAD_FAULTS) or self._fault_in(data):
             code, self._state = _LOAD_FAULTS[fault]
             self._configured &= fault in _HARMLESS

@@ -3,13 +3,14 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from vtasim.cli.compiling import CompileOptions
 from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.labels import describe_device
 from vtasim.cli.networks import noting_warnings, parse_dims
 from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import note, print_json, print_table
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from vtasim.graph import CompiledModel, Evaluation
     from vtasim.graph.datasets import Dataset
     from vtasim.graph.frontend.onnx_file import OnnxModel
+    from vtasim.isa import Config, Device
 
 #: How many of the data's own samples calibrate the model, without --calibrate.
 _CALIBRATION_SAMPLES = 32
@@ -71,6 +73,14 @@ def command(
     if samples.left_out:
         note(cell(f"left out {len(samples.left_out):,}, such as {samples.left_out[0]}"))
 
+    used: dict[str, dict[str, Any]] = {}
+
+    def open_device(config: "Config") -> "Device":
+        device = devices.create(config)
+        about = describe_device(device)
+        used[about["name"]] = about
+        return device
+
     with noting_warnings(), _progress_bar(len(samples)) as on_progress:
         result = evaluate(
             model,
@@ -78,14 +88,15 @@ def command(
             samples,
             labels=names,
             accuracy=not no_accuracy,
-            device=devices.create,
+            device=open_device,
             workers=workers,
             on_progress=on_progress,
         )
     if as_json:
-        print_json({"design": model.config.name, **dataclasses.asdict(result)})
+        label = {"design": model.config.name, "devices": [*used.values()]}
+        print_json({**label, **dataclasses.asdict(result)})
     else:
-        _print(result, model.config.name)
+        _print(result, f"design {model.config.name} on {', '.join(used)}")
     if names and result.accuracy is None:
         note(f"{labels} was not used, since no classes were read from the data")
     if source is None:
@@ -118,7 +129,7 @@ def _progress_bar(total: int) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, _: bar.update(done - bar.pos)
 
 
-def _print(result: "Evaluation", design: str) -> None:
+def _print(result: "Evaluation", heading: str) -> None:
     shares = {
         "accuracy on VTA": result.accuracy,
         "accuracy in float": result.float_accuracy,
@@ -128,7 +139,7 @@ def _print(result: "Evaluation", design: str) -> None:
     cosines |= {f"mean cosine of {name}": mean for name, mean in [*result.outputs.items()][1:]}
     rows = [(name, f"{share:.2%}") for name, share in shares.items() if share is not None]
     rows += [(name, f"{cosine:.4f}") for name, cosine in cosines.items() if cosine is not None]
-    print(f"design {design}, {counted(result.samples, 'sample')}")
+    print(f"{cell(heading)}, {counted(result.samples, 'sample')}")
     print_table(["measure", "value"], rows)
     if result.worst_sample:
         print(f"the worst sample is {cell(result.worst_sample)}")

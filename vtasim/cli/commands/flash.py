@@ -1,4 +1,6 @@
 import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,14 +8,30 @@ import typer
 
 from vtasim.cli.devices import RemoteOptions
 from vtasim.cli.options import ConfigOption, JsonFlag, grouped_options, load_config
-from vtasim.cli.output import print_json, print_table
+from vtasim.cli.output import note, print_json, print_table
+from vtasim.display import counted
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from vtasim.agent import RemoteBoard
-    from vtasim.board import Board
+    from vtasim.board import Bitstream, Board
+
+
+@dataclass
+class _Row:
+    """What became of one board."""
+
+    server: str | None
+    board: str | None = None
+    virtual: str | None = None
+    flashed: bool = False
+    error: str | None = None
+    outcome: str = ""
+    bitstream: "Bitstream | None" = None
+    held_before: str | None = None
+
+
+Flasher = Callable[["Board | RemoteBoard", _Row], None]
 
 
 @grouped_options
@@ -26,6 +44,9 @@ def command(
     config: ConfigOption = None,
     info: Annotated[bool, typer.Option("--info", help="Only describe the file.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Load it even if it is loaded.")] = False,
+    assume_vta: Annotated[
+        bool, typer.Option("--assume-vta", help="Load it even if it does not look like a VTA.")
+    ] = False,
     sha256: Annotated[
         str | None, typer.Option(metavar="HEX", help="The hash that the file must have.")
     ] = None,
@@ -39,8 +60,8 @@ def command(
 ) -> None:
     """Load a bitstream on a board, and test that it is the design in --config.
 
-    With --tracker, every board under the key is flashed. With neither that nor --remote, the
-    board is this machine.
+    With --tracker, every board under the key is flashed, and it exits 1 if any fails. With
+    neither that nor --remote, the board is this machine.
     """
     from vtasim.agent import default_bitstream
     from vtasim.board.boards import require_fit
@@ -55,37 +76,86 @@ def command(
         return
     if given:
         require_fit(given)
-    design, boards = load_config(config), []
-    with contextlib.ExitStack() as held:
-        for server, board in _boards(where, held):
-            bitstream = given or default_bitstream(
-                board, design, mirror=mirror, sha256=sha256, progress=flashing.say
-            )
-            flashed = flashing.flash(board, bitstream, design, force)
-            boards.append({"server": server, "board": board.facts.name, "flashed": flashed})
-            if not as_json:
-                print(f"{server or 'here'}, {flashing.outcome(board, design, flashed)}")
+        if not assume_vta:
+            given.require_vta()
+    design = load_config(config)
+
+    def flash(board: "Board | RemoteBoard", row: _Row) -> None:
+        row.board, row.virtual = board.facts.name, board.virtual
+        row.bitstream = given or default_bitstream(
+            board, design, mirror=mirror, sha256=sha256, progress=flashing.say
+        )
+        row.flashed = board.flash(row.bitstream, design, force, assume_vta=True)
+        row.outcome = flashing.outcome(board, design, row.flashed)
+
+    rows = _flash_pool(where, flash) if where.tracker else [_flash_one(where, flash)]
     if as_json:
-        print_json({**flashing.facts_of(bitstream), "config": design.to_dict(), "boards": boards})
+        used = next((row.bitstream for row in reversed(rows) if row.bitstream), given)
+        keys = ("server", "board", "virtual", "flashed", "error")
+        boards = [{key: getattr(row, key) for key in keys} for row in rows]
+        about = flashing.facts_of(used) if used else {}
+        print_json({**about, "config": design.to_dict(), "boards": boards})
+    else:
+        for row in rows:
+            print(f"{row.server or 'here'}, {f'failed: {row.error}' if row.error else row.outcome}")
+    if failed := [row for row in rows if row.error]:
+        names = ", ".join(str(row.server) for row in failed)
+        raise VtaError(f"{len(failed)} of {counted(len(rows), 'board')} failed: {names}")
 
 
-def _boards(
-    where: RemoteOptions, held: contextlib.ExitStack
-) -> "Iterator[tuple[str | None, Board | RemoteBoard]]":
-    """Each lease is kept to the end, so that the next one is another board."""
+def _flash_one(where: RemoteOptions, flash: Flasher) -> _Row:
     from vtasim.agent import RemoteBoard
     from vtasim.board import Board
     from vtasim.cli.flashing import show_upload
+
+    row = _Row(None)
+    if where.is_remote:
+        with where.reach(None) as device:
+            row.server = str(device.address)
+            flash(RemoteBoard(device, show_upload), row)
+    else:
+        with Board() as board:
+            flash(board, row)
+    return row
+
+
+def _flash_pool(where: RemoteOptions, flash: Flasher) -> list[_Row]:
+    from vtasim.agent import RemoteBoard
+    from vtasim.agent.pool import each_server
+    from vtasim.cli.flashing import show_upload
+    from vtasim.rpc import RemoteError
+
+    rows = []
+    for visit in each_server(where.tracker or "", where.key, lambda: where.reach(None)):
+        if visit.simulator:
+            note(f"passed over {visit.server}, which runs {visit.simulator} and has no FPGA")
+            continue
+        row, error = _Row(visit.server), visit.error
+        if visit.device:
+            note(f"flashing {visit.server}")
+            row.held_before = visit.device.bitstream
+            try:
+                flash(RemoteBoard(visit.device, show_upload), row)
+            except VtaError as failure:
+                error = failure
+        if error:
+            cause = error.cause if isinstance(error, RemoteError) else str(error)
+            row.error = " ".join(cause.split())
+        rows.append(row)
+    if not rows:
+        raise VtaError(f"there is no board under the key '{where.key}'; see `vtasim status`")
+    with contextlib.suppress(RemoteError):
+        _note_rivals(where.tracker or "", rows)
+    return sorted(rows, key=lambda row: str(row.server))
+
+
+def _note_rivals(tracker: str, rows: list[_Row]) -> None:
+    """Two flashes at once may each have had the last turn at some of the boards."""
     from vtasim.rpc import status
 
-    if not where.is_remote:
-        yield None, held.enter_context(Board())
-        return
-    done: set[str] = set()
-    while True:
-        device = held.enter_context(where.reach(None))
-        yield str(device.address), RemoteBoard(device, show_upload)
-        done.add(str(device.address))
-        servers = status(where.tracker).servers if where.tracker else ()
-        if sum(server.key == where.key for server in servers) <= len(done):
-            return
+    held = {server.address: server.bitstream for server in status(tracker).servers}
+    for row in rows:
+        # The tracker may not have heard of our own flash yet.
+        harmless = (None, row.held_before, row.bitstream and row.bitstream.sha256)
+        if not row.error and held.get(row.server or "") not in harmless:
+            row.error = "someone else has flashed it with another bitstream since; agree on one"

@@ -8,6 +8,7 @@ import typer
 from vtasim.cli.compiling import CompileOptions
 from vtasim.cli.devices import DeviceOptions
 from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.labels import describe_device, note_if_virtual
 from vtasim.cli.networks import (
     describe_accuracy,
     describe_costs,
@@ -170,6 +171,8 @@ def _run(
     seed, picture = asked.seed_for(seed_input), asked.picture_among(model)
     first: dict[str, Array] = {}
     with noting_warnings(), devices.open(model.config) as device, model.open(device) as session:
+        about = describe_device(device)
+        note_if_virtual(about)
         for batch in InputFiles(paths, options.preprocessing(model.metadata)).batches(inputs):
             feed = batch.feed | {seed_input.name: runs.without_filler(seed, batch)}
             inference, first = session.run(feed), first or feed
@@ -183,6 +186,7 @@ def _run(
         note(f"warning: the gradient for {name!r} is zero everywhere")
     return {
         "design": model.config.name,
+        "device": about,
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
         **describe_accuracy(model.accuracy([first]) if model.has_floats else None),

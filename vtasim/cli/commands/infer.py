@@ -9,6 +9,7 @@ import typer
 from vtasim.cli.compiling import CompileOptions
 from vtasim.cli.devices import DeviceOptions
 from vtasim.cli.kernels import KernelOptions
+from vtasim.cli.labels import describe_device, note_if_virtual
 from vtasim.cli.networks import (
     describe_accuracy,
     describe_costs,
@@ -81,6 +82,8 @@ def command(
     if paths:
         batches = InputFiles(paths, options.preprocessing(model.metadata)).batches(model.inputs)
         with noting_warnings(), devices.open(model.config) as device:
+            report["device"] = describe_device(device)
+            note_if_virtual(report["device"])
             report |= _run(model, device, batches, labels, results)
     if results.as_json:
         print_json(report)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Read, merge and convert tuning logs.", no_args_is_help=True)
 
+_BODY_DIGITS = 6
+
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Ours or AutoTVM's.")]
 Design = Annotated[
     str | None,
@@ -25,24 +27,27 @@ Design = Annotated[
 
 @app.command("show")
 def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
-    """The best schedule of each workload, design and objective."""
+    """The best schedule of each workload, design and kind of measurement."""
     from vtasim.schedules.lookup import by_task, without_wrong
+    from vtasim.schedules.records import by_cost
 
     tasks = by_task(without_wrong(_read(logs, config)))
-    best = [(min(task, key=lambda record: record.cost), len(task)) for task in tasks]
+    best = [(min(task, key=by_cost), len(task)) for task in tasks]
     if as_json:
         print_json([{**dataclasses.asdict(record), "trials": n} for record, n in best])
         return
+    headers = ["design", "backend", "timing", "revision", "board", "kernel", "trials", "best"]
     print_table(
-        ["design", "backend", "timing", "revision", "trials", "best", "workload", "schedule"],
+        [*headers, "workload", "schedule"],
         [
             [
                 *(r.design, r.backend, r.timing, r.objective.revision or None),
+                *(str(r.objective) if r.board else None, r.body and r.body[:_BODY_DIGITS]),
                 *(n, r.cost_text, f"{r.kind}:{r.workload}", r.schedule),
             ]
             for r, n in best
         ],
-        spare=["schedule", "revision", "trials", "backend"],
+        spare=["schedule", "revision", "trials", "kernel", "backend", "timing"],
     )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from vtasim.cli.devices import DeviceOptions
+from vtasim.cli.labels import describe_device, heading, note_if_virtual
 from vtasim.cli.options import ConfigOption, JsonFlag, grouped_options, load_config
 from vtasim.cli.output import note, print_json, print_table
 from vtasim.files import require_writable
@@ -29,12 +30,15 @@ def command(
     image = Image.load(path)
     with devices.open(load_config(config) if config else image.program.config) as device:
         after, result = image.run(device, repeat)
+        design, about = image.program.config.name, describe_device(device)
+    note_if_virtual(about)
     if out:
         after.save(out)
     mismatches = after.mismatches(result)
     correct = not mismatches if image.expected or image.counters else None
     if as_json:
-        print_json({**dataclasses.asdict(result), "correct": correct, "mismatches": mismatches})
+        verdict = {"correct": correct, "mismatches": mismatches}
+        print_json({"design": design, "device": about, **dataclasses.asdict(result), **verdict})
     else:
         rows = [
             ("instructions", len(image.program)),
@@ -43,7 +47,8 @@ def command(
             ("milliseconds", f"{result.seconds * 1e3:.3f}"),
             ("as expected", correct),
         ]
-        print_table([image.program.config.name, "value"], rows)
+        print(heading(design, about))
+        print_table(["measure", "value"], rows)
     for mismatch in mismatches:
         note(f"error: {mismatch}")
     if mismatches:

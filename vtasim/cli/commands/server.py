@@ -57,7 +57,7 @@ def command(
         ),
     ] = None,
     advertise: Annotated[
-        str | None, typer.Option(metavar="HOST", help="The host that the tracker gives clients.")
+        str | None, typer.Option(metavar="HOST[:PORT]", help="What the tracker gives clients.")
     ] = None,
     token: TokenOption = None,
     no_token: Annotated[
@@ -101,14 +101,16 @@ def command(
         idle_seconds=idle_timeout,
         memory_bytes=memory << 20,
     )
+    of_workers = [settings.for_worker(worker) for worker in range(workers)]
 
     def make_server(listener: "socket.socket", on_overrun: Callable[[], None]) -> Server:
+        own = of_workers[listeners.index(listener)]
         if devices.backend != Backend.PYNQ:
             device, backend = devices.create(design), devices.backend
-            return Server(device, backend, settings, on_overrun=on_overrun, listener=listener)
+            return Server(device, backend, own, on_overrun=on_overrun, listener=listener)
         devices.refuse_flags_of_other_backends()
         board = _board(simulated, design, run_timeout)
-        return board_server(board, settings, on_overrun=on_overrun, listener=listener)
+        return board_server(board, own, on_overrun=on_overrun, listener=listener)
 
     def announce() -> None:
         for listener in listeners:

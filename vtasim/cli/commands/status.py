@@ -1,11 +1,14 @@
 import dataclasses
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vtasim.cli.options import JsonFlag
 from vtasim.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from vtasim.rpc.tracker_link import ServerStatus
 
 
 def command(
@@ -32,4 +35,13 @@ def command(
         print_table(["key", "devices", "free", "waiting"], map(dataclasses.astuple, found.keys))
         print()
         headers = ["key", "server", "backend", "design", "held by"]
-        print_table(headers, map(dataclasses.astuple, found.servers))
+        rows = [(s.key, s.address, _backend(s), s.design, s.holder) for s in found.servers]
+        print_table(headers, rows)
+
+
+def _backend(server: "ServerStatus") -> str | None:
+    from vtasim.board.boards import board_text
+
+    if not server.board:
+        return server.backend
+    return f"{server.backend}: {board_text(server.board, server.virtual, server.bitstream)}"

@@ -144,6 +144,7 @@ def command(
                 workers=options.workers if options.cluster else _workers(options, devices),
                 cluster=options.cluster,
                 on_trial=progress,
+                on_notice=progress.note,
             )
     except KeyboardInterrupt:
         note(f"interrupted; the trials so far are in {log}, and the same command resumes")

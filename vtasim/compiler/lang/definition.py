@@ -178,6 +178,11 @@ def _lowered(kernel: Kernel, config: Config) -> Trace:
     return lowered
 
 
+def agrees_with(kernel: Kernel, config: Config, example: Example) -> bool:
+    """Whether its own statements give the example's answer, with no schedule involved."""
+    return np.array_equal(interpret(trace(kernel, config), example.inputs), example.expected)
+
+
 class KernelType(Protocol):
     """What `@kernel` gives. Calling it with settings makes a `Kernel`."""
 

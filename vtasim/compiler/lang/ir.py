@@ -6,11 +6,11 @@ import enum
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from vtasim.caching import cached_property
 from vtasim.compiler.errors import Line
 from vtasim.compiler.lang.indices import Choice, Digit, Index, Span
 from vtasim.compiler.schedule import MAX_BUFFERS, MAX_TILE

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, inliner, numpy_helper
 
+from vtasim.caching import cached_property
 from vtasim.errors import FileError
 from vtasim.files import PathLike, note_input, read_bytes
 from vtasim.graph.ends import ends_metadata
@@ -186,7 +186,7 @@ class OnnxModel:
                 tensor.CopyFrom(numpy_helper.from_array(self._weights[tensor.name], tensor.name))
         return model
 
-    @functools.cached_property
+    @cached_property
     def _runner(self) -> Runner | None:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)

@@ -198,6 +198,10 @@ def _kernel(attrs: Mapping[str, Any]) -> Kernel:
     return kernel
 
 
+def kernels_of(graph: Graph) -> list[Kernel]:
+    return [_kernel(node.attrs) for node in graph.nodes if node.op == "Kernel"]
+
+
 def _drive(launch: Launch, *inputs: Array, **attrs: Any) -> Array:
     buffers = {}
     for x, (name, shape, scale) in zip(inputs, attrs["sources"], strict=True):

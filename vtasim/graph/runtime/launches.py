@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtasim.caching import cached_property
 from vtasim.compiler.lang import Within, link
 from vtasim.graph.runtime.memory import Activations, place_activations
 from vtasim.graph.runtime.plan import Plan, Step
@@ -35,7 +36,7 @@ class Launch:
         self.program = link(list(zip(self._programs, places, strict=True)))
         self.shares = functools.cache(self._shares)
 
-    @functools.cached_property
+    @cached_property
     def counters(self) -> list[dict[str, int]]:
         return [count(program) for program in self._programs]
 

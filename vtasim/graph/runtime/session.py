@@ -22,6 +22,7 @@ from vtasim.graph.runtime.report import Inference, LayerReport, Reports
 from vtasim.graph.runtime.residence import Residence
 from vtasim.graph.signature import Feed, Input, checked
 from vtasim.isa import Device
+from vtasim.isa.guard import Guard
 from vtasim.timing import RtlTiming, timing_of
 
 
@@ -36,12 +37,20 @@ class Session:
         for name in self._plan.graph.outputs.values():
             self._last_reader.pop(name, None)
         self._open = True
+        self._turns = Guard(copyable=True)  # All runs share one stretch of activations.
         with contextlib.ExitStack() as cleanup:
             self._residence = Residence(itinerary, device, cleanup)
             self._cleanup = cleanup.pop_all()
 
     def run(self, inputs: Feed) -> Inference:
         """`inputs` is an array, or for a model with several inputs, their arrays by name."""
+        with self._turns:
+            inference = self._infer(inputs)
+        if inference.warning:
+            warnings.warn(inference.warning, AccuracyWarning, stacklevel=2)
+        return inference
+
+    def _infer(self, inputs: Feed) -> Inference:
         if not self._open:
             raise DeviceError("the session is closed; open the model on the device again")
         graph, reports = self._plan.graph, Reports(self._plan.steps, self._config)
@@ -52,10 +61,7 @@ class Session:
                 reports.share(stage, result, stage.shares(self._timing))
             else:
                 self._run_on_host(stage, live, reports)
-        inference = reports.inference({name: live[own] for name, own in graph.outputs.items()})
-        if inference.warning:
-            warnings.warn(inference.warning, AccuracyWarning, stacklevel=2)
-        return inference
+        return reports.inference({name: live[own] for name, own in graph.outputs.items()})
 
     def _run_on_host(self, step: Step, live: dict[str, Array], reports: Reports) -> None:
         node, report, start = step.node, reports.of[step], time.perf_counter()

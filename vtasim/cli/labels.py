@@ -1,0 +1,40 @@
+"""Saying which device gave a figure."""
+
+from typing import TYPE_CHECKING, Any
+
+from vtasim.cli.output import note
+
+if TYPE_CHECKING:
+    from vtasim.isa import Device
+
+
+def describe_device(device: "Device") -> dict[str, Any]:
+    """For JSON. `name` says the same in words."""
+    from vtasim.isa import traits_of
+
+    traits, address = traits_of(device), getattr(device, "address", None)
+    timing = traits.timing and traits.timing.label
+    if traits.backend == "pynq":
+        from vtasim.board.boards import board_text
+
+        name = board_text(traits.board, traits.virtual, traits.bitstream)
+    else:
+        name = traits.backend + f" ({timing} timing)" * bool(timing)
+    return {
+        "name": name + f" at {address}" * bool(address),
+        "backend": traits.backend,
+        "timing": timing,
+        "board": traits.board,
+        "bitstream": traits.bitstream,
+        "virtual": traits.virtual,
+        "server": address and str(address),
+    }
+
+
+def heading(design: str, device: dict[str, Any]) -> str:
+    return f"design {design} on {device['name']}"
+
+
+def note_if_virtual(device: dict[str, Any]) -> None:
+    if device["virtual"]:
+        note("the board is virtual, so its times are its host's and say nothing of a real one")
