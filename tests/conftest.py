@@ -1,11 +1,13 @@
 import json
 import signal
+import socket
 import sys
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.lab import Lab
 from tests.support.verilator import provide_verilator
 from vtasim.cli.main import main
 
@@ -52,3 +54,17 @@ def cli(capsys):
         return Outcome(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def lab():
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture
+def dead_address():
+    """One of ours, at which nothing accepts a connection."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{unused.getsockname()[1]}"

@@ -63,9 +63,11 @@ def test_the_config_was_edited_and_the_board_has_the_default_design(server, cli,
 def test_a_file_is_uploaded_once_and_the_wrong_encoding_is_found(server, cli, tmp_path):
     flash = ["flash", tmp_path / "a.bit", "--remote", server.address]
     (tmp_path / "a.bit").write_bytes(bit_file(payload(frame_words=1_010_808), b"base_wrapper"))
-    first, second = cli(*flash), cli(*flash)
+    refused = cli(*flash, "--force")
+    assert refused.code == 1 and "named 'base_wrapper'" in refused.err
+    assert "--assume-vta" in refused.err and server.device.kernel.loads == 1
+    first, second = cli(*flash, "--assume-vta"), cli(*flash, "--assume-vta")
     assert "passed the self-test" in first.out and "uploaded 4,044,920 bytes" in first.err
-    assert "named 'base_wrapper'" in first.err
     assert "already loaded" in second.out and "uploaded" not in second.err
     (tmp_path / "a.bit").write_bytes(stand_in_bitstream(OLD))
     found = cli(*flash)

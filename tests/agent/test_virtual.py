@@ -129,19 +129,15 @@ def test_each_failure_of_the_fpga_manager(fault, symptom, cause, old_design_stay
     device.inject(fault)
     with pytest.raises(LoadError, match=f"{symptom}.*{cause}"):
         device.flash(bitstream(OLD), OLD)
-    if old_design_stays:
-        assert device.config == DEFAULT
-        assert_computes(device)
-    else:
-        with pytest.raises(DeviceError, match="no design is loaded"):
-            assert_computes(device)
+    assert device.config == DEFAULT and device.kernel.loads == (1 if old_design_stays else 2)
+    assert_computes(device)
     assert device.flash(bitstream(OLD), OLD)
     assert_computes(device)
 
 
 def test_a_sync_word_that_the_kernel_cannot_find():
     with pytest.raises(LoadError, match="first 128 bytes"):
-        VirtualBoard().flash(Bitstream.parse(payload(padding_words=40)), DEFAULT)
+        VirtualBoard().flash(Bitstream.parse(payload(padding_words=40), "vta.bin"), DEFAULT)
 
 
 def test_everything_that_is_missing_at_start_up_is_named_with_its_remedy():
@@ -262,4 +258,4 @@ def test_the_design_is_restored_at_the_next_start(tmp_path, caplog):
         with pytest.raises(SelfTestError):
             device.flash(bitstream(OLD), DEFAULT)
     with VirtualBoard(state=tmp_path) as device:
-        assert device.loaded is None
+        assert device.loaded == bitstream().sha256

@@ -5,7 +5,7 @@ import pytest
 from tests.support.designs import BATCHED, DEFAULT
 from tests.support.shared import SHARED, needs_shared
 from tests.support.tuning import LAYER, WORKLOAD, record, write_log
-from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
+from vtasim.compiler import RESNET18_LAYERS, Conv2DTranspose, Schedule, resnet18_layer
 from vtasim.compiler.registry import parse_operator
 from vtasim.errors import FileError
 from vtasim.isa import Config
@@ -168,3 +168,74 @@ def test_config_names_the_design_of_a_model_that_is_only_a_board(cli, tmp_path, 
     bench = ["bench", "conv2d", "--workload", WORKLOAD, "--log", log, "--json"]
     assert "name it with --config" in cli(*bench).err
     assert cli(*bench, "--config", DEFAULT.name).json()[0]["schedule"] == str(SCHEDULE)
+
+
+def timed_on(board, seconds, schedule_entities=ENTITIES):
+    line = with_model(f"-model={board}_{DEFAULT.name}")
+    return {**line, "config": {"entity": schedule_entities}, "result": [[seconds], 0, 1.0, 5.0]}
+
+
+def test_each_board_keeps_its_own_times_and_its_name(cli, tmp_path):
+    other = [
+        [knob, kind, 1] if knob == "h_nthread" else [knob, kind, v] for knob, kind, v in ENTITIES
+    ]
+    log = written(tmp_path / "log", timed_on("pynq", 0.5), timed_on("zcu104", 0.1, other))
+    records = read_log(log)
+    for target, threads in [("pynq", 2), ("sim", 2), ("zcu104", 1)]:
+        assert best_schedule(LAYER, Config(target=target), "pynq", records).h_nthread == threads
+    cli("log", "import", log, "--out", "ours")
+    assert [row["board"] for row in cli("log", "show", "ours", "--json").json()] == [
+        "pynq",
+        "zcu104",
+    ]
+    cli("log", "export", "ours", "--out", "tvm.log")
+    assert read_log("tvm.log") == records
+
+
+TRANSPOSED = Conv2DTranspose.parse(
+    "height=4,width=6,in_filter=64,out_filter=32,hkernel=4,wkernel=4,hpad=1,wpad=1,hstride=2,wstride=2"
+)
+DATA, WEIGHTS = [1, 4, 4, 6, 1, 16, "int8"], [2, 4, 4, 4, 16, 16, "int8"]
+CHANNELS_FIRST = [1, 64, 4, 6, 32, 4, 4, [2, 2], [1, 1]]
+CHANNELS_LAST = [1, 4, 6, 64, 32, 4, 4, [1, 1], [2, 2], "int8", "int32"]
+
+
+def transposed_record(name, arguments, workload, outer=-1):
+    entities = [["tile_h", "sp", [outer, 4]], ["tile_w", "sp", [outer, 6]]]
+    return {**OLD, "i": [TARGET, name, arguments, {}, workload, {"e": entities}]}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(
+            transposed_record(name, arguments, ["conv2d_transpose_nchw", *tensors, 2, 1, "int32"])
+            for name, arguments, tensors in [
+                ("conv2d_transpose", CHANNELS_FIRST, [DATA, WEIGHTS]),
+                ("conv2d_transpose", CHANNELS_LAST, [DATA, WEIGHTS]),
+                ("my_own_template", [7, 7], [WEIGHTS, DATA]),
+            ]
+        ),
+        transposed_record("conv2d_transpose", [*CHANNELS_FIRST, [0, 0]], None),
+        transposed_record("conv2d_transpose", CHANNELS_FIRST, None, outer=2),
+        transposed_record("conv2d_transpose", CHANNELS_LAST, None, outer=2),
+    ],
+)
+def test_a_record_is_read_by_its_tensors_whatever_its_arguments(tmp_path, line):
+    assert [r.workload for r in read_log(written(tmp_path / "log", line))] == [str(TRANSPOSED)]
+
+
+def test_sizes_whose_order_cannot_be_told_are_not_guessed_at(tmp_path):
+    line, skipped = transposed_record("conv2d_transpose", CHANNELS_LAST, None), []
+    assert read_log(written(tmp_path / "log", line), skipped.append) == []
+    assert "cannot be told" in skipped[0]
+
+
+@pytest.mark.parametrize("values", [OLD, NEW, json.loads(record().to_json())])
+@pytest.mark.parametrize("separators", [(", ", ": "), (",", ":")])
+def test_a_torn_last_line_is_dropped_whichever_key_comes_first(tmp_path, values, separators):
+    for first in values:
+        line = json.dumps({first: values[first], **values}, separators=separators)
+        for length in (1, 3, 9, 40, len(line) - 1):
+            (tmp_path / "log").write_text(f"{line}\n{line[:length]}")
+            assert len(read_log(tmp_path / "log")) == 1

@@ -112,3 +112,18 @@ def test_bad_flags_are_explained_before_any_trial(cli, tmp_path, flags, complain
     outcome = cli("tune", "--workload", WORKLOAD, *flags)
     assert outcome.code == 1 and complaint in outcome.err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("depthwise", "height=6,width=6"),
+        ("matmul", "rows=4"),
+        ("maxpool", "height=8,width=8"),
+        ("transposed", "height=2,width=2,in_filter=16"),
+    ],
+)
+def test_operator_takes_the_names_and_shapes_that_bench_does(cli, name, shape):
+    (benched,) = cli("bench", name, "--workload", shape, "--json").json()
+    job = ("--operator", f"{name}:{shape}", "--trials=1", "--workers=1", "--no-plot", "--json")
+    assert cli("tune", *job).json()[0]["workload"] == benched["workload"]

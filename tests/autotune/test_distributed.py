@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.autotune.test_job import DiesOnTheDefault
 from tests.support.services import VTASIM, Service, dask_cluster, living_processes, process, until
+from tests.support.shared import ROOT
 from tests.support.tuning import LAYER, WORKLOAD, logged_schedules
-from vtasim.autotune import TuningError, runners, tune
+from vtasim.autotune import TuningError, cluster, tune
 from vtasim.rpc import status
 
 LOG = Path("tuning.jsonl")
@@ -37,11 +39,11 @@ import itertools, os, sys
 from vtasim.schedules.log import LogWriter
 from vtasim.cli.main import main
 writes, write = itertools.count(1), LogWriter._write
-def doomed(self, data):
+def doomed(self, file, data):
     if next(writes) == 6:
-        write(self, data[: len(data) // 2])
+        write(self, file, data[: len(data) // 2])
         os.kill(os.getpid(), int(sys.argv[1]))
-    write(self, data)
+    write(self, file, data)
 LogWriter._write = doomed
 main(sys.argv[2:])
 """
@@ -110,13 +112,14 @@ def test_a_tuner_killed_mid_write_resumes(cli, fate):
     assert "Traceback" not in err and (fate == signal.SIGKILL or "resumes" in err)
     kept, _, torn = LOG.read_text().rpartition("\n")
     rows = cli(*flags).json()
-    assert torn and rows[0]["resumed"] == 5 and LOG.read_text().startswith(kept)
+    assert bool(torn) == (fate == signal.SIGKILL)  # One that can clean up finishes the line.
+    assert rows[0]["resumed"] == (5 if torn else 6) and LOG.read_text().startswith(kept)
     assert_complete(rows, 12)
 
 
 def test_a_dask_cluster_runs_the_trials_and_may_lose_a_worker(cli):
     with dask_cluster(workers=2) as (address, (first, _)):
-        with contextlib.closing(runners.Cluster(address)) as watcher:
+        with contextlib.closing(cluster.Cluster(address)) as watcher:
             until(lambda: watcher._count_threads() == 2)
 
         def kill_one(outcome):
@@ -130,7 +133,7 @@ def test_a_dask_cluster_runs_the_trials_and_may_lose_a_worker(cli):
 
 
 def test_a_missing_cluster_or_extra_is_explained(monkeypatch):
-    monkeypatch.setattr(runners, "_CLUSTER_SECONDS", 0.2)
+    monkeypatch.setattr(cluster, "_CLUSTER_SECONDS", 0.2)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
@@ -139,3 +142,30 @@ def test_a_missing_cluster_or_extra_is_explained(monkeypatch):
         monkeypatch.setitem(sys.modules, "distributed", None)
         with pytest.raises(TuningError, match=r"vtasim\[cluster\]"):
             tune({"L": LAYER}, cluster=address)
+
+
+@pytest.mark.parametrize("nanny", ["--no-nanny", "--nanny"])
+def test_a_trial_that_crashes_costs_the_cluster_no_worker(monkeypatch, nanny):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    options = {"tuner": "exhaustive", "trials": 6, "device": DiesOnTheDefault}
+    with dask_cluster(worker_flags=[nanny]) as (address, (worker,)):
+        (outcome,) = tune({"L": LAYER}, cluster=address, **options)
+        assert worker.poll() is None
+    assert len(outcome.records) == 6 and outcome.failures == {"crash": 1}
+
+
+@pytest.mark.parametrize(
+    ("part", "preload", "complaint"),
+    [
+        ("scheduler", "import sys; sys.modules['vtasim'] = None", "cannot import vtasim"),
+        ("worker", "import sys; sys.modules['vtasim'] = None", "cannot import vtasim"),
+        ("worker", "import vtasim; vtasim.__version__ = '0.0.9'", "has vtasim 0.0.9"),
+    ],
+)
+def test_a_cluster_without_this_vtasim_is_explained(cli, part, preload, complaint):
+    Path("preload.py").write_text(preload)
+    flags = {"worker_flags": ["--no-nanny"], "scheduler_flags": []}
+    flags[f"{part}_flags"] += ["--preload", "preload.py"]
+    with dask_cluster(**flags) as (address, _):
+        done = cli(*JOB, "--cluster", address)
+    assert done.code == 1 and f"Dask's {part} at" in done.err and complaint in done.err

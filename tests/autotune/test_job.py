@@ -9,11 +9,12 @@ from tests.support.designs import BATCHED, DEFAULT
 from tests.support.tuning import LAYER, TINY, Corrupting, logged_schedules, record
 from vtasim.autotune import Tuner, TuningError, best_schedule, read_log, tune
 from vtasim.autotune.spaces import searchable
-from vtasim.compiler import Conv2D, Schedule
+from vtasim.compiler import Conv2D, Epilogue, Schedule
 from vtasim.compiler.registry import parse_operator
 from vtasim.errors import DeviceError
 from vtasim.fsim import Fsim
 from vtasim.isa.program import MAX_INSTRUCTIONS
+from vtasim.schedules.records import DOUBTED
 from vtasim.timing import RtlTiming, cycles
 from vtasim.tsim import Tsim
 
@@ -96,9 +97,12 @@ def test_a_wrong_output_never_wins(tmp_path):
             return cycles(program) == honest.best.cycles
 
     outcome = run(trials=10, device=WrongWhenFastest, log=tmp_path / "log")
-    assert outcome.best.cycles > honest.best.cycles and set(outcome.failures) == {"wrong output"}
+    assert outcome.best.cycles > honest.best.cycles and set(outcome.failures) == {DOUBTED}
     everything = [*honest.records, *read_log(tmp_path / "log")]
     assert best_schedule(LAYER, DEFAULT, records=everything) == outcome.schedule
+    mended = run(trials=10, log=tmp_path / "log")
+    assert mended.schedule == honest.schedule and not mended.failures
+    assert best_schedule(LAYER, DEFAULT, records=read_log(tmp_path / "log")) == honest.schedule
 
 
 def test_an_earlier_trials_output_does_not_pass_for_a_later_ones():
@@ -109,25 +113,43 @@ def test_an_earlier_trials_output_does_not_pass_for_a_later_ones():
             self.result = self.result or super().run(program, regions)
             return self.result
 
-    outcome = run(trials=2, device=RunsOnce)
-    assert [r.failure for r in outcome.records] == [None, "wrong output"]
+    notices = []
+    with pytest.raises(TuningError, match="gave a wrong output"):
+        device = RunsOnce()
+        run(trials=2, device=lambda _: device, on_notice=notices.append)
+    assert len(notices) == 1
 
 
-def test_it_stops_early_when_nothing_works(tmp_path):
-    with pytest.raises(TuningError, match=r"8 x wrong output: 1 of 2,048 outputs differ"):
-        run(trials=100, device=Corrupting, log=tmp_path / "log")
-    assert len(read_log(tmp_path / "log")) == 8
+@dataclasses.dataclass(frozen=True)
+class Miscompiled(Conv2D):
+    """Every schedule clips otherwise than the layer should."""
+
+    def compile(self, config, schedule=None):
+        return dataclasses.replace(LAYER, epilogue=Epilogue(clip_max=9)).compile(config, schedule)
+
+    def example(self, config, seed=0):
+        return LAYER.example(config, seed)
 
 
-def test_a_devices_faults_are_retried_on_resuming(tmp_path):
-    class Broken(Fsim):
-        def run(self, program, regions):
-            raise DeviceError("the fuse has blown")
+def test_it_stops_early_when_every_schedule_is_wrong_on_a_sound_device(tmp_path, monkeypatch):
+    monkeypatch.setattr(Miscompiled, "__module__", Conv2D.__module__)
+    with pytest.raises(TuningError, match=r"8 x wrong output: [\d,]+ of 2,048 outputs differ"):
+        run(Miscompiled(**vars(LAYER)), trials=100, log=tmp_path / "log")
+    assert [record.failure for record in read_log(tmp_path / "log")] == ["wrong output"] * 8
 
-    with pytest.raises(TuningError, match="3 x device error: the fuse has blown"):
-        run(trials=3, device=Broken, log=tmp_path / "log")
-    outcome = run(trials=3, log=tmp_path / "log")
-    assert len(outcome.records) == 3 and not outcome.failures
+
+class Broken(Fsim):
+    def run(self, program, regions):
+        raise DeviceError("the fuse has blown")
+
+
+@pytest.mark.parametrize(
+    ("device", "cause"), [(Broken, "the fuse has blown"), (Corrupting, "1 of 2,048 outputs differ")]
+)
+def test_a_faulty_device_ends_the_job_and_no_schedule_is_blamed(tmp_path, device, cause):
+    with pytest.raises(TuningError, match=f"(?s)no fit device is left.*{cause}"):
+        run(trials=100, device=device, log=tmp_path / "log")
+    assert read_log(tmp_path / "log") == []
 
 
 def test_a_board_is_warmed_up_and_repeated():

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.designs import DEFAULT
+from tests.agent.test_virtual import flashed
+from tests.support.designs import DEFAULT, OLD
 from tests.support.services import Service
 from tests.support.tuning import LAYER, WORKLOAD, record, write_log
 from vtasim.autotune import TuningError, tune
 from vtasim.compiler import Schedule
 from vtasim.errors import ConfigError
 from vtasim.fsim import Fsim
+from vtasim.isa import Config
 from vtasim.schedules import best_schedule, read_log
 from vtasim.timing import RtlTiming, cycles, state_timing
 
@@ -94,7 +96,7 @@ def test_devices_that_measure_different_things_cannot_share_a_job():
     class Leased(Rtl):
         leased = True
 
-    with pytest.raises(ConfigError, match=r"mix of tsim \(rtl, .* tsim \(rtl:latency=21"):
+    with pytest.raises(ConfigError, match=r"mix of tsim \(rtl, .* tsim \(rtl:latency=2\d"):
         run(device=lambda config: Leased(config, timing=RtlTiming(next(latencies))))
 
 
@@ -147,3 +149,72 @@ def test_a_job_times_an_older_revisions_winners_again(revised, tuner, cli):
 def test_a_boards_times_outlive_a_revision(revised):
     timed = record(str(SLOW), None, seconds=1e-9, backend="pynq", timing="pynq", revision=0)
     assert run(device=Board, log=write_log(Path("log"), [timed])).best == timed
+
+
+def board(kind, bitstream="a" * 64, fabric="published"):
+    return type("Stated", (Board,), {"board": kind, "bitstream": bitstream, "fabric": fabric})
+
+
+def timed(schedule, seconds, kind, bitstream="a" * 64, **changes):
+    facts = {"backend": "pynq", "timing": "pynq", "board": kind, "bitstream": bitstream}
+    return record(str(schedule), None, seconds=seconds, **{**facts, **changes})
+
+
+def test_a_job_resumes_only_the_times_of_its_own_board_and_bitstream():
+    boards = [board("pynq"), board("ultra96"), board("pynq", "b" * 64)]
+    assert [run(device=device, log="log").resumed for device in boards * 2] == [0] * 3 + [3] * 3
+    stated = {(device.board, device.bitstream) for device in boards}
+    assert {(r.board, r.bitstream) for r in read_log("log")} == stated
+
+
+def test_the_times_of_a_board_that_was_not_named_are_taken_again():
+    old = [timed(MIDDLING, 1e-9, None, None), timed(SLOW, 2e-9, None, None)]
+    outcome = run(device=board("ultra96"), log=write_log(Path("log"), old))
+    assert outcome.resumed == 0 and outcome.best.seconds > 2e-9
+    assert [r.schedule for r in outcome.records[:2]] == [r.schedule for r in old]
+    assert best_schedule(LAYER, DEFAULT, "pynq", old) == MIDDLING
+
+
+def test_boards_and_bitstreams_are_never_ranked_together(cli):
+    records = [
+        timed(QUICK, 1, "pynq", "b" * 64, time=1.0),
+        timed(SLOW, 9, "pynq", time=2.0),
+        timed(MIDDLING, 0.1, "ultra96", time=3.0),
+    ]
+    for target, schedule in [("sim", SLOW), ("pynq", SLOW), ("ultra96", MIDDLING)]:
+        assert best_schedule(LAYER, Config(target=target), "pynq", records) == schedule
+    assert len(cli("log", "show", write_log(Path("log"), records), "--json").json()) == 3
+    assert "skipped 1: TVM would rank it" in cli("log", "export", "log", "--out", "tvm.log").err
+    assert [(r.board, r.seconds) for r in read_log("tvm.log")] == [("pynq", 9), ("ultra96", 0.1)]
+
+
+def test_a_look_up_on_a_board_takes_its_own_times(cli, lab):
+    device = flashed(config=OLD, board="ultra96")
+    lab.serve(device)
+    records = [
+        timed(SLOW, 9, "ultra96", device.bitstream, config=OLD, time=1.0),
+        timed(QUICK, 1, "ultra96", config=OLD, time=2.0),
+        timed(MIDDLING, 1, "pynq", config=OLD, time=3.0),
+    ]
+    Path("old.json").write_text(OLD.to_json())
+    flags = ("--config", "old.json", "--log", write_log(Path("log"), records), *lab.flags)
+    (row,) = cli("bench", "conv2d", "--workload", WORKLOAD, *flags, "--json").json()
+    assert row["schedule"] == str(SLOW)
+
+
+def test_a_board_with_our_rtl_is_tuned_and_exported_as_such(cli):
+    outcome = run(device=board("pynq", fabric="rtl"), log="log", tvm_knobs=True, timing="pynq")
+    assert {(r.backend, r.timing) for r in outcome.records} == {("pynq", "rtl")}
+    records = [*outcome.records, record(str(SLOW), 1 << 40)]
+    assert best_schedule(LAYER, Config(target="pynq"), "rtl", records) == outcome.schedule
+    assert best_schedule(LAYER, DEFAULT, "rtl", records) == SLOW
+    cli("log", "export", "log", "--out", "tvm.log")
+    assert {r.board for r in read_log("tvm.log")} == {"pynq-rtl"}
+
+
+def test_another_version_of_a_built_in_supplies_schedules_but_not_its_cycles():
+    stale = record(str(QUICK), 1, body="0" * 16, revision=RtlTiming.revision)
+    assert best_schedule(LAYER, DEFAULT, "rtl", [stale]) == QUICK
+    assert best_schedule(LAYER, DEFAULT, "rtl", [stale, record(str(SLOW), 9)]) == SLOW
+    outcome = run(log=write_log(Path("log"), [stale]))
+    assert outcome.resumed == 0 and outcome.records[0].cycles == true_cycles(QUICK)

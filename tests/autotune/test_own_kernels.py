@@ -1,6 +1,5 @@
 """A kernel in a user's own file, through every command and every kind of worker."""
 
-import pickle
 import subprocess
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def test_a_log_is_read_without_the_kernel_s_code(cli):
     (tuned,) = cli(*TUNE, "--workers", 1, "--tuner", "random").json()
     shown = in_a_new_process("log", "show", "matmul.jsonl", "--json")
     assert shown.returncode == 0 and tuned["schedule"] in shown.stdout
-    refused = in_a_new_process("tune", "--operator", "matmul:rows=8")
+    refused = in_a_new_process("tune", "--operator", "scores:rows=8")
     assert refused.returncode == 1 and "--kernels" in refused.stderr
 
 
@@ -54,9 +53,8 @@ def test_through_a_tracker_and_a_dask_cluster(cli):
 
 
 def test_a_worker_without_the_file_says_so():
-    absent = pickle.loads(pickle.dumps(restore("/nowhere/mine.py", "mine", "rows=1")))
     with pytest.raises(KernelError, match=r"put /nowhere/mine\.py on each worker"):
-        absent.compile()
+        restore("/nowhere/mine.py", "mine", "rows=1")
 
 
 def test_a_kernel_that_differs_from_its_reference_fails(cli):
@@ -65,6 +63,9 @@ def test_a_kernel_that_differs_from_its_reference_fails(cli):
     )
     outcome = cli("bench", "kernel", "off_by_one.py", *SMALL)
     assert outcome.code == 1 and "differs from NumPy" in outcome.err
+    outcome = cli("tune", "off_by_one.py", *SMALL, "--workers", 1)
+    assert outcome.code == 1 and "differs from its reference" in outcome.err
+    assert Path("off_by_one.jsonl").read_text() == ""
 
 
 def test_explain_prints_each_pass(cli):

@@ -165,7 +165,9 @@ def test_the_servers_and_their_status_fit():
 def test_a_terminal_gets_the_costliest_layers_and_the_rest_on_request(cli):
     line = "infer deep.onnx x.npy --precision fast"
     short, _ = vtasim(line)
-    assert re.match(r"design \S+\n\d+ layers \(12 on VTA\), [\d,]+ cycles", short)
+    assert re.match(
+        r"design \S+ on fsim \(rtl timing\)\n\d+ layers \(12 on VTA\), [\d,]+ cycles", short
+    )
     on_vta = re.findall(r"^n(\d+)_.* vta ", short, re.MULTILINE)
     assert len(on_vta) <= 10 and set(on_vta[:2]) == {"5", "6"}
     for whole in (vtasim(f"{line} --wide")[0], cli(*line.split()).out):

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.formats.stored_kernel import stored_product
 from vtasim.autotune import best_schedule, read_log
 from vtasim.compiler import Conv2D, Schedule
+from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.estimate import Costs
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel
@@ -67,6 +69,12 @@ def test_tuning_2():
     assert (modelled.timing, modelled.revision, modelled.cycles) == ("rtl:latency=100", 1, 560)
     assert (virtual.backend, virtual.virtual) == ("pynq", "published")
     assert virtual.seconds == 4.977e-06
+
+
+def test_tuning_3():
+    modelled, virtual = read_log(HERE / "vta-tuning-3.jsonl")
+    assert modelled.body == virtual.body == fingerprint(stored_product(), Config())
+    assert (virtual.board, virtual.pool, virtual.bitstream[:8]) == ("pynq", "lab", "dae4d073")
 
 
 def test_timing_1():

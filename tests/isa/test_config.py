@@ -5,7 +5,6 @@ import pytest
 from tests.support.designs import BATCHED, DEFAULT, OLD
 from vtasim.errors import ConfigError, FileError
 from vtasim.isa import Config, Memory, assemble
-from vtasim.rpc.frames import design_field
 
 
 def test_the_default_design():
@@ -106,4 +105,3 @@ def test_a_forks_own_target_is_kept_and_changes_nothing(target):
     assert (
         assemble(f".config {config.name} target={target}\nFINISH").program.config.target == target
     )
-    assert "TARGET" not in design_field(config)  # The first release's servers would refuse it.

@@ -8,10 +8,13 @@ import pytest
 from tests.rpc.peers import ServerPeer, TrackerPeer
 from tests.rpc.test_server import assert_works
 from tests.support.designs import BATCHED, DEFAULT
-from tests.support.services import until
+from tests.support.services import Service, until
 from vtasim import rpc
+from vtasim.errors import VtaError
+from vtasim.fsim import Fsim
 from vtasim.rpc import Tracker, connect, lease, status
 from vtasim.rpc.channel import this_user
+from vtasim.rpc.queues import KeyQueue
 
 
 def free(tracker):
@@ -140,3 +143,84 @@ def test_a_tracker_and_a_server_mixed_up(tracker, serve):
         connect(tracker.address)
     with pytest.raises(rpc.RemoteError, match="vtasim tracker"):
         lease(serve().address, "k", patience=0)
+
+
+def test_a_lease_passes_over_unfit_devices_and_waits_for_the_fit_one(lab, dead_address):
+    unfit = [lab.serve(Fsim(BATCHED)), lab.serve(advertise=dead_address), lab.serve(backend="tsim")]
+    good, heard = lab.serve(), []
+    wanted = lab.lease(backend="fsim", on_wait=heard.append)
+    with ThreadPoolExecutor() as pool:
+        with wanted(DEFAULT) as device:
+            assert device.address == good.address and len(heard) == 3
+            assert all(server.name in line for server, line in zip(unfit, heard, strict=True))
+            waiter = pool.submit(wanted, DEFAULT)
+            until(lambda: f"{good.name} is held by" in heard[-1])
+            with lab.lease()(BATCHED) as other:  # The waiter holds up nobody else.
+                assert other.address == unfit[0].address
+        waiter.result().close()
+
+
+def test_a_tracker_that_ignores_what_to_avoid_serves_as_well(lab, monkeypatch):
+    request = KeyQueue.request
+    monkeypatch.setattr(KeyQueue, "request", lambda *arguments: request(*arguments[:3]))
+    lab.serve(Fsim(BATCHED))
+    with pytest.raises(rpc.DesignMismatch):
+        lab.lease()(DEFAULT)
+    good = lab.serve()
+    with ThreadPoolExecutor() as pool:
+        with lab.lease()(DEFAULT):
+            heard = []
+            waiter = pool.submit(lab.lease(on_wait=heard.append), DEFAULT)
+            until(lambda: heard)
+            with pytest.raises(rpc.NoDevice, match=r"within 0\.3 s"):
+                lab.lease(timeout=0.3)(DEFAULT)
+        with waiter.result() as device:
+            assert device.address == good.address
+
+
+def test_when_none_is_fit_each_is_named_with_its_cause(lab, dead_address):
+    lab.serve(Fsim(BATCHED)), lab.serve(advertise=dead_address)
+    with pytest.raises(rpc.NoDevice) as error:
+        lab.lease()(DEFAULT)
+    assert "another design" in str(error.value)
+    assert f"{dead_address}: cannot reach" in str(error.value)
+
+
+def test_an_unreachable_server_is_never_called_busy(lab, dead_address):
+    lab.serve(advertise=dead_address, handshake_seconds=600)
+    for _ in range(2):  # The second time, its one offer is gone.
+        with pytest.raises(rpc.ConnectionLost, match=f"{dead_address}.*cannot reach"):
+            lab.lease()()
+
+
+def test_a_key_that_has_worked_is_awaited_and_not_called_mistyped(lab):
+    server = lab.serve()
+    lab.lease()().close()
+    lab.kill(server)
+    with pytest.raises(rpc.NoDevice, match=r"have left the tracker\. Start them again"):
+        lab.lease(patience=0)()
+    with lab.lease(patience=0, timeout=60, on_wait=lambda _: lab.serve())() as device:
+        assert_works(device)
+
+
+def test_a_forwarded_port_is_advertised_for_each_worker(tracker):
+    at = ("--tracker", tracker.address, "--key", "k")
+    with Service("server", *at, "--workers", 2, "--advertise", "127.0.0.1:4000"):
+        until(lambda: len(status(tracker.address).servers) == 2)
+        found = [server.address for server in status(tracker.address).servers]
+    assert found == ["127.0.0.1:4000", "127.0.0.1:4001"]
+
+
+@pytest.mark.parametrize(
+    ("text", "host", "port"),
+    [("desk", "desk", None), ("::1", "::1", None), ("[::1]:7", "::1", 7), ("a:9091", "a", 9091)],
+)
+def test_what_can_be_advertised(text, host, port):
+    settings = rpc.ServerSettings(advertise=text)
+    assert (settings.advertised_host, settings.advertised_port) == (host, port)
+
+
+@pytest.mark.parametrize("text", ["9091", ":9091", "0.0.0.0", "desk:0", "tcp://desk:1", "desk:x"])
+def test_what_cannot_be_advertised(text):
+    with pytest.raises(VtaError, match="HOST:PORT"):
+        rpc.ServerSettings(advertise=text)

@@ -7,6 +7,7 @@ import socket
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from vtasim import rpc
 from vtasim.errors import ConfigError, DeviceError, ProgramError, VtaError
 from vtasim.fsim import Fsim
 from vtasim.isa import Builder, Loaded, Region, execute
-from vtasim.rpc import ServerSettings, channel, client, connect
+from vtasim.rpc import ServerSettings, channel, client, connect, frames
 
 
 def assert_works(device):
@@ -142,6 +143,25 @@ def test_tokens(serve):
         with pytest.raises(rpc.AccessDenied, match=cause):
             connect(server.address, token=token)
     assert_serves(server, token="sésame\r\n")
+
+
+@pytest.mark.parametrize("trick", ["none", "the client's own", "an earlier session's"])
+def test_a_client_with_a_token_refuses_a_server_without_it(serve, monkeypatch, trick):
+    proofs, honest = [], frames.servers_proof_of
+    monkeypatch.setattr("secrets.token_hex", lambda _: "nonce")
+    monkeypatch.setattr(channel, "secrets", SimpleNamespace(token_hex=lambda _: str(len(proofs))))
+    answers = {
+        "none": lambda *_: None,
+        "the client's own": lambda token, nonce, _: frames.proof_of(token, nonce),
+        "an earlier session's": lambda *_: proofs[0],
+    }
+    server = serve(token="t")
+    assert_serves(server, token="t")
+    proofs.append(honest("t", "nonce", "0"))
+    monkeypatch.setattr("vtasim.rpc.server.servers_proof_of", answers[trick])
+    for impostor in (server, serve()):
+        with pytest.raises(rpc.AccessDenied, match="cannot show that it knows the token"):
+            connect(impostor.address, token="t")
 
 
 def test_a_server_on_its_own_checks_its_key(serve):

@@ -1,10 +1,11 @@
-"""What a device says of itself reaches its clients, whichever side is of the first release."""
+"""What a device says of itself reaches its clients."""
 
 import pytest
 
 from vtasim import rpc
-from vtasim.agent import board_server
-from vtasim.agent.virtual import VirtualBoard
+from vtasim.agent import RemoteBoard, board_server
+from vtasim.agent.virtual import VirtualBoard, stand_in_bitstream
+from vtasim.board import Bitstream
 from vtasim.errors import ConfigError
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, StatedTiming, Traits, traits_of
@@ -16,13 +17,6 @@ ANY_PORT = rpc.ServerSettings(port=0)
 
 class Bare:
     config = Config()
-
-
-@pytest.fixture
-def first_release(monkeypatch):
-    welcome = rpc.Server._welcome
-    known = ("backend", "config", "idle_seconds")
-    monkeypatch.setattr(rpc.Server, "_welcome", lambda s: {k: welcome(s)[k] for k in known})
 
 
 @pytest.mark.parametrize(
@@ -48,21 +42,35 @@ def test_a_server_states_its_timing(make, label, profile):
         assert not device.leased
 
 
-def test_a_server_of_the_first_release_has_no_timing_guessed_for_it(first_release):
-    with rpc.Server(Fsim(), "tsim", ANY_PORT) as server, rpc.connect(server.address) as remote:
+def test_a_simulator_that_does_not_say_has_no_timing_guessed_for_it():
+    device = Fsim(timing=None)
+    with rpc.Server(device, "tsim", ANY_PORT) as server, rpc.connect(server.address) as remote:
         assert remote.timing is None and timing_of(remote) is None
 
 
-@pytest.mark.parametrize("old", [False, True])
-def test_a_virtual_board_says_so(old, request):
-    if old:
-        request.getfixturevalue("first_release")
-    with board_server(VirtualBoard(), ANY_PORT) as server, rpc.connect(server.address) as remote:
-        assert traits_of(remote) == Traits("pynq", None, True, "published")
-        assert timing_of(remote) == PynqTiming()
+@pytest.mark.parametrize(
+    ("fabric", "board", "profile"),
+    [("published", "ultra96", PynqTiming()), ("rtl", "pynq", RtlTiming())],
+)
+def test_a_board_says_what_it_is_and_holds(fabric, board, profile):
+    bitstream = Bitstream.parse(stand_in_bitstream(Config(), board))
+    server = board_server(VirtualBoard(fabric, board), ANY_PORT)
+    with server, rpc.connect(server.address) as remote:
+        assert traits_of(remote) == Traits("pynq", None, True, fabric, board)
+        RemoteBoard(remote).flash(bitstream, Config())
+        assert traits_of(remote) == ("pynq", None, True, fabric, board, bitstream.sha256, fabric)
+        assert timing_of(remote) == timing_of(server.device) == profile
 
 
-def test_a_device_that_says_nothing_is_timed_as_a_board(first_release):
+def test_an_agent_that_cannot_say_what_board_it_is_is_refused(monkeypatch):
+    welcome, known = rpc.Server._welcome, ("backend", "config", "idle_seconds", "virtual")
+    monkeypatch.setattr(rpc.Server, "_welcome", lambda s: {k: welcome(s)[k] for k in known})
+    refused = pytest.raises(rpc.ProtocolMismatch, match="run `vtasim agent` again")
+    with board_server(VirtualBoard(), ANY_PORT) as server, refused:
+        rpc.connect(server.address)
+
+
+def test_a_device_that_says_nothing_is_timed_as_a_board():
     device = Bare()
     device.timing = "an attribute of its author's"
     assert traits_of(device) == Traits("pynq", None, False, None)

@@ -62,7 +62,7 @@ def test_keys_of_a_later_version_are_ignored(tmp_path):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"format": "vta-tuning-3"}, "upgrade vtasim"),
+        ({"format": "vta-tuning-99"}, "upgrade vtasim"),
         ({"cycles": "many"}, "cycles is 'many'"),
         ({"cycles": -1}, "cycles is '-1'"),
         ({"seconds": float("nan")}, "seconds is 'nan'"),

@@ -40,14 +40,14 @@ def process(*command):
 
 
 @contextlib.contextmanager
-def dask_cluster(workers=1, threads=1):
+def dask_cluster(workers=1, threads=1, worker_flags=("--no-nanny",), scheduler_flags=()):
     """Gives the scheduler's address and the workers' processes. It writes to the current folder."""
     dask, file = (sys.executable, "-m", "dask"), Path("scheduler.json")
     local = ("--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", file)
     local += ("--dashboard-address", "127.0.0.1:0")
-    worker = (*dask, "worker", *local, "--nthreads", threads, "--no-nanny")
+    worker = (*dask, "worker", *local, "--nthreads", threads, *worker_flags)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(process(*dask, "scheduler", "--port", 0, *local))
+        stack.enter_context(process(*dask, "scheduler", "--port", 0, *local, *scheduler_flags))
         started = [stack.enter_context(process(*worker)) for _ in range(workers)]
         yield json.loads(until(lambda: file.exists() and file.read_text()))["address"], started
 

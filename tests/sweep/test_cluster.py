@@ -71,8 +71,23 @@ def test_workers_use_just_the_kernels_that_the_sweep_has(leaky_net, cluster):
     plain, own = swept(*cluster), swept(*cluster, "--kernels", "mine.py")
     assert json.loads(own.stdout) == json.loads(swept("--kernels", "mine.py").stdout)
     assert json.loads(own.stdout) != json.loads(plain.stdout)
-    stale = swept(*cluster)
-    assert stale.returncode == 1 and "has a kernel for LeakyRelu and this sweep" in stale.stderr
+    assert swept(*cluster).stdout == plain.stdout
+
+
+def test_the_cache_and_the_workers_notice_an_edit_to_a_helper(leaky_net, cluster):
+    def cycles(*flags):
+        done = swept("--kernels", "mine.py", "--resume", *flags)
+        return [point["cycles"] for point in json.loads(done.stdout)], "resumed" in done.stderr
+
+    helped = KERNEL.format(name="leaky").replace("(values + 4)", "rounded(values)")
+    Path("acme/activations.py").write_text(f"from acme.helper import rounded\n{helped}")
+    Path("acme/helper.py").write_text("def rounded(values): return values + 4")
+    before, _ = cycles(*cluster)
+    assert cycles() == (before, True)
+    Path("acme/helper.py").write_text("def rounded(values): return (values + 4).maximise(-99)")
+    after, resumed = cycles(*cluster)
+    assert not resumed and all(new > old for new, old in zip(after, before, strict=True))
+    assert cycles("--no-resume") == (after, False)
 
 
 def test_a_worker_that_cannot_import_a_registration_says_so(leaky_net, cluster):

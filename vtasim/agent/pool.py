@@ -6,8 +6,9 @@ from typing import Callable, Iterator, NamedTuple
 
 from vtasim.errors import VtaError
 from vtasim.rpc import NoDevice, RemoteDevice, status
-from vtasim.rpc.errors import WaitedOut
 from vtasim.rpc.roster import Roster, following
+
+_BOARD = "pynq"
 
 
 class Visit(NamedTuple):
@@ -23,39 +24,36 @@ def each_server(tracker: str, key: str, lease: Callable[[], RemoteDevice]) -> It
     """As they come free. Only one is held at a time, so two callers cannot block each other."""
     expected: set[str] = set()
     done: set[str] = set()
+    stopped_by: VtaError | None = None
     while True:
-        error: VtaError = NoDevice(f"tracker {tracker}", "lease", "it left before its turn")
         try:
-            servers = [server for server in status(tracker).servers if server.key == key]
+            listed = {s.address: s.backend for s in status(tracker).servers if s.key == key}
         except VtaError:  # The lease waits for the tracker, and explains.
-            servers = None
-        for server in servers or ():
-            if server.backend not in (None, "pynq") and server.address not in done:
-                done.add(server.address)
-                yield Visit(server.address, simulator=server.backend)
-            expected.add(server.address)
-        if expected and servers is not None and all(s.address in done for s in servers):
+            listed = dict.fromkeys(expected)
+        expected |= set(listed)
+        for name, backend in listed.items():
+            if backend not in (None, _BOARD) and name not in done:
+                done.add(name)
+                yield Visit(name, simulator=backend)
+        if stopped_by or (expected and done.issuperset(listed)):
             break
-        with following(Roster(frozenset(done))) as roster:
-            try:
+        device, roster = None, Roster(frozenset(done))
+        try:
+            with following(roster):
                 device = lease()
-            except VtaError as failure:
-                device, error = None, failure
-        for name, cause in roster.unfit.items():
-            done.add(name)
-            yield Visit(name, error=cause)
-        if device:
-            done.add(roster.reached or "")
+        except VtaError as error:
+            if not expected and not done and not roster.unfit:
+                raise
+            stopped_by = None if roster.exhausted else error
+        done.update(roster.unfit)
+        yield from (Visit(name, error=cause) for name, cause in roster.unfit.items())
+        if device and roster.reached:
+            done.add(roster.reached)
             with device:
-                is_board = device.backend == "pynq"
-                yield Visit(
-                    roster.reached or "",
-                    device if is_board else None,
-                    simulator=None if is_board else device.backend,
-                )
-        elif not expected and not done:
-            raise error
-        elif isinstance(error, WaitedOut) or not roster.unfit:
-            break
+                if device.backend == _BOARD:
+                    yield Visit(roster.reached, device)
+                else:
+                    yield Visit(roster.reached, simulator=device.backend)
+    gone = NoDevice(f"tracker {tracker}", "lease", "it left the tracker before its turn")
     for name in sorted(expected - done):
-        yield Visit(name, error=error)
+        yield Visit(name, error=stopped_by if name in listed else gone)

@@ -53,7 +53,7 @@ class Dispatcher:
             if not roster.unfit or not roster.timeout:
                 raise found
             self._standing.note_search(roster)
-            if not outage.waits(roster.timeout, found):
+            if not outage.waits(roster.timeout, None if roster.exhausted else found):
                 raise found
 
     def resume_venue(self, first: Venue, logged: Collection[Objective]) -> Venue:
@@ -176,21 +176,16 @@ class _Outage:
         if self._looks > 1 and time.monotonic() - self._start >= limit:
             return False
         if self._looks == 2:
-            why = self._apart_from_devices(absence).partition(". ")[0] or "no fit device is left"
+            why = str(absence).partition(". ")[0] if absence else "no fit device is left"
             self._standing.on_notice(f"{why}; waiting for up to {limit:g} s")
         time.sleep(min(limit, _PAUSE_SECONDS))
         return True
-
-    def _apart_from_devices(self, absence: VtaError | None) -> str:
-        """What is wrong with the tracker or the key, which no device's notice has said."""
-        is_trackers = isinstance(absence, RemoteError) and absence.server.startswith("tracker")
-        return str(absence) if is_trackers and "is fit" not in str(absence) else ""
 
     def error(self, absence: VtaError | None) -> VtaError:
         if absence and not isinstance(absence, RemoteError):
             return absence
         causes = [f"{name}: {cause}" for name, cause in self._standing.causes.items()]
-        causes += filter(None, [self._apart_from_devices(absence)])
+        causes += [str(absence)] if absence else []
         waited = f", and none came back within {self._limit:g} s" if self._limit else ""
-        heading = f"no fit device is left{waited}. The job resumes from its log when there is one:"
-        return TuningError("\n  ".join([heading, *(causes or [str(absence)])]))
+        heading = f"no fit device is left{waited}. Mend one, and run the job again to resume:"
+        return TuningError("\n  ".join([heading, *causes]))

@@ -26,7 +26,7 @@ from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in, require_u
 from vtasim.errors import ProgramError, VtaError
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device, Loaded, Program
-from vtasim.rpc import ConnectionLost, NoDevice, RemoteError, RemoteTimeout
+from vtasim.rpc import ConnectionLost, RemoteError, RemoteTimeout
 from vtasim.rpc.errors import WaitedOut
 from vtasim.rpc.roster import Roster
 from vtasim.schedules.records import BOARD, DOUBTED, WRONG, Objective, Record
@@ -106,7 +106,10 @@ class Fault(NamedTuple):
 
 @dataclass
 class Attempt:
-    """What came of an order: a record, a fault on `device`, or the error of finding no device."""
+    """What came of an order: a record, a fault on `device`, or no device at all.
+
+    `absence` then says why, unless it is that every device has been passed over.
+    """
 
     roster: Roster
     device: str | None = None
@@ -165,14 +168,14 @@ def _open(setup: Setup, station: Station, attempt: Attempt) -> Device | None:
     def require(device: Device) -> None:
         require_comparable(setup.venue.objective, objective_on(device, setup.asked)[0])
 
+    if LOCAL in roster.avoid:
+        return None
     try:
-        if LOCAL in roster.avoid:
-            raise NoDevice(LOCAL, "open", "it has been passed over")
         device = station.open(lambda: open_fit(setup.open_device, setup.config, roster, require))
     except WaitedOut:
         raise
     except VtaError as error:
-        attempt.absence = error
+        attempt.absence = None if roster.exhausted else error
         return None
     attempt.device = roster.reached or LOCAL
     return device

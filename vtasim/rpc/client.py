@@ -257,13 +257,14 @@ def connect(
     address, given = Address.parse(server, SERVER_PORT), roster_in_force(timeout)
     name, roster, wait = str(address), given or Roster(), Wait(timeout, on_wait, bool(given))
     if name in roster.avoid or name in roster.unfit:
+        roster.exhausted = True
         passed_over = errors.NoDevice(f"server {name}", "connect", "it has been passed over")
         raise roster.unfit.get(name, passed_over)
     try:
         device = open_device(address, key, Wanted(config, backend, token, session_seconds), wait)
     except errors.RemoteError as error:
         if not isinstance(error, errors.WaitedOut):
-            roster.unfit[name] = error
+            roster.unfit[name], roster.exhausted = error, True
         raise
     roster.reached = name
     return device

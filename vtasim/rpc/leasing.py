@@ -92,6 +92,7 @@ class _Search:
                 with contextlib.suppress(errors.RemoteError):
                     Channel(self._route(name), offer.matchkey, None).close()
                 time.sleep(_RETRY_SECONDS)
+                self._wait.because(self._name, f"no fit device of '{self._key}' is free")
                 continue
             try:
                 device = open_device(self._route(name), offer.matchkey, wanted, self._wait)
@@ -164,6 +165,7 @@ class _Search:
         left = [server for server in servers if server.address not in self._shunned]
         # One that refused a connection may have died, which the tracker is about to notice.
         if servers and not left and time.monotonic() - self._unreached_at > _LOOK_SECONDS:
+            self.roster.exhausted = True
             raise self._none_fit()
         return left
 

@@ -24,6 +24,8 @@ class Roster:
     #: The server that was reached, and those that were passed over on the way.
     reached: str | None = None
     unfit: dict[str, RemoteError] = field(default_factory=dict)
+    #: Whether the search failed because every server there is has been passed over.
+    exhausted: bool = False
 
 
 _roster: contextvars.ContextVar[Roster | None] = contextvars.ContextVar("roster", default=None)

@@ -212,6 +212,8 @@ class Server(Service):
 
     def _admit(self, connection: Connection, nonce: str, session_seconds: float | None) -> None:
         request, _ = receive_frame(connection.sock, max_payload=0)
+        if request.get("step") == "close":  # it took the lease only to give it back
+            return
         token, challenge = self._settings.token, str(request.get("challenge"))
         if token and not is_proof(request.get("proof"), proof_of(token, nonce)):
             problem = "the token is wrong" if request.get("proof") else "this server needs a token"
