@@ -241,7 +241,7 @@ class Board(Device):
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         """Timed here, from the start signal to the done flag. Memory survives a hang."""
-        with self._guard.running():
+        with self._guard, self._guard.stoppable():
             design = self._working()
             if self._inspector:
                 require_runnable(self.config, program, regions)

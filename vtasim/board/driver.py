@@ -142,7 +142,7 @@ class Driver(Device):
             self._allocator.free(self._allocations.popitem()[1].block)
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
-        with self._guard.running():
+        with self._guard, self._guard.stoppable():
             insn = self._relocated(program, regions)
             if self.identity:
                 return self._run_ours(program, insn)

@@ -97,7 +97,7 @@ class Fsim(Device):
             return self._memory.view(region).copy()
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
-        with self._guard.running():
+        with self._guard, self._guard.stoppable():
             execution = Execution(
                 self._machine,
                 program,

@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 import weakref
-from typing import Iterator
+from typing import ContextManager, Iterator
 
 from vtasim.errors import DeviceError
 from vtasim.isa.stopping import stopped_by
@@ -62,11 +62,9 @@ class Guard:
         self._calls -= 1
         self._lock.release()
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """The same for a long call, which is stopped if the device is closed meanwhile."""
-        with self, stopped_by(self._closing):
-            yield
+    def stoppable(self) -> ContextManager[None]:
+        """For a long call, within the guard: it is stopped if the device is closed meanwhile."""
+        return stopped_by(self._closing)
 
     @contextlib.contextmanager
     def closing(self, for_good: bool = True) -> Iterator[bool]:
