@@ -32,13 +32,16 @@ def aimed_at(
     device: "Device", config: "Config", logs: Sequence["Log"]
 ) -> tuple["Config", list["Log"]]:
     """The design and the logs with which a look-up prefers the times of this very board."""
-    from vtasim.board.boards import BOARDS
     from vtasim.isa import traits_of
     from vtasim.schedules.usage import on_bitstream
 
     traits = traits_of(device)
-    target = traits.board if traits.board in BOARDS else config.target
-    return dataclasses.replace(config, target=target), on_bitstream(logs, traits.bitstream)
+    if traits.board:
+        from vtasim.board.boards import BOARDS  # A simulator's run need not import the driver.
+
+        if traits.board in BOARDS:
+            config = dataclasses.replace(config, target=traits.board)
+    return config, on_bitstream(logs, traits.bitstream)
 
 
 def note_skipped(skipped: Counter[str], prefix: str = "") -> None:

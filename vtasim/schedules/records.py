@@ -48,9 +48,9 @@ class Objective(NamedTuple):
     bitstream: str = ""
 
     def __str__(self) -> str:
-        from vtasim.board.boards import board_text
-
         if self.backend in (BOARD, AUTOTVM):
+            from vtasim.board.boards import board_text
+
             return board_text(self.board, self.virtual, self.bitstream)
         return f"{self.backend} ({self.timing}, revision {self.revision})"
 
