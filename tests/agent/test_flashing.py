@@ -78,14 +78,33 @@ def test_two_flashes_at_once_both_end(lab):
     assert [server.device.kernel.loads for server in boards] == [2, 2, 2]
 
 
-def test_a_flash_that_another_has_overtaken_says_so(lab, cli):
+def test_a_board_that_reboots_before_its_turn_is_waited_for(lab, cli):
     first, second = (lab.serve(VirtualBoard()) for _ in range(2))
+    rebooted = VirtualBoard()
+
+    def reboot():
+        until(lambda: first.device.bitstream)
+        lab.kill(second)
+        threading.Event().wait(2.5)
+        lab.serve(rebooted, port=second.address.port)
+
+    with lease_of(lab, second), ThreadPoolExecutor() as pool:
+        pool.submit(reboot)
+        assert cli("flash", *lab.flags, "--wait", 60).code == 0
+    assert rebooted.bitstream == first.device.bitstream
+
+
+@pytest.mark.parametrize("before", [VirtualBoard, lambda: flashed(config=OLD)])
+def test_a_flash_that_another_has_overtaken_says_so(lab, cli, before):
+    first, second = (lab.serve(before()) for _ in range(2))
     held = lease_of(lab, second)
 
     def overtake():
-        until(lambda: first.device.bitstream)
-        first.device.flash(bitstream(OLD), OLD)
-        until(lambda: bitstream(OLD).sha256 in [listed.bitstream for listed in lab.servers()])
+        until(lambda: first.device.bitstream == bitstream().sha256)
+        with lease_of(lab, first):
+            first.device.flash(bitstream(OLD), OLD)
+        news = first.name, bitstream(OLD).sha256
+        until(lambda: news in [(listed.address, listed.bitstream) for listed in lab.servers()])
         held.close()
 
     threading.Thread(target=overtake).start()

@@ -225,6 +225,32 @@ def test_a_record_is_read_by_its_tensors_whatever_its_arguments(tmp_path, line):
     assert [r.workload for r in read_log(written(tmp_path / "log", line))] == [str(TRANSPOSED)]
 
 
+def with_task(arguments, keywords=None):
+    return {**NEW, "input": [*NEW["input"][:2], arguments, keywords or {}]}
+
+
+def test_the_padding_may_come_before_the_strides(tmp_path):
+    lines = NEW, with_task([*TENSORS, [1, 1, 1, 1], [1, 1], [1, 1]])
+    usual, swapped = read_log(written(tmp_path / "log", *lines))
+    assert usual == swapped
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (with_task([*TENSORS, [1, 1], [1, 1]], {"dilation": [2, 2]}), "keyword arguments"),
+        (
+            with_task([TENSORS[0], ["TENSOR", [2, 1, 3, 3, 16, 16], "int8"], [1, 1], [1, 1]]),
+            "input channels",
+        ),
+    ],
+)
+def test_a_task_that_says_more_than_a_layer_can_is_skipped(tmp_path, line, reason):
+    skipped = []
+    assert read_log(written(tmp_path / "log", line), skipped.append) == []
+    assert reason in skipped[0]
+
+
 def test_sizes_whose_order_cannot_be_told_are_not_guessed_at(tmp_path):
     line, skipped = transposed_record("conv2d_transpose", CHANNELS_LAST, None), []
     assert read_log(written(tmp_path / "log", line), skipped.append) == []

@@ -98,8 +98,9 @@ def test_a_wrong_output_never_wins(tmp_path):
 
     outcome = run(trials=10, device=WrongWhenFastest, log=tmp_path / "log")
     assert outcome.best.cycles > honest.best.cycles and set(outcome.failures) == {DOUBTED}
-    everything = [*honest.records, *read_log(tmp_path / "log")]
-    assert best_schedule(LAYER, DEFAULT, records=everything) == outcome.schedule
+    assert best_schedule(LAYER, DEFAULT, records=outcome.records) == outcome.schedule
+    everything = [*honest.records, *read_log(tmp_path / "log")]  # A sound device got it right.
+    assert best_schedule(LAYER, DEFAULT, records=everything) == honest.schedule
     mended = run(trials=10, log=tmp_path / "log")
     assert mended.schedule == honest.schedule and not mended.failures
     assert best_schedule(LAYER, DEFAULT, records=read_log(tmp_path / "log")) == honest.schedule

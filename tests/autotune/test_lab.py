@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import os
 import random
+import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -21,6 +23,7 @@ from vtasim.agent.virtual import VirtualBoard
 from vtasim.autotune import TuningError, best_schedule, read_log, standing, tune
 from vtasim.errors import FileError
 from vtasim.fsim import Fsim
+from vtasim.rpc import channel, leasing
 from vtasim.schedules.records import DOUBTED
 from vtasim.timing import RtlTiming, cycles
 
@@ -108,6 +111,58 @@ def test_a_device_that_is_wrong_on_one_schedule_alone_is_found_out(lab):
     mended = run(lab.lease(), notices, log=LOG)
     assert_undisturbed(mended)
     assert best_schedule(LAYER, DEFAULT, records=read_log(LOG)) == mended.schedule
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_liar_does_not_decide_what_the_job_measures(lab, workers):
+    lab.serve(Corrupting(timing=RtlTiming(latency=40))), lab.serve()
+    assert_undisturbed(run(lab.lease(timeout=60), [], workers=workers, log=LOG))
+    assert len(read_log(LOG)) == 12
+
+
+def test_a_job_and_a_look_up_agree_on_what_another_backend_got_wrong(lab):
+    fastest, device = run().best.cycles, Moody()
+    device.lies = lambda program: cycles(program) == fastest
+    lab.serve(device, "tsim")
+    run(lab.lease(), [], log=LOG)
+    outcome = run(log=LOG)
+    assert outcome.best.cycles > fastest
+    assert best_schedule(LAYER, DEFAULT, records=read_log(LOG)) == outcome.schedule
+
+
+def test_a_jobs_own_workers_do_not_use_up_its_wait(lab):
+    slow = Moody()
+    slow.lies = lambda program: threading.Event().wait(0.3)
+    lab.serve(slow)
+    assert_undisturbed(run(lab.lease(timeout=0.1), trials=6, workers=3))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_another_holder_does_use_it_up(lab, workers):
+    lab.serve()
+    hold = after(2, lambda: lab.enter_context(lab.lease()()))
+    with pytest.raises(rpc.NoDevice, match=r"no device within 0\.3 s"):
+        run(lab.lease(timeout=0.3), workers=workers, on_trial=hold)
+
+
+def test_a_frozen_server_is_named_as_frozen(lab, monkeypatch):
+    monkeypatch.setattr(channel, "SILENCE_SECONDS", 1.0)
+    deaf = lab.enter_context(socket.create_server(("127.0.0.1", 0)))
+    frozen, notices = lab.serve(advertise=f"127.0.0.1:{deaf.getsockname()[1]}"), []
+    lab.serve()
+    assert_undisturbed(run(lab.lease(), notices))
+    assert len(notices) == 1 and frozen.name in notices[0] and "it is frozen" in notices[0]
+
+
+def test_a_job_that_starts_during_a_reboot_waits_and_does_not_blame_the_key(lab):
+    lab.kill(lab.serve())
+    with pytest.raises(rpc.NoDevice, match="'lab' have left"):
+        rpc.lease(lab.tracker, "lab", patience=0)
+    leasing._served.clear()  # As in a new process.
+    back = lab.lease(timeout=60, patience=0, on_wait=lambda _: lab.servers() or lab.serve())
+    back().close()
+    with pytest.raises(rpc.NoDevice, match="Correct --key"):
+        rpc.lease(lab.tracker, "lap", timeout=60, patience=0)
 
 
 def test_a_schedule_that_overruns_everywhere_costs_no_device(lab):
@@ -292,6 +347,12 @@ def test_a_log_that_is_changed_in_mid_job_loses_nothing(change, when):
     run(trials=4, log=LOG)
     outcome = run(log=LOG, on_trial=after(when, lambda: change(LOG)))
     assert sorted(logged_schedules(LOG)) == sorted(record.schedule for record in outcome.records)
+
+
+def test_nor_does_one_whose_folder_is_deleted():
+    os.makedirs("out/logs")
+    run(log="out/logs/log", on_trial=after(5, lambda: shutil.rmtree("out")))
+    assert len(read_log("out/logs/log")) == 12
 
 
 def test_a_log_that_is_spoilt_in_mid_job_is_rescued():

@@ -41,6 +41,12 @@ def test_a_virtual_board_is_named_in_text_and_in_json(cli, lab, command):
     assert (device["board"], device["bitstream"]) == ("pynq", board.bitstream)
 
 
+@pytest.mark.parametrize("command", COMMANDS[2:5], ids=lambda command: command[0])
+def test_a_network_runs_on_the_kind_of_device_that_it_was_compiled_for(cli, lab, command):
+    lab.serve(flashed()), lab.serve()
+    assert " on virtual PYNQ-Z1" in cli(*command, *lab.flags).out
+
+
 def test_a_simulators_timing_is_named(cli):
     assert "on fsim (rtl:latency=50 timing)" in cli(*COMMANDS[0], "--latency", 50).out
     profiled = cli("profile", "image.npz", "--latency", 50).out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Callable, Iterator, NamedTuple
 
 from vtasim.errors import VtaError
@@ -9,6 +10,8 @@ from vtasim.rpc import NoDevice, RemoteDevice, status
 from vtasim.rpc.roster import Roster, following
 
 _BOARD = "pynq"
+#: Servers are back within this time when their tracker restarts.
+_REGISTERING_SECONDS, _LOOK_SECONDS = 2.0, 0.2
 
 
 class Visit(NamedTuple):
@@ -20,11 +23,17 @@ class Visit(NamedTuple):
     simulator: str | None = None
 
 
-def each_server(tracker: str, key: str, lease: Callable[[], RemoteDevice]) -> Iterator[Visit]:
-    """As they come free. Only one is held at a time, so two callers cannot block each other."""
+def each_server(
+    tracker: str, key: str, lease: Callable[[], RemoteDevice], wait: float | None = None
+) -> Iterator[Visit]:
+    """As they come free. Only one is held at a time, so two callers cannot block each other.
+
+    One that leaves before its turn has `wait` seconds to come back, once the others are done.
+    """
     expected: set[str] = set()
     done: set[str] = set()
     stopped_by: VtaError | None = None
+    busy_until, patience = time.monotonic(), max(wait or 0, _REGISTERING_SECONDS)
     while True:
         try:
             listed = {s.address: s.backend for s in status(tracker).servers if s.key == key}
@@ -35,8 +44,13 @@ def each_server(tracker: str, key: str, lease: Callable[[], RemoteDevice]) -> It
             if backend not in (None, _BOARD) and name not in done:
                 done.add(name)
                 yield Visit(name, simulator=backend)
-        if stopped_by or (expected and done.issuperset(listed)):
+        if stopped_by:
             break
+        if expected and done.issuperset(listed):
+            if done >= expected or time.monotonic() - busy_until > patience:
+                break
+            time.sleep(_LOOK_SECONDS)
+            continue
         device, roster = None, Roster(frozenset(done))
         try:
             with following(roster):
@@ -54,6 +68,7 @@ def each_server(tracker: str, key: str, lease: Callable[[], RemoteDevice]) -> It
                     yield Visit(roster.reached, device)
                 else:
                     yield Visit(roster.reached, simulator=device.backend)
+        busy_until = time.monotonic()
     gone = NoDevice(f"tracker {tracker}", "lease", "it left the tracker before its turn")
     for name in sorted(expected - done):
         yield Visit(name, error=stopped_by if name in listed else gone)

@@ -12,6 +12,7 @@ import functools
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
 
 from vtasim.autotune.errors import TuningError
 from vtasim.autotune.objective import Profile
@@ -23,6 +24,7 @@ from vtasim.compiler import Schedule
 from vtasim.errors import VtaError
 from vtasim.isa import Config
 from vtasim.rpc import RemoteError
+from vtasim.rpc.errors import WaitedOut
 from vtasim.rpc.roster import Roster
 from vtasim.schedules.records import Objective, Record
 
@@ -35,9 +37,17 @@ _PAUSE_SECONDS = 0.5
 Faults = dict[Schedule, list[Attempt]]
 
 
+class OtherVenue(Exception):
+    """No device of the kind that the job began with is sound, and the pool has this other kind."""
+
+    def __init__(self, venue: Venue) -> None:
+        self.venue = venue
+
+
 class Dispatcher:
     def __init__(self, runner: Runner, on_notice: Callable[[str], object]) -> None:
         self._runner, self._standing = runner, Standing(on_notice)
+        self._disproved: set[str] = set()
 
     def find_venue(
         self, open_device: DeviceFactory, asked: Profile | None, config: Config
@@ -75,23 +85,32 @@ class Dispatcher:
         """Each schedule with its one record, as they finish."""
         waiting, stranded = deque(schedules), deque[Schedule]()
         faults: Faults = {schedule: [] for schedule in schedules}
+        # A wait that ran out may have been behind our own workers. One trial then waits alone.
+        is_crowded = False
 
         def is_stuck() -> bool:
             return len(stranded) >= _MOST_STRANDED or not all(faults[s] for s in stranded)
 
         def orders() -> Iterator[Order]:
-            while waiting and not is_stuck():
+            while waiting and not is_stuck() and not is_crowded:
                 schedule = waiting.popleft()
                 failed_on = (attempt.device for attempt in faults[schedule] if attempt.device)
                 yield Order(schedule, self._standing.resting.union(failed_on))
 
         while waiting or stranded:
-            for order, found in self._runner.each(functools.partial(run_trial, setup), orders()):
+            is_alone, is_crowded = is_crowded or self._runner.slots == 1, False
+            batch = islice(orders(), 1 if is_alone else None)
+            for order, found in self._runner.each(functools.partial(run_trial, setup), batch):
                 attempt = self._noted(setup, order, found, faults)
                 if attempt.record:
                     yield order.schedule, attempt.record
                 elif attempt.fault:
                     waiting.appendleft(order.schedule)
+                elif isinstance(attempt.absence, WaitedOut):
+                    if is_alone:
+                        raise attempt.absence
+                    waiting.appendleft(order.schedule)
+                    is_crowded = True
                 else:
                     stranded.append(order.schedule)
             if stranded and (is_stuck() or not waiting):
@@ -119,7 +138,21 @@ class Dispatcher:
 
     def _attempt(self, setup: Setup, order: Order, faults: Faults) -> Attempt:
         ((_, found),) = self._runner.each(functools.partial(run_trial, setup), [order])
-        return self._noted(setup, order, found, faults)
+        attempt = self._noted(setup, order, found, faults)
+        if isinstance(attempt.absence, WaitedOut):
+            raise attempt.absence
+        return attempt
+
+    def _seek_other_venue(self, venue: Venue, unsound: Collection[str]) -> None:
+        self._disproved.update(unsound)
+        found, roster = self._runner.call(self._probe, Roster(frozenset(self._disproved), True))
+        if isinstance(found, VtaError) or not roster.reached:
+            return
+        if not venue.objective.compares_with(found.objective):
+            for name in self._standing.known - self._disproved:
+                self._standing.readmit(name)
+            self._standing.on_notice(f"no {venue.objective} is sound; measuring {found.objective}")
+            raise OtherVenue(found)
 
     def _rescue(
         self, setup: Setup, schedule: Schedule, control: Schedule, faults: Faults
@@ -147,8 +180,10 @@ class Dispatcher:
             elif spent and not standing.may_return(but=spent):
                 return _failure(setup, schedule, faults[schedule])
             else:
+                if never_worked := unsound and not standing.has_worked:
+                    self._seek_other_venue(setup.venue, unsound)
                 # Devices that are there, and have never worked, are not about to.
-                is_hopeless = unsound and not standing.has_worked and standing.timeout is None
+                is_hopeless = never_worked and standing.timeout is None
                 if not outage.waits(0 if is_hopeless else standing.patience, check.absence):
                     if spent:
                         return _failure(setup, schedule, faults[schedule])

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from vtasim.autotune import trial
 from vtasim.autotune import warm_start as earlier
-from vtasim.autotune.dispatch import Dispatcher
+from vtasim.autotune.dispatch import Dispatcher, OtherVenue
 from vtasim.autotune.errors import TuningError
 from vtasim.autotune.outcome import Outcome
 from vtasim.autotune.runners import Runner, open_runner
@@ -29,8 +29,16 @@ from vtasim.schedules import autotvm
 from vtasim.schedules.log import LogWriter
 from vtasim.schedules.lookup import MOST_RETIMED
 from vtasim.schedules.rates import rates_for
-from vtasim.schedules.records import WRONG, Record, by_cost, is_current, records_of, schedule_of
-from vtasim.schedules.sifting import wrong_schedules
+from vtasim.schedules.records import (
+    DOUBTED,
+    WRONG,
+    Record,
+    by_cost,
+    is_current,
+    records_of,
+    schedule_of,
+)
+from vtasim.schedules.sifting import ruled_out
 from vtasim.timing import Timing, load_timing
 
 #: A job ends once this many trials of an operator have failed, if none has worked.
@@ -95,11 +103,15 @@ def tune(
         of_pool = [record for record in job.records if venue.pool and record.pool == venue.pool]
         begun = (record for op in operators.values() for record in records_of(of_pool, op, config))
         venue = dispatcher.resume_venue(venue, {record.objective for record in begun})
-        setup = functools.partial(
-            trial.Setup, os.urandom(8).hex(), config, device, asked, venue, chosen.name
-        )
-        setups = {name: setup(operator) for name, operator in operators.items()}
-        return [_Task(job, name, setup).run() for name, setup in setups.items()]
+        while True:
+            setup = functools.partial(
+                trial.Setup, os.urandom(8).hex(), config, device, asked, venue, chosen.name
+            )
+            setups = {name: setup(operator) for name, operator in operators.items()}
+            try:
+                return [_Task(job, name, setup).run() for name, setup in setups.items()]
+            except OtherVenue as other:
+                venue = other.venue
 
 
 @dataclass
@@ -130,7 +142,10 @@ class _Task:
         self._tried: set[Schedule] = set()
 
         self._logged = records_of(job.records, setup.operator, setup.config)
-        self._wrong = wrong_schedules(self._logged, setup.operator, setup.config)
+        # A success of this job lifts the doubts of its own kind of device, and no others.
+        objective = setup.venue.objective
+        lasting = [r for r in self._logged if (r.failure, r.objective) != (DOUBTED, objective)]
+        self._wrong = ruled_out(lasting, setup.operator, setup.config, setup.venue.timing)
         for record in self._logged:
             if self._resumes(record) and record.failure in _LASTING:
                 schedule = schedule_of(record)
@@ -268,5 +283,5 @@ class _Task:
         heading = (
             f"none of the {len(outcome.records)} trials of {outcome.name} gave a usable result"
         )
-        ruled_out = "  the log has each of them giving a wrong output elsewhere; use another --log"
-        return TuningError("\n".join([f"{heading}, so the job stops:", *(causes or [ruled_out])]))
+        banned = "  the log has each of them giving a wrong output elsewhere; use another --log"
+        return TuningError("\n".join([f"{heading}, so the job stops:", *(causes or [banned])]))

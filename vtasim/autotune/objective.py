@@ -47,6 +47,6 @@ def objective_on(device: Device, asked: Profile | None) -> tuple[Objective, Prof
 def require_comparable(job: Objective, device: Objective) -> None:
     if not job.compares_with(device):
         raise ConfigError(
-            f"the devices are a mix of {job} and {device}, whose times do not compare, and this "
-            "job measures the first; give each kind a key of its own"
+            f"the job measures {job}, and this device is {device}, whose times do not compare; "
+            "if it was changed in mid-job, change it back, or else give it a key of its own"
         )

@@ -12,8 +12,6 @@ from vtasim.compiler import Operator
 from vtasim.compiler.operator import OUTPUT, Example
 from vtasim.errors import DeviceError, VtaError
 from vtasim.isa import Config, Device, Loaded, Program, Region, Result, traits_of
-from vtasim.rpc import RemoteDeviceError
-from vtasim.rpc.roster import Roster, following
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
@@ -26,25 +24,6 @@ LOCAL = "the device"
 
 class WrongOutput(DeviceError):
     pass
-
-
-def open_fit(
-    open_device: DeviceFactory, config: Config, roster: Roster, require: Callable[[Device], object]
-) -> Device:
-    """A device of which `require` does not raise. The roster is told of the others."""
-    while True:
-        roster.reached = None
-        with following(roster):
-            device = open_device(config)
-        try:
-            require(device)
-            return device
-        except BaseException as error:
-            device.close()
-            name = roster.reached
-            if name is None or not isinstance(error, VtaError):
-                raise
-            roster.unfit[name] = RemoteDeviceError(f"server {name}", "open", str(error))
 
 
 class Station:

@@ -11,14 +11,7 @@ import numpy as np
 
 from vtasim.autotune.errors import TuningError
 from vtasim.autotune.objective import Profile, objective_on, require_comparable
-from vtasim.autotune.station import (
-    LOCAL,
-    DeviceFactory,
-    Station,
-    WrongOutput,
-    open_fit,
-    station_for,
-)
+from vtasim.autotune.station import LOCAL, DeviceFactory, Station, WrongOutput, station_for
 from vtasim.compiler import KernelError, Operator, Schedule
 from vtasim.compiler.lang import Kernel
 from vtasim.compiler.lang.definition import agrees_with
@@ -27,8 +20,7 @@ from vtasim.errors import ProgramError, VtaError
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device, Loaded, Program
 from vtasim.rpc import ConnectionLost, RemoteError, RemoteTimeout
-from vtasim.rpc.errors import WaitedOut
-from vtasim.rpc.roster import Roster
+from vtasim.rpc.roster import Roster, open_fit
 from vtasim.schedules.records import BOARD, DOUBTED, WRONG, Objective, Record
 from vtasim.timing import cycles
 
@@ -172,8 +164,6 @@ def _open(setup: Setup, station: Station, attempt: Attempt) -> Device | None:
         return None
     try:
         device = station.open(lambda: open_fit(setup.open_device, setup.config, roster, require))
-    except WaitedOut:
-        raise
     except VtaError as error:
         attempt.absence = None if roster.exhausted else error
         return None

@@ -119,6 +119,7 @@ class CompileOptions:
             with devices.open(config) as device:
                 timing = devices.timing_of(device)
                 config, logs = aimed_at(device, config, logs)
+                devices.keep_to(device)
         model = compile_model(
             source,
             calibration,

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import enum
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -167,7 +168,33 @@ class DeviceOptions(RemoteOptions, BackendOptions):
                 flag = "--" + field.name.replace("_", "-")
                 raise VtaError(f"{flag} cannot change a remote device; give it to `vtasim server`")
         # fsim is also what no flag means.
-        return self.reach(config, None if self.backend == Backend.FSIM else self.backend)
+        backend = None if self.backend == Backend.FSIM else self.backend
+        if not self._compiled_for:
+            return self.reach(config, backend)
+        from vtasim.rpc.roster import Roster, open_fit
+
+        reach = functools.partial(self.reach, backend=backend)
+        return open_fit(reach, config, Roster(), self._require_alike)
+
+    def keep_to(self, device: "Device") -> None:
+        """From now on, reach only devices that take the same schedules as this one."""
+        self._compiled_for.append(self._kind_of(device))
+
+    @functools.cached_property
+    def _compiled_for(self) -> list[object]:
+        return []
+
+    def _kind_of(self, device: "Device") -> object:
+        from vtasim.isa import traits_of
+
+        traits = traits_of(device)
+        return self.timing_of(device), traits.board, traits.bitstream
+
+    def _require_alike(self, device: "Device") -> None:
+        if self._kind_of(device) not in self._compiled_for:
+            raise DeviceError(
+                "it is not the kind of device that the model was just compiled for; run this again"
+            )
 
     def timing_of(self, device: "Device") -> "Timing":
         """The profile whose schedules suit a device that these flags opened."""

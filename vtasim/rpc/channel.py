@@ -160,7 +160,7 @@ class Channel:
             error = errors.ProtocolMismatch(self.server, step, str(error))
         elif isinstance(error, socket.timeout):
             cause = f"no sign of life for {SILENCE_SECONDS:g} s: it is frozen, or the link is down"
-            error = errors.ConnectionLost(self.server, step, cause)
+            error = errors.FellSilent(self.server, step, cause)
         elif isinstance(error, OSError):
             causes = (
                 "it is not a device server, or it has too many connections"

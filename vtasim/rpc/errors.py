@@ -21,6 +21,10 @@ class ConnectionLost(RemoteError):
     """The other side cannot be reached, died or fell silent. Another lease may well work."""
 
 
+class FellSilent(ConnectionLost):
+    """The other side took the connection, and has given no sign of life for a long time."""
+
+
 class RemoteTimeout(RemoteError):
     """The server ended the session because a run or the session reached its time limit."""
 

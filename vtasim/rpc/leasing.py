@@ -30,7 +30,7 @@ ATTEMPTS = 5  # at one server, whose offer is stale if it has just been restarte
 _FIRST_LOOK_SECONDS, _LOOK_SECONDS, _RETRY_SECONDS = 0.25, 1.0, 0.2
 _MAX_LISTED = 8
 
-#: The trackers and keys that this process has seen served, which are therefore not mistyped.
+#: The trackers and keys that are known to have been served, which are therefore not mistyped.
 _served: set[tuple[Address, str]] = set()
 
 
@@ -112,11 +112,10 @@ class _Search:
 
     def _note_failure(self, name: str, error: errors.RemoteError) -> None:
         self._failures[name] += 1
+        may_be_stale = type(error) in (errors.ConnectionLost, KeyRefused)
         if isinstance(error, errors.ConnectionLost) and error.step == "connect":
             self._note_unreachable(name, error.cause.partition(". ")[0])
-        elif self._failures[name] >= ATTEMPTS or not isinstance(
-            error, (errors.ConnectionLost, KeyRefused)
-        ):
+        elif self._failures[name] >= ATTEMPTS or not may_be_stale:
             self.roster.unfit[name] = error
 
     def _note_unreachable(self, name: str, why: str) -> None:
@@ -178,6 +177,8 @@ class _Search:
             if left := [server for server in left if server.address not in self._shunned]:
                 self._wait.because(self._name, _who_holds(left, self._key))
             return
+        if self._key in status.departed:
+            _served.add((self._tracker, self._key))
         keys = _listed([f"'{other.key}'" for other in status.keys if other.total], 50)
         others = f"the keys there are {keys}" if keys else "there are no servers at all"
         why = f"nobody serves the key '{self._key}'; {others}"

@@ -29,8 +29,10 @@ class KeyQueue(Generic[Peer]):
         self._free: list[tuple[Peer, Offer, str]] = []
         self._waiting: list[tuple[float, int, Peer, AbstractSet[str]]] = []
         self._arrivals = itertools.count()
+        self.was_served = False
 
     def offer(self, server: Peer, offer: Offer) -> None:
+        self.was_served = True
         self._free.append((server, offer, str(Address(offer.host, offer.port))))
 
     def request(self, client: Peer, priority: float, avoid: AbstractSet[str] = frozenset()) -> None:

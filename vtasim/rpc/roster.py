@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from dataclasses import dataclass, field
-from typing import Iterator
+from typing import Callable, Iterator
 
-from vtasim.rpc.errors import RemoteError
+from vtasim.errors import VtaError
+from vtasim.isa import Config, Device
+from vtasim.rpc.errors import RemoteDeviceError, RemoteError
 
 
 @dataclass
@@ -45,3 +47,25 @@ def roster_in_force(timeout: float | None) -> Roster | None:
     if roster := _roster.get():
         roster.is_remote, roster.timeout = True, timeout
     return roster
+
+
+def open_fit(
+    open_device: Callable[[Config], Device],
+    config: Config,
+    roster: Roster,
+    require: Callable[[Device], object],
+) -> Device:
+    """A device of which `require` does not raise. The roster is told of the others."""
+    while True:
+        roster.reached = None
+        with following(roster):
+            device = open_device(config)
+        try:
+            require(device)
+            return device
+        except BaseException as error:
+            device.close()
+            name = roster.reached
+            if name is None or not isinstance(error, VtaError):
+                raise
+            roster.unfit[name] = RemoteDeviceError(f"server {name}", "open", str(error))

@@ -121,14 +121,20 @@ class Tracker(Service):
             peer.update_info(arguments[0])
             peer.send(tvm.SUCCESS)
         elif code == Code.SUMMARY:
-            queues = {key: queue.summary() for key, queue in self._queues.items()}
-            servers = [other.info for other in self._peers if other.is_server]
-            peer.send([tvm.SUCCESS, {"queue_info": queues, "server_info": servers}])
+            peer.send([tvm.SUCCESS, self._summary()])
         elif code == Code.GET_PENDING_MATCHKEYS:
             peer.polls = True
             peer.send(list(peer.matchkeys))
         else:
             raise Garbled("unknown message code")
+
+    def _summary(self) -> dict[str, object]:
+        queues = {key: queue.summary() for key, queue in self._queues.items()}
+        servers = [peer.info for peer in self._peers if peer.is_server]
+        present = {info["key"].partition(":")[2] for info in servers}
+        departed = [key for key, q in self._queues.items() if q.was_served and key not in present]
+        summary: dict[str, object] = {"queue_info": queues, "server_info": servers}
+        return {**summary, "departed": departed} if departed else summary
 
     def _put(self, peer: _Peer, key: Any, resource: Any, host: Any = None) -> None:
         port, matchkey = resource

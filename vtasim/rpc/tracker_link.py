@@ -82,6 +82,8 @@ class Status:
 
     servers: tuple[ServerStatus, ...]
     keys: tuple[KeyStatus, ...]
+    #: The keys whose servers have all left. TVM's tracker does not say.
+    departed: tuple[str, ...] = ()
 
     @classmethod
     def from_summary(cls, summary: Any) -> Status:
@@ -89,7 +91,7 @@ class Status:
             servers = sorted(map(_server, summary["server_info"]), key=lambda s: (s.key, s.address))
             totals = Counter(server.key for server in servers)
             queues = {plain(key): queue for key, queue in summary["queue_info"].items()}
-            keys = []
+            keys, departed = [], tuple(map(plain, summary.get("departed", ())))
             for key in sorted({*totals, *queues}):
                 queue = queues.get(key, {})
                 free, pending = int(queue.get("free", 0)), int(queue.get("pending", 0))
@@ -97,7 +99,7 @@ class Status:
                     keys.append(KeyStatus(key, max(totals[key], free), free, pending))
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
             raise Garbled("its summary has the wrong shape") from None
-        return cls(tuple(servers), tuple(keys))
+        return cls(tuple(servers), tuple(keys), departed)
 
 
 def _server(info: Any) -> ServerStatus:

@@ -39,6 +39,8 @@ def read_task(task: Sequence[Any], splits: Mapping[str, Any]) -> Task:
         name, *arguments = workload
     if name not in (*CONV2D_NAMES, *DENSE_NAMES, *_TRANSPOSED_NAMES):
         raise Unsupported(f"its operator is {name[:40]}")
+    if len(task) > 3 and task[3]:
+        raise Unsupported("its task has keyword arguments, which VTA's templates do not take")
     if not (shapes := _shapes(arguments)):
         return Task(_from_sizes(name, arguments, splits), None)
     if {len(shape) for shape in shapes[:2]} != {4 if name in DENSE_NAMES else 6}:
@@ -47,10 +49,15 @@ def read_task(task: Sequence[Any], splits: Mapping[str, Any]) -> Task:
     data, kernel = sorted(shapes[:2], key=lambda shape: shape[-2] == shape[-1])
     tile = data[-2], data[-1]
     batch, channels, outputs = data[0] * tile[0], data[1] * tile[1], kernel[0] * kernel[-2]
+    if kernel[1] * kernel[-1] != channels:
+        raise Unsupported("its weights and its data have different numbers of input channels")
     if name in DENSE_NAMES:
         return Task(Dense(rows=batch, in_features=channels, out_features=outputs), tile)
     sizes = [batch, channels, *data[2:-2], outputs, *kernel[2:-2]]
-    return Task(_convolution(name, sizes, *_per_axis(arguments)), tile)
+    strides, pads, *more = _per_axis(arguments)
+    if len(strides) == len(PADS):
+        strides, pads = pads, strides
+    return Task(_convolution(name, sizes, strides, pads, *more), tile)
 
 
 def _shapes(arguments: Sequence[Any]) -> list[list[int]]:

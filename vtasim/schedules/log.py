@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import fcntl
 import json
 import os
@@ -188,6 +189,8 @@ class LogWriter:
             if _state(self._place) == before:
                 break
         _unlock(self._file)
+        with contextlib.suppress(OSError):  # Opening the log says what is wrong.
+            os.makedirs(os.path.dirname(self._place), exist_ok=True)
         try:
             self._file, held = self._open()
         except FileError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from vtasim.compiler import Operator, Schedule
@@ -50,7 +51,7 @@ def sift(
     return Sifted(left, None)
 
 
-def wrong_schedules(
+def _wrong_schedules(
     records: Iterable[Record], operator: Operator, config: Config
 ) -> set[Schedule | None]:
     """Among the records of one layer and design. An edit to the kernel may have mended a fault."""
@@ -59,14 +60,11 @@ def wrong_schedules(
 
 
 def standing_doubts(records: Sequence[Record]) -> list[Record]:
-    """The records of schedules that a device got wrong, unless one like it has since been right."""
+    """The records of schedules that a device got wrong, and no device like it ever got right."""
+    trial = attrgetter("task", "body", "objective", "schedule")
     doubts = [record for record in records if record.failure == DOUBTED]
-    right: dict[object, float] = {}
-    for record in records if doubts else ():
-        if not record.failure:
-            trial = record.task, record.objective, record.schedule
-            right[trial] = max(right.get(trial, 0), record.time or 0)
-    return [r for r in doubts if right.get((r.task, r.objective, r.schedule), 0) <= (r.time or 0)]
+    right = {trial(record) for record in records if not record.failure} if doubts else ()
+    return [record for record in doubts if trial(record) not in right]
 
 
 def ruled_out(
@@ -77,7 +75,7 @@ def ruled_out(
     doubts = standing_doubts(ours) if timing else []
     suits = _suits(timing) if timing and doubts else bool
     doubted = (r for r in doubts if suits(r) and is_current(r, operator, config))
-    return wrong_schedules(ours, operator, config) | set(map(schedule_of, doubted))
+    return _wrong_schedules(ours, operator, config) | set(map(schedule_of, doubted))
 
 
 def _suits(timing: Timing) -> Callable[[Record], bool]:

@@ -1,4 +1,5 @@
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from vtasim.agent import RemoteBoard
     from vtasim.board import Bitstream, Board
 
+#: The tracker has heard of a flash within this time.
+_NEWS_SECONDS, _LOOK_SECONDS = 2.0, 0.05
+
 
 @dataclass
 class _Row:
@@ -28,7 +32,6 @@ class _Row:
     error: str | None = None
     outcome: str = ""
     bitstream: "Bitstream | None" = None
-    held_before: str | None = None
 
 
 Flasher = Callable[["Board | RemoteBoard", _Row], None]
@@ -126,14 +129,13 @@ def _flash_pool(where: RemoteOptions, flash: Flasher) -> list[_Row]:
     from vtasim.rpc import RemoteError
 
     rows = []
-    for visit in each_server(where.tracker or "", where.key, lambda: where.reach(None)):
+    for visit in each_server(where.tracker or "", where.key, lambda: where.reach(None), where.wait):
         if visit.simulator:
             note(f"passed over {visit.server}, which runs {visit.simulator} and has no FPGA")
             continue
         row, error = _Row(visit.server), visit.error
         if visit.device:
             note(f"flashing {visit.server}")
-            row.held_before = visit.device.bitstream
             try:
                 flash(RemoteBoard(visit.device, show_upload), row)
             except VtaError as failure:
@@ -153,9 +155,14 @@ def _note_rivals(tracker: str, rows: list[_Row]) -> None:
     """Two flashes at once may each have had the last turn at some of the boards."""
     from vtasim.rpc import status
 
-    held = {server.address: server.bitstream for server in status(tracker).servers}
+    ours = {row.server: row.bitstream.sha256 for row in rows if row.bitstream and not row.error}
+    deadline = time.monotonic() + _NEWS_SECONDS
+    while True:
+        held = {s.address: s.bitstream for s in status(tracker).servers if s.address in ours}
+        overtaken = [name for name, sha256 in held.items() if sha256 not in (None, ours[name])]
+        if not overtaken or time.monotonic() > deadline:
+            break
+        time.sleep(_LOOK_SECONDS)
     for row in rows:
-        # The tracker may not have heard of our own flash yet.
-        harmless = (None, row.held_before, row.bitstream and row.bitstream.sha256)
-        if not row.error and held.get(row.server or "") not in harmless:
+        if row.server in overtaken:
             row.error = "someone else has flashed it with another bitstream since; agree on one"
