@@ -243,6 +243,10 @@ def test_the_padding_may_come_before_the_strides(tmp_path):
             with_task([TENSORS[0], ["TENSOR", [2, 1, 3, 3, 16, 16], "int8"], [1, 1], [1, 1]]),
             "input channels",
         ),
+        (
+            with_task([["TENSOR", [1, 2, 8, 8, 2, 16], "int8"], TENSORS[1], [1, 1], [1, 1]]),
+            "its tiles are 2x16",
+        ),
     ],
 )
 def test_a_task_that_says_more_than_a_layer_can_is_skipped(tmp_path, line, reason):

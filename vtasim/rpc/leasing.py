@@ -185,7 +185,8 @@ class _Search:
         advice = "Correct --key, or start `vtasim server` with this --tracker and --key"
         if (self._tracker, self._key) in _served:
             why = f"the servers of '{self._key}' have left the tracker"
-            advice = "Start them again; --wait SECONDS waits for them"
+            advice = "Start them again"
+            advice += "; --wait SECONDS waits for them" if self._wait.timeout is None else ""
         if self._has_lost_patience(self._served_at):
             raise errors.NoDevice(self._name, "lease", f"{why}. {advice}")
         self._wait.because(self._name, why)
@@ -230,7 +231,7 @@ def _who_holds(servers: Sequence[ServerStatus], key: str) -> str:
     holders = [
         f"{server.address} is held by {server.holder}"
         if server.holder
-        else f"{server.address} has been given to another client"
+        else f"{server.address} has been handed to a client, or has frozen"
         for server in servers
     ]
     return f"no device of '{key}' is free: {_listed(holders, _MAX_LISTED)}"

@@ -94,7 +94,7 @@ def _design(model: str, tile: tuple[int, int] | None, given: Config | None) -> C
     if found := _DESIGN.search(model):
         if found["block_out"] not in (None, found["block"]):
             raise Unsupported(f"its -model={model[:60]} has blocks that are not square")
-        return Config.from_name(f"{found['batch']}x{found['block']}{found['rest']}")
+        given = Config.from_name(f"{found['batch']}x{found['block']}{found['rest']}")
     if given is None:
         raise Unsupported(f"its -model={model[:40]} names no design; name it with --config")
     if tile and tile != (given.batch, given.block):
