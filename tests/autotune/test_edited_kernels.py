@@ -10,11 +10,11 @@ import pytest
 from tests.autotune.test_own_kernels import in_a_new_process
 from tests.support.designs import DEFAULT
 from tests.support.services import dask_cluster
-from tests.support.tuning import write_log
+from tests.support.tuning import record, write_log
 from vtasim.autotune import best_schedule, tune
 from vtasim.compiler.lang import kernel
 from vtasim.compiler.lang.fingerprint import fingerprint, forget_traces
-from vtasim.schedules.records import WRONG, schedule_of
+from vtasim.schedules.records import DOUBTED, WRONG, schedule_of
 
 KERNEL = """
 from vtasim.compiler.lang import kernel
@@ -132,6 +132,12 @@ def test_a_job_in_a_notebook_notices_it_and_forgives_the_old_faults(monkeypatch)
     assert best_schedule(adjustable(), DEFAULT, records=[banned, second.best]) == second.schedule
     inputs = {"x": np.ones((4, 32, 8), np.int8)}
     assert (adjustable().run(inputs) == 7).all()
+
+
+def test_a_doubt_about_one_version_does_not_hide_the_times_of_another(cli):
+    doubt = record("tile_h=1", None, failure=DOUBTED, body="a" * 16)
+    log = write_log(Path("log"), [doubt, record("tile_h=1", 5, body="b" * 16)])
+    assert [row["cycles"] for row in cli("log", "show", log, "--json").json()] == [5]
 
 
 def test_records_without_a_body_supply_schedules_and_are_measured_again():

@@ -135,11 +135,12 @@ def ranked(records: Iterable[Record]) -> Iterator[tuple[Schedule, Record]]:
 def without_wrong(records: Sequence[Record]) -> list[Record]:
     """Without any record of a program that once gave a wrong output, or is doubted there."""
     wrong = {(r.task, r.body, r.schedule) for r in records if r.failure == WRONG}
-    doubted = {(r.task, r.objective, r.schedule) for r in standing_doubts(records)}
+    doubts = standing_doubts(records)
+    doubted = {(r.task, b, r.objective, r.schedule) for r in doubts for b in (r.body, None)}
 
     def is_sound(r: Record) -> bool:
         faults = ((r.task, body, r.schedule) in wrong for body in (r.body, None))
-        return not any(faults) and (r.task, r.objective, r.schedule) not in doubted
+        return not any(faults) and (r.task, r.body, r.objective, r.schedule) not in doubted
 
     return list(filter(is_sound, records))
 
