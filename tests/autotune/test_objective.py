@@ -96,7 +96,7 @@ def test_devices_that_measure_different_things_cannot_share_a_job():
     class Leased(Rtl):
         leased = True
 
-    with pytest.raises(ConfigError, match=r"measures tsim \(rtl, .* tsim \(rtl:latency=2\d"):
+    with pytest.raises(ConfigError, match=r"measures tsim \(rtl, .* tsim \(rtl:latency=23"):
         run(device=lambda config: Leased(config, timing=RtlTiming(next(latencies))))
 
 

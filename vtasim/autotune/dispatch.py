@@ -18,7 +18,7 @@ from vtasim.autotune.errors import TuningError
 from vtasim.autotune.objective import Profile
 from vtasim.autotune.runners import Runner, WorkerDied
 from vtasim.autotune.standing import Standing
-from vtasim.autotune.station import DeviceFactory
+from vtasim.autotune.station import LOCAL, DeviceFactory
 from vtasim.autotune.trial import TIMED_OUT, Attempt, Order, Setup, Venue, probe, run_trial
 from vtasim.compiler import Schedule
 from vtasim.errors import VtaError
@@ -194,7 +194,7 @@ class Dispatcher:
 def _failure(setup: Setup, schedule: Schedule, attempts: Sequence[Attempt]) -> Record:
     faults = {attempt.device: attempt.fault for attempt in attempts if attempt.fault}
     cause, message = [*faults.values()][-1] if faults else ("device error", "it was never opened")
-    where = ", ".join(map(str, faults)) or "the device"
+    where = ", ".join(map(str, faults)) or LOCAL
     return setup.record(schedule, failure=cause, message=f"on {where}: {message}")
 
 

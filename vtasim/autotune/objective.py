@@ -7,6 +7,7 @@ from vtasim.errors import ConfigError
 from vtasim.isa import Device, traits_of
 from vtasim.schedules.records import BOARD, UNSTATED, Objective
 from vtasim.timing import PynqTiming, RtlTiming, state_timing, timing_of
+from vtasim.timing.stated import fabric_timing
 
 Profile = RtlTiming | PynqTiming
 
@@ -19,7 +20,7 @@ def objective_on(device: Device, asked: Profile | None) -> tuple[Objective, Prof
     traits, own = traits_of(device), timing_of(device)
     if traits.backend == BOARD:
         # The board says which profile suits it, unless the job has one that was fitted to it.
-        profile: Profile = RtlTiming() if traits.fabric == "rtl" else PynqTiming()
+        profile = fabric_timing(traits.fabric)
         if isinstance(asked, PynqTiming) and asked != PynqTiming():
             profile = asked
         hardware = (

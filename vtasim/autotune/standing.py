@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Collection
 
@@ -72,7 +71,7 @@ class Standing:
         rest = max(least, _REST_PER_SECOND_LOST * failed.seconds)
         self.pass_over(failed.device, failed.fault.message, rest)
 
-    def pass_over(self, name: str, cause: str, rest: float = math.inf) -> None:
+    def pass_over(self, name: str, cause: str, rest: float) -> None:
         if name not in self.causes:
             self.on_notice(f"passing over {name}: {cause}")
         self.causes[name] = cause

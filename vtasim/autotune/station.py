@@ -1,4 +1,4 @@
-"""A worker's device: opening a fit one, and keeping it and its data from trial to trial."""
+"""A worker's device and its data, kept from trial to trial."""
 
 from __future__ import annotations
 

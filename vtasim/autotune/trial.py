@@ -18,8 +18,9 @@ from vtasim.compiler.lang.definition import agrees_with
 from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in, require_unedited
 from vtasim.errors import ProgramError, VtaError
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, Device, Loaded, Program
-from vtasim.rpc import ConnectionLost, RemoteError, RemoteTimeout
+from vtasim.isa import Config, Device, Loaded, Program, traits_of
+from vtasim.rpc import ConnectionLost, RemoteTimeout
+from vtasim.rpc.errors import cause_of
 from vtasim.rpc.roster import Roster, open_fit
 from vtasim.schedules.records import BOARD, DOUBTED, WRONG, Objective, Record
 from vtasim.timing import cycles
@@ -172,7 +173,7 @@ def _open(setup: Setup, station: Station, attempt: Attempt) -> Device | None:
 
 
 def _measure(setup: Setup, schedule: Schedule, station: Station, loaded: Loaded) -> Record:
-    backend = objective_on(loaded.device, setup.asked)[0].backend
+    backend = traits_of(loaded.device).backend
     first = station.verified_run(loaded)  # On a board, this one only warms up.
     if backend != BOARD:
         counted = cycles(loaded.program, setup.venue.timing) if backend == "fsim" else first.cycles
@@ -211,7 +212,7 @@ def _judge(
         attempt.record = setup.record(schedule, failure=WRONG, message=str(error))
         return
     cause = next(cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
-    message = error.cause if isinstance(error, RemoteError) else str(error)
+    message = cause_of(error)
     if cause == DOUBTED:
         message = f"it gave a wrong output where fsim gives the right one: {message}"
     attempt.fault = Fault(cause, message)

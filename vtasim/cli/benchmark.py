@@ -161,7 +161,7 @@ def _print(rows: list[dict[str, Any]]) -> None:
         knobs = schedule.split(",")
         return ",".join(k for k in knobs if k not in {f"{n}={v}" for n, v in KNOBS.items()}) or "-"
 
-    print(heading(rows[0]["design"], rows[0]["device"]))
+    print(heading(rows[0]["design"], rows[0]["device"]["name"]))
     headers = ["layer", "correct", "compile ms", "run ms", "GOPS", "cycles", "utilisation"]
     table = [
         [

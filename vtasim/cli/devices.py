@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from vtasim.caching import cached_property
 from vtasim.cli.options import TimingOptions
 from vtasim.cli.output import note
 from vtasim.errors import DeviceError, VtaError
@@ -180,7 +181,7 @@ class DeviceOptions(RemoteOptions, BackendOptions):
         """From now on, reach only devices that take the same schedules as this one."""
         self._compiled_for.append(self._kind_of(device))
 
-    @functools.cached_property
+    @cached_property
     def _compiled_for(self) -> list[object]:
         return []
 

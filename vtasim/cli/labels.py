@@ -31,8 +31,8 @@ def describe_device(device: "Device") -> dict[str, Any]:
     }
 
 
-def heading(design: str, device: dict[str, Any]) -> str:
-    return f"design {design} on {device['name']}"
+def heading(design: str, devices: str) -> str:
+    return f"design {design} on {devices}"
 
 
 def note_if_virtual(device: dict[str, Any]) -> None:

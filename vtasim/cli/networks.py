@@ -143,7 +143,7 @@ def _print_layers(report: dict[str, Any]) -> None:
 
     layers, rows = [LayerReport(**layer) for layer in report["layers"]], list(_layer_rows(report))
     cycles = "" if report["cycles"] is None else f", {counted(report['cycles'], 'cycle')}"
-    print(cell(heading(report["design"], report["device"])))
+    print(cell(heading(report["design"], report["device"]["name"])))
     print(f"{placements(layers)}{cycles}, {report['host_seconds'] * 1e3:.2f} ms on the host\n")
     if is_fitted() and len(rows) > _COSTLIEST:
         print(f"the {_COSTLIEST} costliest layers (--wide lists all, in order)")

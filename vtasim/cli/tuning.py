@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from vtasim.cli.labels import heading
 from vtasim.cli.logs import note_usage
 from vtasim.cli.output import note, print_table
 from vtasim.display import cell
@@ -98,7 +99,7 @@ def print_summary(outcomes: Sequence["Outcome"]) -> None:
 
     unit = "ms" if timed else "cycles"
     devices = dict.fromkeys(str(r.objective) for outcome in outcomes for r in outcome.records)
-    print(cell(f"design {rows[0]['design']} on {' and '.join(devices)}"))
+    print(cell(heading(rows[0]["design"], " and ".join(devices))))
     print_table(
         ["layer", "trials", "failed", f"default {unit}", f"best {unit}", "speed-up", "schedule"],
         [

@@ -19,7 +19,7 @@ from vtasim.rpc.address import SERVER_PORT, Address
 from vtasim.rpc.channel import Channel
 from vtasim.rpc.frames import Bytes, Header, Payload, digest_of
 from vtasim.rpc.roster import Roster, roster_in_force
-from vtasim.rpc.tracker_link import plain
+from vtasim.rpc.tracker_link import plain, texts_in
 from vtasim.rpc.tvm import check_key
 from vtasim.rpc.waiting import Wait
 
@@ -67,9 +67,8 @@ class RemoteDevice(Device):
         )
 
     def _note_design(self, step: str, reply: Header) -> None:
-        self.virtual, self.board, self.bitstream, self.fabric = (
-            plain(reply[name]) if reply.get(name) else None
-            for name in ("virtual", "board", "bitstream", "fabric")
+        self.virtual, self.board, self.bitstream, self.fabric = texts_in(
+            reply, "virtual", "board", "bitstream", "fabric"
         )
         self._config = None
         if reply.get("config") is not None:

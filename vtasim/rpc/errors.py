@@ -61,6 +61,11 @@ class RemoteDeviceError(RemoteError):
 REPORTED = {kind.__name__: kind for kind in RemoteError.__subclasses__()}
 
 
+def cause_of(error: Exception) -> str:
+    """Without the server and the step, for a caller that names the server itself."""
+    return error.cause if isinstance(error, RemoteError) else str(error)
+
+
 def design_mismatch(wanted: Config, held: Config, backend: str) -> str:
     keys = "; ".join(
         f"{key} is {ours} here and {theirs} there"

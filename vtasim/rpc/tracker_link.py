@@ -105,9 +105,13 @@ class Status:
 def _server(info: Any) -> ServerStatus:
     host, port = info.get("addr") or ("?", 0)
     names = ("backend", "design", "holder", "board", "virtual", "bitstream")
-    told = (plain(info[name]) if info.get(name) else None for name in names)
     key = info["key"].partition(":")[2]
-    return ServerStatus(plain(key), plain(Address(str(host), int(port))), *told)
+    return ServerStatus(plain(key), plain(Address(str(host), int(port))), *texts_in(info, *names))
+
+
+def texts_in(fields: dict[str, Any], *names: str) -> list[str | None]:
+    """What a peer says under each name, or None where it says nothing."""
+    return [plain(fields[name]) if fields.get(name) else None for name in names]
 
 
 def plain(value: object) -> str:

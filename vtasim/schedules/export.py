@@ -22,9 +22,10 @@ def autotvm_lines(records: Sequence[Record], on_skip: Callable[[str], object]) -
     for _ in range(len(records) - len(sound)):
         on_skip(f"its schedule gave a {WRONG}")
     rivals: dict[object, list[Record]] = defaultdict(list)
+    lines: dict[Record, str] = {}
     for record in sound:
         try:
-            autotvm.to_line(record)
+            lines[record] = autotvm.to_line(record)
         except autotvm.Unsupported as reason:
             on_skip(str(reason))
         else:
@@ -37,7 +38,8 @@ def autotvm_lines(records: Sequence[Record], on_skip: Callable[[str], object]) -
         mixed = len({(r.revision, _is_current(r)) for r in kept if not _is_timed(r)}) > 1
         for record in kept:
             try:
-                yield autotvm.to_line(_timed_again(record) if record.virtual or mixed else record)
+                is_stale = record.virtual or mixed
+                yield autotvm.to_line(_timed_again(record)) if is_stale else lines[record]
             except autotvm.Unsupported as reason:
                 on_skip(str(reason))
 

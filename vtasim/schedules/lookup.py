@@ -67,7 +67,9 @@ def best_record(
 ) -> Record | None:
     """The record whose schedule `best_schedule` takes, if it takes one of theirs."""
     usable, stated = sift(records, operator, config, timing).records, state_timing(timing)
-    current = [r for r in usable if is_current(r, operator, config)]
+    current, others = list[Record](), list[Record]()
+    for record in usable:
+        (current if is_current(record, operator, config) else others).append(record)
     # The pynq timing is that of a PYNQ-Z1, and the rtl timing that of no board in particular.
     usual = "pynq" if load_timing(timing).name == "pynq" else ""
     board = usual if config.target in _SIMULATORS else config.target
@@ -84,7 +86,6 @@ def best_record(
         return is_another, record.backend == AUTOTVM, record.board is None
 
     # The rest suit the hardware only roughly, or are of another version of the kernel.
-    others = [r for r in usable if not is_current(r, operator, config)]
     candidates = [
         *_kind_by_kind(timed, remoteness),
         *simulated,

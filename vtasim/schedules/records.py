@@ -24,7 +24,7 @@ FORMAT = f"{FORMAT_FAMILY}3"
 _READABLE = (f"{FORMAT_FAMILY}1", f"{FORMAT_FAMILY}2", FORMAT)
 #: The failure that rules a schedule out for good, whatever its other records say.
 WRONG = "wrong output"
-#: fsim gives the right output, and no device of the job did. A later success there lifts it.
+#: fsim gives the right output, and no device of the job did. Any success on one lifts it.
 DOUBTED = "not right on the device"
 #: The `backend` of a record that TVM measured, on a program from its own compiler.
 AUTOTVM = "autotvm"

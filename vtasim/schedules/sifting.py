@@ -51,14 +51,6 @@ def sift(
     return Sifted(left, None)
 
 
-def _wrong_schedules(
-    records: Iterable[Record], operator: Operator, config: Config
-) -> set[Schedule | None]:
-    """Among the records of one layer and design. An edit to the kernel may have mended a fault."""
-    wrong = (record for record in records if record.failure == WRONG)
-    return {schedule_of(record) for record in wrong if is_current(record, operator, config)}
-
-
 def standing_doubts(records: Sequence[Record]) -> list[Record]:
     """The records of schedules that a device got wrong, and no device like it ever got right."""
     trial = attrgetter("task", "body", "objective", "schedule")
@@ -72,10 +64,11 @@ def ruled_out(
 ) -> set[Schedule | None]:
     """The schedules that a look-up must not give. With no `timing`, the doubted may be tried."""
     ours = records_of(records, operator, config)
-    doubts = standing_doubts(ours) if timing else []
-    suits = _suits(timing) if timing and doubts else bool
-    doubted = (r for r in doubts if suits(r) and is_current(r, operator, config))
-    return _wrong_schedules(ours, operator, config) | set(map(schedule_of, doubted))
+    faults = [record for record in ours if record.failure == WRONG]
+    if timing and (doubts := standing_doubts(ours)):
+        faults += filter(_suits(timing), doubts)
+    # An edit to the kernel may have mended a fault.
+    return {schedule_of(record) for record in faults if is_current(record, operator, config)}
 
 
 def _suits(timing: Timing) -> Callable[[Record], bool]:

@@ -35,10 +35,12 @@ def records_in(logs: Iterable[Log]) -> list[Record]:
 
 def on_bitstream(logs: Sequence[Log], bitstream: str | None) -> list[Log]:
     """Without the times of other bitstreams, for each layer that this one has been timed on."""
+    if not bitstream:
+        return list(logs)
     timed = {r.task for r in records_in(logs) if r.bitstream == bitstream and not r.failure}
 
     def keeps(record: Record) -> bool:
-        return not bitstream or record.bitstream in (bitstream, None) or record.task not in timed
+        return record.bitstream in (bitstream, None) or record.task not in timed
 
     return [replace(log, records=[*filter(keeps, log.records)]) for log in logs]
 

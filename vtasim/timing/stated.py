@@ -20,13 +20,16 @@ def state_timing(timing: Timing, **conditions: float | str) -> StatedTiming:
     return StatedTiming(label, profile.revision, dict(vars(profile)))
 
 
+def fabric_timing(fabric: str | None) -> RtlTiming | PynqTiming:
+    """The profile of a board that holds this kind of bitstream."""
+    return RtlTiming() if fabric == "rtl" else PynqTiming()
+
+
 def timing_of(device: Device) -> RtlTiming | PynqTiming | None:
     """The profile that predicts a device's times. None for a simulator that does not say."""
     traits = traits_of(device)
     if traits.timing is None:
-        if traits.backend != "pynq":
-            return None
-        return RtlTiming() if traits.fabric == "rtl" else PynqTiming()
+        return fabric_timing(traits.fabric) if traits.backend == "pynq" else None
     name = traits.timing.label.partition(":")[0]
     try:
         return _PROFILES[name](**traits.timing.parameters)  # type: ignore[arg-type]

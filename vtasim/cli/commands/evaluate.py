@@ -10,7 +10,7 @@ import typer
 from vtasim.cli.compiling import CompileOptions
 from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.labels import describe_device
+from vtasim.cli.labels import describe_device, heading
 from vtasim.cli.networks import noting_warnings, parse_dims
 from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import note, print_json, print_table
@@ -96,7 +96,7 @@ def command(
         label = {"design": model.config.name, "devices": [*used.values()]}
         print_json({**label, **dataclasses.asdict(result)})
     else:
-        _print(result, f"design {model.config.name} on {', '.join(used)}")
+        _print(result, heading(model.config.name, ", ".join(used)))
     if names and result.accuracy is None:
         note(f"{labels} was not used, since no classes were read from the data")
     if source is None:
@@ -129,7 +129,7 @@ def _progress_bar(total: int) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, _: bar.update(done - bar.pos)
 
 
-def _print(result: "Evaluation", heading: str) -> None:
+def _print(result: "Evaluation", title: str) -> None:
     shares = {
         "accuracy on VTA": result.accuracy,
         "accuracy in float": result.float_accuracy,
@@ -139,7 +139,7 @@ def _print(result: "Evaluation", heading: str) -> None:
     cosines |= {f"mean cosine of {name}": mean for name, mean in [*result.outputs.items()][1:]}
     rows = [(name, f"{share:.2%}") for name, share in shares.items() if share is not None]
     rows += [(name, f"{cosine:.4f}") for name, cosine in cosines.items() if cosine is not None]
-    print(f"{cell(heading)}, {counted(result.samples, 'sample')}")
+    print(f"{cell(title)}, {counted(result.samples, 'sample')}")
     print_table(["measure", "value"], rows)
     if result.worst_sample:
         print(f"the worst sample is {cell(result.worst_sample)}")

@@ -126,7 +126,7 @@ def _flash_pool(where: RemoteOptions, flash: Flasher) -> list[_Row]:
     from vtasim.agent import RemoteBoard
     from vtasim.agent.pool import each_server
     from vtasim.cli.flashing import show_upload
-    from vtasim.rpc import RemoteError
+    from vtasim.rpc.errors import RemoteError, cause_of
 
     rows = []
     for visit in each_server(where.tracker or "", where.key, lambda: where.reach(None), where.wait):
@@ -141,8 +141,7 @@ def _flash_pool(where: RemoteOptions, flash: Flasher) -> list[_Row]:
             except VtaError as failure:
                 error = failure
         if error:
-            cause = error.cause if isinstance(error, RemoteError) else str(error)
-            row.error = " ".join(cause.split())
+            row.error = " ".join(cause_of(error).split())
         rows.append(row)
     if not rows:
         raise VtaError(f"there is no board under the key '{where.key}'; see `vtasim status`")

@@ -47,7 +47,7 @@ def command(
             ("milliseconds", f"{result.seconds * 1e3:.3f}"),
             ("as expected", correct),
         ]
-        print(heading(design, about))
+        print(heading(design, about["name"]))
         print_table(["measure", "value"], rows)
     for mismatch in mismatches:
         note(f"error: {mismatch}")
