@@ -23,6 +23,8 @@ UNBOUNDED = (-math.inf, math.inf)
 INT8, WIDE, INT16, EXACT = PRECISIONS = ("int8", "wide", "int16", "exact")
 #: What a layer can be pinned to besides those, and the precision that it then reports.
 HOST, FLOAT = "host", "float"
+#: The constant that every random node reads. A feed of this name gives a run other noise.
+NOISE_SEED = "vtasim.seed"
 
 
 class Integers(enum.Enum):
