@@ -12,6 +12,7 @@ from vtasim.graph import compile_model, differentiate
 from vtasim.graph.evaluation import cosine
 from vtasim.graph.gradient.runs import class_seed
 from vtasim.graph.pictures import Preprocessing, read_picture
+from vtasim.graph.scaling import IMAGENET
 from vtasim.graph.signature import Input
 
 _IMAGE = Input("image", (1, 3, 224, 224), "float32")
@@ -30,7 +31,9 @@ def _training() -> list[Figure]:
 
 
 def saliency(folder: Path) -> list[Figure]:
-    image = Preprocessing(crop=0.95).array(read_picture(folder / "cat.jpg"), _IMAGE)
+    image = Preprocessing(IMAGENET.mean, IMAGENET.std, crop=0.95).array(
+        read_picture(folder / "cat.jpg"), _IMAGE
+    )
     feed = {"image": image, "seed": class_seed((1, _CLASSES), _TABBY)}
     backward, figures = differentiate(folder / "resnet18.onnx", dims={"batch": 1}), []
     for precision in ("fast", "auto", "exact"):

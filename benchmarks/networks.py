@@ -14,12 +14,13 @@ from examples import resnet18
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model
 from vtasim.graph.pictures import Preprocessing, read_picture
+from vtasim.graph.scaling import IMAGENET
 from vtasim.graph.signature import Input
 from vtasim.tsim import Tsim
 
 CROPS = 400
 _IMAGE = Input("image", (1, 3, 224, 224), "float32")
-_PREPROCESSING = Preprocessing(crop=0.95)
+_PREPROCESSING = Preprocessing(IMAGENET.mean, IMAGENET.std, crop=0.95)
 # VmHWM starts afresh in a new program, where getrusage would carry over this process's peak.
 _PEAK_MEMORY = """
 import atexit, re, sys

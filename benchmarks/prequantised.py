@@ -16,6 +16,7 @@ from examples import resnet18
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model
 from vtasim.graph.pictures import Preprocessing
+from vtasim.graph.scaling import IMAGENET
 from vtasim.graph.signature import Input
 from vtasim.isa import Config
 
@@ -32,7 +33,8 @@ _IMAGE = Input("image", (1, 3, 224, 224), "float32")
 
 def _feeds(photos: list, count: int) -> list[dict]:
     crops = resnet18.crops(photos, count, seed=0)
-    return [{"image": Preprocessing(crop=0.95).array(crop, _IMAGE)} for crop in crops]
+    reader = Preprocessing(IMAGENET.mean, IMAGENET.std, crop=0.95)
+    return [{"image": reader.array(crop, _IMAGE)} for crop in crops]
 
 
 def _onnxruntime(model: onnx.ModelProto, feeds: list[dict]) -> list[list[np.ndarray]]:

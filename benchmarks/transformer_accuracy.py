@@ -23,6 +23,7 @@ from vtasim.fsim import Fsim
 from vtasim.graph import AccuracyWarning, compile_model
 from vtasim.graph.evaluation import cosine
 from vtasim.graph.pictures import Preprocessing
+from vtasim.graph.scaling import IMAGENET
 from vtasim.graph.signature import Input
 
 TOKENS = 64
@@ -56,7 +57,8 @@ def sentences(folder: Path) -> list[dict]:
 
 def pictures(photos: list, count: int) -> list[dict]:
     image = Input("x", (1, 3, 224, 224), "float32")
-    return [{"x": Preprocessing().array(crop, image)} for crop in resnet18.crops(photos, count, 0)]
+    reader = Preprocessing(IMAGENET.mean, IMAGENET.std)
+    return [{"x": reader.array(crop, image)} for crop in resnet18.crops(photos, count, 0)]
 
 
 def spectrograms(count: int, seed: int) -> list[dict]:

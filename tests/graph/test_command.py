@@ -21,7 +21,10 @@ def net(tmp_path, monkeypatch):
     """A folder with model.onnx, whose batch is symbolic, x.npy, and three pictures."""
     monkeypatch.chdir(tmp_path)
     net = Net()
-    net.save("model.onnx", small_resnet(net, 2, declared=["batch", 3, 32, 32]))
+    model = net.model(small_resnet(net, 2, declared=["batch", 3, 32, 32]))
+    scaling = {"mean": "[0.485, 0.456, 0.406]", "std": "[0.229, 0.224, 0.225]"}
+    onnx.helper.set_model_props(model, scaling)
+    onnx.save(model, "model.onnx")
     np.save("x.npy", net.feed["x0"])
     (tmp_path / "pictures").mkdir()
     for name in ("a.png", "b.PNG", "c.png"):
@@ -39,7 +42,8 @@ def test_an_array_binds_the_batch_and_the_report_adds_up(net, cli):
     report = cli("infer", "model.onnx", "x.npy", "--out", "y.npy", "--verify", "--json").json()
     output = np.load("y.npy")
     assert output.dtype == np.float32 and relative_error(output, floats(net.feed["x0"])) < 0.05
-    assert report["correct"] is True
+    assert report["correct"] is True and report["scaling"] == {}
+    assert "match NumPy's" in cli("infer", "model.onnx", "x.npy", "--verify").out
     error = relative_error(output, floats(net.feed["x0"]))
     assert report["float_error"] == pytest.approx(error, rel=0.05)
     assert report["cycles"] == sum(layer["cycles"] or 0 for layer in report["layers"]) > 0
@@ -109,7 +113,7 @@ def test_pictures_read_as_a_viewer_shows_them(kind, tmp_path):
         "palette": lambda: Image.fromarray(grey).convert("P").save(path),
     }
     saves[kind]()
-    array = Preprocessing().array(read_picture(path), Input("x", ("n", "h", "w", 1), "float32"))
+    array = Preprocessing(0, 1).array(read_picture(path), Input("x", ("n", "h", "w", 1), "float32"))
     np.testing.assert_allclose(array[0, :, :, 0], grey / 255, atol=1e-6)
 
 
@@ -189,6 +193,7 @@ def test_verify_catches_a_device_that_is_wrong(net, cli, monkeypatch):
     monkeypatch.setattr(Fsim, "read", lambda self, region: read(self, region) ^ 1)
     outcome = cli("infer", "model.onnx", "x.npy", "--verify", "--json")
     assert outcome.code == 1 and outcome.json()["correct"] is False
+    assert "match NumPy's" not in cli("infer", "model.onnx", "x.npy", "--verify").out
 
 
 def test_infer_finds_every_layer_in_the_log_of_tune(net, cli, tmp_path):

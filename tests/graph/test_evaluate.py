@@ -12,11 +12,13 @@ from PIL import Image
 from tests.support.networks import Net, run_onnxruntime
 from vtasim.errors import DeviceError
 from vtasim.fsim import Fsim
-from vtasim.graph import AccuracyWarning, InputError, compile_model, evaluate
+from vtasim.graph import AccuracyWarning, CompiledModel, InputError, compile_model, evaluate
 from vtasim.graph.class_names import classes_named
+from vtasim.graph.classes import read_labels
 from vtasim.graph.evaluation import cosine
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
+OTHERS = ("--calibrate", "others")
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +73,8 @@ def test_every_figure_is_what_the_outputs_give(cli, batch, workers):
 def test_arrays_as_people_save_them(cli, saved):
     rows, _, labels = classifier(1)
     np.savez("data.npz", **saved(rows, labels))
-    result = cli("evaluate", "m.onnx", "data.npz", "--json").json()
+    np.savez("others.npz", x0=-rows)
+    result = cli("evaluate", "m.onnx", "data.npz", "--calibrate", "others.npz", "--json").json()
     assert result["float_accuracy"] == pytest.approx(90 / 101)
 
 
@@ -102,7 +105,7 @@ def test_several_inputs_and_outputs_without_labels(cli):
     done = cli("evaluate", "m.onnx", "data.npz", "--json")
     result = done.json()
     first, second = result["outputs"].values()
-    assert (result["samples"], result["accuracy"], result["float_accuracy"]) == (7, None, None)
+    assert (result["samples"], result["accuracy"], result["float_accuracy"]) == (4, None, None)
     assert 0.99 < first == result["cosine"] < 1 and second == pytest.approx(1)
     assert "left out 1, such as the array 'ids'" in done.err
 
@@ -113,8 +116,12 @@ def colours():
     net = Net()
     image = net.input(2, 3, 8, 8)
     mixed = net.Conv(image, np.eye(3, dtype="f").reshape(3, 3, 1, 1))
-    net.save("m.onnx", net.Flatten(net.GlobalAveragePool(mixed)))
+    model = net.model(net.Flatten(net.GlobalAveragePool(mixed)))
+    onnx.helper.set_model_props(model, {"mean": "0.5", "std": "0.25"})
+    onnx.save(model, "m.onnx")
+    os.mkdir("others")
     for name, colour in COLOURS.items():
+        Image.new("RGB", (8, 8), name).save(f"others/{name}.png")
         Path("data", name, "more").mkdir(parents=True)
         for file in ("a.JPEG", "more/b.png"):
             Image.new("RGB", (12, 9), colour).save(f"data/{name}/{file}")
@@ -123,21 +130,27 @@ def colours():
     Path("labels.txt").write_text("Red\ngreen, verdant\nblue\n")
 
 
+def with_metadata(**entries):
+    model = onnx.load("m.onnx")
+    for key, value in entries.items():
+        model.metadata_props.add(key=key, value=value)
+    onnx.save(model, "m.onnx")
+
+
 def test_class_folders_are_matched_by_name(cli, colours):
     os.rename("data/green", "elsewhere")
     os.symlink("../elsewhere", "data/green")
     os.symlink("..", "data/red/loop")
-    done = cli("evaluate", "m.onnx", "data", "--labels", "labels.txt")
+    done = cli("evaluate", "m.onnx", "data", "--labels", "labels.txt", *OTHERS)
     assert "7 samples" in done.out and done.out.count("85.71%") == 2 and "100.00%" in done.out
-    assert (
-        "by their names" in done.out and "notes.txt" in done.err and "calibrating on 7" in done.err
-    )
-    in_order = cli("evaluate", "m.onnx", "data", "--json").json()  # blue, green, red
+    assert "by their names" in done.out and "notes.txt" in done.err
+    assert "(pixel / 255 - 0.5) / 0.25, from the model's metadata" in done.out
+    in_order = cli("evaluate", "m.onnx", "data", *OTHERS, "--json").json()  # blue, green, red
     assert in_order["accuracy"] == pytest.approx(3 / 7) and "sorted" in in_order["labelled_by"]
 
 
 def test_a_saved_model_gives_its_accuracy_alone(cli, colours):
-    cli("infer", "m.onnx", "--calibrate", "data", "--save", "m.vta")
+    cli("infer", "m.onnx", *OTHERS, "--save", "m.vta")
     result = cli("evaluate", "m.vta", "data", "--labels", "labels.txt", "--json").json()
     assert result["accuracy"] == pytest.approx(6 / 7) and result["cosine"] is None
     assert "nothing to measure" in cli("evaluate", "m.vta", "data", "--no-accuracy").err
@@ -148,17 +161,20 @@ def test_a_saved_model_gives_its_accuracy_alone(cli, colours):
     [
         (lambda: os.rename("data/red/a.JPEG", "data/a.JPEG"), "in no class's folder"),
         (lambda: os.mkdir("data/pink"), "4 names for the model's 3 classes"),
+        (lambda: with_metadata(names="{0: 'rot', 1: 'grün', 2: 'blau'}"), "such as 'rot'"),
+        (lambda: with_metadata(labels='["none", "red", "green", "blue"]'), "4 labels for its 3"),
     ],
 )
 def test_classes_are_never_guessed(cli, colours, spoil, message):
     spoil()
     done = cli("evaluate", "m.onnx", "data")
     assert (done.code, done.out) == (1, "") and message in done.err
-    assert cli("evaluate", "m.onnx", "data", "--no-accuracy", "--json").json()["samples"] == 7
+    result = cli("evaluate", "m.onnx", "data", *OTHERS, "--no-accuracy", "--json").json()
+    assert result["samples"] == 7
 
 
 def test_a_damaged_picture_is_named_and_not_skipped(cli, colours):
-    cli("infer", "m.onnx", "--calibrate", "data", "--save", "m.vta")
+    cli("infer", "m.onnx", *OTHERS, "--save", "m.vta")
     os.truncate("data/red/more/b.png", 50)
     done = cli("evaluate", "m.vta", "data", "--workers", 2)
     assert (done.code, done.out) == (1, "") and "data/red/more/b.png" in done.err
@@ -170,7 +186,11 @@ def test_a_damaged_picture_is_named_and_not_skipped(cli, colours):
         (["0", "10", "2"], [], [0, 10, 2]),
         (["n00000002", "sea_lion"], ["n00000001 Sea lion, seal", "n00000002 fox"], [1, 0]),
         (["1", "2"], ["2", "1"], [1, 0]),
-        (["cat", "dogs"], ["cat", "dog"], [0, 1]),
+        (["n00000001", "n00000002"], ["seal", "fox"], [0, 1]),
+        (["cat", "e\u0301lan"], ["0 \xe9lan", "1: cat"], [1, 0]),
+        (["bird", "cat"], ["ant", "cat"], None),
+        (["cats", "dogs"], ["dog", "cat"], None),
+        (["0", "1"], ["1", "2"], None),
         (["cats", "dog"], ["dog", "cat"], None),
         (["crane"], ["crane", "crane"], None),
         (["1", "11"], [], None),
@@ -190,16 +210,50 @@ def test_a_single_score_chooses_between_two_classes(ending):
     net.save("m.onnx", getattr(net, ending)(net.MatMul(net.input(1, 16), np.ones((16, 1), "f"))))
     rows = net.normal(40, 16)
     np.savez("data.npz", x0=rows, labels=rows.sum(1) > 0)
-    assert (
-        evaluate(compile_model("m.onnx", [*rows[:, None]]), "m.onnx", "data.npz").float_accuracy
-        == 1
-    )
+    model = compile_model("m.onnx", [*-rows[:, None]])
+    assert evaluate(model, "m.onnx", "data.npz").float_accuracy == 1
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_what_calibrated_a_model_is_never_scored(cli, batch):
+    rows, floats, labels = classifier(batch)
+    np.savez("data.npz", x0=rows, labels=labels)
+    done = cli("evaluate", "m.onnx", "data.npz")
+    assert "69 samples" in done.out and "held out: 32 samples" in done.out
+    np.savez("part.npz", x0=rows[70:5:-1].astype(float))
+    assert cli("infer", "m.onnx", "--calibrate", "part.npz", "--save", "m.vta").code == 0
+    right = np.delete(floats.argmax(1) == labels, range(6, 71))
+    result = cli("evaluate", "m.onnx", "data.npz", "--calibrate", "part.npz", "--json").json()
+    assert (result["samples"], result["held_out"]) == (36, 65)
+    assert result["float_accuracy"] == pytest.approx(right.mean())
+    assert evaluate(CompiledModel.load("m.vta"), "m.onnx", "data.npz").samples == 36
+    assert "none is left" in cli("evaluate", "m.onnx", "data.npz", "--calibrate", "data.npz").err
+    np.savez("one.npz", x0=rows[:1])
+    assert "give others with --calibrate" in cli("evaluate", "m.onnx", "one.npz").err
+
+
+def test_python_is_told_how_to_scale_pictures(colours):
+    original = onnx.load("m.onnx")
+    del original.metadata_props[:]
+    model = compile_model(original, [np.random.default_rng(0).random((2, 3, 8, 8))])
+    with pytest.raises(InputError, match="does not say how pixels are scaled"):
+        evaluate(model, original, "data")
+    result = evaluate(model, original, "data", mean=0, std=np.ones(3), channels="bgr")
+    assert result.accuracy == pytest.approx(6 / 7) and result.scaling["x0"].channels == "BGR"
+
+
+def test_numbered_labels_go_by_their_numbers():
+    Path("labels.txt").write_text("1,cat\n0,dog\n")
+    assert classes_named(["cat", "dog"], 2, read_labels("labels.txt"), "")[0] == {
+        "cat": 1,
+        "dog": 0,
+    }
 
 
 def test_workers_run_at_once_report_progress_and_stop_at_an_error():
     rows, _, _ = classifier(1)
     np.save("data.npy", rows)
-    model, heard = compile_model("m.onnx", [*rows[:8, None]]), []
+    model, heard = compile_model("m.onnx", [*-rows[:, None]]), []
     together = threading.Barrier(3, timeout=60)
 
     def open_together(config):
@@ -262,7 +316,9 @@ def test_a_detector_may_find_more_or_fewer_than_its_original(cli):
     rows = np.zeros((4, 32), "f")
     rows[:, 0], rows[1, 1], rows[2, 0] = 127, 64, 1.2  # In steps of 1, the last is lost.
     np.savez("data.npz", x0=rows)
-    result = cli("evaluate", "m.onnx", "data.npz", "--precision", "fast", "--json").json()
+    np.savez("others.npz", x0=np.roll(rows, 5, axis=1))
+    flags = ["--precision", "fast", "--calibrate", "others.npz"]
+    result = cli("evaluate", "m.onnx", "data.npz", *flags, "--json").json()
     assert result["cosine"] == pytest.approx(3 / 4, abs=1e-3)
     assert (result["worst_sample"], result["worst_cosine"]) == ("data.npz[2]", 0)
 

@@ -1,8 +1,11 @@
 """What goes into a network from users' files, and what is made of its scores."""
 
+import os
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tests.support.networks import Net
 from vtasim.errors import FileError
@@ -13,6 +16,7 @@ from vtasim.graph.signature import Input
 
 GREY = np.uint8([[0, 60, 120], [180, 240, 255]])
 LOGITS = np.float32([[4, 3, -4]])
+UNIT = ("--mean", 0, "--std", 1)
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +84,9 @@ def integers(dtype, grid, **scaling):
     ("dtype", "grid", "scaling", "meant"),
     [
         ("int8", (1 / 255, -128), {}, GREY / 255),
-        ("int8", (1 / 127, 0), {}, GREY / 255),
+        ("int8", (1 / 127, 0), {"mean": 0, "std": 1}, GREY / 255),
+        ("int8", (2 / 255, -1), {}, GREY / 127.5 - 1),
+        ("int8", (2.64 / 127, 0), {}, (GREY / 255 - 0.485) / 0.229),
         ("uint8", (1 / 200, 10), {}, GREY / 255),
         ("int8", (1 / 127, 0), {"mean": 0.5, "std": 0.5}, GREY / 127.5 - 1),
         ("uint8", (2 / 255, 128), {}, GREY / 127.5 - 1),
@@ -100,7 +106,13 @@ def test_integers_that_cannot_hold_a_picture_are_refused():
         integers("int8", None)
     for grid in ((0.5, 0), (1 / 1000, 0)):
         with pytest.raises(InputError, match="pictures give from 0 to 1; give the --mean"):
-            integers("int8", grid)
+            integers("int8", grid, mean=0, std=1)
+
+
+@pytest.mark.parametrize("grid", [(1 / 127, 0), (0.0127, -95), (0.5, 0)])
+def test_a_range_that_fits_two_scalings_or_none_is_refused(grid):
+    with pytest.raises(InputError, match="do not settle it; give the --mean"):
+        integers("int8", grid)
 
 
 def test_a_model_of_integers_at_both_ends_takes_a_picture_and_gives_probabilities(cli):
@@ -170,15 +182,101 @@ def test_out_holds_no_filler_wherever_the_batch_went(cli, shaped, expected, coun
     pixels = net.random.integers(0, 256, (count, 1, 4, 4), np.uint8)
     for at, sample in enumerate(pixels):
         Image.fromarray(sample[0]).save(f"{at}.png")
-    assert cli("infer", "m.onnx", *(f"{at}.png" for at in range(count)), "--out", "y.npy").code == 0
+    files = (f"{at}.png" for at in range(count))
+    assert cli("infer", "m.onnx", *files, *UNIT, "--out", "y.npy").code == 0
     np.testing.assert_allclose(np.load("y.npy"), expected(pixels / 255), atol=1e-6)
 
 
-def test_an_output_that_mixes_in_the_filler_is_refused(cli):
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        lambda net, x: net.ReduceSum(x, [0]),
+        lambda net, x: net.Sub(x, net.ReduceMean(x, axes=[0])),
+        lambda net, x: net.Softmax(x, axis=0),
+        lambda net, x: net.MatMul(net.Flatten(x), net.Transpose(net.Flatten(x))),
+        lambda net, x: net.NonZero(x),
+    ],
+)
+@pytest.mark.parametrize("files", [["p.png"], ["black.png"], ["black.png", "p.png"]])
+def test_an_output_that_mixes_in_the_filler_is_refused(cli, mixed, files):
     net = Net()
-    net.save("m.onnx", net.ReduceSum(net.input(4, 1, 2, 3), [0]))
+    image = net.input(4, 1, 2, 3)
+    net.save("m.onnx", net.Abs(image), mixed(net, image))
     picture("u1").save("p.png")
-    assert "give a multiple of 4" in cli("infer", "m.onnx", "p.png", "--out", "y.npy").err
+    Image.new("L", (3, 2)).save("black.png")
+    assert cli("infer", "m.onnx", *files, *UNIT, "--save", "m.vta").code == 0
+    for model in ("m.onnx", "m.vta"):
+        assert "give a multiple of 4" in cli("infer", model, *files, *UNIT, "--out", "y.npz").err
+
+
+def test_filler_that_changes_a_ranking_or_a_gradient_is_refused(cli):
+    net = Net()
+    image = net.input(4, 1, 2, 3)
+    net.save("m.onnx", net.Flatten(net.Mul(image, net.ReduceMean(image, axes=[0]))))
+    picture("u1").save("p.png")
+    for command in ("infer", "gradient"):
+        assert "give a multiple of 4" in cli(command, "m.onnx", "p.png", *UNIT).err
+
+
+def test_an_output_that_has_no_batch_is_kept_whole(cli):
+    net = Net()
+    anchors = net.normal(4, 2)
+    net.save("m.onnx", net.Abs(net.input(4, 1, 2, 3)), net.Identity(anchors))
+    picture("u1").save("p.png")
+    assert cli("infer", "m.onnx", "p.png", *UNIT, "--out", "y.npz").code == 0
+    pixels, kept = np.load("y.npz").values()
+    assert pixels.shape == (1, 1, 2, 3) and np.array_equal(kept, anchors)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_read_upright_in_every_format(orientation):
+    upright = np.kron(GREY, np.ones((8, 8), np.uint8))
+    turns = (0, 0, 2, 2, 1, 1, 3, 3)[orientation - 1]
+    stored = np.rot90(np.fliplr(upright) if orientation in (2, 4, 5, 7) else upright, turns)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    for name, dtype, options in (
+        *(("p.tif", t, {"compression": c}) for t in ("u1", "u2") for c in ("raw", "tiff_lzw")),
+        *((name, "u1", {"quality": 100}) for name in ("p.jpg", "p.png", "p.webp")),
+    ):
+        Image.fromarray(stored.astype(dtype)).save(name, exif=exif, **options)
+        np.testing.assert_allclose(read_picture(name).convert("F"), upright, atol=2, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["p.jpg", "p.png", "p.webp"])
+def test_other_tags_do_not_matter(name):
+    turned = struct.pack(">HHIH2x", ExifTags.Base.Orientation, 3, 1, 8)
+    text_for_a_fraction = struct.pack(">HHI4s", ExifTags.Base.YResolution, 2, 4, b"300")
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + turned + text_for_a_fraction + bytes(4)
+    picture("u1").save(name, exif=exif)
+    assert read_picture(name).size == (2, 3)
+    picture("u1").save(name, exif=b"Exif\0\0no tags at all")
+    assert read_picture(name).size == (3, 2)
+
+
+def test_no_picture_is_cropped_to_the_size_of_another(cli):
+    net = Net()
+    net.save("m.onnx", net.Abs(net.input(1, 1, 2, 3, declared=[1, 1, "h", "w"])))
+    os.mkdir("both")
+    picture("u1").save("both/p.png")
+    Image.new("L", (9, 2)).save("both/wide.png")
+    first = ["m.onnx", "both/p.png", *UNIT]
+    assert cli("infer", *first, "--calibrate", "both", "--save", "m.vta").code == 0
+    for arguments in (
+        ["infer", *first, "both/wide.png"],
+        ["gradient", *first, "both/wide.png"],
+        ["infer", "m.vta", "both/wide.png"],
+        ["evaluate", "m.onnx", "both", *UNIT],
+    ):
+        refusal = cli(*arguments).err
+        assert "wide.png: it needs a size of 9x2" in refusal and "--dim h=2 --dim w=3" in refusal
+    assert cli("infer", *first, "both/wide.png", "--dim", "h=2", "--dim", "w=3").code == 0
+
+
+def test_a_free_width_keeps_the_whole_picture():
+    line = Image.fromarray(np.kron(GREY, np.ones((8, 8), np.uint8)))
+    array = Preprocessing(0, 1).array(line, Input("x", (1, 1, 8, "w"), "float32"))
+    np.testing.assert_allclose(array[0, 0], np.divide(line.resize((12, 8)), 255), atol=1e-6)
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, lambda name, x: np.savez(name, x0=x)])

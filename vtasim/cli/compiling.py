@@ -1,8 +1,8 @@
 """The flags with which commands compile a network, or load one that is compiled."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import enum
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,8 +20,13 @@ if TYPE_CHECKING:
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.ir import Array
     from vtasim.graph.pictures import Preprocessing
-    from vtasim.graph.signature import Feed, Input
+    from vtasim.graph.signature import Input
     from vtasim.timing import Timing
+
+
+class Channels(enum.StrEnum):
+    RGB = "rgb"
+    BGR = "bgr"
 
 
 @dataclass(frozen=True)
@@ -42,30 +47,31 @@ class CompileOptions:
     config: ConfigOption = None
     mean: Annotated[
         str | None,
-        typer.Option(metavar="R,G,B", help="Of pixels from 0 to 1. [default: the model's own]"),
+        typer.Option(
+            metavar="R,G,B", help="Taken from pixels of 0 to 1. [default: the model's metadata]"
+        ),
     ] = None
     std: Annotated[str | None, typer.Option(metavar="R,G,B", help="Divides them after.")] = None
+    channels: Annotated[
+        Channels | None,
+        typer.Option(
+            case_sensitive=False, help="The model's order. [default: its metadata, or rgb]"
+        ),
+    ] = None
 
-    def preprocessing(self, metadata: Mapping[str, str]) -> "Preprocessing":
+    def preprocessing(self, model: "CompiledModel | OnnxModel") -> "Preprocessing":
+        """How to read pictures for this model, whose metadata then remembers it for --save."""
+        from vtasim.graph import CompiledModel
         from vtasim.graph.pictures import Preprocessing
+        from vtasim.graph.signature import with_dims
 
-        return Preprocessing.from_metadata({**metadata, **self._picture_flags()})
-
-    def _picture_flags(self) -> dict[str, str]:
-        """As a model's metadata, so that a saved model remembers them."""
-        flags = {}
-        for name in ("mean", "std"):
-            if (text := getattr(self, name)) is not None:
-                try:
-                    flags[name] = json.dumps([float(number) for number in text.split(",")])
-                except ValueError:
-                    raise VtaError(f"--{name} is {text!r}; give one number, or R,G,B") from None
-        return flags
-
-    def _note_idle_picture_flags(self, model: "CompiledModel | OnnxModel") -> None:
-        scaled = self.preprocessing(model.metadata).scales
-        if self._picture_flags() and not any(map(scaled, model.inputs)):
+        pictures = Preprocessing.from_metadata(model.metadata, self.mean, self.std, self.channels)
+        if (self.mean or self.std) and not any(map(pictures.scales, model.inputs)):
             note("warning: --mean and --std do nothing, since the model takes pixels as they are")
+        is_bound = isinstance(model, CompiledModel)
+        inputs = model.inputs if is_bound else with_dims(model.inputs, parse_dims(self.dim))
+        model.metadata |= pictures.to_remember(inputs)
+        return replace(pictures, metadata=model.metadata)
 
     def calibration(
         self, inputs: Sequence["Input"], preprocessing: "Preprocessing"
@@ -80,7 +86,8 @@ class CompileOptions:
         if self.calibrate.is_file() and is_archive(self.calibrate):
             rows = open_dataset(self.calibrate, inputs, preprocessing)
             return rows.feeds(len(rows))
-        files = InputFiles(files_in(self.calibrate), preprocessing, regroup=True)
+        fitting = replace(preprocessing, keeps_sizes=False)  # A crop shows the ranges as well.
+        files = InputFiles(files_in(self.calibrate), fitting, regroup=True)
         return files.feeds(files.bind(inputs))
 
     def load_saved(self, path: Path) -> "CompiledModel":
@@ -96,21 +103,13 @@ class CompileOptions:
             raise VtaError(
                 f"{path} was compiled for {model.config.name}; give the ONNX file instead"
             )
-        self._note_idle_picture_flags(model)
         return model
 
-    def read_onnx(self, path: Path) -> "OnnxModel":
-        from vtasim.graph.frontend.onnx_file import OnnxModel
-
-        source = OnnxModel(path)
-        source.metadata |= self._picture_flags()
-        self._note_idle_picture_flags(source)
-        return source
-
     def compile(
-        self, source: "OnnxModel", calibration: Iterable["Feed"], devices: DeviceOptions
+        self, source: "OnnxModel", calibration: Iterable[dict[str, "Array"]], devices: DeviceOptions
     ) -> "CompiledModel":
         from vtasim.graph import compile_model
+        from vtasim.graph.digests import Digests
         from vtasim.schedules.usage import records_in
 
         config, logs = load_config(self.config), read_logs(self.log, self.config)
@@ -120,9 +119,10 @@ class CompileOptions:
                 timing = devices.timing_of(device)
                 config, logs = aimed_at(device, config, logs)
                 devices.keep_to(device)
+        digests = Digests()
         model = compile_model(
             source,
-            calibration,
+            digests.noting(calibration),
             config,
             dims=parse_dims(self.dim),
             timing=timing,
@@ -130,5 +130,6 @@ class CompileOptions:
             precision=self.precision or Precision.AUTO,
             pins=parse_pins(self.pin),
         )
+        model.metadata |= digests.as_metadata()
         note_look_up(logs, model.operators, config, timing)
         return model

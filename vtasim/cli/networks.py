@@ -7,7 +7,7 @@ import enum
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,6 +19,9 @@ from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
     from vtasim.graph import Accuracy, Inference
+    from vtasim.graph.ir import Array
+    from vtasim.graph.output_files import OutputFiles
+    from vtasim.graph.scaling import Scaling
 
 #: How many layers a terminal is shown.
 _COSTLIEST = 10
@@ -94,6 +97,26 @@ def describe_costs(inference: "Inference") -> dict[str, Any]:
         "host_seconds": math.fsum(layer.host_seconds for layer in layers),
         "host_bytes": sum(layer.host_bytes for layer in layers),
     }
+
+
+def describe_scaling(used: "Mapping[str, Scaling]") -> dict[str, Any]:
+    return {"scaling": {name: dataclasses.asdict(scaling) for name, scaling in used.items()}}
+
+
+def print_scaling(used: "Mapping[str, Scaling]") -> None:
+    for name, scaling in used.items():
+        print(cell(f"pictures reach {name!r} in {scaling}"))
+
+
+def write_outputs(files: "OutputFiles | None", arrays: "Mapping[str, Array]") -> dict[str, Any]:
+    """For --out. Gives the report's entry, and says where they are if the flag does not."""
+    if not files:
+        return {"written": {}}
+    files.write(arrays)
+    if len(set(files.paths.values())) > 1:
+        for name, path in files.paths.items():
+            note(cell(f"{name!r} is in {path}"))
+    return {"written": {name: str(path) for name, path in files.paths.items()}}
 
 
 def _amounts(row: dict[str, Any]) -> list[object]:

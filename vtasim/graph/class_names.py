@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
 from vtasim.graph.errors import InputError
+
+#: ImageNet's folders are named so, and its classes are in their sorted order.
+_WORDNET_ID = "n[0-9]{8}"
+BY_ORDER = "the sorted order of their names"
 
 
 def classes_named(
@@ -21,33 +26,33 @@ def classes_named(
     if all(len(classes) == 1 for classes in matches.values()):
         return {name: min(classes) for name, classes in matches.items()}, "their names"
 
+    odd = next(name for name, classes in matches.items() if len(classes) != 1)
+    cause = f"{odd!r} is not the name of exactly one class"
     numbers = {name: int(name) for name in given if re.fullmatch("[0-9]{1,9}", name)}
     if len(numbers) == len(given):
-        if class_count is None or max(numbers.values()) < class_count:
+        if class_count is not None and max(numbers.values()) >= class_count:
+            cause = f"{max(numbers.values())} is beyond the model's classes, 0 to {class_count - 1}"
+        elif all(at in matches[name] for name, at in numbers.items() if matches[name]):
             return numbers, "their numbers"
-        cause = f"{max(numbers.values())} is beyond the model's classes, 0 to {class_count - 1}"
     elif class_count not in (None, len(given)):
-        odd = next(name for name, classes in matches.items() if len(classes) != 1)
-        cause = (
-            f"{odd!r} is not the name of exactly one class, and there are {len(given):,} names "
-            f"for the model's {class_count:,} classes"
-        )
+        cause += f", and there are {len(given):,} names for the model's {class_count:,} classes"
+    elif not names or (_are_imagenets(given) and not any(matches.values())):
+        return {name: at for at, name in enumerate(given)}, BY_ORDER
     else:
-        clashes = (
-            name for at, name in enumerate(given) if matches[name] and at not in matches[name]
-        )
-        if (clash := next(clashes, None)) is None:
-            return {name: at for at, name in enumerate(given)}, "the sorted order of their names"
-        odd = next(name for name, classes in matches.items() if len(classes) != 1)
-        cause = f"{odd!r} is not the name of exactly one class, and {clash!r} is out of order"
+        cause += f", such as {names[0]!r}"
     raise InputError(
         f"cannot tell the classes in {where}: {cause}. List every class with --labels FILE, "
         "name them by their numbers, or give --no-accuracy"
     )
 
 
+def _are_imagenets(given: Sequence[str]) -> bool:
+    return all(re.fullmatch(_WORDNET_ID, name) for name in given)
+
+
 def _key(name: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", name.casefold())).strip()
+    composed = unicodedata.normalize("NFKC", name)  # A Mac stores a folder's accents apart.
+    return " ".join(re.split(r"[\s_-]+", composed.casefold())).strip()
 
 
 def _index(names: Sequence[str]) -> dict[str, set[int]]:
@@ -56,6 +61,6 @@ def _index(names: Sequence[str]) -> dict[str, set[int]]:
     parts: dict[str, set[int]] = defaultdict(set)
     for at, name in enumerate(names):
         whole[_key(name)].add(at)
-        for part in re.split(r",|(?<=^n[0-9]{8})\s", name):
+        for part in re.split(rf",|(?<=^{_WORDNET_ID})\s|^{at}[\s:;.]+", name):
             parts[_key(part)].add(at)
     return {**parts, **whole}

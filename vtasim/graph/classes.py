@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from vtasim.errors import FileError
 from vtasim.files import PathLike, read_text
 from vtasim.graph.ends import ScoreMeaning
 from vtasim.graph.ir import Array
+from vtasim.graph.metadata import Entries
 
 MAX_LABELS_BYTES = 1 << 26
 #: Scores that add up to one, to within this, are probabilities already.
@@ -26,21 +28,34 @@ class Guess:
 
 
 def read_labels(path: PathLike) -> list[str]:
-    """One to a line. Blank lines do not count."""
+    """One to a line, or in the order of their numbers if all have one. Blank lines do not count."""
     lines = (" ".join(line.split()) for line in read_text(path, MAX_LABELS_BYTES).split("\n"))
     labels = [line for line in lines if line]
     if not labels:
         raise FileError(f"{path} has no labels; write one for each class, one to a line")
-    return labels
+    numbered = {found[1]: line for line in labels if (found := re.match(r"(\d+)[ :;,.]", line))}
+    ordered = _in_order(numbered)
+    return ordered if len(ordered) == len(labels) else labels
+
+
+def _in_order(numbered: Mapping[Any, object]) -> list[str]:
+    """Empty unless the keys count from 0."""
+    names = {str(number): str(name) for number, name in numbered.items()}
+    numbers = [str(at) for at in range(len(names))]
+    return [names[number] for number in numbers] if names.keys() == set(numbers) else []
 
 
 def labels_in(metadata: Mapping[str, str]) -> list[str]:
-    """A model's `labels`, if they are a JSON list: other tools use the key in other ways."""
-    try:
-        labels = json.loads(metadata.get("labels", "[]"))
-    except (ValueError, RecursionError):
-        return []
-    return [str(label) for label in labels] if isinstance(labels, list) else []
+    """A list, a dictionary by number, or OpenVINO's words. The keys have other uses too."""
+    entries = Entries(metadata)
+    for key, value in entries.all("labels|names|class_names|id2label|model_info_labels"):
+        if isinstance(value, list | tuple):
+            return [str(label) for label in value]
+        if isinstance(value, dict):
+            return _in_order(value)
+        if key == "model_info labels":
+            return str(value).split()
+    return []
 
 
 def class_count(shape: tuple[int, ...]) -> int:

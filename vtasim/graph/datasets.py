@@ -18,6 +18,7 @@ from vtasim.graph.errors import InputError
 from vtasim.graph.input_files import Batch, InputFiles, files_below, is_sample, read_npy
 from vtasim.graph.ir import Array
 from vtasim.graph.pictures import Preprocessing
+from vtasim.graph.scaling import Scaling
 from vtasim.graph.signature import Input, fitted, named_arrays
 
 _LABEL_KEYS = ("labels", "label", "y", "targets", "target")
@@ -39,6 +40,8 @@ class Dataset(ABC):
     #: What was in the data and is not used, in words.
     left_out: list[str]
     is_labelled: bool
+    #: The scaling of each input that has been given a picture so far, by name.
+    scaling: dict[str, Scaling]
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -55,9 +58,11 @@ class Dataset(ABC):
         """
 
     def groups(self, most: int | None = None) -> list[list[int]]:
-        """The samples of each run: all of them, or the `most` that are spread most evenly."""
+        """The samples of each run: all of them, or `most` that are spread over the data."""
         count = min(len(self), most or len(self))
-        samples = [at * len(self) // count for at in range(count)]
+        # At a fixed step, classes that take turns would give the same one every time.
+        edges = np.arange(count + 1) * len(self) // count
+        samples = np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist()
         return [samples[at : at + self.batch_size] for at in range(0, count, self.batch_size)]
 
     def feeds(self, most: int) -> Iterator[dict[str, Array]]:
@@ -77,7 +82,7 @@ class _Folder(Dataset):
     """A file for each sample. Those of a class lie in a folder of its name, or below that."""
 
     def __init__(self, folder: Path, inputs: Sequence[Input], preprocessing: Preprocessing) -> None:
-        self._folder, self._preprocessing = folder, preprocessing
+        self._folder, self._preprocessing, self.scaling = folder, preprocessing, preprocessing.used
         files = files_below(folder)
         self._files = list(filter(is_sample, files))
         if not self._files:
@@ -126,7 +131,7 @@ class _Arrays(Dataset):
         keys = (key for key in arrays if key.lower() in _LABEL_KEYS and key not in names)
         self._label_key = next(keys, None)
         self._labels = arrays.pop(self._label_key) if self._label_key else None
-        self.is_labelled = self._labels is not None
+        self.is_labelled, self.scaling = self._labels is not None, {}
         if len(names) == len(arrays) == 1:
             arrays = dict(zip(names, arrays.values(), strict=True))
         if not arrays.keys() >= set(names):

@@ -5,19 +5,24 @@ from __future__ import annotations
 import contextlib
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
+from vtasim.graph.class_names import BY_ORDER
 from vtasim.graph.classes import class_count, labels_in, probabilities
+from vtasim.graph.digests import Digests
 from vtasim.graph.ends import ScoreMeaning
 from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.filler import Filler
 from vtasim.graph.ir import Array
 from vtasim.graph.model import CompiledModel
 from vtasim.graph.runtime.session import Session
+from vtasim.graph.scaling import Scaling
 from vtasim.isa import Config, Device
 from vtasim.workers import in_threads, worker_count
 
@@ -54,6 +59,10 @@ class Evaluation:
     labelled_by: str | None
     #: The files and arrays of the data that were not used.
     left_out: list[str]
+    #: How many samples were not scored, since the model was calibrated on them.
+    held_out: int = 0
+    #: For each input that was given pictures: their `mean`, `std` and `channels`, and the `source`.
+    scaling: dict[str, Scaling] = field(default_factory=dict)
 
 
 class _Sample(NamedTuple):
@@ -71,16 +80,22 @@ def evaluate(
     *,
     labels: Sequence[str] = (),
     accuracy: bool = True,
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+    channels: str | None = None,
     device: Callable[[Config], Device] = Fsim,
     workers: int | None = None,
     on_progress: Callable[[int, int], object] | None = None,
 ) -> Evaluation:
     """Run every sample through a compiled model, and through its float original in onnxruntime.
 
+    Samples that the model was calibrated on are left out.
+
     original: the ONNX model. With None, only the compiled model's accuracy is measured.
     data: a folder of pictures, which may be in class folders, or a `.npz` or `.npy` of samples.
     labels: the names of the model's classes, in place of those in its metadata.
     accuracy: whether to read the samples' classes from the data.
+    mean, std, channels: how pictures are read, as with the flags of those names.
     device: opens a device. Each worker is a thread with a device of its own.
     workers: by default, one for each core.
     on_progress: hears how many samples are done, and how many there are.
@@ -90,7 +105,8 @@ def evaluate(
 
     threads = worker_count(workers)
     if not isinstance(data, Dataset):
-        data = open_dataset(data, model.inputs, Preprocessing.from_metadata(model.metadata))
+        pictures = Preprocessing.from_metadata(model.metadata, mean, std, channels)
+        data = open_dataset(data, model.inputs, pictures)
     scorer, groups = _Scorer(model, original, data), data.groups()
     report = on_progress or (lambda done, total: None)
     report(0, len(data))
@@ -102,20 +118,42 @@ def evaluate(
     truth = _truth(data, first, outputs, labels, model.metadata) if accuracy else None
     if original is None and truth is None:
         raise InputError("there is nothing to measure; give the ONNX model, or data with classes")
-    scored = {0: scorer.score(first, outputs)}
-    done = len(groups[0])
-    report(done, len(data))
+    calibrated = Digests(model.metadata)
 
-    def score(session: Session, at: int) -> list[_Sample]:
+    def score(at: int, batch: Batch, run: Callable[[], Mapping[str, Array]]) -> dict[int, _Sample]:
+        """The samples of a run that calibration did not see, by their places in the data."""
+        seen = calibrated.among(batch.feed, data.batch_size)
+        if all(seen):
+            return {}
+        results = run()
+        if truth:  # Filler is harmless to a comparison, where both models have it.
+            Filler(model, batch).removed(*next(iter(results.items())))
+        samples = zip(groups[at], scorer.score(batch, results), seen, strict=False)
+        return {place: sample for place, sample, is_seen in samples if not is_seen}
+
+    def run_and_score(session: Session, at: int) -> dict[int, _Sample]:
         batch = data.batch(groups[at])
-        return scorer.score(batch, session.run(batch.feed).outputs)
+        return score(at, batch, lambda: session.run(batch.feed).outputs)
 
-    runs = in_threads(score, range(1, len(groups)), lambda: _session(model, device), threads)
+    scored, done = score(0, first, lambda: outputs), len(groups[0])
+    report(done, len(data))
+    runs = in_threads(
+        run_and_score, range(1, len(groups)), lambda: _session(model, device), threads
+    )
     with contextlib.closing(runs):
         for at, samples in runs:
-            scored[at], done = samples, done + len(samples)
+            scored |= samples
+            done += len(groups[at])
             report(done, len(data))
-    return _summary([one for at in sorted(scored) for one in scored[at]], truth, data.left_out)
+    if not scored:
+        raise InputError(
+            "the model was calibrated on every sample of the data, so none is left to score; "
+            "give --calibrate other samples than those to evaluate"
+        )
+    places = sorted(scored)
+    truth = truth and truth._replace(classes=[truth.classes[place] for place in places])
+    summary = _summary([scored[place] for place in places], truth, data.left_out)
+    return replace(summary, held_out=len(data) - len(scored), scaling=dict(data.scaling))
 
 
 @contextlib.contextmanager
@@ -147,7 +185,13 @@ def _truth(
             f"the data has classes, but the model's first output is {scores.shape} for each "
             "sample, not a score for each class; give --no-accuracy"
         )
-    return data.labels(count, names or (own if len(own) == count else ()))
+    truth = data.labels(count, names or (own if len(own) == count else ()))
+    if truth and truth.method.endswith(BY_ORDER) and not names and len(own) not in (0, count):
+        raise InputError(
+            f"the model's metadata has {len(own):,} labels for its {count:,} classes; "
+            "list every class with --labels FILE"
+        )
+    return truth
 
 
 def _is_a_class(scores: Array, metadata: Mapping[str, str]) -> bool:

@@ -15,6 +15,7 @@ from vtasim.files import note_input
 from vtasim.graph import pictures
 from vtasim.graph.archive import is_archive, read_arrays
 from vtasim.graph.errors import InputError
+from vtasim.graph.file_names import UNNAMED, runs_of
 from vtasim.graph.ir import Array, Shape
 from vtasim.graph.signature import Input, fitted, named_arrays
 
@@ -28,38 +29,12 @@ class Batch(NamedTuple):
     sources: list[str]
     padded: bool
 
-    def without_filler(self, output: Array) -> Array:
-        """An output of this run, less whatever the rows that only fill the batch gave."""
-        if not self.padded:
-            return output
-        size, real = len(next(iter(self.feed.values()))), len(self.sources)
-        for axis, split, at in _batch_axes(output.shape, size):
-            shares = np.moveaxis(output.reshape(split), at, 0)
-            # The filler repeats the last real row, so it shows where the batch went.
-            if np.allclose(shares[real:], shares[real - 1], 1e-4, 1e-6, equal_nan=True):
-                kept = np.moveaxis(shares[:real], 0, at)
-                shape = list(output.shape)
-                shape[axis] = shape[axis] // size * real
-                return kept.reshape(shape)
-        if output.shape[:1] == (size,):
-            return output[:real]
-        raise InputError(
-            f"an output of {output.shape} mixes the rows of the model's batch of {size}, so the "
-            f"batch cannot be filled out with copies; give a multiple of {size} samples"
-        )
-
-
-def _batch_axes(shape: Shape, size: int) -> Iterator[tuple[int, Shape, int]]:
-    """Each axis that could hold the batch, the shape with that split in two, and which is it."""
-    for axis, length in enumerate(shape):
-        if length and length % size == 0:
-            before, after = shape[:axis], shape[axis + 1 :]
-            yield axis, (*before, size, length // size, *after), axis
-            yield axis, (*before, length // size, size, *after), axis + 1
-
 
 def joined(outputs: Sequence[Array]) -> Array:
     """The outputs of all runs, along the axis whose length differs among them, or the first."""
+    if len(outputs) == 1:
+        return outputs[0]
+    outputs = [np.atleast_1d(output) for output in outputs]
     shapes = sorted({output.shape for output in outputs})
     uneven = [at for at, lengths in enumerate(zip(*shapes, strict=False)) if len({*lengths}) > 1]
     if len(uneven) > 1 or len({*map(len, shapes)}) > 1:
@@ -124,9 +99,9 @@ def _blaming(source: object) -> Iterator[None]:
 class InputFiles:
     """Reads files as they are needed, so that a folder of any size fits in memory.
 
-    A run takes a file for each input in order, or one `.npz` of them all by name. For a model of
-    one input, pictures are grouped to fill its batch, and a batch of one takes each row of an
-    array in turn. With `regroup`, the rows of any arrays are grouped like pictures.
+    A run takes a file for each input, or one `.npz` of them all, as `file_names` says. For a model
+    of one input, pictures are grouped to fill its batch, and a batch of one takes each row of
+    an array in turn. With `regroup`, the rows of any arrays are grouped like pictures.
     """
 
     def __init__(
@@ -163,38 +138,29 @@ class InputFiles:
         return (batch.feed for batch in self.batches(inputs))
 
     def _runs(self, inputs: Sequence[Input]) -> Iterator[_Run]:
-        sources: list[str] = []
-        feed: dict[str, Array] = {}
-        shapes: list[Shape] = []
         by_name = {one.name: one for one in inputs}
-        for path in self._paths:
-            if not inputs:
-                raise InputError(f"the model has no inputs; leave out {path}")
-            wanted, is_picture = inputs[len(feed)], False
-            if is_archive(path):
-                named = read_arrays(path)
-                named = {wanted.name: named["arr_0"]} if list(named) == ["arr_0"] else named
-            elif (array := read_npy(path)) is not None:
-                named = {wanted.name: array}
-            else:
-                picture, is_picture = pictures.read_picture(path), True
-                with _blaming(path):
-                    named = {wanted.name: self._preprocessing.array(picture, wanted)}
-            for name, array in named.items():
-                shapes.append(array.shape)
-                feed[name] = (
-                    _with_batch_axis(by_name[name], array, path) if name in by_name else array
-                )
-            sources.append(str(path))
-            if len(feed) >= len(inputs):
-                with _blaming(", ".join(sources)):
-                    arrays = named_arrays(inputs, feed)
-                loose = is_picture or self._regroup or wanted.shape[:1] == (1,)
-                yield _Run(", ".join(sources), arrays, shapes, loose and len(inputs) == 1)
-                sources, feed, shapes = [], {}, []
-        if sources:
-            missing = next(one for one in inputs if one.name not in feed)
-            raise InputError(f"there is no file for {missing}; give one for each input, in order")
+        for files in runs_of(self._paths, inputs):
+            feed: dict[str, Array] = {}
+            shapes: dict[str, Shape] = {}
+            loose = self._regroup or inputs[0].shape[:1] == (1,)
+            for path, keys in files:
+                if is_archive(path):
+                    held = read_arrays(path)
+                elif (array := read_npy(path)) is not None:
+                    held = {UNNAMED: array}
+                else:
+                    picture, loose = pictures.read_picture(path), True
+                    with _blaming(path):
+                        held = {UNNAMED: self._preprocessing.array(picture, by_name[keys[UNNAMED]])}
+                for key, name in keys.items():
+                    shapes[name] = held[key].shape
+                    feed[name] = _with_batch_axis(by_name[name], held[key], path)
+            source = ", ".join(str(file.path) for file in files)
+            with _blaming(source):
+                arrays = named_arrays(inputs, feed)
+            yield _Run(
+                source, arrays, [*map(shapes.__getitem__, arrays)], loose and len(inputs) == 1
+            )
 
 
 class _Run(NamedTuple):

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import math
+import struct
 import threading
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from numpy.typing import ArrayLike
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
+from vtasim.caching import cached_property
 from vtasim.errors import FileError
 from vtasim.files import PathLike, note_input
 from vtasim.graph.ends import input_grids
-from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.errors import InputError
 from vtasim.graph.ir import Array
+from vtasim.graph.metadata import Entries, numbers_in, parsed
+from vtasim.graph.picture_metadata import channel_order_in, crop_in, scaling_in
+from vtasim.graph.scaling import BYTES, WHITE, InputGrid, Scaling, Statement, stated, usual_flags
 from vtasim.graph.signature import Input
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -25,104 +30,78 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm"),
 )
-_WHITE, _DEEP_WHITE = 255, 65535
-#: An integer input is refused if pictures would reach fewer of its values than this.
-_FEWEST_LEVELS = 32
+_DEEP_WHITE = 65535
+#: The metadata in which a model remembers its flags, and the sizes that it left to its inputs.
+_FLAGS, _FREE_SIZES = "vtasim.pictures", "vtasim.free_sizes"
 #: Changing the filter of warnings is not safe in two threads at once.
 _QUIET = threading.Lock()
 
 
-class _Scaling(NamedTuple):
-    """From pixels between 0 and 1 to the numbers that a model means."""
-
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-    def __call__(self, pixels: Array) -> Array:
-        return (pixels - self.mean) / self.std
-
-    def span(self) -> tuple[float, float]:
-        ends = self(np.array([[0.0], [1.0]]))
-        return float(ends.min()), float(ends.max())
-
-
-_UNIT = _Scaling((0.0,), (1.0,))
-_BYTES = _Scaling((0.0,), (1 / _WHITE,))
-_SIGNED = _Scaling((0.5,), (0.5,))
-_IMAGENET = _Scaling((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-
-
-@dataclass(frozen=True)
-class _Grid:
-    """What the integers of an input stand for: `(integer - zero_point) * scale`."""
-
-    scale: float
-    zero_point: int
-    dtype: str
-
-    def span(self) -> tuple[float, float]:
-        limits = np.iinfo(self.dtype)
-        low, high = ((end - self.zero_point) * self.scale for end in (limits.min, limits.max))
-        return low, high
-
-    def was_made_for(self, scaling: _Scaling) -> bool:
-        low, high = self.span()
-        return np.allclose((low, high), scaling.span(), rtol=0, atol=(high - low) / 20)
-
-    def suits(self, scaling: _Scaling) -> bool:
-        """Whether it holds most of what the scaling gives, in steps that are fine enough."""
-        (low, high), (darkest, lightest) = self.span(), scaling.span()
-        held = min(high, lightest) - max(low, darkest)
-        return held >= 0.75 * (lightest - darkest) and held >= _FEWEST_LEVELS * self.scale
-
-    def integers(self, values: Array) -> Array:
-        limits, steps = np.iinfo(self.dtype), np.rint(values / self.scale) + self.zero_point
-        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
-
-
 @dataclass(frozen=True)
 class Preprocessing:
-    """Pixels run from 0 to 1 before `mean` and `std`. docs/evaluating.md gives their defaults.
+    """How pictures are read: as the other fields say, and else as the model's `metadata` does.
 
     `crop` is the share of the largest fitting rectangle that is kept, around the centre.
-    `quantisation` has the scale and zero point of each integer input that has them, by name.
+    `channels` is "rgb" or "bgr". Unless it `keeps_sizes`, a picture is fitted to an input even if
+    another gave that its size. The metadata is looked at only once there is a picture to read.
     """
 
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    crop: float = 1.0
-    quantisation: Mapping[str, tuple[float, int]] = field(default_factory=dict)
+    mean: ArrayLike | None = None
+    std: ArrayLike | None = None
+    crop: float | None = None
+    channels: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    keeps_sizes: bool = True
+    #: The scaling of each input that has been given a picture so far, by name.
+    used: dict[str, Scaling] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        numbers = (*(self.mean or ()), *(self.std or ()))
-        if not all(map(math.isfinite, numbers)) or 0 in (self.std or ()):
-            raise InputError("mean and std must be finite, and std must not be zero")
-        if not 0 < self.crop <= 1:
-            raise InputError(f"crop is {self.crop}; give a share above 0 and up to 1")
+        _given(self._flags, "")
+        if self.channels and self.channels.upper() not in ("RGB", "BGR"):
+            raise InputError(f"channels is {self.channels!r}; give 'rgb' or 'bgr'")
 
     @classmethod
-    def from_metadata(cls, metadata: Mapping[str, str]) -> Preprocessing:
-        """From a model's `mean`, `std` and `crop`, each as JSON, and what the importer added."""
-        found: dict[str, Any] = {}
-        for key in ("mean", "std", "crop"):
-            try:
-                if key in metadata:
-                    numbers = np.array(json.loads(metadata[key]), float).ravel()
-                    found[key] = numbers.item() if key == "crop" else tuple(numbers.tolist())
-            except (ValueError, TypeError, RecursionError):
-                raise ModelError(f"the model's metadata {key!r} must be numbers in JSON") from None
-        return cls(**found, quantisation=input_grids(metadata))
+    def from_metadata(
+        cls,
+        metadata: Mapping[str, str],
+        mean: ArrayLike | None = None,
+        std: ArrayLike | None = None,
+        channels: str | None = None,
+    ) -> Preprocessing:
+        """As a model's metadata says, but for the flags that are given."""
+        return cls(mean, std, channels=channels, metadata=metadata)
+
+    @property
+    def _flags(self) -> dict[str, object]:
+        flags = {"mean": self.mean, "std": self.std, "channels": self.channels}
+        return {name: np.asarray(v).tolist() for name, v in flags.items() if v is not None}
+
+    def _remembered(self, key: str) -> dict[str, object]:
+        found = parsed(self.metadata.get(key, ""))
+        return found if isinstance(found, dict) else {}
+
+    def to_remember(self, inputs: Sequence[Input]) -> dict[str, str]:
+        """Metadata with which a saved model reads pictures alike. `inputs` may be unbound."""
+        free = {one.name: one.shape for one in inputs if str in map(type, one.shape[1:])}
+        entries = {_FLAGS: self._remembered(_FLAGS) | self._flags, _FREE_SIZES: free}
+        return {key: json.dumps(entry) for key, entry in entries.items() if entry}
+
+    @cached_property
+    def _crop(self) -> float:
+        crop = crop_in(Entries(self.metadata)) if self.crop is None else self.crop
+        if not 0 < crop <= 1:
+            raise InputError(f"crop is {crop}; give a share above 0 and up to 1")
+        return crop
 
     def array(self, picture: Image.Image, wanted: Input) -> Array:
-        """A batch of one. A height or width that has no size yet keeps the picture's."""
+        """A batch of one. A height or width that has no size yet follows the picture's."""
         channels_last = has_channels_last(wanted)
-        sizes = wanted.shape[1:3] if channels_last else wanted.shape[2:]
         channels = 1 if wanted.shape[3 if channels_last else 1] == 1 else 3
-        height, width = (
-            size if isinstance(size, int) else own
-            for size, own in zip(sizes, picture.size[::-1], strict=True)
-        )
-        zoom = min(picture.width / width, picture.height / height) * self.crop
+        if wanted.name not in self.used:
+            self.used[wanted.name] = self._scaling(wanted, channels)
+        scaling = self.used[wanted.name]
+        height, width = self._size(picture, wanted, slice(1, 3) if channels_last else slice(2, 4))
+        zoom = min(picture.width / width, picture.height / height) * self._crop
         left, top = (picture.width - width * zoom) / 2, (picture.height - height * zoom) / 2
         box = (
             max(left, 0),
@@ -133,46 +112,107 @@ class Preprocessing:
         picture, white = _plain(picture, "L" if channels == 1 else "RGB")
         picture = picture.resize((width, height), Image.Resampling.BICUBIC, box)
         pixels = np.clip(np.asarray(picture).reshape(1, height, width, -1) / white, 0, 1)
-        values = self._values(np.broadcast_to(pixels, (1, height, width, channels)), wanted)
+        pixels = np.broadcast_to(pixels, (1, height, width, channels))
+        values = scaling(pixels[..., ::-1] if scaling.channels == "BGR" else pixels)
+        if grid := self._grid(wanted):
+            values = grid.integers(values)
+        else:
+            values = (
+                values.astype(np.float32) if self.scales(wanted) else np.rint(values).astype("B")
+            )
         return np.ascontiguousarray(values if channels_last else values.transpose(0, 3, 1, 2))
+
+    def _size(self, picture: Image.Image, wanted: Input, axes: slice) -> tuple[int, int]:
+        size = _size_for(picture, wanted.shape[axes])
+        declared = self._remembered(_FREE_SIZES).get(wanted.name)
+        if not self.keeps_sizes or not isinstance(declared, list):
+            return size
+        if (own := _size_for(picture, declared[axes])) != size:
+            pairs = zip(declared[axes], size, strict=True)
+            flags = (f"--dim {name}={length}" for name, length in pairs if isinstance(name, str))
+            raise InputError(
+                f"it needs a size of {own[1]}x{own[0]}, and the first sample made it "
+                f"{size[1]}x{size[0]} for {wanted}; run each size on its own, or compile the ONNX "
+                f"file with {' '.join(flags)} to crop and resize every picture to that"
+            )
+        return size
 
     def scales(self, wanted: Input) -> bool:
         """Whether mean and std apply to this input."""
-        return np.dtype(wanted.dtype).kind == "f" or wanted.name in self.quantisation
+        return np.dtype(wanted.dtype).kind == "f" or bool(self._grid(wanted))
 
-    def _values(self, pixels: Array, wanted: Input) -> Array:
-        """What the input takes for pixels between 0 and 1, whose channels are last."""
-        channels = pixels.shape[3]
-        if np.dtype(wanted.dtype).kind == "f":
-            usual = _IMAGENET if channels == 3 else _UNIT
-            return self._scaling(usual, channels, wanted)(pixels).astype(np.float32)
-        if wanted.name in self.quantisation:
-            grid = _Grid(*self.quantisation[wanted.name], wanted.dtype)
-            scaling = self._scaling(self._usual_for(grid, channels), channels, wanted)
-            if not grid.suits(scaling):
-                raise InputError(
-                    f"{wanted} stands for values {_from_to(grid.span())}, and pictures give "
-                    f"{_from_to(scaling.span())}; give the --mean and --std that it was made for"
-                )
-            return grid.integers(scaling(pixels))
-        if wanted.dtype in ("int8", "bool"):
+    def _grid(self, wanted: Input) -> InputGrid | None:
+        found = input_grids(self.metadata).get(wanted.name)
+        is_whole = np.dtype(wanted.dtype).kind in "iu"
+        return InputGrid(*found, wanted.dtype) if found and is_whole else None
+
+    def _scaling(self, wanted: Input, channels: int) -> Scaling:
+        grid = self._grid(wanted)
+        if self.scales(wanted):
+            scaling = self._stated(wanted, channels) or _implied(wanted, grid, channels)
+        elif wanted.dtype in ("int8", "bool"):
             raise InputError(
                 f"{wanted} takes {wanted.dtype}, and the model gives it no scale and zero point "
                 "to read a picture by; give it a .npy array"
             )
-        return np.asarray(np.rint(pixels * _WHITE), np.uint8)
-
-    def _scaling(self, usual: _Scaling, channels: int, wanted: Input) -> _Scaling:
-        scaling = _Scaling(self.mean or usual.mean, self.std or usual.std)
+        else:
+            scaling = replace(BYTES, source=f"the input's type, {wanted.dtype}")
         if not {len(scaling.mean), len(scaling.std)} <= {1, channels}:
-            raise InputError(f"give mean and std one number, or one per channel of {wanted}")
-        return scaling
+            raise InputError(f"give --mean and --std one number, or one per channel of {wanted}")
+        if grid and not grid.suits(scaling):
+            raise InputError(
+                f"{wanted} stands for values {_from_to(grid.span())}, and pictures give "
+                f"{_from_to(scaling.span())}; {usual_flags(channels)}"
+            )
+        if channels == 1:
+            return replace(scaling, channels="grey")
+        order = self.channels or self._remembered(_FLAGS).get("channels")
+        order = order or channel_order_in(Entries(self.metadata), scaling.mean)
+        return replace(scaling, channels=str(order).upper())
 
-    def _usual_for(self, grid: _Grid, channels: int) -> _Scaling:
-        # An int8 grid from -1 to 1 tells nothing: it is also the symmetric one for 0 to 1.
-        telling = [_BYTES, _SIGNED] if grid.dtype == "uint8" else [_BYTES]
-        telling += [_IMAGENET] if channels == 3 else []
-        return next(filter(grid.was_made_for, telling), _UNIT)
+    def _stated(self, wanted: Input, channels: int) -> Scaling | None:
+        """Each half comes from the first source that has it."""
+        said = [_given(self._flags, ""), _given(self._remembered(_FLAGS), ", as it was saved")]
+        if not (any(one.mean for one in said) and any(one.std for one in said)):
+            said.append(scaling_in(Entries(self.metadata)))
+        mean = next((one for one in said if one.mean), None)
+        std = next((one for one in said if one.std), None)
+        if mean and mean.mean and std and std.std:
+            return Scaling(
+                mean.mean, std.std, " and ".join(dict.fromkeys((mean.source, std.source)))
+            )
+        if half := mean or std:
+            raise InputError(
+                f"there is no {'std' if mean else 'mean'} for {wanted} to go with {half.source}; "
+                f"{usual_flags(channels)}"
+            )
+        return None
+
+
+def _given(flags: Mapping[str, object], remark: str) -> Statement:
+    halves = {name: numbers_in(flags[name]) for name in ("mean", "std") if name in flags}
+    for name, numbers in halves.items():
+        if not numbers:
+            raise InputError(f"--{name} is {flags[name]!r}; give one number, or R,G,B")
+    source = " and ".join(f"--{name}" for name in halves)
+    return stated(halves.get("mean"), halves.get("std"), source + remark)
+
+
+def _implied(wanted: Input, grid: InputGrid | None, channels: int) -> Scaling:
+    if grid and (scaling := grid.made_for(channels)):
+        return replace(scaling, source="the input's own quantisation")
+    doubt = f", and its values {_from_to(grid.span())} do not settle it" if grid else ""
+    raise InputError(
+        f"the model does not say how pixels are scaled for {wanted}{doubt}; {usual_flags(channels)}"
+    )
+
+
+def _size_for(picture: Image.Image, sizes: Sequence[int | str]) -> tuple[int, int]:
+    """The height and the width. One that is only named keeps the picture's proportions."""
+    pairs = list(zip(sizes, picture.size[::-1], strict=True))
+    zoom = next((size / own for size, own in pairs if isinstance(size, int)), 1)
+    height, width = (s if isinstance(s, int) else max(1, round(own * zoom)) for s, own in pairs)
+    return height, width
 
 
 def _from_to(span: tuple[float, float]) -> str:
@@ -194,20 +234,20 @@ def _plain(picture: Image.Image, mode: str) -> tuple[Image.Image, int]:
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture.convert(mode), _WHITE
+    return picture.convert(mode), WHITE
 
 
 def read_picture(path: PathLike) -> Image.Image:
     """The picture the right way up, as a viewer shows it."""
     note_input(path)
     try:
-        with _QUIET, warnings.catch_warnings(action="ignore"):
-            file = Image.open(path, formats=_FORMATS)
-        with file:
+        # Given a name, Pillow maps a plain TIFF into memory, and takes a turned one's rows amiss.
+        with open(path, "rb") as stream:
+            with _QUIET, warnings.catch_warnings(action="ignore"):
+                file = Image.open(stream, formats=_FORMATS)
             if not (doubt := _doubt_about(file)):
                 file.load()
-                with _QUIET, warnings.catch_warnings(action="ignore"):
-                    return ImageOps.exif_transpose(file)
+                return _upright(file)
     except UnidentifiedImageError:
         raise FileError(
             f"{path} is neither a picture nor an array; give {', '.join(_FORMATS)}, .npy or .npz"
@@ -215,6 +255,18 @@ def read_picture(path: PathLike) -> Image.Image:
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise FileError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
     raise FileError(f"{path} {doubt}; save it as a PNG, or give the model's input as a .npy array")
+
+
+def _upright(file: Image.Image) -> Image.Image:
+    """Pillow writes the other tags back as it turns a picture, and fails on odd ones."""
+    picture = file.copy()
+    picture.info = {key: value for key, value in file.info.items() if key == "transparency"}
+    damaged = contextlib.suppress(SyntaxError, ValueError, struct.error)  # Viewers ignore it too.
+    with _QUIET, warnings.catch_warnings(action="ignore"), damaged:
+        tag = ExifTags.Base.Orientation
+        picture.getexif()[tag] = file.getexif().get(tag, 1)
+    ImageOps.exif_transpose(picture, in_place=True)
+    return picture
 
 
 def _doubt_about(picture: Image.Image) -> str | None:

@@ -11,7 +11,7 @@ from vtasim.cli.compiling import CompileOptions
 from vtasim.cli.devices import Backend, DeviceOptions
 from vtasim.cli.kernels import KernelOptions
 from vtasim.cli.labels import describe_device, heading
-from vtasim.cli.networks import noting_warnings, parse_dims
+from vtasim.cli.networks import noting_warnings, parse_dims, print_scaling
 from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import note, print_json, print_table
 from vtasim.display import cell, counted
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from vtasim.graph import CompiledModel, Evaluation
     from vtasim.graph.datasets import Dataset
     from vtasim.graph.frontend.onnx_file import OnnxModel
+    from vtasim.graph.pictures import Preprocessing
     from vtasim.isa import Config, Device
 
-#: How many of the data's own samples calibrate the model, without --calibrate.
+#: Without --calibrate, this many of the data's samples calibrate the model, or half of them.
 _CALIBRATION_SAMPLES = 32
 
 
@@ -63,13 +64,17 @@ def command(
     names = read_labels(labels) if labels else []
     if is_archive(path):
         source, model = None, options.load_saved(path)
-        samples = open_dataset(data, model.inputs, options.preprocessing(model.metadata))
+        pictures = options.preprocessing(model)
+        samples = open_dataset(data, model.inputs, pictures)
     else:
-        source = options.read_onnx(path)
+        from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
+
+        source = OnnxModel(path)
+        pictures = options.preprocessing(source)
         inputs = with_dims(source.inputs, parse_dims(options.dim))
-        samples = open_dataset(data, inputs, options.preprocessing(source.metadata))
+        samples = open_dataset(data, inputs, pictures)
         with noting_warnings():
-            model = _compile(source, samples, options, devices)
+            model = _compile(source, samples, pictures, options, devices)
     if samples.left_out:
         note(cell(f"left out {len(samples.left_out):,}, such as {samples.left_out[0]}"))
 
@@ -92,6 +97,7 @@ def command(
             workers=workers,
             on_progress=on_progress,
         )
+    result = dataclasses.replace(result, scaling=pictures.used)  # With those of --calibrate.
     if as_json:
         label = {"design": model.config.name, "devices": [*used.values()]}
         print_json({**label, **dataclasses.asdict(result)})
@@ -113,12 +119,19 @@ def _workers(asked: int | None, devices: DeviceOptions) -> int | None:
 
 
 def _compile(
-    source: "OnnxModel", samples: "Dataset", options: CompileOptions, devices: DeviceOptions
+    source: "OnnxModel",
+    samples: "Dataset",
+    pictures: "Preprocessing",
+    options: CompileOptions,
+    devices: DeviceOptions,
 ) -> "CompiledModel":
-    if others := options.calibration(samples.inputs, options.preprocessing(source.metadata)):
+    if others := options.calibration(samples.inputs, pictures):
         return options.compile(source, others, devices)
-    count = min(len(samples), _CALIBRATION_SAMPLES)
-    note(f"calibrating on {count:,} of the samples; give --calibrate to keep the two apart")
+    if not (count := min(len(samples) // 2, _CALIBRATION_SAMPLES)):
+        raise VtaError(
+            "one sample cannot both calibrate the model and score it; give others with --calibrate"
+        )
+    note(f"calibrating on {count:,} of the samples, which are not scored; --calibrate gives others")
     return options.compile(source, samples.feeds(count), devices)
 
 
@@ -141,6 +154,9 @@ def _print(result: "Evaluation", title: str) -> None:
     rows += [(name, f"{cosine:.4f}") for name, cosine in cosines.items() if cosine is not None]
     print(f"{cell(title)}, {counted(result.samples, 'sample')}")
     print_table(["measure", "value"], rows)
+    if result.held_out:
+        print(f"held out: {counted(result.held_out, 'sample')} that the model was calibrated on")
+    print_scaling(result.scaling)
     if result.worst_sample:
         print(f"the worst sample is {cell(result.worst_sample)}")
     if result.labelled_by:

@@ -12,9 +12,12 @@ from vtasim.cli.labels import describe_device, note_if_virtual
 from vtasim.cli.networks import (
     describe_accuracy,
     describe_costs,
+    describe_scaling,
     noting_warnings,
     parse_dims,
     print_report,
+    print_scaling,
+    write_outputs,
 )
 from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import note, print_json
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.ir import Array
+    from vtasim.graph.pictures import Preprocessing
     from vtasim.graph.signature import Input
 
 
@@ -104,27 +108,34 @@ def command(
     own.load()
     require_writable(asked.out, asked.saliency, asked.save, asked.export, devices.waves)
     if not is_archive(path):
-        model = _compile(path, inputs, asked, options, devices)
+        from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
+
+        source = OnnxModel(path)
+        pictures = options.preprocessing(source)
+        model = _compile(source, inputs, pictures, asked, options, devices)
     elif asked.wrt or asked.export:
         flag = "--wrt" if asked.wrt else "--export"
         raise VtaError(f"{flag} cannot be used on a compiled model; give the ONNX file instead")
     else:
         model = options.load_saved(path)
-    report = _run(model, inputs, asked, options, devices)
+        pictures = options.preprocessing(model)
+    report = _run(model, inputs, pictures, asked, devices)
     if asked.save:
         model.save(asked.save)
         note(f"the compiled model is {asked.save}")
     if asked.as_json:
-        print_json(report)
+        print_json(report | describe_scaling(pictures.used))
     else:
+        print_scaling(pictures.used)
         print_report(report | {"predictions": []})
     if warning := (report["accuracy"] or {}).get("warning"):
         note(f"warning: {warning}")
 
 
 def _compile(
-    path: Path,
+    source: "OnnxModel",
     paths: "Sequence[Path]",
+    preprocessing: "Preprocessing",
     asked: GradientOptions,
     options: CompileOptions,
     devices: DeviceOptions,
@@ -136,8 +147,6 @@ def _compile(
     from vtasim.graph.input_files import InputFiles
     from vtasim.graph.signature import with_dims
 
-    source = options.read_onnx(path)
-    preprocessing = options.preprocessing(source.metadata)
     files = InputFiles(paths, preprocessing)
     inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
     samples = options.calibration(inputs, preprocessing) or files.feeds(inputs)
@@ -157,29 +166,30 @@ def _compile(
 def _run(
     model: "CompiledModel",
     paths: "Sequence[Path]",
+    preprocessing: "Preprocessing",
     asked: GradientOptions,
-    options: CompileOptions,
     devices: DeviceOptions,
 ) -> dict[str, Any]:
     """The costs are those of the last run, and the errors those of the first."""
     from vtasim.graph.gradient import runs
     from vtasim.graph.input_files import InputFiles
+    from vtasim.graph.output_files import OutputFiles
     from vtasim.graph.pictures import has_channels_last
 
-    totals = runs.Totals(runs.gradient_names(model.metadata))
+    names = runs.gradient_names(model.metadata)
+    files = OutputFiles(asked.out, names, ".npz") if asked.out else None
     *inputs, seed_input = model.inputs
     seed, picture = asked.seed_for(seed_input), asked.picture_among(model)
-    first: dict[str, Array] = {}
+    totals, first = runs.Totals(model, seed), dict[str, "Array"]()
     with noting_warnings(), devices.open(model.config) as device, model.open(device) as session:
         about = describe_device(device)
         note_if_virtual(about)
-        for batch in InputFiles(paths, options.preprocessing(model.metadata)).batches(inputs):
+        for batch in InputFiles(paths, preprocessing).batches(inputs):
             feed = batch.feed | {seed_input.name: runs.without_filler(seed, batch)}
             inference, first = session.run(feed), first or feed
             totals.add(inference.outputs, batch)
     gradients = totals.arrays()
-    if asked.out:
-        runs.write_gradients(asked.out, gradients)
+    written = write_outputs(files, gradients)
     if asked.saliency and picture:
         runs.write_saliency(asked.saliency, gradients[picture.name], has_channels_last(picture))
     for name in (name for name, gradient in gradients.items() if not gradient.any()):
@@ -187,6 +197,7 @@ def _run(
     return {
         "design": model.config.name,
         "device": about,
+        **written,
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
         **describe_accuracy(model.accuracy([first]) if model.has_floats else None),

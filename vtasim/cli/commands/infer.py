@@ -13,28 +13,34 @@ from vtasim.cli.labels import describe_device, note_if_virtual
 from vtasim.cli.networks import (
     describe_accuracy,
     describe_costs,
+    describe_scaling,
     noting_warnings,
     parse_dims,
     print_report,
+    print_scaling,
+    write_outputs,
 )
 from vtasim.cli.options import JsonFlag, grouped_options
 from vtasim.cli.output import note, print_json
 from vtasim.errors import VtaError
-from vtasim.files import replacing, require_writable
+from vtasim.files import require_writable
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from vtasim.graph import CompiledModel
+    from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.input_files import Batch
     from vtasim.graph.ir import Array
+    from vtasim.graph.pictures import Preprocessing
     from vtasim.isa import Device
 
 
 @dataclass(frozen=True)
 class ResultOptions:
     out: Annotated[
-        Path | None, typer.Option(metavar="F.npy", help="Write the first output, as floats.")
+        Path | None,
+        typer.Option(metavar="F.npz", help="Write every output by name, or to a .npy each."),
     ] = None
     save: Annotated[
         Path | None, typer.Option(metavar="F.vta", help="Write the compiled model.")
@@ -70,9 +76,15 @@ def command(
     paths = inputs or []
     require_writable(results.out, results.save, devices.waves)
     labels = read_labels(results.labels) if results.labels else []
-    model = (
-        options.load_saved(path) if is_archive(path) else _compile(path, paths, options, devices)
-    )
+    if is_archive(path):
+        model = options.load_saved(path)
+        pictures = options.preprocessing(model)
+    else:
+        from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
+
+        source = OnnxModel(path)
+        pictures = options.preprocessing(source)
+        model = _compile(source, paths, pictures, options, devices)
     if not paths and (results.out or results.verify or not results.save):
         raise VtaError("there is nothing to run the model on; give pictures, .npy or .npz files")
     if results.save:
@@ -80,15 +92,19 @@ def command(
         note(f"the compiled model is {results.save}")
     report: dict[str, Any] = {"design": model.config.name, "layers": [], "cycles": None}
     if paths:
-        batches = InputFiles(paths, options.preprocessing(model.metadata)).batches(model.inputs)
+        batches = InputFiles(paths, pictures).batches(model.inputs)
         with noting_warnings(), devices.open(model.config) as device:
             report["device"] = describe_device(device)
             note_if_virtual(report["device"])
             report |= _run(model, device, batches, labels, results)
     if results.as_json:
-        print_json(report)
-    elif paths:
-        print_report(report)
+        print_json(report | describe_scaling(pictures.used))
+    else:
+        print_scaling(pictures.used)
+        if paths:
+            print_report(report)
+        if report.get("correct"):
+            print("\nverified: the device's outputs match NumPy's, bit for bit")
     if warning := (report.get("accuracy") or {}).get("warning"):
         note(f"warning: {warning}")
     if report.get("correct") is False:
@@ -96,14 +112,16 @@ def command(
 
 
 def _compile(
-    path: Path, paths: list[Path], options: CompileOptions, devices: DeviceOptions
+    source: "OnnxModel",
+    paths: list[Path],
+    preprocessing: "Preprocessing",
+    options: CompileOptions,
+    devices: DeviceOptions,
 ) -> "CompiledModel":
     from vtasim.graph import AccuracyWarning
     from vtasim.graph.input_files import InputFiles
     from vtasim.graph.signature import with_dims
 
-    source = options.read_onnx(path)
-    preprocessing = options.preprocessing(source.metadata)
     files = InputFiles(paths, preprocessing)
     inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
     samples = options.calibration(inputs, preprocessing) or files.feeds(inputs)
@@ -111,6 +129,22 @@ def _compile(
         if paths:  # The error on those says more than the error on a calibration sample.
             warnings.simplefilter("ignore", AccuracyWarning)
         return options.compile(source, samples, devices)
+
+
+def _class_names(
+    model: "CompiledModel", classes: int, labels: list[str], results: ResultOptions
+) -> list[str]:
+    """One for each class, or none: one more in front would shift them all."""
+    from vtasim.graph.classes import labels_in
+
+    names = labels or labels_in(model.metadata)
+    if len(names) in (0, classes):
+        return names
+    mismatch = f"has {len(names):,} labels, and the model {classes:,} classes"
+    if labels:
+        raise VtaError(f"{results.labels} {mismatch}; write one for each class")
+    note(f"the metadata {mismatch}, so none is shown; name them with --labels FILE")
+    return []
 
 
 def _run(
@@ -121,16 +155,17 @@ def _run(
     results: ResultOptions,
 ) -> dict[str, Any]:
     """The costs are those of the last run, and the errors those of the first few."""
-    import numpy as np
-
     from vtasim.graph.accuracy import MAX_SAMPLES
-    from vtasim.graph.classes import class_count, labels_in, top_classes
+    from vtasim.graph.classes import class_count, top_classes
+    from vtasim.graph.filler import Filler
     from vtasim.graph.input_files import joined
+    from vtasim.graph.output_files import OutputFiles
     from vtasim.graph.signature import Feed
 
-    outputs: list[Array] = []
+    files = OutputFiles(results.out, model.output_shapes, ".npy") if results.out else None
+    outputs: dict[str, list[Array]] = {name: [] for name in model.output_shapes if files}
     predictions, matches, samples = [], [], list[Feed]()
-    names = labels or labels_in(model.metadata)
+    names: dict[int, list[str]] = {}
     with model.open(device) as session:
         for batch in batches:
             feed, sources = batch.feed, batch.sources
@@ -139,24 +174,22 @@ def _run(
                 samples.append(feed)
             if results.verify:
                 matches.append(model.verify(feed, inference))
-            output = np.atleast_1d(inference.output)
-            if results.out or class_count(output.shape):
-                output = batch.without_filler(output)
-            if results.out:
-                outputs.append(output.astype(np.float32))
+            filler = Filler(model, batch)
+            for name, parts in outputs.items():
+                parts.append(filler.removed(name, inference.outputs[name]))
+            first, output = next(iter(inference.outputs.items()))
+            if class_count(output.shape):
+                output = filler.removed(first, output)
             if (classes := class_count(output.shape)) and len(output) == len(sources):
-                if labels and len(labels) != classes:  # One more in front would shift them all.
-                    raise VtaError(
-                        f"{results.labels} has {len(labels):,} labels, and the model "
-                        f"{classes:,} classes; write one for each class"
-                    )
+                if classes not in names:
+                    names[classes] = _class_names(model, classes, labels, results)
                 for source, scores in zip(sources, output, strict=True):
-                    top = top_classes(scores, names, results.top, model.metadata)
+                    top = top_classes(scores, names[classes], results.top, model.metadata)
                     predictions.append({"input": source, "top": [*map(dataclasses.asdict, top)]})
-    if results.out:
-        with replacing(results.out) as file:
-            np.save(file, joined(outputs))
+    if labels and not predictions:
+        note(f"{results.labels} was not used, since the first output is no score for each class")
     return {
+        **write_outputs(files, {name: joined(parts) for name, parts in outputs.items()}),
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
         "predictions": predictions,

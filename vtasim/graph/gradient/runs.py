@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zipfile
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,9 +11,11 @@ from PIL import Image
 from vtasim.files import PathLike, replacing
 from vtasim.graph.classes import class_count
 from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.filler import Filler
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.input_files import Batch, joined
 from vtasim.graph.ir import Array, Shape
+from vtasim.graph.model import CompiledModel
 
 #: This share of a picture's pixels is darker than white, so that a few peaks do not hide the rest.
 _BELOW_WHITE = 0.99
@@ -59,32 +60,23 @@ def without_filler(seed: Array, batch: Batch) -> Array:
 class Totals:
     """Over all runs: the sum of each weight's gradients, and the others along their first axis."""
 
-    def __init__(self, is_weight: Mapping[str, bool]) -> None:
-        self._is_weight = is_weight
-        self._parts: dict[str, list[Array]] = {name: [] for name in is_weight}
+    def __init__(self, model: CompiledModel, seed: Array) -> None:
+        self._model, self._seed, self._is_weight = model, seed, gradient_names(model.metadata)
+        self._parts: dict[str, list[Array]] = {name: [] for name in self._is_weight}
 
     def add(self, outputs: Mapping[str, Array], batch: Batch) -> None:
-        for (name, parts), gradient in zip(self._parts.items(), outputs.values(), strict=False):
+        seed = self._seed[[0] * len(self._seed)] if batch.padded else self._seed
+        filler = Filler(self._model, batch, {self._model.inputs[-1].name: seed})
+        # Whatever changes the model's own first output changes the weights' gradients too.
+        filler.removed(*list(outputs.items())[len(self._parts)])
+        for (name, parts), output in zip(self._parts.items(), outputs, strict=False):
             if self._is_weight[name]:
-                parts[:] = [sum(parts, gradient)]
-            elif batch.padded and gradient.shape[:1] == next(iter(batch.feed.values())).shape[:1]:
-                parts.append(gradient[: len(batch.sources)])
+                parts[:] = [sum(parts, outputs[output])]
             else:
-                parts.append(gradient)
+                parts.append(filler.removed(output, outputs[output]))
 
     def arrays(self) -> dict[str, Array]:
-        return {
-            name: joined([*map(np.atleast_1d, parts)]) if len(parts) > 1 else np.asarray(parts[0])
-            for name, parts in self._parts.items()
-        }
-
-
-def write_gradients(path: PathLike, gradients: Mapping[str, Array]) -> None:
-    """As a `.npz`. NumPy's own writer would take a tensor named `file` for its argument."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, gradient in gradients.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, gradient, allow_pickle=False)
+        return {name: np.asarray(joined(parts)) for name, parts in self._parts.items()}
 
 
 def write_saliency(path: PathLike, gradient: Array, channels_last: bool) -> None:

@@ -1,0 +1,134 @@
+"""Which of a model's inputs each file is for: by its name, its arrays' names, or its place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vtasim.graph.archive import MAX_ARCHIVE_BYTES, is_archive
+from vtasim.graph.errors import InputError
+from vtasim.graph.metadata import plain
+from vtasim.graph.signature import Input
+from vtasim.isa.npz import read_npz
+
+#: NumPy's key for an array that was saved with no name. It stands for a `.npy` or a picture too.
+UNNAMED = "arr_0"
+_WAY_OUT = "name each file after its input, or give one .npz with an array under each name"
+
+
+class File(NamedTuple):
+    path: Path
+    #: The input that each of its arrays is for, by the array's key.
+    inputs: dict[str, str]
+
+
+def runs_of(paths: Sequence[Path], inputs: Sequence[Input]) -> Iterator[list[File]]:
+    """The files of each run."""
+    names = [one.name for one in inputs]
+    if paths and not names:
+        raise InputError(f"the model has no inputs; leave out {paths[0]}")
+    if len(names) == 1:
+        yield from ([File(path, _by_keys(path, names) or {UNNAMED: names[0]})] for path in paths)
+        return
+    files = [File(path, _by_keys(path, names) or _by_stem(path, names)) for path in paths]
+    runs = _by_name(files) if all(file.inputs for file in files) else _by_place(files, names)
+    for run in runs:
+        if missing := [one for one in inputs if one.name not in _supplied(run)]:
+            raise InputError(
+                f"there is no file for {missing[0]} to go with {run[0].path}, which is for "
+                f"{' and '.join(map(repr, run[0].inputs.values()))}; {_WAY_OUT}"
+            )
+    yield from runs
+
+
+def _supplied(run: Iterable[File]) -> set[str]:
+    return {name for file in run for name in file.inputs.values()}
+
+
+def _by_name(files: Sequence[File]) -> list[list[File]]:
+    """The first file of each input makes the first run, and so on."""
+    runs: list[list[File]] = []
+    counts = Counter[str]()
+    for file in files:
+        at = max(counts[name] for name in file.inputs.values())
+        if at == len(runs):
+            runs.append([])
+        runs[at].append(file)
+        for name in file.inputs.values():
+            counts[name] = at + 1
+    return runs
+
+
+def _by_place(files: Sequence[File], names: Sequence[str]) -> list[list[File]]:
+    """In the model's order, which no file's name may contradict."""
+    runs: list[list[File]] = []
+    left: list[str] = []
+    for path, own in files:
+        if not left:
+            runs.append([])
+            left = list(names)
+        if own and UNNAMED not in own:
+            meant, fits = list(own.values()), set(own.values()) <= set(left)
+        else:
+            meant = _mentioned(path, names)
+            fits, own = not meant or left[0] in meant, {UNNAMED: left[0]}
+        if not fits:
+            raise InputError(
+                f"{path} names {' and '.join(map(repr, meant))}, but stands in the place of "
+                f"{left[0]!r} among files that name no one input; {_WAY_OUT}"
+            )
+        runs[-1].append(File(path, own))
+        left = [name for name in left if name not in own.values()]
+    return runs
+
+
+def _named(word: str, names: Sequence[str], path: Path) -> str | None:
+    """The input of that name, or else of that name but for letter case and punctuation."""
+    if word in names:
+        return word
+    alike = [name for name in names if plain(name) == plain(word)]
+    if len(alike) > 1:
+        raise InputError(
+            f"{path}: {word!r} could mean {' or '.join(map(repr, alike))}; "
+            "spell it as the model does"
+        )
+    return alike[0] if alike else None
+
+
+def _mentioned(path: Path, names: Sequence[str]) -> list[str]:
+    """The input that is the file's whole name, or else those that are words of it."""
+    if name := _named(path.stem, names, path):
+        return [name]
+    words = {name: f"_{plain(name)}_" for name in names}
+    found = {name: word for name, word in words.items() if word in f"_{plain(path.stem)}_"}
+    # `input_ids_2` mentions `ids` only as a part of `input_ids`.
+    return [
+        name
+        for name, word in found.items()
+        if not any(word in other and word != other for other in found.values())
+    ]
+
+
+def _by_stem(path: Path, names: Sequence[str]) -> dict[str, str]:
+    mentioned = _mentioned(path, names)
+    return {UNNAMED: mentioned[0]} if len(mentioned) == 1 else {}
+
+
+def _by_keys(path: Path, names: Sequence[str]) -> dict[str, str]:
+    """Empty unless it is a `.npz` whose arrays have names."""
+    if not is_archive(path):
+        return {}
+    members: list[str] = []
+    read_npz(path, MAX_ARCHIVE_BYTES, members.append, "cannot read {path}: {error}")
+    keys = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
+    if keys == [UNNAMED]:
+        return {}
+    found = {key: name for key in keys if (name := _named(key, names, path))}
+    if not keys or len(set(found.values())) < len(keys):
+        raise InputError(
+            f"{path}: the model's inputs are {list(names)}, but arrays were given for {keys}; "
+            "give one for each"
+        )
+    return found
