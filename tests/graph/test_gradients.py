@@ -1,5 +1,7 @@
 """Gradient models on VTA, their refusals, and `vtasim gradient`."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -201,7 +203,9 @@ def test_a_weight_that_a_node_makes_cannot_be_trained():
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(JOIN, "join.onnx")
-    onnx.save(CNN, "cnn.onnx")
+    cnn = copy.copy(CNN)
+    onnx.helper.set_model_props(cnn, {"mean": "[0.5]", "std": "[0.25]"})
+    onnx.save(cnn, "cnn.onnx")
     np.savez("ab.npz", a=normal(2, 3), b=normal(3, 3))
     pixels = np.random.default_rng(1).integers(0, 256, (3, 12, 12, 3), np.uint8)
     for at, picture in enumerate(pixels):

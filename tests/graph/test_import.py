@@ -261,7 +261,7 @@ REFUSED = {
     r"as large as \(21, 27\)": transposed(output_shape=[21, 27]),
     r"kernel_shape": op("MaxPool"),
     r"axis.* must be in": op("Softmax", axis=4),
-    r"draws random numbers": op("RandomUniformLike"),
+    r"nothing to compile or to check": op("RandomUniformLike"),
     r"training mode": op("Dropout", F(0.5), np.True_),
     r"its own result is wrong": op("RoiAlign", F([[0, 0, 2, 2]]), [0], mode="max"),
     r"over the limit": op("Expand", [1 << 30, 1, 1, 1, 1]),

@@ -39,12 +39,16 @@ class Network:
 
     def __init__(
         self,
-        source: PathLike | ModelProto,
+        source: PathLike | ModelProto | bytes,
         *,
         dims: Mapping[str, int] | None = None,
         precision: str | None = None,
         pins: Mapping[str, str] | None = None,
     ) -> None:
+        if not isinstance(source, str | os.PathLike):
+            from vtasim.graph.frontend.onnx_file import in_memory  # A saved model needs no onnx.
+
+            source = in_memory(source)
         self.origin, self.options = source, Options(dict(dims or {}), precision, dict(pins or {}))
         self._source = open_source(source, self.options)
         self.name, self.notes = self._source.name, self._source.notes
@@ -133,7 +137,7 @@ class Network:
 
 
 def tuning_tasks(
-    model: PathLike | ModelProto,
+    model: PathLike | ModelProto | bytes,
     config: Config | None = None,
     *,
     dims: Mapping[str, int] | None = None,

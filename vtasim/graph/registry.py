@@ -8,10 +8,12 @@ from vtasim.graph.ops import (
     channels,
     computed_kernels,
     conversions,
+    fused,
     kernels,
     layout,
     linear,
     matmul,
+    noise,
     own_integers,
     pooling,
     prequantised,
@@ -22,8 +24,8 @@ from vtasim.graph.ops.op import Converter, Op
 from vtasim.graph.runtime import onnx_runtime
 
 _FAMILIES = (
-    *(arithmetic, channels, computed_kernels, conversions, kernels, layout, linear),
-    *(matmul, own_integers, pooling, prequantised, recurrent, released),
+    *(arithmetic, channels, computed_kernels, conversions, fused, kernels, layout, linear),
+    *(matmul, noise, own_integers, pooling, prequantised, recurrent, released),
 )
 
 OPS: dict[str, Op] = {

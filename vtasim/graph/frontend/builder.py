@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vtasim.graph.errors import require
+from vtasim.graph.frontend import types
 from vtasim.graph.frontend.support import full_type
 from vtasim.graph.interpreter import evaluate
 from vtasim.graph.ir import Array, Graph, Node, Shape, Value, require_size
@@ -62,6 +63,7 @@ class Builder:
 
     def require_floats(self) -> None:
         dtype = self.dtype(self.x)
+        require(dtype != "float64", "it keeps the model's double precision")
         require(dtype == "float32", f"its values are {dtype}, and only floats are quantised")
 
     def axis(self, axis: int, rank: int | None = None) -> int:
@@ -81,6 +83,10 @@ class Builder:
     def setting(self, at: int, name: str, default: Any = None) -> Any:
         """What early opsets give as an attribute and later ones as a constant input."""
         return self.known(at, name).tolist() if self.given(at) else self.attrs.get(name, default)
+
+    def type_setting(self, name: str, default: str) -> str:
+        """The type that an attribute names."""
+        return types.DTYPES[self.attrs[name]] if name in self.attrs else default
 
     def constant(self, values: ArrayLike, dtype: str | None = None) -> str:
         return self.importer.constant(self.name, np.asarray(values, dtype))

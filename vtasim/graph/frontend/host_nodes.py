@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from onnx import helper, numpy_helper, shape_inference
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.quirks import corrected, spell_out_pads
-from vtasim.graph.ir import Node, Shape, Value, require_size
+from vtasim.graph.frontend.support import draws_noise
+from vtasim.graph.ir import NOISE_SEED, Array, Node, Shape, Value, require_size
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, node_runner, run_node
 
 if TYPE_CHECKING:
@@ -34,24 +35,31 @@ _SHAPED_BY_VALUES = {
 _NO_OPERATOR = "VTA has no such operator"
 
 
-def outer_names(node: onnx.NodeProto) -> list[str]:
-    """The tensors that the node's branches or body read from around it."""
-    read, own = dict[str, None](), {""}
-    for graph in types.subgraphs(node):
-        own.update(one.name for one in (*graph.input, *graph.initializer))
-        for inner in graph.node:
-            read.update(dict.fromkeys([*inner.input, *outer_names(inner)]))
-            own.update(inner.output)
-        read.update(dict.fromkeys(one.name for one in graph.output))
-    return [name for name in read if name not in own]
-
-
 def _static_shape(declared: onnx.TypeProto | None) -> Shape | None:
     if declared is None or not declared.tensor_type.HasField("shape"):
         return None
     dims = declared.tensor_type.shape.dim
     known = all(dim.HasField("dim_value") for dim in dims)
     return tuple(dim.dim_value for dim in dims) if known else None
+
+
+def _result_types(node: Node) -> list[str]:
+    dtypes = [*map(types.dtype_named, node_runner(node.attrs["model"]).output_types.values())]
+    for dtype in dtypes:
+        require(types.is_computable(dtype), f"results of the type {dtype} are not supported")
+    return dtypes
+
+
+def _by_reference(model: bytes, arrays: Sequence[Array]) -> list[Array]:
+    """By ONNX's own implementation, which is slow to import."""
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        evaluator = ReferenceEvaluator(model)
+        feed = dict(zip(evaluator.input_names, arrays, strict=True))
+        return [*map(np.asarray, evaluator.run(None, feed))]
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(str(error)) from None
 
 
 class HostNodes:
@@ -69,39 +77,58 @@ class HostNodes:
         proto.CopyFrom(b.proto)
         proto.name = proto.doc_string = ""
         del proto.metadata_props[:]
-        spell_out_pads(proto, b)
+        if b.given(0) and graph.values[b.x].fixed:
+            spell_out_pads(proto, b.shape)
         # Names that say nothing let equal nodes share a session.
         proto.input[:] = [name and f"vtasim.input{at}" for at, name in enumerate(b.inputs)]
         proto.output[:] = [name and f"vtasim.output{at}" for at, name in enumerate(proto.output)]
         sources = {inner: name for inner, name in zip(proto.input, b.inputs, strict=True) if name}
-        sources |= {name: self._importer.tensor(name) for name in outer_names(proto)}
+        sources |= {name: self._importer.tensor(name) for name in types.outer_names(proto)}
 
         embedded = {inner for inner, name in sources.items() if self._is_embedded(name, b)}
         inputs = tuple(name for inner, name in sources.items() if inner not in embedded)
         attrs: dict[str, Any] = {"model": self._model(proto, sources, embedded, b.opset)}
         if any(inner.op_type == "Loop" for inner in types.nested(proto)):
             attrs["loops"] = True
-        dtypes = [*map(types.dtype_named, node_runner(attrs["model"]).output_types.values())]
-        for dtype in dtypes:
-            require(types.is_computable(dtype), f"results of the type {dtype} are not supported")
-
+        constant = all(name in graph.constants for name in inputs)
+        if draws_noise(types.nested(proto)):
+            inputs, constant = (*inputs, NOISE_SEED), False
+            attrs["salt"] = next(self._importer.salts)
         inferred = self._inferred_shapes(proto, sources, b.opset)
         for shape in inferred:
             require_size(shape or ())
         node = Node(b.name, "Onnx", inputs, (), attrs, b.op_type, reason or _NO_OPERATOR)
-        constant = all(name in graph.constants for name in inputs)
-        if constant and not any(dtype.startswith(types.SEQUENCE) for dtype in dtypes):
-            results = run_node(*(graph.constants[name] for name in inputs), **attrs)
+        if constant and (results := self._folded(node, proto, sources)):
             names = [b.constant(result) for result in results]
         else:
-            names = self._append(node, proto, dtypes, inferred, must_run=bool(reason))
+            names = self._append(node, proto, inferred, must_run=bool(reason))
         given = iter(names)
         return [name and next(given) for name in proto.output]
+
+    def _folded(
+        self, node: Node, proto: onnx.NodeProto, sources: Mapping[str, str]
+    ) -> Sequence[Array]:
+        """The results of a node whose inputs are all constant, unless one is a sequence."""
+        graph = self._graph
+        arrays = [graph.constants[name] for name in node.inputs]
+        try:
+            dtypes = _result_types(node)
+        except ValueError:
+            # onnxruntime has few kernels for types such as int4, and cannot hand them over.
+            codes = [one.i for one in proto.attribute if one.name in types.TYPE_ATTRIBUTES]
+            given = [graph.values[name].dtype for name in sources.values()]
+            if set(codes) <= types.DTYPES.keys() and all(map(types.is_computable, given)):
+                raise
+            return _by_reference(node.attrs["model"], arrays)
+        if any(dtype.startswith(types.SEQUENCE) for dtype in dtypes):
+            return ()
+        return run_node(*arrays, **node.attrs)
 
     def _is_embedded(self, name: str, b: Builder) -> bool:
         """Whether onnxruntime must find a constant in the model, as a setting or for its type."""
         value = self._graph.values[name]
         is_setting = value.dtype == "int64" and math.prod(value.shape) <= _MAX_EMBEDDED_VALUES
+        is_setting |= 0 in value.shape  # Exporters give an empty tensor for one that is left out.
         if is_setting and name in self._graph.constants and name not in b.inputs[:1]:
             return True
         return not types.is_computable(value.dtype)
@@ -110,11 +137,15 @@ class HostNodes:
         self, proto: onnx.NodeProto, sources: Mapping[str, str], embedded: set[str], opset: int
     ) -> bytes:
         inputs, constants = [], []
+        # ONNX's rule for a resize takes a list of sizes of unknown length for an empty one.
+        sized = {
+            name for one in types.nested(proto) if one.op_type == "Resize" for name in one.input[1:]
+        }
         for inner, name in sources.items():
             if inner in embedded:
                 constants.append(numpy_helper.from_array(self._graph.constants[name], inner))
             else:
-                inputs.append(types.declared(inner, self._graph.values[name], sizes=False))
+                inputs.append(types.declared(inner, self._graph.values[name], inner in sized))
         outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
         dtypes = [self._graph.values[sources[name]].dtype if name else "" for name in proto.input]
         graph = helper.make_graph(corrected(proto, dtypes), "node", inputs, outputs, constants)
@@ -150,14 +181,13 @@ class HostNodes:
         self,
         node: Node,
         proto: onnx.NodeProto,
-        dtypes: list[str],
         inferred: list[Shape | None],
         must_run: bool,
     ) -> list[str]:
         """A trial has the last word on shapes, since ONNX's rules and onnxruntime can differ."""
-        graph, trial = self._graph, None
+        graph, trial, dtypes = self._graph, None, _result_types(node)
         computed = [graph.values[name] for name in node.inputs if name not in graph.constants]
-        floats_only = all(value.dtype.endswith("float32") for value in computed)
+        floats_only = all(value.dtype.endswith(types.FLOATS) for value in computed)
         # Computed integers may be sizes or axes, except to onnxruntime's own operators.
         ordinary = (floats_only or bool(proto.domain)) and proto.op_type not in _SHAPED_BY_VALUES
         fixed = None not in inferred or ordinary

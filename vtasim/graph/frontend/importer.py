@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +16,11 @@ from onnx import helper
 from vtasim.graph.errors import InputError, ModelError, require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.builder import Builder
+from vtasim.graph.frontend.doubles import Doubles, cast
 from vtasim.graph.frontend.host_nodes import HostNodes
 from vtasim.graph.frontend.quirks import refusal, runnable_version
 from vtasim.graph.frontend.support import full_type, node_name
-from vtasim.graph.ir import Array, Graph, Integers, Names, Node, Value, require_size
+from vtasim.graph.ir import NOISE_SEED, Array, Graph, Integers, Names, Node, Value, require_size
 from vtasim.graph.ops import kernels
 from vtasim.graph.registry import IMPORTS
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError
@@ -40,6 +43,15 @@ def _names_read(graph: onnx.GraphProto) -> set[str]:
     return names
 
 
+def _require_more_than_noise(graph: Graph) -> None:
+    drawing = [node for node in graph.nodes if NOISE_SEED in node.inputs]
+    if drawing and all(node.op in ("Onnx", "Random") for node in graph.nodes):
+        raise ModelError(
+            f"{drawing[0]} draws random numbers, and the model has no layer or arithmetic to use "
+            "them in, so there is nothing to compile or to check; run it in onnxruntime"
+        )
+
+
 class Importer:
     """Builds a graph from ONNX nodes, one after another."""
 
@@ -52,6 +64,9 @@ class Importer:
         self.dynamic: dict[str, tuple[str, str]] = {}
         #: Each float tensor that has been rounded to a grid, by its name and that grid.
         self.snapped: dict[tuple[object, ...], str] = {}
+        #: Each random node takes one, so that no two draw the same numbers.
+        self.salts = itertools.count()
+        self._doubles = Doubles()
         self._opsets, self._names = dict(opsets), Names(self.graph.values)
         #: The graph's name for each of the model's tensors.
         self._scope, self._used = ChainMap({"": ""}), set[str]()
@@ -63,6 +78,7 @@ class Importer:
         self, source: onnx.GraphProto, weights: Mapping[str, Array], inputs: Sequence[Input]
     ) -> Graph:
         graph = self.graph
+        self.constant(NOISE_SEED, np.zeros((), np.int64))
         graph.inputs = tuple(one.name for one in inputs)
         for one in inputs:
             graph.values[one.name] = Value(one.fixed_shape(), one.dtype)
@@ -81,11 +97,20 @@ class Importer:
                 raise ModelError(
                     f"output {output.name!r} has the type {dtype}; give it a tensor of numbers"
                 )
-            graph.outputs[output.name] = name
-        return graph.pruned()
+            graph.outputs[output.name] = self._as_declared(name, output)
+        graph = graph.pruned()
+        _require_more_than_noise(graph)
+        return graph
+
+    def _as_declared(self, name: str, output: onnx.ValueInfoProto) -> str:
+        """Half precision is computed as float32, and rounded only here."""
+        if output.type.tensor_type.elem_type != onnx.TensorProto.FLOAT16:
+            return name
+        b = Builder(self, onnx.NodeProto(), output.name, "", [], {}, _STANDARD_OPSET)
+        return cast(b, name, "float16")
 
     def tensor(self, name: str) -> str:
-        require(name in self._scope, f"it reads {name!r}, which no earlier node gives")
+        require(name in self._scope, f"it reads {name!r}, which no node gives")
         return self._scope[name]
 
     def own_tensors(self) -> Graph:
@@ -150,20 +175,45 @@ class Importer:
         return f"{where}, on inputs of {shapes}: {cause}" if shapes else f"{where}: {cause}"
 
     def _add(self, node: onnx.NodeProto) -> Sequence[str]:
+        b = self._builder(node)
+        if full_type(node) == "If" and b.x in self.graph.constants:
+            taken = "then_branch" if self.graph.constants[b.x].item() else "else_branch"
+            return self._add_branch(b.attrs[taken])
+        read = {own: self.tensor(own) for own in (*node.input, *types.outer_names(node)) if own}
+        doubles = {own: name for own, name in read.items() if b.dtype(name) == "float64"}
+        if not doubles:
+            return self._place(b, node)
+        if not self._doubles.suits_float32(b, doubles.values()):
+            with contextlib.suppress(ValueError):  # onnxruntime lacks many kernels for doubles.
+                return self._place(b, node)
+        narrowed = {own: self._doubles.narrowed(b, name) for own, name in doubles.items()}
+        with self._inner_scope(narrowed):
+            types.to_float32(b.proto, [onnx.TensorProto.DOUBLE])
+            results = self._place(self._builder(b.proto), node)
+        return [self._doubles.widened(b, name) for name in results]
+
+    @contextlib.contextmanager
+    def _inner_scope(self, names: dict[str, str]) -> Iterator[None]:
+        self._scope = self._scope.new_child(names)
+        try:
+            yield
+        finally:
+            self._scope = self._scope.parents
+
+    def _builder(self, node: onnx.NodeProto) -> Builder:
         inputs = [self.tensor(name) for name in node.input]
         proto = onnx.NodeProto()
         proto.CopyFrom(node)
-        types.narrow_floats(proto)
+        types.to_float32(proto)
         if node.op_type in _OPTIONAL_SECOND_OUTPUT and self._used.isdisjoint(node.output[1:]):
             del proto.output[1:]
-        attrs = {attribute.name: types.attribute_value(attribute) for attribute in proto.attribute}
-        b = Builder(self, proto, node_name(node), node.op_type, inputs, attrs, self._opsets[""])
+        attrs = types.attributes(proto)
+        return Builder(self, proto, node_name(node), node.op_type, inputs, attrs, self._opsets[""])
+
+    def _place(self, b: Builder, node: onnx.NodeProto) -> Sequence[str]:
         kind = full_type(node)
         if kind in kernels.REGISTERED:
             return [kernels.convert(b, kind)]
-        if kind == "If" and b.x in self.graph.constants:
-            taken = "then_branch" if self.graph.constants[b.x].item() else "else_branch"
-            return self._add_branch(attrs[taken])
         if why := refusal(b):
             raise ValueError(why)
         if kind not in IMPORTS:
@@ -195,18 +245,17 @@ class Importer:
                 raise ValueError(f"{error}; and onnxruntime says: {failure}") from None
 
     def _add_branch(self, branch: onnx.GraphProto) -> list[str]:
-        self._scope = self._scope.new_child()
-        self._add_all(branch.node, {one.name: types.array_of(one) for one in branch.initializer})
-        results = [self.tensor(output.name) for output in branch.output]
-        self._scope = self._scope.parents
-        return results
+        weights = {one.name: types.array_of(one) for one in branch.initializer}
+        with self._inner_scope({}):
+            self._add_all(branch.node, weights)
+            return [self.tensor(output.name) for output in branch.output]
 
     def _check_types(self, b: Builder) -> None:
         schema, seen = onnx.defs.get_schema(b.op_type, b.opset), dict[str, str]()
         for at, name in enumerate(b.inputs):
             formal = schema.inputs[min(at, len(schema.inputs) - 1)]
             if name and types.is_computable(dtype := b.dtype(name)):
-                spelt = f"tensor({dtype.replace('float32', 'float')})"
+                spelt = f"tensor({dtype.replace('float32', 'float').replace('float64', 'double')})"
                 allowed = spelt in formal.types or dtype.startswith(types.SEQUENCE)
                 require(allowed, f"its input {formal.name} cannot be {dtype}; add a Cast")
                 other = seen.setdefault(formal.type_str, dtype)

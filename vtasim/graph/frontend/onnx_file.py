@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, helper, inliner, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 from vtasim.caching import cached_property
 from vtasim.errors import FileError
@@ -18,10 +18,11 @@ from vtasim.graph.errors import ModelError, require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.importer import MALFORMED, Importer
 from vtasim.graph.frontend.mixed_signs import make_weights_unsigned
-from vtasim.graph.frontend.support import require_known_operators
-from vtasim.graph.ir import Array, Graph, Integers, require_size
+from vtasim.graph.frontend.normalise import normalise
+from vtasim.graph.frontend.stand_ins import StandIns, lacks_data
+from vtasim.graph.frontend.support import draws_noise, require_known_operators
+from vtasim.graph.ir import Array, Graph, Integers
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, Runner
-from vtasim.graph.shapes.sketch import stand_in_weights
 from vtasim.graph.signature import Input
 
 MAX_MODEL_BYTES = 1 << 31
@@ -32,22 +33,35 @@ _NAMELESS = ("", "?", "None", "-1")
 _MAX_EMBEDDED_VALUES = 1 << 16
 
 
-def _load(path: PathLike) -> onnx.ModelProto:
-    data = read_bytes(path, MAX_MODEL_BYTES)
+def _parsed(data: bytes, what: str) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(data)
     except Exception:  # Each protobuf backend has errors of its own.
         model = onnx.ModelProto()
     if not model.graph.output:
         hint = "fetch it with `git lfs pull`" if data.startswith(b"version https:") else ""
-        raise FileError(f"{path} is not an ONNX model; {hint or 'export it as ONNX again'}")
+        raise FileError(f"{what} is not an ONNX model; {hint or 'export it as ONNX again'}")
     return model
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
+def in_memory(source: object) -> onnx.ModelProto:
+    """A model that is given in any way but by its path."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _parsed(bytes(source), "what the bytes hold")
+    if not isinstance(source, onnx.ModelProto):
+        raise ModelError(
+            f"an object of the type {type(source).__name__} is not an ONNX model; give the path "
+            "of one, its bytes or an onnx.ModelProto (torch.onnx.export makes one of a module)"
+        )
+    return source
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """Each with the name that nodes read it by."""
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
     for node in graph.node:
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        name = next(iter(node.output), "")
+        yield from ((name, one.t) for one in node.attribute if one.HasField("t"))
         for inner in types.subgraphs(node):
             yield from _tensors(inner)
 
@@ -83,69 +97,60 @@ def _load_external(tensor: onnx.TensorProto, model: Path) -> None:
     tensor.ClearField("data_location")
 
 
-def _stood_in_for(tensor: onnx.TensorProto, model: Path) -> bool:
-    """Gives noise to a tensor of floats whose file is missing. Whole numbers may be shapes."""
+def _is_in_a_file(tensor: onnx.TensorProto, model: Path) -> bool:
     location = {entry.key: entry.value for entry in tensor.external_data}["location"]
-    dtype, shape = helper.tensor_dtype_to_np_dtype(tensor.data_type), tuple(tensor.dims)
-    if dtype.kind != "f" or os.path.exists(model.parent / location):
-        return False
-    require_size(shape)
-    noise = stand_in_weights(shape)
-    noise = np.abs(noise) if len(shape) < 2 else noise  # A vector may hold variances.
-    tensor.CopyFrom(numpy_helper.from_array(np.asarray(noise, dtype), tensor.name))
-    return True
-
-
-def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """PyTorch's exporter can wrap modules and operators in functions of the model's own."""
-    try:
-        return inliner.inline_local_functions(model)
-    except (RuntimeError, *MALFORMED) as error:
-        cause = str(error).partition("\n")[0]
-        raise ModelError(f"the model's functions cannot be inlined: {cause}") from None
+    return os.path.exists(model.parent / location)
 
 
 class OnnxModel:
     """Reading one refuses every operator that nothing can run, before any other work.
 
-    Unless it `needs_weights`, noise stands in for any whose file is missing, and `notes` says so.
+    Unless it `needs_weights`, noise stands in for any that are missing, and `notes` says so.
     """
 
-    def __init__(self, source: PathLike | onnx.ModelProto, needs_weights: bool = True) -> None:
+    def __init__(
+        self, source: PathLike | onnx.ModelProto | bytes, needs_weights: bool = True
+    ) -> None:
         self.notes: list[str] = []
-        if isinstance(source, onnx.ModelProto):
-            model = onnx.ModelProto()
-            model.CopyFrom(source)
+        if isinstance(source, str | os.PathLike):
+            path, model = Path(source), _parsed(read_bytes(source, MAX_MODEL_BYTES), str(source))
         else:
-            model = _load(source)
-        self._model = model = _inlined(model) if model.functions else model
-        for node in (inner for outer in model.graph.node for inner in types.nested(outer)):
-            node.domain = _domain(node.domain)
-        self._opsets = {_domain(one.domain): one.version for one in model.opset_import}
+            path, model = None, onnx.ModelProto()
+            model.CopyFrom(in_memory(source))
+        normalise(model)
+        self._model = model
+        self._opsets = {one.domain: one.version for one in model.opset_import}
         if not OLDEST_OPSET <= (opset := self._opsets.get("", 0)) < 1 << 16:
             raise ModelError(
                 f"the model has opset {opset}; convert it to {OLDEST_OPSET} or later "
                 "with onnx.version_converter"
             )
         require_known_operators(model.graph)
-        if not isinstance(source, onnx.ModelProto):
-            self._load_weights(Path(source), needs_weights)
+        self._load_weights(path, needs_weights)
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         self.metadata |= ends_metadata(model.graph)
         self._weights = self._take_weights()
         self.inputs = [_input(one) for one in model.graph.input if one.name not in self._weights]
 
-    def _load_weights(self, path: Path, needed: bool) -> None:
-        try:
-            for tensor in filter(
-                external_data_helper.uses_external_data, _tensors(self._model.graph)
-            ):
-                if needed or not _stood_in_for(tensor, path):
+    def _load_weights(self, path: Path | None, needed: bool) -> None:
+        what, stand_ins = path or "the model", None if needed else StandIns(self._model.graph)
+        for name, tensor in _tensors(self._model.graph):
+            external = external_data_helper.uses_external_data(tensor)
+            if not external and not lacks_data(tensor):
+                continue
+            try:
+                at_hand = external and path and _is_in_a_file(tensor, path)
+                if not at_hand and stand_ins and stand_ins.fill(name, tensor):
+                    lack = "the file of its weights" if external else "the values of its weights"
+                    self.notes = [f"{what} lacks {lack}, so noise stands in"]
+                elif external and path:
                     _load_external(tensor, path)
                 else:
-                    self.notes = [f"{path} lacks the file of its weights, so noise stands in"]
-        except (OSError, *MALFORMED) as error:
-            raise FileError(f"{path} needs its weights in a file beside it: {error}") from None
+                    raise _without_values(name, external, needed)
+            except (OSError, *MALFORMED) as error:
+                if not external:
+                    raise ModelError(f"tensor {name!r} cannot be made: {error}") from None
+                raise FileError(f"{what} needs its weights in a file beside it: {error}") from None
 
     def _take_weights(self) -> dict[str, Array]:
         """As arrays. The model keeps only the small ones, so that memory holds the rest once."""
@@ -174,13 +179,13 @@ class OnnxModel:
         importer.read(self._model.graph, self._weights, inputs)
         return importer.own_tensors()
 
-    def in_float32(self) -> onnx.ModelProto:
-        """A copy that holds all its weights, and has float32 in them and in its nodes."""
+    def without_halves(self) -> onnx.ModelProto:
+        """A copy that holds all its weights, and has float32 for half precision."""
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         del model.graph.value_info[:]
         for node in model.graph.node:
-            types.narrow_floats(node)
+            types.to_float32(node)
         for tensor in model.graph.initializer:
             if tensor.data_type in types.DTYPES:
                 tensor.CopyFrom(numpy_helper.from_array(self._weights[tensor.name], tensor.name))
@@ -188,6 +193,8 @@ class OnnxModel:
 
     @cached_property
     def _runner(self) -> Runner | None:
+        if draws_noise(types.all_nodes(self._model.graph)):  # Its noise would not be ours.
+            return None
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         make_weights_unsigned(model.graph)
@@ -197,7 +204,10 @@ class OnnxModel:
             return None
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Array] | None:
-        """onnxruntime's outputs for the model as it is, or None if it cannot run that."""
+        """onnxruntime's outputs for the model as it is, or None if it cannot run that.
+
+        That is so too for a model that draws random numbers.
+        """
         if not self._runner:
             return None
         graph = self._model.graph
@@ -205,19 +215,22 @@ class OnnxModel:
         typed = {
             n: np.asarray(x, helper.tensor_dtype_to_np_dtype(codes[n])) for n, x in feed.items()
         }
-        loops = any(inner.op_type == "Loop" for node in graph.node for inner in types.nested(node))
+        loops = any(node.op_type == "Loop" for node in types.all_nodes(graph))
         try:
             results = self._runner.run(typed, loops)
         except OnnxRuntimeError:
             return None
-        return {
-            name: result.astype(np.float32, copy=False) if result.dtype.kind == "f" else result
-            for name, result in zip(self._runner.output_types, results, strict=True)
-        }
+        return dict(zip(self._runner.output_types, results, strict=True))
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+def _without_values(name: str, external: bool, needed: bool) -> ModelError:
+    if external:
+        return ModelError(f"tensor {name!r} is in a file that is not loaded; give the model's path")
+    if needed:
+        way_out = "export the model with its weights, or only profile, tune or sweep it"
+    else:
+        way_out = "noise cannot stand in for what may decide a shape, so export it with its values"
+    return ModelError(f"tensor {name!r} has a shape but no values; {way_out}")
 
 
 def _placeholder(tensor: onnx.TensorProto) -> onnx.TensorProto:

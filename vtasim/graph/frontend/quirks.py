@@ -9,7 +9,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from vtasim.graph.frontend import types
 from vtasim.graph.frontend.mixed_signs import with_unsigned_weights
+from vtasim.graph.ir import Shape
+from vtasim.graph.ops import noise
 
 if TYPE_CHECKING:
     from vtasim.graph.frontend.builder import Builder
@@ -24,7 +27,10 @@ _WIDER = {
     ),
 }
 #: onnxruntime may have no kernel yet for later versions of these, which only add types.
-_ONLY_NEW_TYPES_AFTER = dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 23)
+_ONLY_NEW_TYPES_AFTER = {
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 23),
+    **dict.fromkeys(noise.IMPORTS, 21),
+}
 
 
 def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProto]:
@@ -42,18 +48,41 @@ def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProt
         inner.output[0] += ".wide"
         own = helper.np_dtype_to_tensor_dtype(np.dtype(dtypes[0]))
         after.append(helper.make_node("Cast", inner.output[:1], node.output[:1], to=own))
-    return [*before, *with_unsigned_weights(inner, dtypes), *after]
+    graph = onnx.GraphProto(node=[*before, *with_unsigned_weights(inner, dtypes), *after])
+    _respell_coin_tosses(graph)
+    return [*graph.node]
 
 
-def spell_out_pads(node: onnx.NodeProto, b: Builder) -> None:
+def _respell_coin_tosses(graph: onnx.GraphProto) -> None:
+    """onnxruntime's `Bernoulli` gives a one with the chance that it should give a zero."""
+    nodes = []
+    for node in graph.node:
+        if node.op_type != "Bernoulli":
+            for inner in types.subgraphs(node):
+                _respell_coin_tosses(inner)
+            nodes.append(node)
+            continue
+        settings, (chances,), (result,) = types.attributes(node), node.input, node.output
+        to, drawn, won = settings.pop("dtype", None), f"{result}.drawn", f"{result}.won"
+        nodes += [
+            helper.make_node("RandomUniformLike", [chances], [drawn], **settings),
+            helper.make_node("Less", [drawn, chances], [won]),
+            helper.make_node("Cast", [won], [result], to=to)
+            if to
+            else helper.make_node("CastLike", [won, chances], [result]),
+        ]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def spell_out_pads(node: onnx.NodeProto, image: Shape) -> None:
     """A pool's automatic pads, in which onnxruntime forgets the dilations."""
-    automatic, window = b.attrs.get("auto_pad", ""), b.attrs.get("kernel_shape")
-    if not node.op_type.endswith("Pool") or not automatic.startswith("SAME"):
+    attrs = types.attributes(node) if node.op_type.endswith("Pool") else {}
+    automatic = attrs.get("auto_pad", "")
+    if not automatic.startswith("SAME") or "dilations" not in attrs:
         return
-    if "dilations" not in b.attrs or not b.graph.values[b.x].fixed:
-        return
-    sizes, strides = np.array(b.shape[2:]), np.array(b.attrs.get("strides", 1))
-    spans = (np.array(window) - 1) * b.attrs["dilations"] + 1
+    sizes, strides = np.array(image[2:]), np.array(attrs.get("strides", 1))
+    spans = (np.array(attrs["kernel_shape"]) - 1) * attrs["dilations"] + 1
     totals = ((-(-sizes // strides) - 1) * strides + spans - sizes).clip(0)
     first = totals // 2 if automatic == "SAME_UPPER" else totals - totals // 2
     kept = [one for one in node.attribute if one.name not in ("auto_pad", "pads", "ceil_mode")]

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import onnx
 
 from vtasim.graph.errors import ModelError
 from vtasim.graph.frontend import types
-from vtasim.graph.ops import kernels
+from vtasim.graph.ops import kernels, noise
 from vtasim.graph.runtime.onnx_runtime import known_operators
 
-#: No run of these could be checked against another.
-_RANDOM = {
-    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"),
-    *("RandomUniform", "RandomUniformLike"),
-}
 #: It holds a program for another accelerator, or the path of one.
 _FOREIGN_CODE = "com.microsoft.EPContext"
 
@@ -26,19 +23,17 @@ def node_name(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
 
 
+def draws_noise(nodes: Iterable[onnx.NodeProto]) -> bool:
+    return any(full_type(node) in noise.IMPORTS for node in nodes)
+
+
 def require_known_operators(graph: onnx.GraphProto) -> None:
     first: dict[str, str] = {}
-    for outer in graph.node:
-        for node in types.nested(outer):
-            kind = full_type(node)
-            if kind in _RANDOM:
-                raise ModelError(
-                    f"node {node_name(node)!r} ({kind}) draws random numbers, so no run could be "
-                    "checked; make them an input of the model"
-                )
-            ours = kind in kernels.REGISTERED and kernels.REGISTERED[kind].floats
-            if kind == _FOREIGN_CODE or not (ours or kind in known_operators()):
-                first.setdefault(kind, node_name(node))
+    for node in types.all_nodes(graph):
+        kind = full_type(node)
+        ours = kind in kernels.REGISTERED and kernels.REGISTERED[kind].floats
+        if kind == _FOREIGN_CODE or not (ours or kind in known_operators()):
+            first.setdefault(kind, node_name(node))
     if first:
         listed = ", ".join(f"{kind!r} (node {name!r})" for kind, name in first.items())
         raise ModelError(

@@ -1,8 +1,8 @@
-"""ONNX's types as ours. Half and double precision are computed as float32."""
+"""ONNX's types as ours. Half precision is computed as float32."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import onnx
@@ -11,16 +11,20 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from vtasim.graph.errors import require
 from vtasim.graph.ir import Array, Value
 
-_FLOATS = ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE")
+FLOATS = ("float32", "float64")
+_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _OTHERS = ("BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)))
-DTYPES: dict[int, str] = {
-    getattr(TensorProto, name): "float32" if name in _FLOATS else name.lower()
-    for name in _FLOATS + _OTHERS
+#: ONNX's code for each type that a tensor of the graph can have. Only an output is float16.
+CODES: dict[str, int] = {
+    **{name.lower(): getattr(TensorProto, name) for name in _OTHERS},
+    "float16": TensorProto.FLOAT16,
+    "float32": TensorProto.FLOAT,
+    "float64": TensorProto.DOUBLE,
 }
-_CODES = {name.lower(): getattr(TensorProto, name) for name in _OTHERS}
-_CODES["float32"] = TensorProto.FLOAT
+#: The type that each of ONNX's is computed in.
+DTYPES = {code: name for name, code in CODES.items()} | dict.fromkeys(_HALVES, "float32")
 #: The attributes whose integer is a type.
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 #: The type of a sequence of tensors is this, and then the type of those.
 SEQUENCE = "sequence of "
 
@@ -33,7 +37,7 @@ def array_of(tensor: TensorProto) -> Array:
 
 
 def is_computable(dtype: str) -> bool:
-    return dtype.removeprefix(SEQUENCE) in _CODES
+    return dtype.removeprefix(SEQUENCE) in CODES
 
 
 def dtype_named(text: str) -> str:
@@ -41,25 +45,29 @@ def dtype_named(text: str) -> str:
     kind, _, inner = text.removesuffix(")").partition("(")
     if kind == "seq":
         return SEQUENCE + dtype_named(inner)
-    return {"float": "float32"}.get(inner, inner) if kind == "tensor" else text
+    return {"float": "float32", "double": "float64"}.get(inner, inner) if kind == "tensor" else text
 
 
 def declared(name: str, value: Value, sizes: bool) -> onnx.ValueInfoProto:
     """With or without the sizes of its axes."""
-    code = _CODES[value.dtype.removeprefix(SEQUENCE)]
+    code = CODES[value.dtype.removeprefix(SEQUENCE)]
     if value.dtype.startswith(SEQUENCE):
         return helper.make_tensor_sequence_value_info(name, code, None)
     shape = value.shape if sizes else [None] * len(value.shape)
     return helper.make_tensor_value_info(name, code, shape if value.fixed else None)
 
 
-def attribute_value(attribute: AttributeProto) -> Any:
+def _attribute_value(attribute: AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if attribute.type == AttributeProto.STRINGS:
         return [text.decode() for text in value]
     if isinstance(value, TensorProto):
         return array_of(value)
     return value.decode() if isinstance(value, bytes) else value
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -71,31 +79,46 @@ def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     """The node, and those of its branches and bodies."""
     yield node
     for graph in subgraphs(node):
+        yield from all_nodes(graph)
+
+
+def all_nodes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    for node in body.node:
+        yield from nested(node)
+
+
+def outer_names(node: onnx.NodeProto) -> list[str]:
+    """The tensors that the node's branches or body read from around it."""
+    read, own = dict[str, None](), {""}
+    for graph in subgraphs(node):
+        own.update(one.name for one in (*graph.input, *graph.initializer))
         for inner in graph.node:
-            yield from nested(inner)
+            read.update(dict.fromkeys([*inner.input, *outer_names(inner)]))
+            own.update(inner.output)
+        read.update(dict.fromkeys(one.name for one in graph.output))
+    return [name for name in read if name not in own]
 
 
-def _narrowed(code: int) -> int:
-    return TensorProto.FLOAT if DTYPES.get(code) == "float32" else code
+def to_float32(node: onnx.NodeProto, codes: Container[int] = _HALVES) -> None:
+    """Wherever the node mentions one of these types."""
 
+    def changed(code: int) -> int:
+        return TensorProto.FLOAT if code in codes else code
 
-def _narrow_tensor(tensor: TensorProto) -> None:
-    if _narrowed(tensor.data_type) != tensor.data_type:
-        tensor.CopyFrom(numpy_helper.from_array(array_of(tensor), tensor.name))
+    def convert(tensor: TensorProto) -> None:
+        if tensor.data_type in codes:
+            tensor.CopyFrom(numpy_helper.from_array(array_of(tensor).astype("f"), tensor.name))
 
-
-def narrow_floats(node: onnx.NodeProto) -> None:
-    """Make every float type that the node mentions float32."""
     for inner in nested(node):
         for attribute in inner.attribute:
-            if attribute.name in _TYPE_ATTRIBUTES and attribute.type == AttributeProto.INT:
-                attribute.i = _narrowed(attribute.i)
+            if attribute.name in TYPE_ATTRIBUTES and attribute.type == AttributeProto.INT:
+                attribute.i = changed(attribute.i)
             elif attribute.HasField("t"):
-                _narrow_tensor(attribute.t)
+                convert(attribute.t)
         for graph in subgraphs(inner):
             del graph.value_info[:]
             for tensor in graph.initializer:
-                _narrow_tensor(tensor)
+                convert(tensor)
             for end in (*graph.input, *graph.output):
                 if end.type.HasField("tensor_type"):
-                    end.type.tensor_type.elem_type = _narrowed(end.type.tensor_type.elem_type)
+                    end.type.tensor_type.elem_type = changed(end.type.tensor_type.elem_type)

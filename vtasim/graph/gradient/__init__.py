@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def differentiate(
-    model: PathLike | ModelProto,
+    model: PathLike | ModelProto | bytes,
     wrt: str | Iterable[str] = (),
     *,
     dims: Mapping[str, int] | None = None,

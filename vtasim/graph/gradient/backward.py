@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 from onnx import helper
 
 from vtasim.graph.errors import InputError, ModelError, require
 from vtasim.graph.frontend import types
-from vtasim.graph.frontend.host_nodes import outer_names
 from vtasim.graph.frontend.onnx_file import OnnxModel
+from vtasim.graph.frontend.quirks import spell_out_pads
 from vtasim.graph.frontend.support import full_type, node_name
+from vtasim.graph.frontend.types import FLOATS, outer_names
 from vtasim.graph.gradient.marks import BACKWARD, GRADIENTS
 from vtasim.graph.gradient.rules import FLAT, RULES
 from vtasim.graph.gradient.terms import Step, Term, Writer
@@ -32,13 +33,13 @@ def gradient_model(
     source: OnnxModel, inputs: Sequence[Input], wrt: Sequence[str], trainable: bool = False
 ) -> onnx.ModelProto:
     """`differentiate`, for inputs whose dimensions are all bound."""
-    model, tensors = source.in_float32(), source.tensors(inputs)
+    model, tensors = source.without_halves(), source.tensors(inputs)
     graph, own_outputs = model.graph, [one.name for one in model.graph.output]
-    names = list(dict.fromkeys(wrt or (one.name for one in inputs if one.dtype == "float32")))
+    names = list(dict.fromkeys(wrt or (one.name for one in inputs if one.dtype in FLOATS)))
     _require_differentiable(tensors, names, own_outputs[0])
     path = _path(graph.node, tensors, names, own_outputs[0])
 
-    opsets = [one for one in model.opset_import if one.domain in ("", "ai.onnx")]
+    opsets = [one for one in model.opset_import if not one.domain]
     for one in opsets:
         one.version = max(one.version, _OLDEST_OPSET)
     writer = Writer(opsets[-1].version, {*tensors.values, *_inner_names(graph)})
@@ -48,6 +49,7 @@ def gradient_model(
     outputs = {}
     for name in names:
         writer.stem, public = name, writer.unused(f"{name}.gradient")
+        writer.dtype = tensors.values[name].dtype
         gradient = found.get(name) or writer.zeros(tensors.shape(name))
         writer.nodes.append(helper.make_node("Identity", [gradient.name], [public]))
         outputs[public] = tensors.values[name]
@@ -62,7 +64,9 @@ def gradient_model(
         raise InputError(f"{fixed[0]!r} is made by a node, so it cannot be trained; name weights")
     fed[seed.name] = tensors.values[own_outputs[0]]
 
-    graph.node.extend(writer.nodes)
+    nodes = [*_with_stated_shapes(graph.node, tensors, writer), *writer.nodes]
+    del graph.node[:]
+    graph.node.extend(nodes)
     graph.initializer.extend(writer.constants)
     for declared, values in ((graph.input, fed), (graph.output, outputs)):
         del declared[:]
@@ -74,9 +78,27 @@ def gradient_model(
 
 
 def _inner_names(graph: onnx.GraphProto) -> Iterator[str]:
-    for outer in graph.node:
-        for node in types.nested(outer):
-            yield from (node.name, *node.input, *node.output)
+    for node in types.all_nodes(graph):
+        yield from (node.name, *node.input, *node.output)
+
+
+def _with_stated_shapes(
+    nodes: Iterable[onnx.NodeProto], tensors: Graph, writer: Writer
+) -> Iterator[onnx.NodeProto]:
+    """With `ceil_mode`, ONNX's rule for a pool's shape counts a window that onnxruntime drops.
+
+    It would then refuse to load the backward nodes, which are written for the true shape.
+    """
+    for node in nodes:
+        yield node
+        if not node.op_type.endswith("Pool") or not tensors.values[node.input[0]].fixed:
+            continue
+        spell_out_pads(node, tensors.shape(node.input[0]))
+        for at, name in enumerate(node.output) if types.attributes(node).get("ceil_mode") else ():
+            if name in tensors.values:
+                writer.stem, node.output[at] = name, writer.unused(f"{name}.pooled")
+                shape = writer.constant(tensors.shape(name), "int64")
+                yield helper.make_node("Reshape", [node.output[at], shape.name], [name])
 
 
 def _require_differentiable(tensors: Graph, names: Sequence[str], output: str) -> None:
@@ -84,12 +106,12 @@ def _require_differentiable(tensors: Graph, names: Sequence[str], output: str) -
         raise InputError("the model has no float input; name a weight to take the gradient for")
     for name in (*names, output):
         if name not in tensors.values:
-            floats = [n for n, value in tensors.values.items() if value.dtype == "float32"]
+            floats = [n for n, value in tensors.values.items() if value.dtype in FLOATS]
             near = difflib.get_close_matches(name, floats, 1)
             hint = f"did you mean {near[0]!r}?" if near else f"its inputs are {[*tensors.inputs]}"
             raise InputError(f"the model has no input, weight or tensor {name!r}; {hint}")
         value = tensors.values[name]
-        if value.dtype != "float32" or not value.fixed:
+        if value.dtype not in FLOATS or not value.fixed:
             what = value.dtype if value.fixed else "of a shape that depends on the inputs' values"
             raise InputError(f"{name!r} is {what}; a gradient needs floats of a fixed shape")
 
@@ -98,7 +120,7 @@ def _carries(node: onnx.NodeProto, value: Value | None) -> bool:
     """Whether a small change in the node's inputs can change this output of it."""
     if not value:  # Import drops masks and indices that nothing reads.
         return False
-    truncated = node.op_type in ("Cast", "CastLike") and value.dtype != "float32"
+    truncated = node.op_type in ("Cast", "CastLike") and value.dtype not in FLOATS
     flat = full_type(node) in FLAT or value.dtype in _DISCRETE or truncated
     return not flat and 0 not in value.shape
 
@@ -136,9 +158,12 @@ def _gradients(
     found = dict(seeds)
     for node, wanted in path:
         writer.stem = node_name(node) + BACKWARD
+        writer.dtype = tensors.values[node.output[0]].dtype
         try:
             for step in _steps(writer, tensors, node, wanted, found):
                 share, name = RULES[full_type(node)](step), node.input[step.at]
+                if (dtype := tensors.values[name].dtype) != writer.dtype:
+                    share = share.then("Cast", to=types.CODES[dtype])
                 found[name] = found[name] + share if name in found else share
         except (ValueError, OverflowError) as error:
             raise ModelError(
@@ -158,7 +183,7 @@ def _steps(
         found.keys().isdisjoint(node.output[len(outputs) :]), "only its first output has a rule"
     )
     gradients = [found.get(name) or writer.zeros(tensors.shape(name)) for name in outputs]
-    attrs = {attribute.name: types.attribute_value(attribute) for attribute in node.attribute}
+    attrs = types.attributes(node)
     shapes = [tensors.shape(name) if name else () for name in node.input]
     constants = [tensors.constants.get(name) for name in node.input]
     for at in wanted:

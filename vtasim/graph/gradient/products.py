@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vtasim.graph.frontend.quirks import spell_out_pads
 from vtasim.graph.gradient.moves import collect, readers
 from vtasim.graph.gradient.terms import Step, Term
 from vtasim.graph.ir import Array, Shape
@@ -152,6 +153,7 @@ def max_pool(s: Step) -> Term:
     """Of a window's equal maxima, the first takes all its gradient."""
     windows = _Windows.of(s, s.shape, s.output_shape, s.attrs["kernel_shape"])
     s.x.then("MaxPool", **{key: value for key, value in s.attrs.items() if key != "storage_order"})
+    spell_out_pads(s.writer.nodes[-1], s.shape)
     indices = s.writer.further_output()
 
     table, count, planes = windows.covering(), int(windows.outputs.prod()), math.prod(s.shape[:2])

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from vtasim.graph.errors import require
+from vtasim.graph.frontend.types import CODES
 from vtasim.graph.ir import Array, Names, Shape
 
 _FIRST_OPSET_WITH_WHERE = 9
@@ -22,6 +23,8 @@ class Writer:
 
     def __init__(self, opset: int, taken: set[str]) -> None:
         self.opset, self.stem = opset, ""
+        #: The type of the floats that are being written.
+        self.dtype = "float32"
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._taken, self._names = taken, Names(taken)
@@ -30,9 +33,11 @@ class Writer:
         self._taken.add(name := self._names.unused(stem))
         return name
 
-    def constant(self, values: ArrayLike, dtype: str = "float32") -> Term:
+    def constant(self, values: ArrayLike, dtype: str = "") -> Term:
         name = self.unused(f"{self.stem}.constant")
-        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        self.constants.append(
+            numpy_helper.from_array(np.asarray(values, dtype or self.dtype), name)
+        )
         return Term(self, name)
 
     def zeros(self, shape: Shape) -> Term:
@@ -84,7 +89,7 @@ class Term:
         return self.then("Neg")
 
     def floats(self) -> Term:
-        return self.then("Cast", to=onnx.TensorProto.FLOAT)
+        return self.then("Cast", to=CODES[self.writer.dtype])
 
     def above(self, other: Term | float) -> Term:
         """One where it is, and zero elsewhere."""

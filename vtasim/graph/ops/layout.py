@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +92,8 @@ def _lower_concat(node: Node, graph: Graph, config: Config) -> Lowered:
 
 def _import_resize(b: Builder) -> str:
     """Whether it repeats whole pixels is found by trying it, whatever its many settings say."""
+    if b.given(3) and 0 in b.graph.shape(b.inputs[3]):  # onnxruntime takes that for given sizes.
+        b = dataclasses.replace(b, inputs=b.inputs[:3])
     (result,) = b.on_host("VTA resizes only by repeating pixels")
     graph, new = b.graph, b.graph.shape(result)
     if result in graph.constants or len(new) != 4 or b.dtype(b.x) != "float32":

@@ -53,7 +53,7 @@ def host_work(step: Step, graph: Graph) -> HostWork:
 
 
 def _multiply_adds(node: Node, graph: Graph) -> int:
-    operator = node.label.split("+")[0]
+    operator = node.label.split("+")[0].removeprefix("Fused")
     if "sizes" in node.attrs:
         return math.prod(node.attrs["sizes"])
     if "kernel" in node.attrs and node.op not in ("Kernel", "Registered"):

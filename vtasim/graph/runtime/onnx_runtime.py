@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vtasim.graph.ir import Array
+from vtasim.graph.ops.noise import seeded
 
 #: An ONNX `Loop` need never end.
 MAX_LOOP_SECONDS = 60
@@ -20,6 +21,14 @@ _FATAL_ONLY = 4
 
 class OnnxRuntimeError(ValueError):
     """onnxruntime's complaint, in one line."""
+
+
+def _library() -> Any:
+    """onnxruntime, which reads whether to report on its use as it loads."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
 
 
 @contextlib.contextmanager
@@ -40,8 +49,7 @@ class Runner:
 
     def __init__(self, model: bytes, weights: Mapping[str, Array] | None = None) -> None:
         """`weights` holds the initialisers that the model marks as external."""
-        import onnxruntime
-
+        onnxruntime = _library()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -67,9 +75,7 @@ class Runner:
         if not loops:
             with _explained():
                 return list(self._session.run(None, feed))
-        import onnxruntime
-
-        options = onnxruntime.RunOptions()
+        options = _library().RunOptions()
         timer = threading.Timer(MAX_LOOP_SECONDS, setattr, (options, "terminate", True))
         timer.start()
         try:
@@ -87,15 +93,22 @@ class Runner:
 node_runner = functools.lru_cache(_CACHED_SESSIONS)(Runner)
 
 
-def run_node(*inputs: Any, model: bytes, loops: bool = False, **_: Any) -> tuple[Any, ...]:
-    """`model` is an ONNX model of one node, whose inputs are these, in order."""
-    runner = node_runner(model)
+def run_node(
+    *inputs: Any, model: bytes, loops: bool = False, salt: int | None = None, **_: Any
+) -> tuple[Any, ...]:
+    """`model` is an ONNX model of one node, whose inputs are these, in order.
+
+    With a `salt` it draws random numbers, and the run's seed follows its inputs.
+    """
+    if salt is None:
+        runner = node_runner(model)
+    else:  # A session goes on from its last draw, so each run needs a new one.
+        runner, inputs = Runner(seeded(model, inputs[-1], salt)), inputs[:-1]
     return tuple(runner.run(dict(zip(runner.inputs, inputs, strict=True)), loops))
 
 
 @functools.cache
 def known_operators() -> set[str]:
     """As "Relu" or "com.microsoft.Gelu"."""
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
-
-    return {f"{one.domain}.{one.name}".lstrip(".") for one in get_all_operator_schema()}
+    schemas = _library().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return {f"{one.domain}.{one.name}".lstrip(".") for one in schemas}
