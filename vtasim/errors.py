@@ -1,6 +1,14 @@
 """The errors that every layer shares. Each message names the cause and the way out."""
 
+import errno
+
 __all__ = ["ConfigError", "DeviceError", "FileError", "ProgramError", "VtaError"]
+
+_WAYS_OUT = {
+    errno.ENOSPC: " (the disk is full: free some space, or write elsewhere)",
+    errno.EDQUOT: " (free some of your space, or write elsewhere)",
+    errno.EFBIG: " (it is over the file-size limit: raise `ulimit -f`, or write elsewhere)",
+}
 
 
 class VtaError(Exception):
@@ -21,3 +29,10 @@ class ProgramError(VtaError):
 
 class DeviceError(VtaError):
     """A device cannot do what was asked of it."""
+
+
+def cause_of(error: OSError) -> str:
+    """Why a file could not be used. Libraries raise some of these with no number or text."""
+    return (error.strerror or str(error) or type(error).__name__) + _WAYS_OUT.get(
+        error.errno or 0, ""
+    )

@@ -6,11 +6,14 @@ import contextlib
 import io
 import os
 import shutil
+import signal
+import stat
 import sys
+import threading
 from pathlib import Path
-from typing import IO, Collection, Iterable, Iterator, Union
+from typing import IO, Any, Collection, Iterable, Iterator, Union, cast
 
-from vtasim.errors import FileError
+from vtasim.errors import FileError, cause_of
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -19,6 +22,7 @@ MAX_SETTINGS_BYTES = 1 << 20
 NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8"
 _ENCODING = "utf-8-sig"
 _PIECE_BYTES = 1 << 20
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Ledger:
@@ -103,7 +107,7 @@ def _reading(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from None
+        raise FileError(f"cannot read {path}: {cause_of(error)}") from None
     except UnicodeDecodeError:
         raise FileError(f"cannot read {path}: {NOT_UTF8}") from None
 
@@ -202,28 +206,91 @@ def replacing(path: PathLike, own: bool = False) -> Iterator[IO[bytes]]:
     if not own:
         require_writable(path)
     try:
-        if _is_special(path):
-            with open(path, "wb") as stream:  # A pipe or a device cannot be replaced.
-                yield stream
-            return
-        target = Path(os.path.realpath(path))
-        partial = target.with_name(f".vtasim-{os.urandom(6).hex()}.partial")
-        inherits = not own and target.exists()
-        try:
-            partial.touch(0o600 if inherits else 0o666, exist_ok=False)  # The old may be private.
-            with open(partial, "wb") as file:
-                yield file
-            if not inherits or _can_stand_for(partial, target):
-                os.replace(partial, target)
-            else:
-                shutil.copyfile(partial, target)
-        finally:
-            with contextlib.suppress(OSError):
-                partial.unlink()
+        with open(path, "wb") if _is_special(path) else _replacement(path, own) as file:
+            yield cast("IO[bytes]", _Opaque(file))
     except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror}") from None
+        raise FileError(f"cannot write {path}: {cause_of(error)}") from None
     if _ledger:
         _ledger.outputs.discard(path)
+
+
+class _Opaque:
+    """Makes NumPy use `write`. Its way with a real file fails on pipes, and hides every cause."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._is_regular = file, stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def tell(self) -> int:
+        if not self._is_regular:  # /dev/null has positions, but false ones, which break an archive.
+            raise io.UnsupportedOperation("a pipe or a device has no position")
+        return self._file.tell()
+
+
+@contextlib.contextmanager
+def _replacement(path: PathLike, own: bool) -> Iterator[IO[bytes]]:
+    """It has no name until it is complete, so nothing is left however the process ends."""
+    target = Path(os.path.realpath(path))
+    hidden = target.with_name(f".vtasim-{os.urandom(6).hex()}.partial")
+    inherits = not own and target.exists()
+    mode = 0o600 if inherits else 0o666  # The old file may be private.
+    with open(_open_nameless(hidden, mode), "rb") as finished:
+        with open(finished.fileno(), "wb", closefd=False) as file:
+            yield file
+        if _give_name(finished, target):
+            return
+        with _signals_held():
+            try:
+                if not _give_name(finished, hidden):
+                    hidden.touch(mode, exist_ok=False)
+                    _copy(finished, hidden)
+                if not inherits or _can_stand_for(hidden, target):
+                    os.replace(hidden, target)
+                    return
+            finally:
+                with contextlib.suppress(OSError):
+                    hidden.unlink()
+            _copy(finished, target)
+
+
+def _open_nameless(hidden: Path, mode: int) -> int:
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux's local disks have these.
+        return os.open(hidden.parent, os.O_TMPFILE | os.O_RDWR, mode)
+    with _signals_held():
+        descriptor = os.open(hidden, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode)
+        hidden.unlink()
+    return descriptor
+
+
+def _give_name(file: IO[bytes], name: Path) -> bool:
+    """Fails if the name is taken, or if the system cannot name a nameless file."""
+    try:  # With any `src_dir_fd`, Python makes the call that follows the link in /proc.
+        os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno())
+    except OSError:
+        return False
+    return True
+
+
+def _copy(file: IO[bytes], path: Path) -> None:
+    file.seek(0)
+    with open(path, "wb") as copy:
+        shutil.copyfileobj(file, copy, _PIECE_BYTES)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """A request to end takes effect after the block. Only the main thread can arrange that."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as afterwards, contextlib.ExitStack() as handlers:
+        for number in _ENDING_SIGNALS if is_main else ():
+            if (previous := signal.getsignal(number)) is not None:
+                handlers.callback(signal.signal, number, previous)
+                signal.signal(
+                    number, lambda held, _: afterwards.callback(signal.raise_signal, held)
+                )
+        yield
 
 
 def _can_stand_for(new: Path, old: Path) -> bool:

@@ -22,7 +22,7 @@ from vtasim.board.kernel_log import KERNEL_LOG, KernelLog
 from vtasim.board.pool import Pool
 from vtasim.board.registers import MAP_BYTES, RegisterPort
 from vtasim.caching import cached_property
-from vtasim.errors import DeviceError, VtaError
+from vtasim.errors import DeviceError, VtaError, cause_of
 from vtasim.isa.config import PAGE_BYTES
 
 MANAGER_STATE = "/sys/class/fpga_manager/fpga0/state"
@@ -118,7 +118,7 @@ class Linux:
             log.warning(
                 "cannot read %s (%s), so only the registers can show another program's overlay",
                 KERNEL_LOG,
-                error.strerror,
+                cause_of(error),
             )
             return None
 

@@ -10,7 +10,7 @@ from typing import Callable, NamedTuple
 
 from vtasim.board.bitfile import MAX_FILE_BYTES, Bitstream, BitstreamError
 from vtasim.board.boards import BOARDS, require_fit
-from vtasim.errors import ConfigError, FileError
+from vtasim.errors import ConfigError, FileError, cause_of
 from vtasim.files import read_bytes, replacing
 from vtasim.isa import Config
 from vtasim.isa.config import TVM_TARGETS
@@ -95,7 +95,7 @@ def fetch(
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(
-            f"cannot make {path.parent}: {error.strerror}; set VTA_CACHE_PATH to another folder"
+            f"cannot make {path.parent}: {cause_of(error)}; set VTA_CACHE_PATH to another folder"
         ) from None
     with replacing(path, own=True) as file:
         file.write(data)

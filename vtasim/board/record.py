@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from vtasim.board.bitfile import Bitstream
-from vtasim.errors import DeviceError, FileError
+from vtasim.errors import DeviceError, FileError, cause_of
 from vtasim.files import PathLike, read_text, replacing, write_text
 from vtasim.isa import Config
 
@@ -23,7 +23,7 @@ class Record:
             self._lock = open(Path(folder) / "lock", "a")  # noqa: SIM115
         except OSError as error:
             raise FileError(
-                f"cannot keep the board's state in {folder}: {error.strerror}"
+                f"cannot keep the board's state in {folder}: {cause_of(error)}"
             ) from None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 
-from vtasim.errors import FileError
+from vtasim.errors import FileError, cause_of
 from vtasim.files import PathLike, require_regular
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def read_npz(
     except FileError:
         raise
     except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+        raise FileError(f"cannot read {path}: {cause_of(error)}") from None
     except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own.
         raise FileError(unreadable.format(path=path, error=error)) from None
     return arrays

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any, Self
 
-from vtasim.errors import FileError
+from vtasim.errors import FileError, cause_of
 from vtasim.files import NOT_UTF8, PathLike, read_bytes, require_appendable, write_text
 from vtasim.isa import Config
 from vtasim.schedules import autotvm
@@ -158,7 +158,7 @@ class LogWriter:
                 except BlockingIOError:
                     time.sleep(0.05)
         except OSError as error:
-            raise FileError(f"cannot write {self._path}: {error.strerror}") from None
+            raise FileError(f"cannot write {self._path}: {cause_of(error)}") from None
         file.close()
         raise FileError(f"another job is writing {self._path}; wait for it, or give another --log")
 
@@ -179,7 +179,7 @@ class LogWriter:
             while data:
                 data = data[file.write(data) :]
         except OSError as error:
-            raise FileError(f"cannot write {self._path}: {error.strerror}") from None
+            raise FileError(f"cannot write {self._path}: {cause_of(error)}") from None
 
     def _restore(self) -> None:
         deadline = time.monotonic() + _LOCK_SECONDS

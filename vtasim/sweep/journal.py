@@ -16,6 +16,7 @@ from pathlib import Path
 
 import vtasim
 from vtasim._native import core
+from vtasim.errors import cause_of
 from vtasim.schedules.lookup import SHIPPED
 from vtasim.sweep.jobs import users_files
 from vtasim.sweep.point import Point, as_stored, from_stored
@@ -53,7 +54,7 @@ class Journal:
         except OSError as error:
             self._is_writable = False
             warnings.warn(
-                f"cannot write to {self.path.parent} ({error.strerror}), so this sweep could not "
+                f"cannot write to {self.path.parent} ({cause_of(error)}), so this sweep could not "
                 f"resume; set {SETTING} to another folder",
                 stacklevel=2,
             )

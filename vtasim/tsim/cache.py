@@ -8,7 +8,7 @@ import platform
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from vtasim.errors import FileError
+from vtasim.errors import FileError, cause_of
 from vtasim.files import replacing, write_text
 from vtasim.tsim.cleanup import scratch_folder
 
@@ -35,7 +35,7 @@ def locked(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
         lock = path.open("w")
     except OSError as error:
         raise FileError(
-            f"cannot write to {path.parent}: {error.strerror}; set {SETTING} to another folder"
+            f"cannot write to {path.parent}: {cause_of(error)}; set {SETTING} to another folder"
         ) from None
     with lock:
         try:

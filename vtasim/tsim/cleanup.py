@@ -27,10 +27,12 @@ def _afterwards(script: str, *arguments: str) -> Iterator[int]:
         stderr=subprocess.DEVNULL,
         process_group=0,  # Out of reach of whatever is sent to this process's group.
     )
+    starter = os.getpid()
     try:
         yield shell.pid
     finally:
-        shell.communicate(b"\n")  # A line, since a forked child may be holding the pipe open.
+        if os.getpid() == starter:
+            shell.communicate(b"\n")  # A line, since a forked child may be holding the pipe open.
 
 
 @contextlib.contextmanager

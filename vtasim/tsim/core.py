@@ -1,9 +1,11 @@
 """The Verilated core as a board would present it: a register port and a memory allocator."""
 
+import contextlib
 import ctypes
 import os
+import shutil
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import c_bool, c_char_p, c_int64, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -16,12 +18,13 @@ from vtasim.board import HangError
 from vtasim.board.driver import Block
 from vtasim.board.registers import MAP_BYTES, Register
 from vtasim.errors import ConfigError, DeviceError
-from vtasim.files import PathLike, require_writable
+from vtasim.files import PathLike, replacing, require_writable
 from vtasim.isa import Config, Memory, Unit
 from vtasim.isa.config import PAGE_BYTES
 from vtasim.timing import RtlTiming
 from vtasim.tsim.build import Wrapper, build
 from vtasim.tsim.cache import Progress
+from vtasim.tsim.cleanup import scratch_folder
 from vtasim.tsim.sources import sources
 from vtasim.tsim.verilator import ToolError
 
@@ -73,9 +76,21 @@ def _load(path: Path) -> ctypes.CDLL:
     return library
 
 
-def _close(opener: int, library: ctypes.CDLL, simulation: int, coverage: bytes) -> None:
+@contextlib.contextmanager
+def _staged(path: PathLike) -> Iterator[Path]:
+    """Where Verilator writes a file, so that one that it never finishes replaces nothing."""
+    with scratch_folder() as folder:
+        yield folder / "staged"
+        with replacing(path) as file, open(folder / "staged", "rb") as finished:
+            shutil.copyfileobj(finished, file)
+
+
+def _close(
+    opener: int, library: ctypes.CDLL, simulation: int, coverage: bytes, files: contextlib.ExitStack
+) -> None:
     if os.getpid() == opener:  # A forked child would write to its parent's waves and coverage.
-        library.vta_close(simulation, coverage)
+        with files:
+            library.vta_close(simulation, coverage)
 
 
 class Core:
@@ -116,6 +131,8 @@ class Core:
                 flags += needs
         self.library = build(self.config, bus_bits, flags, rtl, progress, self.wrapper)
         self._library = _load(self.library)
+        files = contextlib.ExitStack()
+        waves = waves and files.enter_context(_staged(os.path.abspath(waves)))
         self._simulation = self._library.vta_open(
             latency,
             bandwidth or bus_bits // 8,
@@ -124,7 +141,13 @@ class Core:
             os.fsencode(waves or ""),
         )
         self._close = weakref.finalize(
-            self, _close, os.getpid(), self._library, self._simulation, os.fsencode(coverage or "")
+            self,
+            _close,
+            os.getpid(),
+            self._library,
+            self._simulation,
+            os.fsencode(coverage or ""),
+            files,
         )
         self._blocks: dict[int, Block] = {}
         self._observer = _Observer()

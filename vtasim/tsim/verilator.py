@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from vtasim.errors import DeviceError
+from vtasim.errors import DeviceError, cause_of
 from vtasim.tsim.cache import cache_root
 from vtasim.tsim.cleanup import mortal_group
 
@@ -145,7 +145,7 @@ def _run(command: Sequence[str | Path], folder: Path, environment: Mapping[str, 
                 process_group=group,
             )
         except OSError as error:
-            raise ToolError(f"tsim cannot run {name} ({error.strerror}); install it") from None
+            raise ToolError(f"tsim cannot run {name} ({cause_of(error)}); install it") from None
         output = awaited.enter_context(process).communicate()[0].decode(errors="replace")
     if process.returncode and re.search(r"(lz4|zlib)\.h.*(No such file|not found)", output):
         raise ToolError(
