@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Mapping, Sequence
 
 #: Beyond these, a display says how much it leaves out.
 MOST_ROWS, MOST_LINES = 20, 200
+_PRINTABLE = bytes(range(ord(" "), ord("~") + 1))
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,14 @@ def cell(value: object) -> str:
         return "yes" if value else "NO"
     if isinstance(value, int):
         return f"{value:,}"
-    # Names come from users' files: control characters must not reach the terminal.
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    return escaped(str(value))
+
+
+def escaped(text: str, kept: str = "") -> str:
+    """With whatever a terminal would act on made visible, but for the characters in `kept`."""
+    if text.isascii() and not text.encode().translate(None, _PRINTABLE + kept.encode()):
+        return text
+    return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)
 
 
 def counted(count: int, noun: str) -> str:

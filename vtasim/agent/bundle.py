@@ -26,6 +26,7 @@ _MODULES = (
     "cli/flashing.py",
     "cli/on_board.py",
     "cli/services.py",
+    "cli/streams.py",
 )
 
 # Older Pythons must be able to parse this.

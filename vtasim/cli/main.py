@@ -16,6 +16,7 @@ import typer
 from vtasim import __version__
 from vtasim.cli import commands
 from vtasim.cli.output import fitting_the_terminal, show_everything
+from vtasim.cli.streams import safe_streams
 from vtasim.cli.topics import ByTopic
 from vtasim.errors import VtaError
 from vtasim.files import guarding_inputs, note_arguments
@@ -99,7 +100,7 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names from files may be beyond the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with fitting_the_terminal():
+    with safe_streams(), fitting_the_terminal():
         _run(arguments)
 
 
@@ -107,7 +108,7 @@ def _run(arguments: list[str]) -> None:
     try:
         with guarding_inputs():
             _build(arguments)(arguments, prog_name="vtasim")
-    except (VtaError, OSError) as error:  # Such as standard output on a full disk.
+    except (VtaError, OSError) as error:
         sys.exit(f"error: {error}")
     except MemoryError:
         sys.exit("error: out of memory; use a smaller workload or free some memory")

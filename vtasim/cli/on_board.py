@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from vtasim import __version__
 from vtasim.cli.services import serving
+from vtasim.cli.streams import safe_streams
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
@@ -125,7 +126,11 @@ def _flash(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    options = _parser().parse_args()
+    with safe_streams():
+        _run(_parser().parse_args())
+
+
+def _run(options: argparse.Namespace) -> None:
     try:
         (_flash if options.command else _print_unit if options.systemd else _serve)(options)
     except VtaError as error:

@@ -14,7 +14,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
-from vtasim.display import cell
+from vtasim.display import cell, escaped
 
 _USUAL_WIDTH, _LEAST_WIDTH = 80, 20
 _GAP = "  "
@@ -44,7 +44,7 @@ class _Terminal:
         return getattr(self.stream, name)
 
     def wrapped(self, text: str) -> str:
-        if "\r" in text:  # A line of progress, which is drawn over and over.
+        if text.startswith("\r"):  # A line of progress, which is drawn over and over.
             return text
         lines = []
         for line in text.split("\n"):
@@ -57,8 +57,7 @@ class _Terminal:
         return len(text)
 
     def writelines(self, texts: Iterable[str]) -> None:
-        for text in texts:
-            self.write(text)
+        self.stream.writelines(map(self.wrapped, texts))
 
 
 @contextlib.contextmanager
@@ -94,7 +93,7 @@ def print_json(document: object) -> None:
 
 def note(message: str) -> None:
     """Progress and remarks, kept out of standard output so that `--json` stays one document."""
-    print(message, file=sys.stderr, flush=True)
+    print(escaped(message, "\n\t"), file=sys.stderr, flush=True)
 
 
 class _Column:
@@ -120,7 +119,7 @@ def print_table(
     """
     cells = [[cell(value) for value in row] for row in rows]
     columns = [
-        _Column(header, [row[at] for row in cells], header in spare)
+        _Column(cell(header), [row[at] for row in cells], header in spare)
         for at, header in enumerate(headers)
     ]
     shown = _fit(columns, spare, sys.stdout.width) if isinstance(sys.stdout, _Terminal) else columns

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from vtasim.display import escaped
 from vtasim.rpc import tvm
 from vtasim.rpc.address import (
     TRACKER_PORT,
@@ -116,7 +117,7 @@ def texts_in(fields: dict[str, Any], *names: str) -> list[str | None]:
 
 def plain(value: object) -> str:
     """A peer's text, with whatever a terminal would act on made visible."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(value))
+    return escaped(str(value), "\n")
 
 
 def tracker_failure(
