@@ -1,5 +1,7 @@
 """The two generated SystemVerilog packages: the instruction set, and the register map."""
 
+import dataclasses
+import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
@@ -144,3 +146,14 @@ def generated(config: Config) -> dict[str, str]:
     """The text of each generated file, by name."""
     require_buildable(config)
     return {"vta_isa_pkg.sv": _isa_package(config), "vta_map_pkg.sv": _map_package()}
+
+
+def is_generated(name: str, text: str) -> bool:
+    """Whether a file is just what `generated` gives for the design that its first line names."""
+    named = re.match(r"// .* of (\S+), HW_VER (\S+)\.\n", text)
+    try:
+        config = Config.from_name(named[1]) if named else Config()
+        config = dataclasses.replace(config, hw_ver=named[2]) if named else config
+        return generated(config)[name] == text
+    except ConfigError:
+        return False

@@ -13,12 +13,9 @@ def command(
     """Write a design's SystemVerilog, and list the files in the order that tools need.
 
     In a folder that already holds the RTL, only the two generated packages are replaced.
+    A file that you have edited is never replaced.
     """
-    from vtasim.tsim.packages import generated
-    from vtasim.tsim.sources import TOP, sources, write_sources
+    from vtasim.tsim.sources import export_sources
 
-    design, edited = load_config(config), (folder / f"{TOP}.sv").is_file()
-    files = sources(design, folder if edited else None)
-    write_sources(generated(design) if edited else files, folder)
-    for name in files:
-        print(folder / name)
+    for path in export_sources(load_config(config), folder):
+        print(path)

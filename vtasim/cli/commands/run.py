@@ -1,6 +1,6 @@
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,7 +8,13 @@ from vtasim.cli.devices import DeviceOptions
 from vtasim.cli.labels import describe_device, heading, note_if_virtual
 from vtasim.cli.options import ConfigOption, JsonFlag, grouped_options, load_config
 from vtasim.cli.output import note, print_json, print_table
+from vtasim.errors import ProgramError
 from vtasim.files import require_writable
+
+if TYPE_CHECKING:
+    from vtasim.isa import Program
+
+_RACES = {"race": "has a race", "unknown-micro-ops": "may have a race"}
 
 
 @grouped_options
@@ -17,17 +23,22 @@ def command(
     devices: DeviceOptions,
     out: Annotated[Path | None, typer.Option(help="Write the image after the run here.")] = None,
     repeat: Annotated[int, typer.Option(min=1, max=100_000, help="Report the best of N.")] = 1,
+    allow_races: Annotated[
+        bool, typer.Option("--allow-races", help="Run it even if timing can change its result.")
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a program image and verify it.
 
-    Exits 1 if the memory or counters differ from those that the image expects.
+    Exits 1 if it has a race, or if the memory or counters are not those that the image expects.
     """
     from vtasim.isa import Image
 
     require_writable(out, devices.waves)
     image = Image.load(path)
+    if not allow_races:
+        _refuse_races(path, image.program)
     with devices.open(load_config(config) if config else image.program.config) as device:
         after, result = image.run(device, repeat)
         design, about = image.program.config.name, describe_device(device)
@@ -53,3 +64,15 @@ def command(
         note(f"error: {mismatch}")
     if mismatches:
         raise typer.Exit(1)
+
+
+def _refuse_races(path: Path, program: "Program") -> None:
+    from vtasim.check import check
+
+    findings = check(program).findings
+    for kind, verdict in _RACES.items():
+        if race := next((finding for finding in findings if finding.kind == kind), None):
+            raise ProgramError(
+                f"{path} {verdict}: {race}. `vtasim check` lists every fault, and --allow-races "
+                "runs it regardless on a simulator"
+            )
