@@ -49,8 +49,9 @@ TEXT = json.dumps(BATCHED.to_dict(), indent=2)
         TEXT.replace(": 3", ': "3"').encode(),
         TEXT.replace('"LOG_BLOCK": 3', '"LOG_BLOCK_IN":3,"LOG_BLOCK_OUT":3,"HW_FREQ":100').encode(),
         TEXT.replace("{", '{"LOG_BUS_WIDTH": 6,').encode(),
+        TEXT.replace("{", '{"LOG_UOP_WIDTH":5,"LOG_OUT_BUFF_SIZE":16,"DPI_DELAY":16,').encode(),
     ],
-    ids=["bom", "utf-16", "crlf", "case", "quoted numbers", "old keys", "bus"],
+    ids=["bom", "utf-16", "crlf", "case", "quoted numbers", "old keys", "bus", "a fork's"],
 )
 def test_files_as_people_save_them(saved, tmp_path):
     (tmp_path / "vta_config.json").write_bytes(saved)
@@ -67,6 +68,12 @@ def test_files_as_people_save_them(saved, tmp_path):
         ({"LOG_WGT_BUFF_SIZE": 7}, "raise LOG_WGT_BUFF_SIZE to at least 8"),
         ({"LOG_BLOCK_IN": 4, "LOG_BLOCK_OUT": 5}, "square"),
         ({"LOG_BLOKC": 5}, "did you mean LOG_BLOCK"),
+        ({"TARGET": "sim", "BLOCK": 32}, "did you mean LOG_BLOCK"),
+        ({"LOG_BLOCK": 4, "LOG_BLOCKS": 5}, "did you mean LOG_BLOCK"),
+        ({"LOG_BLOCK": 4, "memory": 5}, "unknown key 'MEMORY'; remove it"),
+        ({"LOG_UOP_WIDTH": 6}, "LOG_UOP_WIDTH is 6"),
+        ({"LOG_ACC_FACTOR_RESTRICT": 1}, "set it to 0"),
+        ({"LOG_OUT_BUFF_SIZE": 16}, "set it to 15"),
         ({"LOG_BLOCK": 4.5}, "whole number"),
         ({"LOG_BLOCK": float("nan")}, "whole number"),
         ({"LOG_BLOCK": True}, "whole number"),

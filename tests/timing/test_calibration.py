@@ -11,6 +11,7 @@ from vtasim.errors import FileError
 from vtasim.isa import Image
 from vtasim.timing import PynqTiming, TvmTerms, calibrate, cycles, load_timing
 from vtasim.timing.measurements import read_measurements
+from vtasim.timing.parameters import save_timing
 
 OTHER_BOARD = dataclasses.replace(PynqTiming(), alu_step=2, read_row=80, read_beat=3, launch=9000)
 
@@ -140,3 +141,19 @@ def test_bad_timing_files_are_refused(tmp_path, document, phrase):
     (tmp_path / "t.json").write_text(json.dumps(document))
     with pytest.raises(FileError, match=phrase):
         load_timing(tmp_path / "t.json")
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ('"launch": 9', 'move it into "parameters"'),
+        ('"mhz": 9', "unknown key"),
+        ('"fit": 9', "twice"),
+    ],
+)
+def test_a_timing_file_has_no_key_that_plays_no_part(tmp_path, extra, message):
+    path = tmp_path / "board.json"
+    save_timing(path, PynqTiming(), {})
+    path.write_text(path.read_text().replace("{", f"{{{extra},", 1))
+    with pytest.raises(FileError, match=message):
+        load_timing(path)

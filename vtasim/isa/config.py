@@ -14,6 +14,7 @@ from vtasim.errors import ConfigError
 from vtasim.files import NOT_UTF8, PathLike, read_bytes
 from vtasim.isa.extensions import canonical
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, layout
+from vtasim.isa.foreign_keys import FIXED_KEYS, PASSIVE_KEYS
 from vtasim.isa.table import EXTENSIONS, Memory, Opcode
 
 #: TVM's own. A fork may have any other.
@@ -30,9 +31,8 @@ _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 _SIZE_KEYS = ("LOG_BATCH", "LOG_BLOCK", *(f"LOG_{m.name}_BUFF_SIZE" for m in _SCRATCHPADS))
 _OLD_BLOCK_KEYS = ("LOG_BLOCK_IN", "LOG_BLOCK_OUT")
 _WORD_KEYS = ("HW_VER", "TARGET", "EXTENSIONS")
-_KNOWN_KEYS = (*_WIDTHS, *_SIZE_KEYS, *_OLD_BLOCK_KEYS, "LOG_OUT_BUFF_SIZE", *_WORD_KEYS)
-#: Keys of some TVM versions that change no program, and look like misspellings of those above.
-_IGNORED_KEYS = ("LOG_BUS_WIDTH", "LOG_UOP_WIDTH")
+_NUMBER_KEYS = (*_WIDTHS, *_SIZE_KEYS, *_OLD_BLOCK_KEYS, *FIXED_KEYS, "LOG_OUT_BUFF_SIZE")
+_KNOWN_KEYS = (*_NUMBER_KEYS, *_WORD_KEYS)
 _TARGET = re.compile(r"[\w.+-]{1,64}")  # One word, as assembly text and a design's name need.
 _SIZES = "#x#_i#w#a#_#_#_#_#".replace("#", r"(\d{1,9})")
 _NAME = re.compile(rf"(?:({_TARGET.pattern})_)?{_SIZES}((?:\+\w+)*)")
@@ -235,10 +235,16 @@ class Config:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, object]) -> Config:
-        """Missing keys take their defaults. Keys of no consequence, like HW_FREQ, are ignored."""
+        """Missing keys take their defaults. Others are refused, but for TVM's, such as HW_FREQ."""
         given = _without_conflicts(list(values.items()))
-        _reject_misspellings(given)
-        numbers = {k: _whole(k, v) for k, v in given.items() if k in _KNOWN_KEYS and "LOG" in k}
+        _reject_unknown(given)
+        numbers = {k: _whole(k, v) for k, v in given.items() if k in _NUMBER_KEYS}
+        for key, (supported, otherwise) in FIXED_KEYS.items():
+            if numbers.get(key, supported) != supported:
+                raise ConfigError(
+                    f"{key} is {numbers[key]}, but {otherwise} are not supported; "
+                    f"set it to {supported}"
+                )
         for key, supported in _WIDTHS.items():
             if numbers.get(key, supported) != supported:
                 raise ConfigError(
@@ -254,7 +260,14 @@ class Config:
         for key in ("HW_VER", "TARGET"):
             if key in given:
                 arguments[key.lower()] = str(given[key]).strip().lower()
-        return cls(**arguments, extensions=canonical(given.get("EXTENSIONS", ())))
+        config = cls(**arguments, extensions=canonical(given.get("EXTENSIONS", ())))
+        out = config.log_acc_buff_size + _WIDTHS["LOG_OUT_WIDTH"] - _WIDTHS["LOG_ACC_WIDTH"]
+        if numbers.get("LOG_OUT_BUFF_SIZE", out) != out:
+            raise ConfigError(
+                f"LOG_OUT_BUFF_SIZE is {numbers['LOG_OUT_BUFF_SIZE']}, but OUT holds one byte of "
+                f"each accumulator; set it to {out} or leave it out, and size LOG_ACC_BUFF_SIZE"
+            )
+        return config
 
 
 def _without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -267,13 +280,18 @@ def _without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return values
 
 
-def _reject_misspellings(given: Mapping[str, object]) -> None:
-    """A mistyped key would otherwise silently give the default design."""
+def _reject_unknown(given: Mapping[str, object]) -> None:
+    """A key that played no part would silently give another design than the one that was meant."""
     for key in given:
-        if key not in _KNOWN_KEYS + _IGNORED_KEYS:
-            close = difflib.get_close_matches(key, _KNOWN_KEYS, n=1, cutoff=0.8)
-            if close and close[0] not in given:
-                raise ConfigError(f"unknown key {key!r}; did you mean {close[0]}?")
+        if key not in _KNOWN_KEYS and key not in PASSIVE_KEYS:
+            if close := difflib.get_close_matches(key, (*_KNOWN_KEYS, *PASSIVE_KEYS), n=1):
+                hint = " It is a log2." if close[0].startswith("LOG") else ""
+                raise ConfigError(f"unknown key {key[:64]!r}; did you mean {close[0]}?{hint}")
+            if given.keys() & set(_KNOWN_KEYS):
+                raise ConfigError(
+                    f"unknown key {key[:64]!r}; remove it, or use one of "
+                    f"{', '.join((*_SIZE_KEYS, *_WORD_KEYS))}"
+                )
     if not given.keys() & set(_KNOWN_KEYS):
         raise ConfigError(f"it has none of a design's keys ({', '.join(_SIZE_KEYS)})")
 

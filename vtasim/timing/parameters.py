@@ -91,6 +91,7 @@ class PynqTiming:
 #: "rtl", "pynq", the path of a file from `vtasim calibrate`, or the parameters themselves.
 Timing = str | os.PathLike[str] | RtlTiming | PynqTiming
 
+_KEYS = ("format", "parameters", "fit")
 _NAMED: dict[str, RtlTiming | PynqTiming] = {"rtl": RtlTiming(), "pynq": PynqTiming()}
 
 
@@ -112,7 +113,7 @@ def load_timing(timing: Timing) -> RtlTiming | PynqTiming:
 
 def _from_json(text: bytes) -> PynqTiming:
     try:
-        document = json.loads(text)
+        document = json.loads(text, object_pairs_hook=_without_repeats)
     except UnicodeDecodeError:
         raise ConfigError(NOT_UTF8) from None
     except (ValueError, RecursionError) as error:
@@ -125,10 +126,22 @@ def _from_json(text: bytes) -> PynqTiming:
             "upgrade vtasim, or calibrate again"
         )
     known = [field.name for field in dataclasses.fields(PynqTiming)]
+    for key in document:
+        if key not in _KEYS:
+            hint = 'move it into "parameters"' if key in known else f"use only {', '.join(_KEYS)}"
+            raise ConfigError(f"unknown key {key[:64]!r}; {hint}")
     given = document.get("parameters")
     if not isinstance(given, dict) or set(given) != set(known):
         raise ConfigError(f'"parameters" must hold exactly {", ".join(known)}')
     return PynqTiming(**given)
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    values = dict(pairs)
+    for key, value in pairs:
+        if values[key] is not value and values[key] != value:
+            raise ConfigError(f"{key!r} is given twice with different values; keep one")
+    return values
 
 
 def save_timing(path: str | os.PathLike[str], timing: PynqTiming, about: object) -> None:
