@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Protocol
 
 from vtasim.display import card, milliseconds
-from vtasim.errors import ConfigError, DeviceError
+from vtasim.errors import ConfigError, DeviceError, ProgramError
 from vtasim.isa.config import Config
 from vtasim.isa.program import Program
+from vtasim.isa.terms import USE_PARAMETERS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -226,5 +227,15 @@ def execute(
     with Loaded(device, program) as loaded:
         for name, values in (inputs or {}).items():
             loaded.write(name, values)
+        _require_arranged(program, inputs or {})
         result = loaded.run()
         return {b.name: loaded.read(b.name) for b in program.written_buffers()}, result
+
+
+def _require_arranged(program: Program, inputs: Mapping[str, ArrayLike]) -> None:
+    """Zeros do not stand for zeros in a rearranged form. A run with no data at all only counts."""
+    terms = {b.name: b.terms for b in program.buffers if b.terms}
+    empty = [name for name in terms if name not in inputs and program.buffer(name).data is None]
+    for name in empty if len(empty) < len(terms) else ():
+        if terms[name].form:
+            raise ProgramError(f"buffer {name} has no data; {USE_PARAMETERS}")

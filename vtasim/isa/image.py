@@ -20,6 +20,7 @@ from vtasim.isa.npz import read_npz
 from vtasim.isa.program import Buffer, Program
 from vtasim.isa.segments import bridge_segments
 from vtasim.isa.tensor import Tensor
+from vtasim.isa.terms import Terms
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -109,10 +110,7 @@ class Image:
             raise FileError(
                 f"cannot write {path}: an image holds {MAX_IMAGE_BYTES:,} bytes at most"
             )
-        names = {
-            f"{b.address:x}": {"name": b.name, **(dataclasses.asdict(b.tensor) if b.tensor else {})}
-            for b in buffers
-        }
+        names = {f"{buffer.address:x}": _about(buffer) for buffer in buffers}
         arrays: dict[str, Any] = {
             "format": FORMATS[bool(program.config.extensions)],
             "config": program.config.to_json(),
@@ -141,6 +139,12 @@ def stored_buffers(image: Image) -> tuple[Buffer, ...]:
         dataclasses.replace(s, data=image.memory(s.address, s.nbytes)) for s in image._segments
     )
     return tuple(parts) or image.program.buffers
+
+
+def _about(buffer: Buffer) -> dict[str, Any]:
+    tensor = dataclasses.asdict(buffer.tensor) if buffer.tensor else {}
+    terms = {"terms": dataclasses.asdict(buffer.terms)} if buffer.terms else {}
+    return {"name": buffer.name, **tensor, **terms}
 
 
 def _contents(buffer: Buffer) -> Bytes:
@@ -213,6 +217,12 @@ def _buffer(address: int, data: Bytes, about: Any) -> Buffer:
         tensor = None
         if "shape" in about:
             tensor = Tensor(tuple(about["shape"]), about["dtype"], about["layout"])
-        return Buffer(about.get("name", f"dram_{address:x}"), address, data.size, data, tensor)
-    except (TypeError, KeyError, AttributeError):
+        name, terms = about.get("name", f"dram_{address:x}"), about.get("terms")
+        return Buffer(name, address, data.size, data, tensor, _terms(**terms) if terms else None)
+    except (TypeError, KeyError, AttributeError, ValueError, OverflowError):
         raise ProgramError(f"the entry for {address:x} in buffers is malformed") from None
+
+
+def _terms(within: Any, form: Any, ignores_padding: Any) -> Terms:
+    low, high = map(int, within or (0, 0))
+    return Terms((low, high) if within else None, str(form), bool(ignores_padding))

@@ -17,6 +17,7 @@ from vtasim.isa.config import Config
 from vtasim.isa.fields import layout
 from vtasim.isa.table import Memory, Opcode
 from vtasim.isa.tensor import Tensor
+from vtasim.isa.terms import Terms
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -34,7 +35,7 @@ class Buffer:
     """A stretch of DRAM, at the byte `address` that the program's instructions assume.
 
     `data`, if given, is what it holds before a run. `tensor`, if given, says how arrays go in and
-    come out; without it they are raw bytes.
+    come out; without it they are raw bytes. The compiler gives each input its `terms`.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Buffer:
     nbytes: int
     data: Bytes | None = dataclasses.field(default=None, repr=False)
     tensor: Tensor | None = None
+    terms: Terms | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -72,7 +74,7 @@ class Buffer:
         if self.tensor is None:
             return self._sized(raw_bytes(values))
         try:
-            return self.tensor.pack(values)
+            return self.tensor.pack((self.terms or Terms()).admit(values))
         except ProgramError as error:
             raise ProgramError(f"buffer {self.name}: {error}") from None
 

@@ -39,9 +39,9 @@ class Tensor:
         if not all(isinstance(size, (int, np.integer)) and size > 0 for size in self.shape):
             raise ProgramError(f"the shape {self.shape} must hold positive whole numbers")
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
-        self._blocks()
+        self.cuts()
 
-    def _blocks(self) -> dict[int, int]:
+    def cuts(self) -> dict[int, int]:
         """The block size of each axis that is cut, from outer to inner."""
         if not self.layout:
             return {}
@@ -53,9 +53,14 @@ class Tensor:
 
     @property
     def packed_shape(self) -> tuple[int, ...]:
-        blocks = self._blocks()
+        blocks = self.cuts()
         outer = (-(-size // blocks.get(axis, 1)) for axis, size in enumerate(self.shape))
         return (*outer, *blocks.values())
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether some axis ends within a block."""
+        return math.prod(self.packed_shape) != math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -63,7 +68,7 @@ class Tensor:
 
     def _split(self) -> tuple[list[int], list[int], list[int]]:
         """The padded shape, that shape with every axis split in two, and the packed axis order."""
-        blocks, axes = self._blocks(), range(len(self.shape))
+        blocks, axes = self.cuts(), range(len(self.shape))
         pairs = [(outer, blocks.get(axis, 1)) for axis, outer in zip(axes, self.packed_shape)]
         inner = [*(axis for axis in axes if axis not in blocks), *blocks]
         order = [2 * axis for axis in axes] + [2 * axis + 1 for axis in inner]
@@ -71,7 +76,7 @@ class Tensor:
 
     def _large_planes(self) -> tuple[int, int] | None:
         """The axis and its block, if only one is really cut and large planes lie behind it."""
-        cuts = [(axis, block) for axis, block in self._blocks().items() if block > 1]
+        cuts = [(axis, block) for axis, block in self.cuts().items() if block > 1]
         if len(cuts) == 1 and math.prod(self.shape[cuts[0][0] + 1 :]) >= _LARGE_PLANE:
             return cuts[0]
         return None

@@ -21,6 +21,7 @@ from vtasim.compiler.operator import Example, require_sizes
 from vtasim.compiler.registry import load_kernels
 from vtasim.compiler.schedule import Knobs, Schedule
 from vtasim.compiler.settings import check_settings, setting
+from vtasim.isa.terms import arranged
 
 __all__ = [
     "MAX_SHIFT",
@@ -43,6 +44,7 @@ __all__ = [
     "WeightTile",
     "Within",
     "WorkloadError",
+    "arranged",
     "check_settings",
     "kernel",
     "link",

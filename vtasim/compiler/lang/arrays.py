@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from vtasim.compiler.errors import KernelError, WorkloadError
 from vtasim.compiler.lang.ir import INT32_MAX, INT32_MIN, Array, Trace
 from vtasim.compiler.operator import OUTPUT
+from vtasim.errors import ProgramError
 from vtasim.isa import Memory, requant_records
 from vtasim.isa.extensions import RECORD
 from vtasim.isa.tensor import exact_cast
+from vtasim.isa.terms import Terms, arranged, unlabelled
 
 #: The range of random int32 inputs that promise none. The whole range would clip every output.
 _TYPICAL_INT32 = (-1000, 1000)
@@ -21,20 +23,23 @@ _TYPICAL_INT32 = (-1000, 1000)
 _TYPICAL_SCALES = (2**-13, 2**-11)
 
 
-def _inputs(trace: Trace) -> dict[str, Array]:
+def inputs_of(trace: Trace) -> dict[str, Array]:
     return {n: array for n, array in trace.arrays.items() if n != OUTPUT and array.data is None}
 
 
 def for_buffers(trace: Trace, given: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
     """The inputs, checked, with each per-channel vector repeated for the rows of an element."""
-    wanted, ready = _inputs(trace), {}
+    wanted, ready = inputs_of(trace), {}
     if set(given) != set(wanted):
         raise WorkloadError(
             f"give the inputs {', '.join(wanted)}, not {', '.join(given) or 'none'}"
         )
     for name, array in wanted.items():
         shape, (low, high) = array.tensor.shape, array.within
-        values = np.asarray(given[name])
+        try:
+            values = Terms(form=array.form).admit(given[name])
+        except ProgramError as error:
+            raise WorkloadError(f"{name}: {error}") from None
         values = np.ascontiguousarray(values).view(np.int8) if values.dtype == RECORD else values
         if values.shape not in (shape, shape[array.per_channel :]):
             raise WorkloadError(
@@ -43,26 +48,30 @@ def for_buffers(trace: Trace, given: Mapping[str, ArrayLike]) -> dict[str, NDArr
         values = exact_cast(values, array.tensor.dtype)
         if values.min() < low or values.max() > high:
             raise WorkloadError(f"the values of {name} must be from {low:,} to {high:,}")
-        ready[name] = np.broadcast_to(values, shape)
+        ready[name] = arranged(np.broadcast_to(values, shape), array.form)
     return ready
 
 
 def random_inputs(trace: Trace, random: np.random.Generator) -> dict[str, NDArray[Any]]:
     inputs = {}
-    for name, array in _inputs(trace).items():
+    for name, array in inputs_of(trace).items():
         low, high = _TYPICAL_INT32 if array.within == (INT32_MIN, INT32_MAX) else array.within
         shape, dtype = array.tensor.shape[array.per_channel :], np.dtype(array.tensor.dtype)
         if array.memory == Memory.REQUANT:
             scales = random.uniform(*_TYPICAL_SCALES, shape[0] // RECORD.itemsize)
             inputs[name] = requant_records(scales, random.integers(*_TYPICAL_INT32, len(scales)))
         else:
-            inputs[name] = random.integers(low, high, shape, dtype, endpoint=True)
+            values = random.integers(low, high, shape, dtype, endpoint=True)
+            inputs[name] = arranged(values, array.form)
     return inputs
 
 
 def widened(inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """For a reference, whose arithmetic must not wrap."""
-    return {name: x if x.dtype == RECORD else x.astype(np.int64) for name, x in inputs.items()}
+    return {
+        name: x if x.dtype == RECORD else unlabelled(x).astype(np.int64)
+        for name, x in inputs.items()
+    }
 
 
 def as_output(trace: Trace, expected: ArrayLike) -> NDArray[np.int8]:

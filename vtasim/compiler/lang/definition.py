@@ -19,7 +19,7 @@ from vtasim.compiler.errors import KernelError, Line, ScheduleError
 from vtasim.compiler.lang import arrays, passes
 from vtasim.compiler.lang.cost.search import QUICK, THOROUGH, Effort, search
 from vtasim.compiler.lang.interpreter import interpret
-from vtasim.compiler.lang.ir import Product, Trace, spans_of
+from vtasim.compiler.lang.ir import Array, Product, Trace, spans_of
 from vtasim.compiler.lang.printing import format_trace
 from vtasim.compiler.lang.tracer import Tracer, located, trace
 from vtasim.compiler.operator import OUTPUT, Example, Operator
@@ -30,7 +30,8 @@ from vtasim.compiler.space import Rates, Space
 from vtasim.display import Listing, Table, card
 from vtasim.errors import VtaError
 from vtasim.fsim import Fsim
-from vtasim.isa import EXTENSIONS, Config, Device, Opcode, Program, execute
+from vtasim.isa import EXTENSIONS, Config, Device, Memory, Opcode, Program, execute
+from vtasim.isa.terms import Terms
 
 _MAX_SETTING = (1 << 31) - 1
 
@@ -44,6 +45,8 @@ class Kernel(Operator):
 
     #: `Schedule` for a kernel whose knobs are among those of the built-in operators.
     schedule_type: ClassVar[type[Schedule]] = Knobs
+    #: Whether no result depends on the padding of its int8 data, so that `link` need not clear it.
+    ignores_padding: ClassVar[bool] = False
     #: NumPy's answer, from the kernel and its inputs by name. Without one, the interpreter's.
     _reference: ClassVar[Callable[..., ArrayLike] | None] = None
 
@@ -130,7 +133,16 @@ class Kernel(Operator):
 
     def compile(self, config: Config, schedule: Schedule | None = None) -> Program:
         program: Program = passes.apply(passes.SCHEDULE_PASSES, self._scheduled(config, schedule))
-        return program
+        inputs = arrays.inputs_of(_lowered(self, config))
+        buffers = (
+            dataclasses.replace(b, terms=self._terms(inputs[b.name])) if b.name in inputs else b
+            for b in program.buffers
+        )
+        return Program(config, program.insn, tuple(buffers))
+
+    def _terms(self, array: Array) -> Terms:
+        ignores_padding = self.ignores_padding and array.memory == Memory.INP
+        return dataclasses.replace(array.terms, ignores_padding=ignores_padding)
 
     def explain(self, config: Config, schedule: Schedule | None = None) -> dict[str, str]:
         """The kernel as text after each pass, by the pass's name."""

@@ -30,6 +30,7 @@ from vtasim.compiler.lang.ir import (
 from vtasim.isa import AluOp, Memory, Opcode
 from vtasim.isa.extensions import RECORD
 from vtasim.isa.table import DEPTHWISE_GROUPS, DEPTHWISE_TAPS
+from vtasim.isa.terms import unlabelled
 
 Values = NDArray[Any]
 #: Tiles are as large as they can be while no operand has more values than this.
@@ -63,7 +64,7 @@ class _Machine:
                 self.output, self.written = array, np.zeros(array.blocks, bool)
                 packed = np.zeros(tensor.nbytes, np.uint8)
             else:
-                packed = tensor.pack(inputs[name] if array.data is None else array.data)
+                packed = tensor.pack(unlabelled(inputs[name]) if array.data is None else array.data)
             self.arrays[name] = packed.view(tensor.dtype).reshape(tensor.packed_shape)
         self.tiles: dict[Tile, Values] = {}
         self.places: dict[Span, range] = {}

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from vtasim.caching import cached_property
@@ -15,6 +16,7 @@ from vtasim.compiler.errors import Line
 from vtasim.compiler.lang.indices import Choice, Digit, Index, Span
 from vtasim.compiler.schedule import MAX_BUFFERS, MAX_TILE
 from vtasim.isa import AluOp, Config, Memory, Opcode, Tensor
+from vtasim.isa.terms import Terms
 
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
 
@@ -31,6 +33,13 @@ class Array:
     #: Whether it has one value for each channel, repeated for each row of an element.
     per_channel: bool = False
     data: NDArray[Any] | None = None
+    #: The label that its caller's array must have from `arranged`.
+    form: str = ""
+
+    @cached_property
+    def terms(self) -> Terms:
+        limits = np.iinfo(self.tensor.dtype)
+        return Terms(None if self.within == (limits.min, limits.max) else self.within, self.form)
 
     @cached_property
     def blocks(self) -> tuple[int, ...]:

@@ -26,6 +26,7 @@ from vtasim.compiler.lang.tiles import LookupTable
 from vtasim.compiler.operator import MAX_TENSOR_VALUES, OUTPUT, require_sizes
 from vtasim.isa import Config, Memory
 from vtasim.isa.table import RECORD_BYTES
+from vtasim.isa.terms import USE_PARAMETERS
 
 if TYPE_CHECKING:
     from vtasim.compiler.lang.definition import Kernel
@@ -65,7 +66,7 @@ class Tracer:
         """A tensor of int8 or int32 values.
 
         The two `blocked` axes are cut into blocks of the design's batch and of its lanes.
-        `within` promises its least and greatest value, and bounds those of random examples.
+        `within` is its least and greatest value. Other arrays are refused, and examples keep to it.
         """
         if dtype not in ("int8", "int32"):
             raise KernelError(f"dtype is {dtype!r}; VTA loads 'int8' and 'int32'")
@@ -79,16 +80,22 @@ class Tracer:
         *,
         blocked: tuple[int, int] = (0, 1),
         within: tuple[int, int] | None = None,
+        form: str = "",
     ) -> Tensor:
-        """A tensor of int8 weights, whose `blocked` axes are its outputs and its inputs."""
-        return self._declare(self._array(name, shape, Memory.WGT, blocked, within))
+        """A tensor of int8 weights, whose `blocked` axes are its outputs and its inputs.
+
+        With a `form`, it takes only an array from `arranged(values, form)`.
+        """
+        array = self._array(name, shape, Memory.WGT, blocked, within)
+        array.form = form
+        return self._declare(array)
 
     def per_channel(
-        self, name: str, channels: int, *, within: tuple[int, int] | None = None
+        self, name: str, channels: int, *, within: tuple[int, int] | None = None, form: str = ""
     ) -> Tensor:
-        """A vector with an int32 value for each channel, such as a bias."""
+        """A vector with an int32 for each channel, such as a bias. `form` is as for `weights`."""
         array = self._array(name, (self.config.batch, channels), Memory.ACC, (0, 1), within)
-        array.per_channel = True
+        array.per_channel, array.form = True, form
         return self._declare(array)
 
     def records(self, name: str, channels: int) -> Tensor:
@@ -232,6 +239,11 @@ class Tracer:
             theirs = stand_in._array
             if (theirs.tensor, theirs.memory) != (array.tensor, array.memory):
                 raise KernelError(f"{array.name} must be {array.tensor}, not {theirs.tensor}")
+            if array.form and theirs.form != array.form:
+                raise KernelError(
+                    f"{array.name} is held in a rearranged form, so nothing can stand in for it; "
+                    f"leave it to be an input, and {USE_PARAMETERS}"
+                )
             return stand_in
         array.name = f"{self._prefix}{array.name}"
         if not _NAME.fullmatch(array.name) or _RESERVED.fullmatch(array.name):

@@ -18,6 +18,12 @@ class BuiltIn(Kernel):
     """Its knobs are among the fields of `Schedule`."""
 
     schedule_type: ClassVar[type[Schedule]] = Schedule
+    ignores_padding: ClassVar[bool] = True
+
+
+def fits_accumulator(*values: Any) -> bool:
+    limits = np.iinfo(np.int32)
+    return all(limits.min <= np.min(each) and np.max(each) <= limits.max for each in values)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -20,6 +20,7 @@ def convolution(
     data_shape: tuple[int, ...],
     output_shape: tuple[int, ...],
     place: Placement = lambda *indices: indices,
+    kernel_form: str = "",
 ) -> None:
     """A matrix is an image of one pixel, so `data_shape` and `output_shape` may have two axes.
 
@@ -29,7 +30,8 @@ def convolution(
     blocks = blocks_of(shape, k.config)
     inputs_of_a_bundle = blocks.groups_in_bundle * shape.kernel_shape[1]
     data = k.input("data", data_shape)
-    kernel = k.weights("kernel", (shape.out_filter, inputs_of_a_bundle, *shape.kernel_shape[2:]))
+    kernel_shape = shape.out_filter, inputs_of_a_bundle, *shape.kernel_shape[2:]
+    kernel = k.weights("kernel", kernel_shape, form=kernel_form)
     finisher = epilogue and finisher_for(
         k, epilogue, shape.out_filter, shape.products, output_shape
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,8 @@ from vtasim.compiler.lang import (
     check_settings,
     setting,
 )
-from vtasim.compiler.ops.built_in import INT8_MAX
-from vtasim.compiler.ops.leak import MAX_LEAK, leaky_reference
+from vtasim.compiler.ops.built_in import INT8_MAX, INT8_MIN
+from vtasim.compiler.ops.leak import MAX_LEAK, leaky_peak, leaky_reference
 
 _INT32 = np.iinfo(np.int32)
 _MAX_IMMEDIATE = (1 << 15) - 1
@@ -38,7 +39,7 @@ class Epilogue:
     `lift` changes no result: see `lifted`.
     `requantise` and `lookup` need those extensions. The first is `clip(round((sum + bias + scales *
     residual) * multipliers) + zero_point)`, and the second sends the result through a table.
-    Sums, and with `rounding` or `per_channel` the bias added to them, must fit 32 bits.
+    An operator's `parameters` refuses constants with which some input would overflow 32 bits.
     """
 
     shift: int = setting(0, 31, 0)
@@ -190,6 +191,13 @@ class BiasPlan:
         )
 
     @property
+    def form(self) -> str:
+        """It names all that `vectors` does to a bias."""
+        e = self.epilogue
+        how = "by channel" if e.per_channel else f"half {e.half} reach {self.reach}"
+        return f"shift {e.shift} offset {self.offset} {how}"
+
+    @property
     def within(self) -> tuple[int, int] | None:
         """The range of what `vectors` makes of any bias."""
         if not self.starts_tile:
@@ -202,7 +210,7 @@ class BiasPlan:
     def vectors(
         self, bias: NDArray[np.int32], shifts: NDArray[np.int32]
     ) -> dict[str, NDArray[Any]]:
-        """What the program's buffers must hold for this bias."""
+        """What the program's buffers must hold for this bias, before it is cut to 32 bits."""
         epilogue, shift, wide = self.epilogue, self.epilogue.shift, bias.astype(np.int64)
         if epilogue.per_channel:
             wide += self.offset << (shifts.astype(np.int64) + shift)
@@ -211,8 +219,29 @@ class BiasPlan:
             wide = wide.clip(-self.reach << shift, self.reach << shift)
         else:
             wide = wide.clip(-self.reach, self.reach) << (shift if self.starts_tile else 0)
-        vectors = {"bias": (wide + epilogue.half + (self.offset << shift)).astype(np.int32)}
+        vectors = {"bias": wide + epilogue.half + (self.offset << shift)}
         if self.could_wrap:
             for name, bound in (("floors", epilogue.clip_min), ("ceilings", epilogue.clip_max)):
                 vectors[name] = (bound - wide).clip(_INT32.min, _INT32.max).astype(np.int32)
         return vectors
+
+    def stages(
+        self,
+        sums: NDArray[np.int64],
+        bias: NDArray[Any],
+        shifts: NDArray[Any],
+        scales: NDArray[Any],
+    ) -> Iterator[NDArray[np.int64]]:
+        """From each channel's least and greatest sum, the same for each later value that counts."""
+        epilogue = self.epilogue
+        shortcut = np.sort(np.outer((INT8_MIN, INT8_MAX), scales.astype(np.int64)), axis=0)
+        yield sums
+        if epilogue.requantise:
+            yield sums + bias + shortcut
+            return
+        total = sums + self.vectors(bias, shifts)["bias"] * self.before_shift
+        yield total
+        yield (total := (total >> shifts) + shortcut)
+        if epilogue.leak:
+            yield leaky_peak(total, epilogue.leak)
+            yield total + (1 << epilogue.shift) // 2

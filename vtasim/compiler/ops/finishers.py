@@ -14,7 +14,8 @@ class AluFinisher:
         self, k: Tracer, epilogue: Epilogue, channels: int, products: int, shape: tuple[int, ...]
     ) -> None:
         self.k, self.epilogue, self.plan = k, epilogue, BiasPlan(epilogue, products)
-        self.vectors = {"bias": k.per_channel("bias", channels, within=self.plan.within)}
+        bias = k.per_channel("bias", channels, within=self.plan.within, form=self.plan.form)
+        self.vectors = {"bias": bias}
         if epilogue.per_channel:
             self.vectors["shifts"] = k.per_channel("shifts", channels, within=(0, MAX_SHIFT))
         if self.plan.could_wrap:

@@ -28,3 +28,9 @@ def leaky(x: AccTile, leak: int, rounding: bool) -> AccTile:
 
 def leaky_reference(x: Any, leak: int, rounding: bool) -> Any:
     return np.maximum(x, (x * leak + (rounding << LEAK_BITS) // 2) >> LEAK_BITS)
+
+
+def leaky_peak(x: Any, leak: int) -> Any:
+    """A bound on what `leaky` holds on its way, with the sign of `x`."""
+    growth = max(leak % (2 << bit) << LEAK_BITS - bit for bit in range(LEAK_BITS))
+    return (x * growth >> LEAK_BITS) + np.sign(x) * (1 << LEAK_BITS)

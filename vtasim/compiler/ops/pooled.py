@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from vtasim.compiler.lang import Tracer, WorkloadError, setting
 from vtasim.compiler.ops.built_in import MAX_EXTENT
@@ -79,6 +79,13 @@ class PooledConv2D(Conv2D):
 
     def _convolution(self, config: Config) -> Shape:
         return self._unpooled
+
+    def _table(self, table: ArrayLike) -> NDArray[np.int8]:
+        entries, epilogue = super()._table(table), self._epilogue
+        used = entries[np.arange(epilogue.clip_min, epilogue.clip_max + 1)]
+        if (used[1:] < used[:-1]).any():
+            raise WorkloadError("a table that falls cannot follow the maxima; pool it apart")
+        return entries
 
     def sums(self, data: NDArray[np.int8], kernel: NDArray[np.int8]) -> NDArray[np.int32]:
         rows, columns = self._windows

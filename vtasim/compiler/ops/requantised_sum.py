@@ -9,8 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.lang import Example, Tracer, setting
-from vtasim.compiler.ops.built_in import MAX_EXTENT, BuiltIn, random_int8
+from vtasim.compiler.lang import Example, Tracer, WorkloadError, setting
+from vtasim.compiler.ops.built_in import (
+    INT8_MAX,
+    INT8_MIN,
+    MAX_EXTENT,
+    BuiltIn,
+    fits_accumulator,
+    random_int8,
+)
 from vtasim.compiler.ops.planewise import tiles_of
 from vtasim.compiler.ops.window import Window
 from vtasim.isa import Config, requant_records
@@ -73,6 +80,14 @@ class RequantisedSum(BuiltIn):
     def parameters(self, multiplier: float, **record: int) -> dict[str, NDArray[Any]]:
         """`record` holds the other arguments of `isa.requant_records`, for all channels alike."""
         records = requant_records(np.full(self.channels, multiplier), **record)
+        ends = np.sort(np.outer(self.scales, (INT8_MIN, INT8_MAX))).sum(0).tolist()
+        biases = int(records["bias"].min()), int(records["bias"].max())
+        taps = self.hkernel * self.wkernel
+        if not fits_accumulator(*(end * taps + bias for end in ends for bias in biases)):
+            raise WorkloadError(
+                "with these scales and this bias, some data would overflow the 32-bit "
+                "accumulator; scale them down, and the multiplier up"
+            )
         return {"records": records.view(np.int8)[None]}
 
     def example(self, config: Config, seed: int = 0) -> Example:

@@ -15,13 +15,24 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.lang import Index, Span, Tracer, WorkloadError, require_sizes, setting
+from vtasim.compiler.lang import (
+    Index,
+    Span,
+    Tracer,
+    WorkloadError,
+    arranged,
+    require_sizes,
+    setting,
+)
 from vtasim.compiler.ops.built_in import MAX_EXTENT, ceil_div
 from vtasim.compiler.ops.conv2d_kernel import convolution
 from vtasim.compiler.ops.filters import Filters, Shape
 from vtasim.compiler.ops.weighted import Weighted
 from vtasim.compiler.ops.window import Window
 from vtasim.isa import Config
+
+#: The form of the kernel, which may have the very shape of the plain one.
+_PHASES = "by phase"
 
 
 class _Phases(NamedTuple):
@@ -122,7 +133,7 @@ class Conv2DTranspose(Filters, Weighted):
             taps[mine, group * outputs : (group + 1) * outputs] = kernel[mine]
         split = whole.reshape(self.in_filter, channels, h.taps, h.stride, w.taps, w.stride)
         flipped = split[:, :, ::-1, :, ::-1].transpose(3, 5, 1, 0, 2, 4)
-        return flipped.reshape(-1, self.in_filter, h.taps, w.taps)
+        return arranged(flipped.reshape(-1, self.in_filter, h.taps, w.taps), _PHASES)
 
     def _by_output(self, kernel: NDArray[np.int8]) -> NDArray[np.int8]:
         grouped = kernel.reshape(self.groups, -1, *kernel.shape[1:])
@@ -142,4 +153,6 @@ class Conv2DTranspose(Filters, Weighted):
             return b, block, row, w * across.stride + column_phase - across.crop
 
         shape = self._convolution(k.config)
-        convolution(k, shape, self._epilogue, self.data_shape, self.output_shape, interleaved)
+        convolution(
+            k, shape, self._epilogue, self.data_shape, self.output_shape, interleaved, _PHASES
+        )

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vtasim.compiler.lang import MAX_SHIFT, Example, Tracer, WorkloadError
-from vtasim.compiler.ops.built_in import BuiltIn, random_int8
+from vtasim.compiler.lang import MAX_SHIFT, Example, Tracer, WorkloadError, arranged
+from vtasim.compiler.ops.built_in import INT8_MAX, INT8_MIN, BuiltIn, fits_accumulator, random_int8
 from vtasim.compiler.ops.conv2d_kernel import convolution
 from vtasim.compiler.ops.epilogue import BiasPlan, Epilogue
 from vtasim.compiler.ops.filters import Shape
@@ -109,7 +109,39 @@ class Weighted(BuiltIn):
         """The arrays for the program's constant buffers. The vectors are per channel.
 
         `table` has the output for each int8 result, indexed as NumPy would: negative ones last.
+        Constants with which some int8 data would overflow the accumulator are refused.
         """
+        arrays = self._arrays(config, kernel, bias, shifts, scales, multipliers, zero_point, table)
+        channels = self.output_shape[1]
+        vectors = (np.zeros(channels, int) if v is None else v for v in (bias, shifts, scales))
+        self._require_room(config, np.asarray(kernel), *(np.asarray(v, np.int64) for v in vectors))
+        return arrays
+
+    def _require_room(self, config: Config, kernel: NDArray[Any], *vectors: NDArray[Any]) -> None:
+        products = self._convolution(config).products
+        plan, largest = BiasPlan(self._epilogue, products), products * INT8_MIN**2
+        if fits_accumulator(*plan.stages(np.array([[-largest], [largest]]), *vectors)):
+            return  # Whatever the weights, which take time to add up.
+        weights = self._by_output(kernel).reshape(self.output_shape[1], -1)
+        up, down = (side(weights, 0).sum(1, np.int64) for side in (np.maximum, np.minimum))
+        sums = np.array([up * INT8_MIN + down * INT8_MAX, up * INT8_MAX + down * INT8_MIN])
+        if not fits_accumulator(*plan.stages(sums.clip(-largest, largest), *vectors)):
+            raise WorkloadError(
+                "with this kernel and bias, some data would overflow the 32-bit accumulator; "
+                "scale them down, or split the input channels between two layers"
+            )
+
+    def _arrays(
+        self,
+        config: Config,
+        kernel: ArrayLike,
+        bias: ArrayLike | None,
+        shifts: ArrayLike | None = None,
+        scales: ArrayLike | None = None,
+        multipliers: ArrayLike | None = None,
+        zero_point: int = 0,
+        table: ArrayLike | None = None,
+    ) -> dict[str, NDArray[Any]]:
         epilogue, channels = self._epilogue, self.output_shape[1]
         for name, values, flag in (
             ("shifts", shifts, "per_channel"),
@@ -135,8 +167,10 @@ class Weighted(BuiltIn):
 
         arrays: dict[str, NDArray[Any]] = {"kernel": self._arrange_kernel(config, kernel)}
         if table is not None:
-            arrays["table"] = _shaped("table", table, "int8", (_TABLE_ENTRIES,))[None]
+            arrays["table"] = self._table(table)[None]
         if multipliers is not None:
+            if np.shape(multipliers) not in ((), (1,), (channels,)):
+                raise WorkloadError(f"give one multiplier, or {channels}: one for each channel")
             ratios = self._arrange_channels(config, np.broadcast_to(multipliers, channels))
             bounds = epilogue.clip_min, epilogue.clip_max
             records = requant_records(ratios, vector("bias", bias, "int32"), zero_point, *bounds)
@@ -154,14 +188,18 @@ class Weighted(BuiltIn):
         plan = BiasPlan(epilogue, self._convolution(config).products)
         vectors = plan.vectors(vector("bias", bias, "int32"), amounts)
         arrays |= {
-            name: np.tile(exact_cast(values, "int32"), (config.batch, 1))
+            name: np.tile(values.astype(np.int32), (config.batch, 1))
             for name, values in vectors.items()
         }
+        arrays["bias"] = arranged(arrays["bias"], plan.form)
         if scales is not None:
             diagonal = vector("scales", scales, "int8")
             lanes = np.arange(len(diagonal))[:, None] % config.block == np.arange(config.block)
             arrays["scales"] = diagonal[:, None] * lanes
         return arrays
+
+    def _table(self, table: ArrayLike) -> NDArray[np.int8]:
+        return _shaped("table", table, "int8", (_TABLE_ENTRIES,))
 
     def lifted(self, kernel: NDArray[Any], bias: NDArray[Any], shifts: NDArray[Any]) -> Self:
         """With the epilogue that `Epilogue.lifted` gives for these constants."""
@@ -188,7 +226,8 @@ class Weighted(BuiltIn):
             {"residual": random_int8(random, self.output_shape)} if epilogue.residual else {}
         )
         expected = epilogue.reference(self.sums(data, kernel), bias, **constants, **inputs)
-        parameters = self.parameters(config, kernel, bias, **constants)
+        # Random sums stay far from the worst case, for which `parameters` might refuse these.
+        parameters = self._arrays(config, kernel, bias, **constants)
         return Example({"data": data, **inputs, **parameters}, expected)
 
 

@@ -1,0 +1,88 @@
+"""What can go wrong when linked programs share memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vtasim.errors import ProgramError
+from vtasim.isa import Buffer, Program
+from vtasim.isa.terms import Terms
+
+
+class Placed(NamedTuple):
+    """A program, and the address that each of its buffers has in the whole."""
+
+    program: Program
+    addresses: dict[str, int]
+
+    def extent(self, buffer: Buffer) -> range:
+        return range(self.addresses[buffer.name], self.addresses[buffer.name] + buffer.nbytes)
+
+    def transfers(self, buffer: Buffer, are_stores: bool) -> NDArray[np.intp]:
+        """The rows of `program.transfers` that store to the buffer, or that load from it."""
+        moves = self.program.transfers
+        inside = (moves.start >= buffer.address) & (moves.start < buffer.end)
+        return np.flatnonzero(inside & (moves.is_store == are_stores))
+
+    def runs(self, buffer: Buffer, are_stores: bool) -> Iterator[tuple[int, int, int]]:
+        """For each row that moves: its transfer, and its first and end bytes in the whole."""
+        moves, shift = self.program.transfers, self.addresses[buffer.name] - buffer.address
+        for at in self.transfers(buffer, are_stores).tolist():
+            for row in range(moves.rows[at]):
+                start = shift + moves.start[at] + row * moves.stride[at]
+                yield at, start, start + moves.row_bytes[at]
+
+
+def _meet(one: range, other: range) -> bool:
+    return one.start < other.stop and other.start < one.stop
+
+
+def needing_zeros(part: Placed, shared: Iterable[str], parts: Sequence[Placed]) -> Iterator[Buffer]:
+    """The `shared` inputs that must be as the host packs them, and that some part stores to."""
+    for buffer in map(part.program.buffer, shared):
+        terms = buffer.terms or Terms()
+        is_padded = buffer.tensor and not terms.ignores_padding and buffer.tensor.is_padded
+        if (
+            (is_padded or needs_the_host(buffer))
+            and len(part.transfers(buffer, are_stores=False))
+            and _is_stored_to(part.extent(buffer), parts)
+        ):
+            yield buffer
+
+
+def needs_the_host(buffer: Buffer) -> bool:
+    """Whether the result depends on a form or a range, which only the host can check."""
+    terms, is_wide = buffer.terms or Terms(), buffer.tensor and buffer.tensor.dtype == "int32"
+    return bool(terms.form or (terms.within and is_wide))
+
+
+def _is_stored_to(extent: range, parts: Sequence[Placed]) -> bool:
+    return any(
+        _meet(extent, part.extent(buffer)) and len(part.transfers(buffer, are_stores=True))
+        for part in parts
+        for buffer in part.program.buffers
+    )
+
+
+def require_inputs_intact(part: Placed, number: int) -> None:
+    """A part may store over its own input, but only over what it has no more need of."""
+    for output, other in itertools.permutations(part.program.buffers, 2):
+        here = part.extent(output)
+        if not (_meet(here, part.extent(other)) and len(part.transfers(output, are_stores=True))):
+            continue
+        never = len(part.program)
+        first_store = np.full(len(here), never, np.int32)
+        for at, start, end in reversed([*part.runs(output, are_stores=True)]):
+            first_store[start - here.start : end - here.start] = at
+        for at, start, end in part.runs(other, are_stores=False):
+            read = first_store[max(start - here.start, 0) : max(end - here.start, 0)]
+            if read.min(initial=never) < at:
+                raise ProgramError(
+                    f"part {number} stores its {output.name} over its {other.name} before it has "
+                    "read all of that; give the two different places"
+                )
