@@ -308,6 +308,14 @@ def test_a_model_that_ends_in_argmax_is_scored_by_its_choice(cli):
     assert result["agreement"] < 0.95
 
 
+def test_too_few_names_for_a_model_that_ends_in_argmax_are_refused(cli):
+    net = Net()
+    net.save("m.onnx", net.ArgMax(net.input(1, 3), axis=1))
+    np.savez("data.npz", x0=np.eye(3)[[0, 2]], labels=["ant", "cat"])
+    np.savez("others.npz", x0=np.ones((1, 3)))
+    assert "chose class 2" in cli("evaluate", "m.onnx", "data.npz", "--calibrate", "others.npz").err
+
+
 def test_a_detector_may_find_more_or_fewer_than_its_original(cli):
     net = Net()
     scores = net.MatMul(net.input(1, 32), np.eye(32, dtype="f"))

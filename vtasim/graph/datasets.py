@@ -13,7 +13,7 @@ import numpy as np
 from vtasim.errors import FileError
 from vtasim.files import PathLike
 from vtasim.graph.archive import is_archive, read_arrays
-from vtasim.graph.class_names import classes_named
+from vtasim.graph.class_names import BY_ORDER, classes_named
 from vtasim.graph.errors import InputError
 from vtasim.graph.input_files import Batch, InputFiles, files_below, is_sample, read_npy
 from vtasim.graph.ir import Array
@@ -28,6 +28,13 @@ class Labels(NamedTuple):
     classes: list[int]
     #: What they were read from, in words.
     method: str
+    #: How many names there were, if only their sorted order gave the classes.
+    ordered: int = 0
+
+
+def _labels_by_name(own: Sequence[str], classes: dict[str, int], method: str, where: str) -> Labels:
+    ordered = len(classes) if method == BY_ORDER else 0
+    return Labels([classes[name] for name in own], f"{where}, by {method}", ordered)
 
 
 class Dataset(ABC):
@@ -120,7 +127,7 @@ class _Folder(Dataset):
         entries = self._folder.iterdir()  # An empty folder keeps its place in the order.
         folders = sorted(one.name for one in entries if one.is_dir() and one.name[0] != ".")
         classes, method = classes_named(folders, class_count, names, self._folder)
-        return Labels([classes[parts[0]] for parts in places], f"the folders, by {method}")
+        return _labels_by_name([parts[0] for parts in places], classes, method, "the folders")
 
 
 class _Arrays(Dataset):
@@ -190,7 +197,7 @@ class _Arrays(Dataset):
         if labels.dtype.kind in "SU":
             texts = labels.astype(str).tolist()
             classes, method = classes_named(sorted(set(texts)), class_count, names, where)
-            return Labels([classes[text] for text in texts], f"{where}, by {method}")
+            return _labels_by_name(texts, classes, method, where)
         if labels.dtype.kind not in "biuf":
             raise InputError(f"{where} holds {labels.dtype}; give numbers or names")
         known = (labels >= 0) & (labels < (class_count or np.inf)) & (labels == np.floor(labels))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
-from vtasim.graph.class_names import BY_ORDER
 from vtasim.graph.classes import class_count, labels_in, probabilities
 from vtasim.graph.digests import Digests
 from vtasim.graph.ends import ScoreMeaning
@@ -150,6 +149,8 @@ def evaluate(
             "the model was calibrated on every sample of the data, so none is left to score; "
             "give --calibrate other samples than those to evaluate"
         )
+    if truth:
+        _require_enough_classes(truth, scored.values())
     places = sorted(scored)
     truth = truth and truth._replace(classes=[truth.classes[place] for place in places])
     summary = _summary([scored[place] for place in places], truth, data.left_out)
@@ -186,12 +187,22 @@ def _truth(
             "sample, not a score for each class; give --no-accuracy"
         )
     truth = data.labels(count, names or (own if len(own) == count else ()))
-    if truth and truth.method.endswith(BY_ORDER) and not names and len(own) not in (0, count):
+    if truth and truth.ordered and not names and len(own) not in (0, count):
         raise InputError(
             f"the model's metadata has {len(own):,} labels for its {count:,} classes; "
             "list every class with --labels FILE"
         )
     return truth
+
+
+def _require_enough_classes(truth: Labels, samples: Iterable[_Sample]) -> None:
+    """A model that ends in `ArgMax` shows only by its choices that the data lacks a class."""
+    highest = max(sample.choice for sample in samples)
+    if truth.ordered and highest >= truth.ordered:
+        raise InputError(
+            f"the model chose class {highest}, and the data has only {truth.ordered:,} names to "
+            "put in order; list every class with --labels FILE"
+        )
 
 
 def _is_a_class(scores: Array, metadata: Mapping[str, str]) -> bool:
