@@ -245,16 +245,45 @@ def test_a_product_with_weights_in_blocks(bits, zeros, grouped):
     assert assert_imports_as(net.model(y), net.feed) == ["Dense", "Add"]
 
 
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_product_with_weights_in_four_bit_floats(code):
+    net, attrs = Net(), {"K": 24, "N": 6, "block_size": 16, "quant_type": code}
+    packed = net.random.integers(256, size=72, dtype=np.uint8)
+    y = net.MatMulBnb4(net.input(2, 24), packed, net.normal(9), **attrs, **MICROSOFT)
+    assert assert_imports_as(net.model(y), net.feed) == ["Dense"]
+
+
+def optimised(model, level, path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.optimized_model_filepath, options.log_severity_level = str(path), 4
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnx.load(path)
+
+
+def test_convolutions_laid_out_for_this_processor_run_on_vta(tmp_path):
+    net = Net()
+    x = net.Relu(net.conv(net.input(2, 3, 8, 6), 3, 32))
+    x = net.Relu(net.Add(net.conv(net.conv(x, 32, 32, group=32), 32, 32, 1), x))
+    small = net.conv(net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), 32, 32, group=2)
+    x = net.Concat(x, net.Resize(small, "", SCALES), axis=1)
+    x = net.conv(net.Mul(x, net.Sigmoid(net.conv(net.GlobalAveragePool(x), 64, 64, 1))), 64, 20)
+    other = net.conv(net.Transpose(net.input(1, 4, 5, 20), perm=[0, 3, 1, 2]), 20, 20)
+    model = net.model(x, net.Transpose(other, perm=[0, 2, 3, 1]))
+    laid_out = optimised(model, "ORT_ENABLE_ALL", tmp_path / "m.onnx")
+    operators = assert_imports_as(laid_out, net.feed, run_onnxruntime(model, net.feed))
+    assert operators.count("Conv") == 7
+    assert {"MaxPool", "Upsample", "Concat"} <= {*operators}
+
+
 def test_what_onnxruntimes_optimiser_writes_costs_the_same_cycles(tmp_path):
-    net, options = Net(), onnxruntime.SessionOptions()
+    net = Net()
     x = net.Clip(net.conv(net.Relu(net.conv(net.input(1, 16, 4, 4), 16, 16)), 16, 16), F(0), F(6))
     model = net.model(net.Relu(net.dense(net.Flatten(x), 256, 16)))
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    onnxruntime.InferenceSession(model.SerializeToString(), options)
-    fused = onnx.load(tmp_path / "fused.onnx")
+    fused = optimised(model, "ORT_ENABLE_EXTENDED", tmp_path / "fused.onnx")
     assert {"FusedConv", "FusedGemm"} <= {node.op_type for node in fused.graph.node}
-    assert Network(fused).profile().cycles == Network(model).profile().cycles
+    for same in (fused, optimised(model, "ORT_ENABLE_ALL", tmp_path / "laid_out.onnx")):
+        assert Network(same).profile().cycles == Network(model).profile().cycles
     assert placed(infer_and_compare(fused, net.feed), "host") == []
 
 

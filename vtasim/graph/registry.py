@@ -5,6 +5,7 @@ An ONNX operator that is not in `IMPORTS` runs on the host, by onnxruntime.
 
 from vtasim.graph.ops import (
     arithmetic,
+    blocked,
     channels,
     computed_kernels,
     conversions,
@@ -24,8 +25,8 @@ from vtasim.graph.ops.op import Converter, Op
 from vtasim.graph.runtime import onnx_runtime
 
 _FAMILIES = (
-    *(arithmetic, channels, computed_kernels, conversions, fused, kernels, layout, linear),
-    *(matmul, noise, own_integers, pooling, prequantised, recurrent, released),
+    *(arithmetic, blocked, channels, computed_kernels, conversions, fused, kernels, layout),
+    *(linear, matmul, noise, own_integers, pooling, prequantised, recurrent, released),
 )
 
 OPS: dict[str, Op] = {

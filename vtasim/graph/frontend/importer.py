@@ -21,7 +21,7 @@ from vtasim.graph.frontend.host_nodes import HostNodes
 from vtasim.graph.frontend.quirks import refusal, runnable_version
 from vtasim.graph.frontend.support import full_type, node_name
 from vtasim.graph.ir import NOISE_SEED, Array, Graph, Integers, Names, Node, Value, require_size
-from vtasim.graph.ops import kernels
+from vtasim.graph.ops import blocked, kernels
 from vtasim.graph.registry import IMPORTS
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError
 from vtasim.graph.signature import Input
@@ -64,6 +64,8 @@ class Importer:
         self.dynamic: dict[str, tuple[str, str]] = {}
         #: Each float tensor that has been rounded to a grid, by its name and that grid.
         self.snapped: dict[tuple[object, ...], str] = {}
+        #: For a tensor whose channels are in onnxruntime's blocks, the same as an image.
+        self.unblocked: dict[str, str] = {}
         #: Each random node takes one, so that no two draw the same numbers.
         self.salts = itertools.count()
         self._doubles = Doubles()
@@ -180,6 +182,9 @@ class Importer:
             taken = "then_branch" if self.graph.constants[b.x].item() else "else_branch"
             return self._add_branch(b.attrs[taken])
         read = {own: self.tensor(own) for own in (*node.input, *types.outer_names(node)) if own}
+        if plain := blocked.plain_inputs(b, read):
+            with self._inner_scope(plain):
+                return [blocked.in_blocks(b, name) for name in self._add(node)]
         doubles = {own: name for own, name in read.items() if b.dtype(name) == "float64"}
         if not doubles:
             return self._place(b, node)

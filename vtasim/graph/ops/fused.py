@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def _activated(b: Builder, x: str, op_type: str, settings: dict[str, Any]) -> st
         return b.standard(op_type, *inputs, **settings).on_host(str(error))[0]
 
 
-def _import_convolution(b: Builder) -> str:
+def import_convolution(b: Builder) -> str:
     activation, values = b.attrs.get("activation", ""), b.attrs.get("activation_params", ())
     names = _PARAMETERS[activation]
     require(len(values) >= len(names), f"{activation} needs {len(names)} activation_params")
@@ -93,9 +94,20 @@ def _import_blocked_product(b: Builder) -> str:
     return b.add("Add", sums, b.inputs[_BIAS]) if b.given(_BIAS) else sums
 
 
+def _import_coded_product(b: Builder) -> str:
+    """Its blocks ignore the rows, so onnxruntime decodes all the weights as one row, times one."""
+    b.require_floats()
+    require(b.attrs.get("transB", 1), "its weights are not transposed")
+    require_size(shape := (b.attrs["N"], b.attrs["K"]))
+    attrs = b.attrs | {"K": 1, "N": math.prod(shape), "domain": b.proto.domain}
+    (row,) = b.standard(b.op_type, b.constant([[1]], "float32"), *b.inputs[1:], **attrs).on_host()
+    return matmul.product(b, b.x, b.reshape(row, shape), transposed=True)
+
+
 OPS: dict[str, Op] = {}
 IMPORTS: dict[str, Converter] = {
-    "com.microsoft.FusedConv": _import_convolution,
+    "com.microsoft.FusedConv": import_convolution,
     "com.microsoft.FusedGemm": _import_gemm,
+    "com.microsoft.MatMulBnb4": _import_coded_product,
     "com.microsoft.MatMulNBits": _import_blocked_product,
 }
