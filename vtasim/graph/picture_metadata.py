@@ -57,9 +57,9 @@ def _source(*entries: Entry | None) -> str:
 
 
 def _only(entries: Entries, pattern: str) -> Entry | None:
-    first, *others = [*entries.all(pattern)] or [None]
-    for other in others:
-        if first and other and not are_alike(first.numbers(), other.numbers()):
+    first = entries.first(pattern)
+    for other in entries.all(pattern):
+        if first and other != first and not are_alike(first.numbers(), other.numbers()):
             raise ModelError(f"{_source(first, other)} disagrees; give the right --mean and --std")
     return first
 
