@@ -63,6 +63,15 @@ def test_nodes_are_sorted_in_the_graph_its_branches_and_its_functions():
     assert_imports_as(model, {"x": x, "flag": np.array(True)}, [-(np.exp(x) + x) * x])
 
 
+@pytest.mark.parametrize("places", [[0, 5], [[0, 0], [1, 2]]])
+def test_sparse_weights(places):
+    model = parsed("(float[4, 2] x) => (float[4, 3] y) { y = MatMul(x, w) }")
+    values, indices = numpy_helper.from_array(F([2, 3]), "w"), np.int64(places)
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(indices), [2, 3])
+    model.graph.sparse_initializer.append(sparse)
+    assert_imports_as(model, {"x": normal(4, 2)})
+
+
 def test_a_cycle_is_refused_with_its_nodes():
     model = parsed("(float[3] x) => (float[3] y) { a = Add(x, b) b = Neg(a) y = Abs(b) }")
     with pytest.raises(ModelError, match="'a' -> 'b' -> 'a' form a cycle"):
@@ -130,6 +139,13 @@ def test_every_spelling_of_a_resize(opset, settings, attrs, fed):
     assert ("Upsample" in assert_imports_as(model, net.feed, [doubled])) != fed
 
 
+def test_a_resize_to_the_shape_of_a_tensor_whose_shape_is_not_fixed():
+    net = Net()
+    x = net.input(1, 2, 3, 4)
+    sizes = net.Shape(net.Resize(x, "", "", net.input(values=SIZES)))
+    assert_imports_as(net.model(net.Resize(x, "", "", sizes)), net.feed)
+
+
 @pytest.mark.parametrize("kind", ["INT4", "UINT4", "INT2", "FLOAT8E4M3FN", "FLOAT4E2M1"])
 def test_a_chain_of_constants_may_pass_through_any_type(kind):
     net, code = Net(opset=25), getattr(TensorProto, kind)
@@ -154,7 +170,7 @@ def test_a_workload_without_values_is_profiled_but_not_compiled():
     whole, bare = Network(model).profile().cycles, Network(emptied(model))
     assert bare.notes == ["the model lacks the values of its weights, so noise stands in"]
     assert bare.profile().cycles == pytest.approx(whole, rel=0.05)
-    with pytest.raises(ModelError, match="'w0' has a shape but no values; export"):
+    with pytest.raises(ModelError, match=r"'w0'.* has a shape but no values; export"):
         compile_model(model, [net.feed])
 
 
@@ -402,6 +418,13 @@ def test_noise_has_its_distribution_and_depends_only_on_the_seed(node):
     np.testing.assert_array_equal(y, again[0])
     assert not np.array_equal(y, z)
     assert not np.array_equal(y, other[0])
+
+
+def test_noise_of_no_scale_is_its_mean_whatever_its_shape():
+    net = Net()
+    x = net.Compress(net.input(3), net.input(values=np.array([True, False, True])))
+    model = net.model(net.Add(x, net.RandomNormalLike(x, mean=1.0, scale=0.0)))
+    assert_imports_as(model, net.feed, [net.feed["x0"][::2] + 1])
 
 
 def test_a_nodes_own_seed_repeats_its_draws():

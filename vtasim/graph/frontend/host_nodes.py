@@ -137,15 +137,18 @@ class HostNodes:
         self, proto: onnx.NodeProto, sources: Mapping[str, str], embedded: set[str], opset: int
     ) -> bytes:
         inputs, constants = [], []
-        # ONNX's rule for a resize takes a list of sizes of unknown length for an empty one.
-        sized = {
-            name for one in types.nested(proto) if one.op_type == "Resize" for name in one.input[1:]
-        }
+        values = {inner: self._graph.values[name] for inner, name in sources.items()}
+        # ONNX's rule for a resize takes sizes of an unknown length for none. So it is told the
+        # length, or else no shape at all.
+        resizes = (one for one in types.nested(proto) if one.op_type == "Resize")
+        sized = {name for one in resizes for name in one.input[1:]} & values.keys()
+        if not all(values[name].fixed for name in sized):
+            values = {inner: value._replace(fixed=False) for inner, value in values.items()}
         for inner, name in sources.items():
             if inner in embedded:
                 constants.append(numpy_helper.from_array(self._graph.constants[name], inner))
             else:
-                inputs.append(types.declared(inner, self._graph.values[name], inner in sized))
+                inputs.append(types.declared(inner, values[inner], sizes=inner in sized))
         outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
         dtypes = [self._graph.values[sources[name]].dtype if name else "" for name in proto.input]
         graph = helper.make_graph(corrected(proto, dtypes), "node", inputs, outputs, constants)

@@ -45,7 +45,8 @@ def _names_read(graph: onnx.GraphProto) -> set[str]:
 
 def _require_more_than_noise(graph: Graph) -> None:
     drawing = [node for node in graph.nodes if NOISE_SEED in node.inputs]
-    if drawing and all(node.op in ("Onnx", "Random") for node in graph.nodes):
+    work = {node.label for node in graph.nodes if node not in drawing} - {"Cast"}
+    if drawing and work.isdisjoint(name.rpartition(".")[2] for name in IMPORTS):
         raise ModelError(
             f"{drawing[0]} draws random numbers, and the model has no layer or arithmetic to use "
             "them in, so there is nothing to compile or to check; run it in onnxruntime"

@@ -6,12 +6,14 @@ import graphlib
 import heapq
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import onnx
-from onnx import helper, inliner, shape_inference
+from onnx import helper, inliner, numpy_helper, shape_inference
 
 from vtasim.graph.errors import ModelError
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.support import node_name
+from vtasim.graph.ir import require_size
 
 _Key = tuple[str, str, str]
 #: Hides a call inside a function from the inliner, until it is in the graph and has its defaults.
@@ -46,7 +48,10 @@ def _domain(name: str) -> str:
 
 
 def _tidy(body: onnx.GraphProto | onnx.FunctionProto) -> None:
-    """Spells each domain one way and sorts the nodes, here and in every branch and loop."""
+    """One spelling of each domain, dense weights and sorted nodes, in branches and loops too."""
+    if isinstance(body, onnx.GraphProto) and body.sparse_initializer:
+        body.initializer.extend(map(_dense, body.sparse_initializer))
+        del body.sparse_initializer[:]
     reads = []
     for node in body.node:
         if node.domain:
@@ -65,6 +70,18 @@ def _tidy(body: onnx.GraphProto | onnx.FunctionProto) -> None:
             raise ModelError(f"the nodes {names} form a cycle; export the model again") from None
         del body.node[:]
         body.node.extend(nodes)
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    name = sparse.values.name
+    try:
+        require_size(sparse.dims)
+        values, places = types.array_of(sparse.values), types.array_of(sparse.indices)
+        dense = np.zeros(sparse.dims, helper.tensor_dtype_to_np_dtype(sparse.values.data_type))
+        (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise ModelError(f"sparse initialiser {name!r} cannot be read: {error}") from None
+    return numpy_helper.from_array(dense, name)
 
 
 def _in_order(needs: Mapping[int, Iterable[int]]) -> list[int]:

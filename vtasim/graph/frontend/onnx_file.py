@@ -19,7 +19,7 @@ from vtasim.graph.frontend import types
 from vtasim.graph.frontend.importer import MALFORMED, Importer
 from vtasim.graph.frontend.mixed_signs import make_weights_unsigned
 from vtasim.graph.frontend.normalise import normalise
-from vtasim.graph.frontend.stand_ins import StandIns, lacks_data
+from vtasim.graph.frontend.stand_ins import StandIns
 from vtasim.graph.frontend.support import draws_noise, require_known_operators
 from vtasim.graph.ir import Array, Graph, Integers
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, Runner
@@ -136,7 +136,7 @@ class OnnxModel:
         what, stand_ins = path or "the model", None if needed else StandIns(self._model.graph)
         for name, tensor in _tensors(self._model.graph):
             external = external_data_helper.uses_external_data(tensor)
-            if not external and not lacks_data(tensor):
+            if not external and (needed or not types.lacks_data(tensor)):
                 continue
             try:
                 at_hand = external and path and _is_in_a_file(tensor, path)
@@ -145,11 +145,15 @@ class OnnxModel:
                     self.notes = [f"{what} lacks {lack}, so noise stands in"]
                 elif external and path:
                     _load_external(tensor, path)
+                elif external:
+                    raise ModelError(f"tensor {name!r} is in another file; give the model's path")
                 else:
-                    raise _without_values(name, external, needed)
+                    raise ValueError(
+                        "it has no values, and may decide a shape; export it with them"
+                    )
             except (OSError, *MALFORMED) as error:
                 if not external:
-                    raise ModelError(f"tensor {name!r} cannot be made: {error}") from None
+                    raise ModelError(f"tensor {name!r} cannot be made up: {error}") from None
                 raise FileError(f"{what} needs its weights in a file beside it: {error}") from None
 
     def _take_weights(self) -> dict[str, Array]:
@@ -221,16 +225,6 @@ class OnnxModel:
         except OnnxRuntimeError:
             return None
         return dict(zip(self._runner.output_types, results, strict=True))
-
-
-def _without_values(name: str, external: bool, needed: bool) -> ModelError:
-    if external:
-        return ModelError(f"tensor {name!r} is in a file that is not loaded; give the model's path")
-    if needed:
-        way_out = "export the model with its weights, or only profile, tune or sweep it"
-    else:
-        way_out = "noise cannot stand in for what may decide a shape, so export it with its values"
-    return ModelError(f"tensor {name!r} has a shape but no values; {way_out}")
 
 
 def _placeholder(tensor: onnx.TensorProto) -> onnx.TensorProto:

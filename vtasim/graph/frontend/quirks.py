@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.mixed_signs import with_unsigned_weights
+from vtasim.graph.frontend.support import draws_noise
 from vtasim.graph.ir import Shape
 from vtasim.graph.ops import noise
 
@@ -26,6 +28,7 @@ _WIDER = {
         ("int8", "int16", "uint8", "uint16", "uint32", "uint64"), TensorProto.INT64
     ),
 }
+_LEAST_SCALE = float(np.finfo(np.float32).tiny)
 #: onnxruntime may have no kernel yet for later versions of these, which only add types.
 _ONLY_NEW_TYPES_AFTER = {
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 23),
@@ -48,31 +51,45 @@ def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProt
         inner.output[0] += ".wide"
         own = helper.np_dtype_to_tensor_dtype(np.dtype(dtypes[0]))
         after.append(helper.make_node("Cast", inner.output[:1], node.output[:1], to=own))
-    graph = onnx.GraphProto(node=[*before, *with_unsigned_weights(inner, dtypes), *after])
-    _respell_coin_tosses(graph)
+    nodes = [*before, *with_unsigned_weights(inner, dtypes), *after]
+    if not draws_noise(types.nested(node)):
+        return nodes
+    _correct_draws(graph := onnx.GraphProto(node=nodes))
     return [*graph.node]
 
 
-def _respell_coin_tosses(graph: onnx.GraphProto) -> None:
-    """onnxruntime's `Bernoulli` gives a one with the chance that it should give a zero."""
-    nodes = []
+def _correct_draws(graph: onnx.GraphProto) -> None:
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
-        if node.op_type != "Bernoulli":
-            for inner in types.subgraphs(node):
-                _respell_coin_tosses(inner)
-            nodes.append(node)
-            continue
-        settings, (chances,), (result,) = types.attributes(node), node.input, node.output
-        to, drawn, won = settings.pop("dtype", None), f"{result}.drawn", f"{result}.won"
-        nodes += [
-            helper.make_node("RandomUniformLike", [chances], [drawn], **settings),
-            helper.make_node("Less", [drawn, chances], [won]),
-            helper.make_node("Cast", [won], [result], to=to)
-            if to
-            else helper.make_node("CastLike", [won, chances], [result]),
-        ]
+        for inner in types.subgraphs(node):
+            _correct_draws(inner)
+        if node.op_type in noise.IMPORTS:
+            _keep_in_range(node)
+        nodes += _coin_toss(node) if node.op_type == "Bernoulli" else [node]
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def _keep_in_range(draw: onnx.NodeProto) -> None:
+    """onnxruntime ends the process over a scale that is not positive, or crossed bounds."""
+    attrs = types.attributes(draw)
+    require(attrs.get("low", 0) <= attrs.get("high", 1), "its low must not be above its high")
+    for attribute in draw.attribute:
+        if attribute.name == "scale":
+            attribute.f = max(_LEAST_SCALE, abs(attribute.f))
+
+
+def _coin_toss(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """onnxruntime's `Bernoulli` gives a one with the chance that it should give a zero."""
+    settings, (chances,), (result,) = types.attributes(node), node.input, node.output
+    to, drawn, won = settings.pop("dtype", None), f"{result}.drawn", f"{result}.won"
+    return [
+        helper.make_node("RandomUniformLike", [chances], [drawn], **settings),
+        helper.make_node("Less", [drawn, chances], [won]),
+        helper.make_node("Cast", [won], [result], to=to)
+        if to
+        else helper.make_node("CastLike", [won, chances], [result]),
+    ]
 
 
 def spell_out_pads(node: onnx.NodeProto, image: Shape) -> None:

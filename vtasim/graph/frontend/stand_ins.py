@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -19,15 +17,6 @@ _LEVELS = 8
 _TAKE_WHOLE_BIASES = ("DequantizeLinear", "QGemm", "QLinearConv")
 #: From this input on, their floats decide a shape.
 _FIRST_SETTING = {"Range": 0, "Resize": 1, "Upsample": 1}
-
-
-def lacks_data(tensor: TensorProto) -> bool:
-    """Whether it has a shape and nothing else, not even the name of a file."""
-    # Reading `raw_data` copies it, so its length comes last.
-    if tensor.external_data or tensor.data_type not in helper.get_all_tensor_dtypes():
-        return False
-    listed = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
-    return math.prod(tensor.dims) > 0 and not listed and not tensor.raw_data
 
 
 class StandIns:

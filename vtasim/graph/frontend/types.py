@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator
 from typing import Any
 
@@ -27,12 +28,28 @@ DTYPES = {code: name for name, code in CODES.items()} | dict.fromkeys(_HALVES, "
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 #: The type of a sequence of tensors is this, and then the type of those.
 SEQUENCE = "sequence of "
+_NO_VALUES = (
+    "it has a shape but no values; export the model with its weights, or only profile, tune or "
+    "sweep it"
+)
+
+
+def lacks_data(tensor: TensorProto) -> bool:
+    """Whether it has a shape and nothing else, not even the name of a file."""
+    if tensor.external_data or tensor.data_type not in helper.get_all_tensor_dtypes():
+        return False
+    listed = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
+    return math.prod(tensor.dims) > 0 and not listed and not tensor.raw_data
 
 
 def array_of(tensor: TensorProto) -> Array:
     """A type that we do not compute in, such as int4, is kept for onnxruntime to convert."""
     require(not onnx.external_data_helper.uses_external_data(tensor), "its data is not loaded")
-    array = numpy_helper.to_array(tensor)
+    try:
+        array = numpy_helper.to_array(tensor)
+    except ValueError:
+        require(not lacks_data(tensor), _NO_VALUES)
+        raise
     return array.astype(DTYPES.get(tensor.data_type, array.dtype), copy=False)
 
 

@@ -99,7 +99,7 @@ def _import_coded_product(b: Builder) -> str:
     b.require_floats()
     require(b.attrs.get("transB", 1), "its weights are not transposed")
     require_size(shape := (b.attrs["N"], b.attrs["K"]))
-    attrs = b.attrs | {"K": 1, "N": math.prod(shape), "domain": b.proto.domain}
+    attrs: dict[str, Any] = b.attrs | {"K": 1, "N": math.prod(shape), "domain": b.proto.domain}
     (row,) = b.standard(b.op_type, b.constant([[1]], "float32"), *b.inputs[1:], **attrs).on_host()
     return matmul.product(b, b.x, b.reshape(row, shape), transposed=True)
 
