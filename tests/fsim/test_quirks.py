@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from vtasim.compiler import insert_tokens
 from vtasim.fsim import Fsim, kernels
 from vtasim.isa import AluOp, Builder, Image, Memory, execute
 
@@ -145,7 +146,7 @@ def test_quirk(case):
 
 
 def test_the_flag_shows_the_boards_wrong_answer(cli, tmp_path):
-    program = built(bare_load)[0]
+    program = insert_tokens(built(bare_load)[0])
     path = tmp_path / "bare.npz"
     Image(program, {program.buffer("out").address: np.full(16, 5, np.uint8)}).save(path)
     assert cli("run", path).code == 0

@@ -143,7 +143,7 @@ def stored_buffers(image: Image) -> tuple[Buffer, ...]:
 
 def _about(buffer: Buffer) -> dict[str, Any]:
     tensor = dataclasses.asdict(buffer.tensor) if buffer.tensor else {}
-    terms = {"terms": dataclasses.asdict(buffer.terms)} if buffer.terms else {}
+    terms = {"terms": buffer.terms._asdict()} if buffer.terms else {}
     return {"name": buffer.name, **tensor, **terms}
 
 

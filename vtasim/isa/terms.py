@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,7 @@ _LABEL = "arranged "
 USE_PARAMETERS = "take it from the operator's parameters()"
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(NamedTuple):
     """Those of one buffer. An array that broke them would give a wrong result."""
 
     #: The least and the greatest value, if not every value of its type will do.

@@ -142,7 +142,7 @@ class Kernel(Operator):
 
     def _terms(self, array: Array) -> Terms:
         ignores_padding = self.ignores_padding and array.memory == Memory.INP
-        return dataclasses.replace(array.terms, ignores_padding=ignores_padding)
+        return array.terms._replace(ignores_padding=ignores_padding)
 
     def explain(self, config: Config, schedule: Schedule | None = None) -> dict[str, str]:
         """The kernel as text after each pass, by the pass's name."""

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtasim.compiler.lang.clearing import SOURCE, can_clear, clearing
 from vtasim.compiler.lang.sharing import (
     Placed,
     needing_zeros,
@@ -90,6 +89,8 @@ class _Memory:
 
 def _cleared(memory: _Memory, of: Placed, buffer: Buffer, place: str | Within, part: str) -> Placed:
     """Within another buffer, its padding may be some other tensor's values, so it gets a copy."""
+    from vtasim.compiler.lang.clearing import SOURCE, can_clear, clearing  # It is seldom needed.
+
     in_place = isinstance(place, str)
     needs_its_place = not in_place and len(of.transfers(buffer, are_stores=True))
     tensor = None if needs_its_place or needs_the_host(buffer) else buffer.tensor

@@ -140,7 +140,8 @@ class Conv2DTranspose(Filters, Weighted):
         return grouped.swapaxes(1, 2).reshape(self.out_filter, -1)
 
     def _arrange_channels(self, config: Config, vector: NDArray[Any]) -> NDArray[Any]:
-        padded = np.pad(vector, (0, self._padded_channels(config) - len(vector)))
+        # Copies of a real channel keep the padding within the range that the program takes.
+        padded = np.pad(vector, (0, self._padded_channels(config) - len(vector)), "edge")
         return np.tile(padded, self.hstride * self.wstride)
 
     def define(self, k: Tracer) -> None:
