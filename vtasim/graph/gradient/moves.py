@@ -43,10 +43,12 @@ def collect(rows: Term, table: Array) -> Term:
 def _sources(s: Step) -> Array:
     """The position that each output is copied from, or -1, found by running the node."""
     settings = {name: s.known(at) for at, name in enumerate(s.node.input) if at and name}
+    # onnxruntime moves doubles by fewer operators.
+    settings |= {name: x.astype(np.float32) for name, x in settings.items() if x.dtype.kind == "f"}
     graph = helper.make_graph(
         [s.node],
         "trial",
-        [types.declared(s.x.name, Value(s.shape, s.writer.dtype), sizes=True)],
+        [types.declared(s.x.name, Value(s.shape, "float32"), sizes=True)],
         [helper.make_empty_tensor_value_info(s.y.name)],
         [numpy_helper.from_array(array, name) for name, array in settings.items()],
     )
@@ -55,7 +57,7 @@ def _sources(s: Step) -> Array:
     runner = Runner(model.SerializeToString())
     high, low = np.divmod(np.arange(math.prod(s.shape)).reshape(s.shape), _DIGIT)
     filled, ones, highs, lows = (
-        np.nan_to_num(runner.run({s.x.name: np.array(trial, s.writer.dtype)})[0].ravel())
+        np.nan_to_num(runner.run({s.x.name: np.array(trial, np.float32)})[0].ravel())
         for trial in (0 * low, 0 * low + 1, high, low)
     )
     copied = filled != ones
