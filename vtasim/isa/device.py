@@ -179,6 +179,10 @@ class Loaded:
         self.program = program
         self.regions = dict(regions or {})
         self._owned: list[Region] = []
+        self._inputs = [buffer for buffer in program.buffers if buffer.terms]
+        self._empty = {
+            b.name: b for b in self._inputs if b.data is None and b.name not in self.regions
+        }
         try:
             for buffer in program.buffers:
                 if buffer.name not in self.regions:
@@ -194,15 +198,22 @@ class Loaded:
 
     def region(self, name: str) -> Region:
         nbytes = self.program.buffer(name).nbytes
+        self._empty.pop(name, None)  # The caller may fill it.
         return self.regions[name].slice(0, nbytes)
 
     def write(self, name: str, values: ArrayLike) -> None:
-        self.device.write(self.region(name), self.program.buffer(name).pack(values))
+        data = self.program.buffer(name).pack(values)
+        self.device.write(self.region(name), data)
 
     def read(self, name: str) -> NDArray[Any]:
         return self.program.buffer(name).unpack(self.device.read(self.region(name)))
 
     def run(self) -> Result:
+        # Zeros do not stand for zeros in a rearranged form. A run with no data at all only counts.
+        if len(self._empty) < len(self._inputs):
+            for buffer in self._empty.values():
+                if buffer.terms and buffer.terms.form:
+                    raise ProgramError(f"buffer {buffer.name} has no data; {USE_PARAMETERS}")
         return self.device.run(self.program, self.regions)
 
     def close(self) -> None:
@@ -227,15 +238,5 @@ def execute(
     with Loaded(device, program) as loaded:
         for name, values in (inputs or {}).items():
             loaded.write(name, values)
-        _require_arranged(program, inputs or {})
         result = loaded.run()
         return {b.name: loaded.read(b.name) for b in program.written_buffers()}, result
-
-
-def _require_arranged(program: Program, inputs: Mapping[str, ArrayLike]) -> None:
-    """Zeros do not stand for zeros in a rearranged form. A run with no data at all only counts."""
-    terms = {b.name: b.terms for b in program.buffers if b.terms}
-    empty = [name for name in terms if name not in inputs and program.buffer(name).data is None]
-    for name in empty if len(empty) < len(terms) else ():
-        if terms[name].form:
-            raise ProgramError(f"buffer {name} has no data; {USE_PARAMETERS}")

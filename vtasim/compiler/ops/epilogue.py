@@ -32,6 +32,7 @@ _MAX_LIFT = _MAX_IMMEDIATE // _BYTE_VALUES
 class Epilogue:
     """`clip((sum >> shift) + bias)`, or with `rounding`, `clip((sum + bias + half) >> shift)`.
 
+    The default clip is a ReLU; `clip_min=-128` keeps negative outputs.
     `per_channel` is `clip(((sum + bias) >> shifts) >> shift)`, with a shift for each channel.
     `residual` adds `scales * residual`, both int8, just before `>> shift`.
     `leak` makes the last shift `(maximum(x, x * leak / 256) + half) >> shift`: a leaky ReLU.
