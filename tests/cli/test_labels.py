@@ -16,7 +16,7 @@ COMMANDS = [
     ("run", "image.npz"),
     ("infer", "net.onnx", "x.npy"),
     ("gradient", "net.onnx", "x.npy"),
-    ("evaluate", "net.onnx", "x.npy", "--no-accuracy"),
+    ("evaluate", "net.onnx", "x.npy", "--no-accuracy", "--calibrate", "others.npz"),
     ("tune", "--workload", WORKLOAD, "--trials", 1, "--workers", 1, "--no-plot"),
 ]
 
@@ -27,7 +27,9 @@ def _files(tmp_path, monkeypatch):
     Image(add_three()[0]).save("image.npz")
     net = Net()
     net.save("net.onnx", net.conv(net.input(1, 16, 4, 4), 16, 16))
-    np.save("x.npy", np.random.default_rng(0).standard_normal((1, 16, 4, 4), np.float32))
+    x = np.random.default_rng(0).standard_normal((1, 16, 4, 4), np.float32)
+    np.save("x.npy", x)
+    np.savez("others.npz", x0=-x)
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])

@@ -87,6 +87,7 @@ def deep_model(folder, monkeypatch):  # noqa: F811
         weights = rng.normal(0, sizes[n] ** -0.5, sizes[n : n + 2]).astype("f")
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"w{n}"))
     onnx.save(model, "deep.onnx")
+    np.save("samples/c.npy", np.full((1, 16), 0.99))
 
 
 #: The servers and `status` have a test of their own.

@@ -42,6 +42,10 @@ class CompileOptions:
         Precision | None,
         typer.Option(help="auto widens the layers that need it; fast is all int8. [default: auto]"),
     ] = None
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="How far auto may be from float. [default: 0.05]"),
+    ] = None
     pin: PinOption = None
     log: LogsOption = None
     config: ConfigOption = None
@@ -93,8 +97,8 @@ class CompileOptions:
     def load_saved(self, path: Path) -> "CompiledModel":
         from vtasim.graph import CompiledModel
 
-        for name in ("calibrate", "dim", "precision", "pin", "log"):
-            if getattr(self, name):
+        for name in ("calibrate", "dim", "precision", "tolerance", "pin", "log"):
+            if getattr(self, name) not in (None, []):
                 raise VtaError(
                     f"--{name} cannot change a compiled model; give the ONNX file instead"
                 )
@@ -109,7 +113,6 @@ class CompileOptions:
         self, source: "OnnxModel", calibration: Iterable[dict[str, "Array"]], devices: DeviceOptions
     ) -> "CompiledModel":
         from vtasim.graph import compile_model
-        from vtasim.graph.digests import Digests
         from vtasim.schedules.usage import records_in
 
         config, logs = load_config(self.config), read_logs(self.log, self.config)
@@ -119,17 +122,16 @@ class CompileOptions:
                 timing = devices.timing_of(device)
                 config, logs = aimed_at(device, config, logs)
                 devices.keep_to(device)
-        digests = Digests()
         model = compile_model(
             source,
-            digests.noting(calibration),
+            calibration,
             config,
             dims=parse_dims(self.dim),
             timing=timing,
             records=records_in(logs),
             precision=self.precision or Precision.AUTO,
             pins=parse_pins(self.pin),
+            tolerance=self.tolerance,
         )
-        model.metadata |= digests.as_metadata()
         note_look_up(logs, model.operators, config, timing)
         return model

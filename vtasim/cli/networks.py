@@ -40,6 +40,11 @@ PinOption = Annotated[
 ]
 
 
+ForceFlag = Annotated[
+    bool, typer.Option("--force", help="Run even an input for which the model does not hold.")
+]
+
+
 class Precision(enum.StrEnum):
     AUTO = "auto"
     FAST = "fast"
@@ -146,7 +151,8 @@ def _layer_rows(report: dict[str, Any]) -> Iterator[list[object]]:
 
 def _print_accuracy(accuracy: dict[str, Any]) -> None:
     count = accuracy["samples"]
-    print(f"\nagainst the float model in onnxruntime, on {count} input{'s' * (count > 1)}")
+    floats = "that it was quantised from" if accuracy["is_unrounded"] else "in onnxruntime"
+    print(f"\nagainst the float model {floats}, on {count} input{'s' * (count > 1)}")
     print_table(
         ["output", "error", "worst input", "cosine", "worst channel", "its error"],
         [

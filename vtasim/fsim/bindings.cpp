@@ -72,6 +72,11 @@ class PythonRun {
   const Run& run() const { return *run_; }
   double seconds() const { return std::chrono::duration<double>(elapsed_).count(); }
 
+  void note_extremes() { run_->note_extremes(); }
+  nb::bytes extremes() const {
+    return nb::bytes(run_->extremes().data(), run_->extremes().size() * sizeof(Extremes));
+  }
+
   void advance(std::optional<uint32_t> stop) {
     without_gil([&] { run_->advance(stop.value_or(Order::kNone)); });
   }
@@ -151,6 +156,8 @@ VTASIM_BINDINGS(fsim, m) {
            nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>())
       .def("advance", &PythonRun::advance, "stop"_a.none())
       .def("step", &PythonRun::step, "unit"_a.none())
+      .def("note_extremes", &PythonRun::note_extremes)
+      .def("extremes", &PythonRun::extremes)
       .def("heads", &PythonRun::heads)
       .def_prop_ro("seconds", &PythonRun::seconds)
       .def_prop_ro("done", [](const PythonRun& r) { return r.run().done(); })

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from vtasim._native import fsim as native
 from vtasim.errors import DeviceError, ProgramError
@@ -18,12 +21,21 @@ from vtasim.isa.program import raw_bytes
 from vtasim.timing import Timing, cycles, load_timing, state_timing
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from vtasim.isa.codec import Bytes
 
 
 class _Mapping(NamedTuple):
     regions: dict[str, Region]
     memory: native.MappedMemory
+
+
+@dataclass(frozen=True)
+class WatchedResult(Result):
+    """`extremes` has a row for each STORE that wrote 127 or -128: its index, and the two counts."""
+
+    extremes: NDArray[np.uint32] = field(compare=False, repr=False)
 
 
 class Fsim(Device):
@@ -64,6 +76,7 @@ class Fsim(Device):
         self._memory = HostMemory()
         self._forget_mappings()
         self._known_cycles: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
+        self._watched: weakref.WeakSet[Program] = weakref.WeakSet()
         self._carried: list[int] | None = None
         self._guard = Guard(copyable=True)
 
@@ -96,6 +109,10 @@ class Fsim(Device):
         with self._guard:
             return self._memory.view(region).copy()
 
+    def watch_saturation(self, program: Program) -> None:
+        """From now on, its results also say which STOREs wrote values at the ends of int8."""
+        self._watched.add(program)
+
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         with self._guard, self._guard.stoppable():
             execution = Execution(
@@ -106,6 +123,8 @@ class Fsim(Device):
                 timeout=self._timeout,
                 carried=self._carried,
             )
+            if watched := program in self._watched:
+                execution.run.note_extremes()
             try:
                 execution.advance()
             finally:
@@ -113,7 +132,11 @@ class Fsim(Device):
                     self._machine.settle()
                     self._carried = execution.run.tokens
             execution.raise_if_deadlocked()
-            return Result(execution.counters, self._cycles(program), execution.run.seconds)
+            costs = execution.counters, self._cycles(program), execution.run.seconds
+            if not watched:
+                return Result(*costs)
+            extremes = np.frombuffer(execution.run.extremes(), np.uint32)
+            return WatchedResult(*costs, extremes.reshape(-1, 3))
 
     def _cycles(self, program: Program) -> int | None:
         if self._timing is None:

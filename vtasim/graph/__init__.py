@@ -1,10 +1,11 @@
 """Whole networks: import from ONNX, quantise, compile, and run on any device."""
 
 from vtasim.graph.accuracy import Accuracy, LayerError, OutputError
-from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
+from vtasim.graph.compilation import compile_model
+from vtasim.graph.errors import AccuracyError, AccuracyWarning, InputError, ModelError
 from vtasim.graph.evaluation import Evaluation, evaluate
 from vtasim.graph.gradient import differentiate
-from vtasim.graph.model import CompiledModel, compile_model
+from vtasim.graph.model import CompiledModel
 from vtasim.graph.network import Network, tuning_tasks
 from vtasim.graph.ops.kernels import KernelCall, KernelNode, register_operator
 from vtasim.graph.profiling.layers import LayerProfile
@@ -14,6 +15,7 @@ from vtasim.graph.runtime.session import Session
 
 __all__ = [
     "Accuracy",
+    "AccuracyError",
     "AccuracyWarning",
     "CompiledModel",
     "Evaluation",

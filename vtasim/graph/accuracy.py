@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from vtasim.display import Table, card, counted, percent
 from vtasim.graph import interpreter
+from vtasim.graph.comparison import Comparison
 from vtasim.graph.ir import Array, Graph, Node
 from vtasim.graph.numeric.integer import to_int8
 from vtasim.graph.ops.op import Role
@@ -19,19 +21,16 @@ Arrays = Mapping[str, Array]
 
 #: An output is far from the float model's beyond this, and one of its channels is lost beyond that.
 _FAR, _LOST = 1 / 3, 0.9
-#: A channel with fewer values other than zero says nothing.
-_LEAST_EVIDENCE = 16
 _MOST_BLAMED = 5
-#: Measuring stops at this many inputs, or sooner once it has made this many multiplications.
-MAX_SAMPLES, _MAX_MULTIPLICATIONS = 8, 1 << 34
-MAX_LAYER_SAMPLES = 2
+#: A report measures the layers on this many inputs, or fewer after this many multiplications.
+MAX_LAYER_SAMPLES, _MAX_MULTIPLICATIONS = 2, 1 << 31
 
 
 @dataclass(frozen=True)
 class OutputError:
-    """`error` is the distance from the float output as a share of the larger one's norm, and
-    `cosine` their cosine, both as means over the inputs. `channel` is the one with the largest such
-    error, `channel_error`; both are None if no channel has enough values."""
+    """`error` is the distance from the float output as a share of its size, and `cosine` their
+    cosine, both as means over the inputs. `channel` is the one with the largest error by norm,
+    `channel_error`; both are None if no channel has enough values."""
 
     name: str
     error: float
@@ -56,11 +55,15 @@ class LayerError:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """A compiled model against the float one, over this many inputs."""
+    """A compiled model against the float one, over this many runs.
+
+    `is_unrounded` says that the float one is a pre-quantised model without its own rounding.
+    """
 
     samples: int
     outputs: list[OutputError]
     layers: list[LayerError]
+    is_unrounded: bool = False
 
     @property
     def error(self) -> float:
@@ -114,112 +117,45 @@ class Accuracy:
         )
 
 
-class Comparison:
-    """One tensor against its float original, over several inputs.
-
-    Whole numbers, unless they stand for floats, are either right or wrong.
-    """
-
-    def __init__(self, channel_axis: int | None = None) -> None:
-        """The channels are by default an image's axis 1, and otherwise the last."""
-        self._axis = channel_axis
-        self.errors: list[float] = []
-        self.cosines: list[float] = []
-        self.peak_error, self.identical, self.is_whole = 0.0, True, False
-        #: By channel: the squares of the differences, of the expected and of the actual values,
-        #: and the expected values that are not zero.
-        self._sums: Array | None = None
-
-    def add(self, expected: Array, actual: Array, zero: Array | None = None) -> None:
-        self.is_whole = expected.dtype.kind != "f"
-        if expected.shape != actual.shape:
-            self.identical = False
-            self._record(1.0, 0.0)
-            return
-        if self.is_whole:
-            wrong = np.count_nonzero(expected != actual) / max(expected.size, 1)
-            self.identical &= not wrong
-            if zero is None:
-                self._record(wrong, 1 - wrong)
-                return
-            expected, actual = expected - zero, actual - zero
-        self._add_numbers(expected.astype(np.float64), actual.astype(np.float64))
-
-    def _record(self, error: float, cosine: float) -> None:
-        self.errors.append(float(error))
-        self.cosines.append(float(cosine))
-
-    def _add_numbers(self, expected: Array, actual: Array) -> None:
-        finite, agree = np.isfinite(expected) & np.isfinite(actual), True
-        if not finite.all():
-            agree = np.array_equal(expected[~finite], actual[~finite], equal_nan=True)
-            expected, actual = np.where(finite, expected, 0), np.where(finite, actual, 0)
-        axis = self._axis or (1 if expected.ndim > 3 else -1)
-        wanted, got = (
-            np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) if x.size > 1 else x.reshape(-1, 1)
-            for x in (expected, actual)
-        )
-        difference = got - wanted
-        squares = [np.einsum("vc,vc->c", x, x) for x in (difference, wanted, got)]
-        sums = np.array([*squares, np.count_nonzero(wanted, 0)])
-        known = self._sums is not None and self._sums.shape == sums.shape
-        self._sums = self._sums + sums if known else sums
-
-        apart, one, other = sums[:3].sum(1)
-        error = math.sqrt(apart / max(one, other)) if apart else 0.0
-        sizes = math.sqrt(one) * math.sqrt(other)
-        cosine = (one + other - apart) / 2 / sizes if sizes else float(not apart)
-        self._record(error if agree else 1.0, cosine)
-        if apart:
-            peak = np.abs(wanted).max() or np.abs(got).max()
-            self.peak_error = max(self.peak_error, np.abs(difference).max() / peak)
-
-    @property
-    def error(self) -> float:
-        return float(np.mean(self.errors))
-
-    def _channel_errors(self) -> dict[int, float]:
-        if self._sums is None:
-            return {}
-        apart, one, other, evidence = self._sums
-        channels = np.flatnonzero((evidence >= _LEAST_EVIDENCE) & (one > 0))
-        errors = np.sqrt(apart[channels] / np.maximum(one, other)[channels])
-        return dict(zip(channels.tolist(), errors.tolist(), strict=True))
-
-    @property
-    def worst_channel(self) -> tuple[int | None, float | None]:
-        return max(self._channel_errors().items(), key=lambda pair: pair[1], default=(None, None))
-
-    @property
-    def median_channel_error(self) -> float | None:
-        errors = list(self._channel_errors().values())
-        return float(np.median(errors)) if errors else None
-
-    @property
-    def severity(self) -> float:
-        """A few large channels can hide the ruin of all the rest from the norm."""
-        return max(self.error, self.median_channel_error or 0)
+def multiplications(graph: Graph, node: Node) -> int:
+    """Roughly, for a node of a float graph."""
+    if OPS[node.op].role not in (Role.LAYER, Role.DRIVEN):
+        return 0
+    kernel = node.attrs.get("kernel")
+    depth = (graph.shape(node.inputs[0]) or (1,))[-1] if kernel is None else kernel[0].size
+    return math.prod(graph.shape(node.output)) * int(depth)
 
 
-def affordable(graph: Graph, samples: Sequence[Arrays]) -> Sequence[Arrays]:
-    """As many of the samples as can be measured in a few seconds, and at least one."""
-    multiplications = 1
-    for node in graph.nodes:
-        if OPS[node.op].role in (Role.LAYER, Role.DRIVEN):
-            kernel = node.attrs.get("kernel")
-            depth = (graph.shape(node.inputs[0]) or (1,))[-1] if kernel is None else kernel[0].size
-            multiplications += math.prod(graph.shape(node.output)) * depth
-    return samples[: min(max(_MAX_MULTIPLICATIONS // multiplications, 1), MAX_SAMPLES)]
+def affordable(graph: Graph, most: int) -> int:
+    """How many inputs the layers can be measured on in a few seconds: from one to `most`."""
+    work = sum(multiplications(graph, node) for node in graph.nodes)
+    return min(max(_MAX_MULTIPLICATIONS // (work or 1), 1), most)
 
 
-def compare_outputs(graph: Graph, pairs: Iterable[tuple[Arrays, Arrays]]) -> dict[str, Comparison]:
-    """Each pair is the float outputs and the actual ones for one input."""
-    comparisons = {name: Comparison() for name in graph.outputs}
-    for wanted, got in pairs:
-        for name, comparison in comparisons.items():
-            grid = graph.values[graph.outputs[name]].grid
-            comparison.add(wanted[name], got[name], grid.zero if grid else None)
-    return comparisons
+class OutputComparisons(dict[str, Comparison]):
+    """A model's outputs against the float ones, by name."""
+
+    def __init__(self, graph: Graph, batch: int) -> None:
+        super().__init__({name: Comparison(batch) for name in graph.outputs})
+        self._grids = {name: graph.values[own].grid for name, own in graph.outputs.items()}
+        self.batch, self.runs = batch, 0
+
+    def add(self, wanted: Arrays, got: Arrays) -> None:
+        self.runs += 1
+        for name, grid in self._grids.items():
+            self[name].add(wanted[name], got[name], grid.zero if grid else None)
+
+    def summary(self, layers: Sequence[LayerError] = ()) -> Accuracy:
+        outputs = [
+            OutputError(name, c.error, c.worst_error, float(np.mean(c.cosines)), *c.worst_channel)
+            for name, c in self.items()
+        ]
+        return Accuracy(self.runs, outputs, list(layers))
+
+    def worst_runs(self) -> list[int]:
+        """Every run's place, the one with the most error first."""
+        errors = np.max([[run.max() for run in c.errors] for c in self.values()], 0)
+        return list(np.argsort(-errors, kind="stable").tolist())
 
 
 def _source(quantised: Graph, name: str) -> str:
@@ -249,45 +185,61 @@ def _channel_axis(node: Node) -> int:
     return 1 if "strides" in node.attrs or node.op in ("QChannels", "QConcat", "QUpsample") else -1
 
 
+class OwnResult(NamedTuple):
+    """What a layer gives for the float model's inputs, beside that model's tensor `source`."""
+
+    node: Node
+    source: str
+    expected: Array
+    result: Array
+
+
+def own_results(graph: Graph, quantised: Graph, feed: Arrays) -> Iterator[OwnResult]:
+    layers = [node for node in quantised.nodes if not node.reason]
+    needed = {_source(quantised, name) for node in layers for name in (*node.inputs, node.output)}
+    tensors = interpreter.tensors(graph, feed) if layers else ()
+    floats = {name: x for name, x in tensors if name in needed}
+    for node in layers:
+        inputs = [_from_floats(quantised, name, floats) for name in node.inputs]
+        source, result = _source(quantised, node.output), interpreter.evaluate(node, inputs)[0]
+        expected = floats[source]
+        yield OwnResult(
+            node, source, expected, _to_floats(quantised, node.output, result, expected)
+        )
+
+
 def compare_layers(
     graph: Graph,
     quantised: Graph,
     samples: Iterable[Arrays],
+    batch: int,
     accumulated: dict[Node, Comparison] | None = None,
 ) -> dict[Node, Comparison]:
     """The own error of each of VTA's layers. If `accumulated` is given, it is filled in too."""
-    layers = {node.output: node for node in quantised.nodes if not node.reason}
-    own = {node: Comparison(_channel_axis(node)) for node in layers.values()}
-    needed = {_source(quantised, name) for node in own for name in (*node.inputs, node.output)}
-    for feed in samples if layers else ():
-        floats = {name: x for name, x in interpreter.tensors(graph, feed) if name in needed}
-        for name, node in layers.items():
-            inputs = [_from_floats(quantised, source, floats) for source in node.inputs]
-            expected, result = floats[_source(quantised, name)], interpreter.evaluate(node, inputs)
-            own[node].add(expected, _to_floats(quantised, name, result[0], expected))
-        if accumulated is None:
+    own: dict[Node, Comparison] = {}
+    for feed in samples:
+        layers = {}
+        for node, _, expected, result in own_results(graph, quantised, feed):
+            own.setdefault(node, Comparison(batch, _channel_axis(node))).add(expected, result)
+            layers[node.output] = node, expected
+        if accumulated is None or not layers:
             continue
         for name, array in interpreter.tensors(quantised, feed):
             if name in layers:
-                expected = floats[_source(quantised, name)]
-                comparison = accumulated.setdefault(layers[name], Comparison())
+                node, expected = layers[name]
+                comparison = accumulated.setdefault(node, Comparison(batch))
                 comparison.add(expected, _to_floats(quantised, name, array, expected))
     return own
 
 
-def output_errors(comparisons: Mapping[str, Comparison]) -> list[OutputError]:
-    return [
-        OutputError(name, c.error, max(c.errors), float(np.mean(c.cosines)), *c.worst_channel)
-        for name, c in comparisons.items()
-    ]
-
-
-def layer_errors(graph: Graph, quantised: Graph, samples: Iterable[Arrays]) -> list[LayerError]:
+def layer_errors(
+    graph: Graph, quantised: Graph, samples: Iterable[Arrays], batch: int
+) -> list[LayerError]:
     accumulated: dict[Node, Comparison] = {}
     return [
         LayerError(
             *(node.name, node.label, node.precision),
             *(own.error, own.median_channel_error, accumulated[node].error),
         )
-        for node, own in compare_layers(graph, quantised, samples, accumulated).items()
+        for node, own in compare_layers(graph, quantised, samples, batch, accumulated).items()
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,13 @@ from vtasim.graph.ops import released
 from vtasim.graph.registry import OPS
 from vtasim.isa.npz import read_npz
 
-FORMAT = "vta-model-2"
-_FIRST_FORMAT = "vta-model-1"
+FORMAT = "vta-model-3"
+_FIRST_FORMAT, _SECOND_FORMAT = "vta-model-1", "vta-model-2"
 MAX_ARCHIVE_BYTES = 1 << 32
+#: The ONNX operators that bound a layer's result have one of these in their names.
+_CLIPPING = ("Clip", "Linear", "QGemm")
+#: About what a value is, on average, if calibration's peak is 127.
+_TYPICAL_STEPS = 40
 
 
 def is_archive(path: PathLike) -> bool:
@@ -32,15 +37,15 @@ def is_archive(path: PathLike) -> bool:
 
 def write_archive(path: PathLike, graph: Graph, about: dict[str, Any]) -> None:
     arrays: dict[str, Any] = {}
+    places: dict[int, int] = {}  # By identity, so that weights are stored once.
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         kind = "bytes" if isinstance(value, bytes) else "array"
-        arrays[f"array_{len(arrays)}"] = (
-            np.frombuffer(value, np.uint8) if kind == "bytes" else value
-        )
-        return {kind: len(arrays) - 1}
+        place = places.setdefault(id(value), len(places))
+        arrays[f"array_{place}"] = np.frombuffer(value, np.uint8) if kind == "bytes" else value
+        return {kind: place}
 
     document = {
         **about,
@@ -68,7 +73,7 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
     """The graph, and the whole document. A damaged one raises whatever it trips over."""
     arrays = read_arrays(path)
     found = str(arrays.get("format", "unknown"))[:40]
-    if found not in (FORMAT, _FIRST_FORMAT):
+    if found not in (FORMAT, _SECOND_FORMAT, _FIRST_FORMAT):
         hint = "upgrade vtasim" if found.startswith("vta-model") else "give ONNX, or use --save"
         raise FileError(f"{path} has the format {found!r} and not {FORMAT}; {hint}")
 
@@ -93,6 +98,8 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
         node = dataclasses.replace(node, attrs=attrs)
         if found == _FIRST_FORMAT:
             node = _upgraded(node, graph)
+        if found != FORMAT:
+            node = _with_rounding(node)
         runs = node.op in OPS and (node.reason or OPS[node.op].lower)
         if not runs or not known.issuperset(node.inputs):
             raise ValueError(f"{node} is malformed")
@@ -100,6 +107,8 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
         known.update(node.outputs)
     if not known.issuperset(graph.outputs.values()):
         raise ValueError("no node gives one of its outputs")
+    if found != FORMAT:
+        document["validity"] = _nothing_seen(graph)
     return graph, document
 
 
@@ -117,3 +126,28 @@ def _upgraded(node: Node, graph: Graph) -> Node:
     if node.op not in ("Dequantise", "QMatMul", "QScan"):
         graph.values[node.output] = graph.values[node.output]._replace(packed=True)
     return node if node.reason else dataclasses.replace(node, precision=INT8)
+
+
+def _with_rounding(node: Node) -> Node:
+    """A node from before `vta-model-3`, which did not say what part of a bias is there to round
+    the result, nor whether a clip at an end of int8 is the model's own."""
+    if node.reason or node.precision != INT8:
+        return node
+    attrs = node.attrs
+    if "bias" in attrs:
+        shifts = np.asarray(attrs.get("shifts", 0), np.int64)
+        shifts = shifts + (0 if attrs.get("leak") else attrs.get("shift", 0))
+        node = node.changed(rounding=(1 << shifts) // 2)
+    if "low" in attrs and any(word in node.label for word in _CLIPPING):
+        node = node.changed(limits=(-128, 127))
+    return node
+
+
+def _nothing_seen(graph: Graph) -> dict[str, Any]:
+    """Where such a model holds is found as it runs. A single score's size is told by its range."""
+    sizes = {
+        node.output: float(node.attrs["scales"].max()) * _TYPICAL_STEPS
+        for node in graph.nodes
+        if node.op == "Dequantise" and math.prod(node.attrs["shape"]) == 1
+    }
+    return {"yardsticks": {name: (size, size) for name, size in sizes.items()}}

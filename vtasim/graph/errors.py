@@ -9,6 +9,10 @@ class InputError(VtaError):
     """The arrays, pictures or sizes given for a model's inputs do not suit it."""
 
 
+class AccuracyError(InputError):
+    """A model cannot come as near to float as was asked, or an input is beyond where it holds."""
+
+
 class AccuracyWarning(UserWarning):
     """A model's outputs are far from the float model's, or its inputs far beyond calibration."""
 

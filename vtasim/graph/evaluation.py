@@ -113,7 +113,7 @@ def evaluate(
     # The first run goes alone. It shows how many classes there are, and most of what can go wrong.
     with _session(model, device) as session:
         first = data.batch(groups[0])
-        outputs = session.run(first.feed).outputs
+        outputs = session.run(first.feed, check=False, seed=0).outputs
     truth = _truth(data, first, outputs, labels, model.metadata) if accuracy else None
     if original is None and truth is None:
         raise InputError("there is nothing to measure; give the ONNX model, or data with classes")
@@ -132,7 +132,7 @@ def evaluate(
 
     def run_and_score(session: Session, at: int) -> dict[int, _Sample]:
         batch = data.batch(groups[at])
-        return score(at, batch, lambda: session.run(batch.feed).outputs)
+        return score(at, batch, lambda: session.run(batch.feed, check=False, seed=0).outputs)
 
     scored, done = score(0, first, lambda: outputs), len(groups[0])
     report(done, len(data))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from vtasim.graph.errors import InputError, ModelError
-from vtasim.graph.ir import Array, Graph, Node
-from vtasim.graph.ops.op import Launch
+from vtasim.graph.ir import EXACT, NOISE_SEED, Array, Graph, Node
+from vtasim.graph.numeric.unrounded import UNROUNDED
+from vtasim.graph.ops.op import Function, Launch
 from vtasim.graph.registry import OPS
 from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError
 
@@ -18,6 +19,18 @@ def evaluate(node: Node, inputs: Sequence[Array], launch: Launch | None = None) 
     """With `launch`, a node that the host drives has its products made by a device."""
     op = OPS[node.op]
     function = functools.partial(op.drive, launch) if launch and op.drive else op.compute
+    return _call(node, function, inputs)
+
+
+def unrounded(node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
+    """As `evaluate`, with no rounding or saturation but for a pre-quantised model's own."""
+    op = OPS[node.op]
+    is_models_own = node.precision == EXACT or (node.op == "Quantise" and "zero" in node.attrs)
+    function = op.unrounded or (not is_models_own and UNROUNDED.get(node.op)) or op.compute
+    return _call(node, function, inputs)
+
+
+def _call(node: Node, function: Function, inputs: Sequence[Array]) -> Sequence[Array]:
     try:
         with np.errstate(all="ignore"):  # ONNX has infinities and NaNs, and no warnings.
             result = function(*inputs, **node.attrs)
@@ -28,6 +41,11 @@ def evaluate(node: Node, inputs: Sequence[Array], launch: Launch | None = None) 
     except InputError as error:
         raise InputError(f"{node}: {error}") from None
     return result if isinstance(result, tuple) else (np.asarray(result),)
+
+
+def seeded(graph: Graph, feed: dict[str, Array], seed: int) -> dict[str, Array]:
+    """The feed, with the seed of the graph's random nodes if it has any."""
+    return feed | {NOISE_SEED: np.array(seed)} if NOISE_SEED in graph.constants else feed
 
 
 def require_shapes(graph: Graph, node: Node, results: Sequence[Array]) -> None:
@@ -41,13 +59,17 @@ def require_shapes(graph: Graph, node: Node, results: Sequence[Array]) -> None:
             )
 
 
-def tensors(graph: Graph, feed: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+def tensors(
+    graph: Graph,
+    feed: Mapping[str, Array],
+    compute: Callable[[Node, Sequence[Array]], Sequence[Array]] = evaluate,
+) -> Iterator[tuple[str, Array]]:
     """Every tensor with its name, as it is computed. None is kept beyond its last use."""
     live = {**graph.constants, **feed}
     yield from live.items()
     last_reader = {name: node for node in graph.nodes for name in node.inputs}
     for node in graph.nodes:
-        results = evaluate(node, [live[name] for name in node.inputs])
+        results = compute(node, [live[name] for name in node.inputs])
         require_shapes(graph, node, results)
         for name in node.inputs:
             if last_reader[name] is node:

@@ -1,10 +1,9 @@
-"""Compiling a model, and what can be done with the result."""
+"""A compiled model, and what can be done with it."""
 
 from __future__ import annotations
 
-import itertools
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,39 +13,58 @@ from vtasim.display import counted
 from vtasim.errors import ConfigError, FileError, VtaError
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
-from vtasim.graph import accuracy, interpreter
-from vtasim.graph.accuracy import Accuracy
+from vtasim.fsim import Fsim
+from vtasim.graph import interpreter
+from vtasim.graph.accuracy import (
+    MAX_LAYER_SAMPLES,
+    Accuracy,
+    LayerError,
+    OutputComparisons,
+    affordable,
+    layer_errors,
+)
 from vtasim.graph.archive import read_archive, write_archive
-from vtasim.graph.errors import AccuracyWarning, InputError, ModelError
-from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.gradient.precision import GradientChooser
-from vtasim.graph.ir import EXACT, INT8, Array, Graph, Names
-from vtasim.graph.ops.own_integers import integers_for, with_int8_weights
-from vtasim.graph.ops.prequantised import without_rounding
+from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.ir import Array, Graph, Names
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
-from vtasim.graph.quantise.calibration import Calibration
-from vtasim.graph.quantise.folding import fold
-from vtasim.graph.quantise.precision import Chooser, matched_pins, require_mode
 from vtasim.graph.runtime.launches import Launch, make_itinerary
 from vtasim.graph.runtime.plan import Choices, make_plan
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
-from vtasim.graph.signature import Feed, Input, checked, fitted, named_arrays, with_dims
+from vtasim.graph.signature import Feed, Input, checked
+from vtasim.graph.validity import Validity
 from vtasim.isa import Config, Device, Program
-from vtasim.schedules import Record, best_schedule
-from vtasim.timing import Timing, cycles
+from vtasim.timing import Timing
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
     from vtasim.graph.frontend.onnx_file import OnnxModel
 
 
-class _Original(NamedTuple):
-    """What a model was compiled from: its ONNX, and that as a folded float graph."""
+class Original(NamedTuple):
+    """What a model was compiled from: its ONNX, and that as a folded float graph.
+
+    A run takes `batch` samples. A pre-quantised model that `is_unrounded` is held to the graph.
+    """
 
     onnx: OnnxModel
     graph: Graph
+    batch: int
+    is_unrounded: bool = False
+
+    def outputs(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        return self.onnx.run(feed) or interpreter.run(self.graph, feed)
+
+    def target(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs that the compiled model is held to."""
+        return interpreter.run(self.graph, feed) if self.is_unrounded else self.outputs(feed)
+
+    def tensors(self, feed: Mapping[str, Array], names: frozenset[str]) -> dict[str, Array]:
+        """onnxruntime is the quicker, but gives only outputs."""
+        public = {own: name for name, own in self.graph.outputs.items()}
+        if names.issubset(public):
+            outputs = self.target(feed)
+            return {name: outputs[public[name]] for name in names}
+        return {name: x for name, x in interpreter.tensors(self.graph, feed) if name in names}
 
 
 class CompiledModel:
@@ -61,9 +79,13 @@ class CompiledModel:
         config: Config,
         metadata: Mapping[str, str],
         choices: Choices,
-        original: _Original | None = None,
+        original: Original | None = None,
     ) -> None:
         self._original = original
+        #: None if runs are not checked: at the precision fast, or if nothing was quantised.
+        self._validity: Validity | None = None
+        #: Gives the model to save, if this one suits only the inputs that it was compiled on.
+        self._to_save: Callable[[], CompiledModel] | None = None
         self._graph, self._plan = graph, make_plan(graph, config, choices)
         self._itinerary = make_itinerary(self._plan, config)
         self.config, self.metadata = config, dict(metadata)
@@ -115,53 +137,62 @@ class CompiledModel:
                 f"the model was compiled for {self.config.name}, and the device differs in "
                 f"{', '.join(differences)}; compile it for {device.config.name}"
             )
-        return Session(self._itinerary, self.inputs, device)
+        return Session(self._itinerary, self.inputs, device, self._validity)
 
-    def reference(self, inputs: Feed) -> dict[str, Array]:
-        """The outputs of the quantised graph, with NumPy for VTA. Devices match it exactly."""
-        return interpreter.run(self._graph, checked(self.inputs, inputs))
+    def _feed(self, inputs: Feed, seed: int) -> dict[str, Array]:
+        return interpreter.seeded(self._graph, checked(self.inputs, inputs), seed)
+
+    def reference(self, inputs: Feed, seed: int = 0) -> dict[str, Array]:
+        """The outputs of the quantised graph, with NumPy for VTA. Devices match it exactly.
+
+        `seed` is that of the run to compare with, for a model that draws random numbers.
+        """
+        return interpreter.run(self._graph, self._feed(inputs, seed))
 
     def verify(self, inputs: Feed, inference: Inference) -> bool:
         """Whether a device's outputs are the very same as `reference` gives for those inputs."""
         return all(
             np.array_equal(inference.outputs[name], exact, equal_nan=exact.dtype.kind == "f")
-            for name, exact in self.reference(inputs).items()
+            for name, exact in self.reference(inputs, inference.seed).items()
         )
 
-    def _require_original(self) -> _Original:
+    def _require_original(self) -> Original:
         if not self._original:
             raise ModelError("a saved model has no floats to compare with; give the ONNX file")
         return self._original
 
-    def float_outputs(self, inputs: Feed) -> dict[str, Array]:
+    def float_outputs(self, inputs: Feed, seed: int = 0) -> dict[str, Array]:
         """What onnxruntime gives for the model as it was exported.
 
         If it cannot run that whole, as with a user's operator, the nodes run one by one.
         """
-        original, feed = self._require_original(), checked(self.inputs, inputs)
-        return original.onnx.run(feed) or interpreter.run(original.graph, feed)
+        return self._require_original().outputs(self._feed(inputs, seed))
 
     def accuracy(self, inputs: Iterable[Feed], *, layers: bool = True) -> Accuracy:
         """Against `float_outputs`: the error of each output, and with `layers`, of each layer.
 
         The outputs are measured on all the inputs, and the layers on the first few.
         """
-        graph, kept = self._require_original().graph, list[Mapping[str, Array]]()
-        feeds = _keeping(_checked_all(self.inputs, inputs, "inputs"), kept)
-        pairs = ((self.float_outputs(feed), self.reference(feed)) for feed in feeds)
-        outputs = accuracy.compare_outputs(graph, pairs)
-        if not kept:
-            raise InputError("there is nothing to measure on; give at least one input")
-        samples = accuracy.affordable(graph, kept)[: accuracy.MAX_LAYER_SAMPLES]
-        by_layer = accuracy.layer_errors(graph, self._graph, samples) if layers else []
-        count = len(next(iter(outputs.values())).errors)
-        return Accuracy(count, accuracy.output_errors(outputs), by_layer)
+        meter = AccuracyMeter(self)
+        with Fsim(self.config, timing=None) as device, self.open(device) as session:
+            for feed in listed(inputs, "inputs"):
+                meter.add(feed, session._infer(self._feed(feed, 0))[0])
+        return meter.accuracy(layers)
+
+    def _layer_errors(self, feeds: Sequence[Mapping[str, Array]]) -> list[LayerError]:
+        _, graph, batch, _ = self._require_original()
+        return layer_errors(graph, self._graph, feeds[: affordable(graph, len(feeds))], batch)
 
     def save(self, path: PathLike) -> None:
+        """If `auto` had too few samples to fix its ranges for other inputs, the model first
+        changes to layers that find them at run time. So it always runs as its file does."""
+        if self._to_save:
+            vars(self).update(vars(self._to_save()), metadata=self.metadata)
         steps = self._plan.steps
         about = {
             "config": self.config.to_json(),
             "metadata": self.metadata,
+            "validity": self._validity and self._validity.to_json(),
             "schedules": {_key(step.task): str(step.schedule) for step in steps if step.task},
         }
         write_archive(path, self._graph, about)
@@ -180,104 +211,46 @@ class CompiledModel:
                 return task.schedule_type.parse(saved) if saved else task.default_schedule(config)
 
             # If every program costs the same, what was saved as fused is fused again.
-            return cls(graph, config, about["metadata"], Choices(choose, lambda program: 1))
+            model = cls(graph, config, about["metadata"], Choices(choose, lambda program: 1))
+            if about["validity"] and not all(node.reason for node in graph.nodes):
+                model._validity = Validity.from_json(graph, about["validity"])
+            return model
         except (FileError, ModelError):
             raise
         except (VtaError, ValueError, TypeError, LookupError, AttributeError) as error:
             raise FileError(f"{path} is damaged ({error}); compile the model again") from None
 
 
+class AccuracyMeter:
+    """Compares a model's runs with the float model's, as they are made."""
+
+    def __init__(self, model: CompiledModel) -> None:
+        self._model, self._original = model, model._require_original()
+        self._outputs = OutputComparisons(self._original.graph, self._original.batch)
+        self._first: list[Mapping[str, Array]] = []
+
+    def add(self, inputs: Feed, inference: Inference) -> float:
+        """Gives the worst error of this run, by what calibration says each output is judged by."""
+        feed = self._model._feed(inputs, inference.seed)
+        wanted = self._original.target(feed)
+        self._outputs.add(wanted, inference.outputs)
+        if len(self._first) < MAX_LAYER_SAMPLES:  # A stream may use its arrays again.
+            self._first.append({name: array.copy() for name, array in feed.items()})
+        validity = self._model._validity
+        return validity.worst_output(wanted, inference.outputs) if validity else 0.0
+
+    def accuracy(self, layers: bool = True) -> Accuracy:
+        if not self._first:
+            raise InputError("there is nothing to measure on; give at least one input")
+        found = self._outputs.summary(self._model._layer_errors(self._first) if layers else ())
+        return dataclasses.replace(found, is_unrounded=self._original.is_unrounded)
+
+
 def _key(task: Operator) -> str:
     return f"{task.kind} {task}"
 
 
-def _read(model: PathLike | ModelProto | OnnxModel) -> OnnxModel:
-    from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
-
-    return model if isinstance(model, OnnxModel) else OnnxModel(model)
-
-
-def _listed(feeds: Iterable[Feed], what: str) -> Iterator[Feed]:
+def listed(feeds: Iterable[Feed], what: str) -> Iterator[Feed]:
     if isinstance(feeds, np.ndarray | Mapping):
         raise InputError(f"{what} is a list of inputs; put a single one in brackets")
     return iter(feeds)
-
-
-def _checked_all(
-    inputs: Sequence[Input], feeds: Iterable[Feed], what: str
-) -> Iterator[Mapping[str, Array]]:
-    return (checked(inputs, feed) for feed in _listed(feeds, what))
-
-
-def _keeping(
-    feeds: Iterable[Mapping[str, Array]], kept: list[Mapping[str, Array]]
-) -> Iterator[Mapping[str, Array]]:
-    """The feeds, with copies of the first few put in `kept`: they may come from a stream."""
-    for feed in feeds:
-        if len(kept) < accuracy.MAX_SAMPLES:
-            kept.append({name: array.copy() for name, array in feed.items()})
-        yield feed
-
-
-def float_graph(
-    source: OnnxModel, inputs: Sequence[Input], precision: str, config: Config
-) -> Graph:
-    require_mode(precision)
-    if precision == "exact":
-        return with_int8_weights(fold(source.graph(inputs, integers_for(config))), config)
-    return fold(without_rounding(source.graph(inputs)))
-
-
-def chooser_for(
-    source: OnnxModel, graph: Graph, seen: Calibration, config: Config, pins: Mapping[str, str]
-) -> Chooser:
-    if GRADIENTS in source.metadata:
-        return GradientChooser(graph, seen.uncentred(), config, pins)
-    return Chooser(graph, seen, config, pins)
-
-
-def compile_model(
-    model: PathLike | ModelProto | OnnxModel,
-    calibration: Iterable[Feed],
-    config: Config | None = None,
-    *,
-    dims: Mapping[str, int] | None = None,
-    timing: Timing = "rtl",
-    records: Iterable[Record] = (),
-    precision: str = "auto",
-    pins: Mapping[str, str] | None = None,
-) -> CompiledModel:
-    """Import an ONNX model, quantise it on the `calibration` inputs, and compile its layers.
-
-    `dims`, then the first calibration input, give sizes to symbolic dimensions. Schedules are the
-    best known for `timing`, from the tuning `records` if those have any. `precision` is "auto",
-    "fast" or "exact". `pins` gives layers, by name or pattern, a precision or "host". An
-    `AccuracyWarning` says so if the first calibration input ends far from the float answer.
-    """
-    source, design, logged = _read(model), config or Config(), list(records)
-    inputs, feeds = with_dims(source.inputs, dims or {}), _listed(calibration, "calibration")
-    for first in feeds:
-        inputs = fitted(inputs, named_arrays(inputs, first))
-        feeds = itertools.chain([first], feeds)
-        break
-    graph, samples = float_graph(source, inputs, precision, design), list[Mapping[str, Array]]()
-    pinned = matched_pins(graph, pins or {})
-    seen = Calibration(graph).observe(_keeping(_checked_all(inputs, feeds, "calibration"), samples))
-    chooser = chooser_for(source, graph, seen, design, pinned)
-    if precision == "auto":
-        quantised = chooser.measured(samples)
-    else:
-        quantised = chooser.quantised(EXACT if precision == "exact" else INT8)
-    compiled = CompiledModel(
-        quantised,
-        design,
-        source.metadata,
-        Choices(
-            lambda task: best_schedule(task, design, timing, logged),
-            lambda program: cycles(program, timing),
-        ),
-        _Original(source, graph),
-    )
-    if samples and compiled.operators and compiled.accuracy(samples[:1], layers=False).warning:
-        warnings.warn(str(compiled.accuracy(samples[:1]).warning), AccuracyWarning, stacklevel=2)
-    return compiled

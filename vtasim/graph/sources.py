@@ -15,10 +15,11 @@ from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.errors import ConfigError, FileError
 from vtasim.files import PathLike
 from vtasim.graph.archive import is_archive
+from vtasim.graph.compilation import chooser_for, float_graph
 from vtasim.graph.errors import InputError
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.ir import EXACT, INT8, WIDE, Graph
-from vtasim.graph.model import CompiledModel, chooser_for, float_graph
+from vtasim.graph.model import CompiledModel
 from vtasim.graph.ops.kernels import REGISTERED
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.graph.quantise.precision import matched_pins, require_mode

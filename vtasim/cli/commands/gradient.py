@@ -10,6 +10,7 @@ from vtasim.cli.devices import DeviceOptions
 from vtasim.cli.kernels import KernelOptions
 from vtasim.cli.labels import describe_device, note_if_virtual
 from vtasim.cli.networks import (
+    ForceFlag,
     describe_accuracy,
     describe_costs,
     describe_scaling,
@@ -61,6 +62,7 @@ class GradientOptions:
     export: Annotated[
         Path | None, typer.Option(metavar="F.onnx", help="Write it as ONNX, to tune or profile.")
     ] = None
+    force: ForceFlag = False
     as_json: JsonFlag = False
 
     def seed_for(self, wanted: "Input") -> "Array":
@@ -170,23 +172,25 @@ def _run(
     asked: GradientOptions,
     devices: DeviceOptions,
 ) -> dict[str, Any]:
-    """The costs are those of the last run, and the errors those of the first."""
+    """The costs are those of the last run, and the errors those of all."""
     from vtasim.graph.gradient import runs
     from vtasim.graph.input_files import InputFiles
     from vtasim.graph.output_files import OutputFiles
     from vtasim.graph.pictures import has_channels_last
+    from vtasim.graph.runs import MeasuredRuns
 
     names = runs.gradient_names(model.metadata)
     files = OutputFiles(asked.out, names, ".npz") if asked.out else None
     *inputs, seed_input = model.inputs
     seed, picture = asked.seed_for(seed_input), asked.picture_among(model)
-    totals, first = runs.Totals(model, seed), dict[str, "Array"]()
+    totals = runs.Totals(model, seed)
     with noting_warnings(), devices.open(model.config) as device, model.open(device) as session:
         about = describe_device(device)
         note_if_virtual(about)
+        measured = MeasuredRuns(model, session, asked.force)
         for batch in InputFiles(paths, preprocessing).batches(inputs):
             feed = batch.feed | {seed_input.name: runs.without_filler(seed, batch)}
-            inference, first = session.run(feed), first or feed
+            inference = measured.run(feed)
             totals.add(inference.outputs, batch)
     gradients = totals.arrays()
     written = write_outputs(files, gradients)
@@ -200,5 +204,5 @@ def _run(
         **written,
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
-        **describe_accuracy(model.accuracy([first]) if model.has_floats else None),
+        **describe_accuracy(measured.accuracy()),
     }

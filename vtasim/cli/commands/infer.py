@@ -11,6 +11,7 @@ from vtasim.cli.devices import DeviceOptions
 from vtasim.cli.kernels import KernelOptions
 from vtasim.cli.labels import describe_device, note_if_virtual
 from vtasim.cli.networks import (
+    ForceFlag,
     describe_accuracy,
     describe_costs,
     describe_scaling,
@@ -52,6 +53,7 @@ class ResultOptions:
     verify: Annotated[
         bool, typer.Option("--verify", help="Exit 1 unless NumPy gives the very same outputs.")
     ] = False
+    force: ForceFlag = False
     as_json: JsonFlag = False
 
 
@@ -154,24 +156,22 @@ def _run(
     labels: list[str],
     results: ResultOptions,
 ) -> dict[str, Any]:
-    """The costs are those of the last run, and the errors those of the first few."""
-    from vtasim.graph.accuracy import MAX_SAMPLES
+    """The costs are those of the last run, and the errors those of all."""
     from vtasim.graph.classes import class_count, top_classes
     from vtasim.graph.filler import Filler
     from vtasim.graph.input_files import joined
     from vtasim.graph.output_files import OutputFiles
-    from vtasim.graph.signature import Feed
+    from vtasim.graph.runs import MeasuredRuns
 
     files = OutputFiles(results.out, model.output_shapes, ".npy") if results.out else None
     outputs: dict[str, list[Array]] = {name: [] for name in model.output_shapes if files}
-    predictions, matches, samples = [], [], list[Feed]()
+    predictions, matches = [], []
     names: dict[int, list[str]] = {}
     with model.open(device) as session:
+        runs = MeasuredRuns(model, session, results.force)
         for batch in batches:
             feed, sources = batch.feed, batch.sources
-            inference = session.run(feed)
-            if len(samples) < MAX_SAMPLES:
-                samples.append(feed)
+            inference = runs.run(feed)
             if results.verify:
                 matches.append(model.verify(feed, inference))
             filler = Filler(model, batch)
@@ -193,6 +193,6 @@ def _run(
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
         "predictions": predictions,
-        **describe_accuracy(model.accuracy(samples) if model.has_floats else None),
+        **describe_accuracy(runs.accuracy()),
         "correct": all(matches) if results.verify else None,
     }

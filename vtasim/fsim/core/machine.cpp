@@ -59,6 +59,27 @@ void Machine::reset() {
   if (extensions_) extensions_->reset();
 }
 
+[[gnu::noinline]] void Machine::note_extremes(uint32_t index, const Instruction& insn, Transfer& t,
+                                              Surroundings& world) {
+  // Counters of one byte fill a vector's lanes, and cannot overflow within this many values.
+  constexpr uint64_t kChunk = 192;
+  const int8_t* row = locate(insn, t, world.dram);
+  const uint64_t bytes = t.width * t.element_bytes;
+  Extremes found{index, 0, 0};
+  for (uint32_t y = 0; y < t.rows; ++y, row += t.dram_stride * t.element_bytes) {
+    for (uint64_t first = 0; first < bytes; first += kChunk) {
+      uint8_t highest = 0, lowest = 0;
+      for (uint64_t x = first, end = std::min(bytes, first + kChunk); x < end; ++x) {
+        highest += row[x] == INT8_MAX;
+        lowest += row[x] == INT8_MIN;
+      }
+      found.highest += highest;
+      found.lowest += lowest;
+    }
+  }
+  if (found.highest || found.lowest) world.extremes->push_back(found);
+}
+
 [[gnu::flatten]] void Machine::execute(const uint8_t* instructions, uint32_t& next, uint32_t end,
                                        Surroundings& world) {
   // However this call ends, the accumulator is up to date after it.
@@ -76,6 +97,8 @@ void Machine::reset() {
     if (instruction.steps >= Lookahead::kFewestSteps && insn.opcode == kGemm && !insn.reset)
       lookahead_.aim(design_, world.dram, instructions, index, end, instruction.steps);
     perform(instruction, world);
+    if (insn.opcode == kStore && world.extremes && instruction.transfer.rows)
+      note_extremes(index, insn, instruction.transfer, world);
     world.tokens.apply(instruction.traffic);
   }
 }

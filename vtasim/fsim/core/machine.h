@@ -39,12 +39,19 @@ class Watchdog {
   uint64_t spent_ = 0;
 };
 
+// How many of the bytes that one STORE wrote are the highest int8, and how many the lowest.
+struct Extremes {
+  uint32_t instruction, highest, lowest;
+};
+
 // What an instruction may touch besides the scratchpads.
 struct Surroundings {
   Dram dram;
   Watchdog watchdog;
   Tokens tokens;
   Counters counters = {};
+  // If present, it gains an entry for each STORE that writes any.
+  std::optional<std::vector<Extremes>> extremes = {};
 };
 
 inline Instruction without_pads(Instruction insn) {
@@ -113,6 +120,8 @@ class Machine {
   void run_sweep(const Sweep& sweep, Watchdog& watchdog);
   void check_index(Memory memory, const char* operand, uint64_t highest) const;
   static int8_t* locate(const Instruction& insn, Transfer& transfer, const Dram& dram);
+  static void note_extremes(uint32_t index, const Instruction& insn, Transfer& transfer,
+                            Surroundings& world);
 
   // In extensions.cpp.
   void perform_extended(Decoded& instruction, Surroundings& world);

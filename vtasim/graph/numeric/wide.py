@@ -87,6 +87,14 @@ def own_rows(x: Array, scale: Array) -> Operand:
     return _operand(integers + zero, zero, scale, 8)
 
 
+def values_of(operand: Operand) -> Array:
+    """The rows that it stands for, [stack, rows, depth]."""
+    stack, rows, _ = operand.totals.shape
+    parts = np.split(operand.pieces.astype(np.float32), len(operand.pieces) // stack)
+    integers = _recombined(np.concatenate(parts, -1)[..., : operand.depth], 1, rows)
+    return np.asarray((integers - operand.zero) * operand.scale)
+
+
 def read_out(depth: int, kernel: Array | None, coarsest_step: float) -> ReadOut:
     """The fewest bytes that hold any sum, in steps of at most `coarsest_step` if four bytes can.
 

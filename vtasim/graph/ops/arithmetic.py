@@ -147,7 +147,7 @@ def _quantise_leak(q: Quantiser, node: Node) -> None:
 
 
 def _elementwise(
-    *inputs: Array, factors: Shape, shift: int, low: int, high: int, leak: int = 0
+    *inputs: Array, factors: Shape, shift: int, low: int, high: int, leak: int = 0, **_: object
 ) -> Array:
     terms = [factor * x.astype(np.int64) for factor, x in zip(factors, inputs, strict=True)]
     total = np.add.reduce(terms)

@@ -7,6 +7,7 @@ no code comes from a model.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from numpy.typing import ArrayLike
 
 from vtasim.compiler import WorkloadError
 from vtasim.compiler.lang import Kernel
+from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.compiler.operator import OUTPUT
 from vtasim.compiler.registry import OPERATORS, parse_operator
 from vtasim.errors import VtaError
@@ -159,6 +161,7 @@ def _quantise(q: Quantiser, node: Node) -> None:
         INT8,
         kernel=(call.kernel.kind, str(call.kernel), type(call.kernel).__module__),
         design=q.config.name,
+        fingerprint=fingerprint(call.kernel, q.config),
         sources=tuple(zip(call.inputs, shapes, seen.scales, strict=True)),
         constants=tuple((name, np.asarray(array)) for name, array in call.constants.items()),
         scale=float(seen.output_scale if call.output_scale is None else call.output_scale),
@@ -215,13 +218,33 @@ def _emulate(attrs: Mapping[str, Any], buffers: Mapping[str, Array]) -> Array:
     return _kernel(attrs).interpret({**buffers, **dict(attrs["constants"])}, design)
 
 
+def _unrounded(*inputs: Array, **attrs: Any) -> Array:
+    """Only the kernel knows what it computes. So what rounding takes from its inputs is put on its
+    output, as that share of error."""
+    shares = []
+    for x, (_, _, scale) in zip(inputs, attrs["sources"], strict=True):
+        kept = to_int8(x, scale) * np.float32(scale)
+        shares.append(np.linalg.norm(x - kept) / (np.linalg.norm(x) or 1))
+    result = _drive(functools.partial(_emulate, attrs), *inputs, **attrs)
+    size = np.sqrt(np.mean(result**2)) or attrs["scale"]
+    return np.asarray(result + np.float32(max(shares) * size))
+
+
 def _lower(node: Node, graph: Graph, config: Config) -> Lowered:
-    kernel = _kernel(node.attrs)
+    kernel, saved = _kernel(node.attrs), node.attrs.get("fingerprint")
+    if saved and saved != fingerprint(kernel, Config.from_name(node.attrs["design"])):
+        raise ModelError(
+            f"the kernel {kernel.kind!r} has been edited since the model was saved; "
+            "bring back that version, or compile the ONNX file again"
+        )
     return Lowered(kernel, kernel, constants=lambda: dict(node.attrs["constants"]))
 
 
 OPS = {
     "Registered": Op(_in_floats, role=Role.DRIVEN, obstacle=_obstacle, quantise=_quantise),
-    "Kernel": driven(_drive, _emulate, _lower, "the host packs a registered kernel's tensors"),
+    "Kernel": dataclasses.replace(
+        driven(_drive, _emulate, _lower, "the host packs a registered kernel's tensors"),
+        unrounded=_unrounded,
+    ),
 }
 IMPORTS: dict[str, Converter] = {}

@@ -157,6 +157,8 @@ def _balance(a: Array, b: Array) -> Array:
 
 
 def _drive_wide(launch: Launch, a: Array, b: Array, *, dtype: str, **attrs: Any) -> Array:
+    if attrs.get("unrounded") and "grids" not in attrs:
+        return np.asarray(a @ b)
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (
         np.broadcast_to(x, (*stack, *x.shape[-2:])).reshape(-1, *x.shape[-2:])

@@ -75,6 +75,8 @@ class Op:
     lower: Callable[[Node, Graph, Config], Lowered] | None = None
     drive: Function | None = None
     note: str = ""
+    #: What it would give with no rounding, if `numeric.unrounded` does not say.
+    unrounded: Function | None = None
     #: How many times one inference launches its program.
     runs: Callable[[Node, Graph], int] = lambda node, graph: 1
 

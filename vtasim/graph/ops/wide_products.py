@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -95,12 +96,22 @@ def times_weights(launch: Launch, rows: Array, attrs: Mapping[str, Any]) -> Arra
     """`rows` of [stack, rows, depth], times the weights in `attrs`."""
     if "grid" in attrs:
         left = own_operand(rows, attrs["grid"])
+    elif attrs.get("unrounded"):
+        return _unrounded_product(rows, attrs)
     else:
         left = wide.quantise_rows((rows - attrs["centres"]) / attrs["balance"], attrs["bits"][0])
     weights, (_, shift) = wide.Operand(*attrs["weights"]), attrs["read_out"]
     sums = wide.multiply(launch, left, weights, shift, resident=True)
     sums += attrs.get("offsets", 0)
     return sums
+
+
+def _unrounded_product(rows: Array, attrs: Mapping[str, Any]) -> Array:
+    """The weights' own rounding counts for least if a row is centred only when that shrinks it."""
+    plain, centred = rows / attrs["balance"], (rows - attrs["centres"]) / attrs["balance"]
+    shrinks = np.less(*(np.linalg.norm(x, axis=-1, keepdims=True) for x in (centred, plain)))
+    weights = wide.values_of(wide.Operand(*attrs["weights"])).swapaxes(1, 2)
+    return np.asarray(np.where(shrinks, centred, plain) @ weights + shrinks * attrs["offsets"])
 
 
 def typed(sums: Array, dtype: str) -> Array:
@@ -121,4 +132,5 @@ def _lower(node: Node, graph: Graph, config: Config) -> Lowered:
 def wide_op(
     drive: Function, note: str = "the host scales each row, and joins the sums' bytes"
 ) -> Op:
-    return driven(drive, wide.sum_bytes, _lower, note)
+    op = driven(drive, wide.sum_bytes, _lower, note)
+    return dataclasses.replace(op, unrounded=functools.partial(op.compute, unrounded=True))

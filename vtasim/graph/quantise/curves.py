@@ -8,10 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from vtasim.graph.ir import INT8, Array, Graph, Node, along
+from vtasim.graph.numeric.integer import INT8_MAX
+from vtasim.graph.numeric.unrounded import CURVE_POINTS
 from vtasim.graph.ops.op import Op
 
 _ARITHMETIC = ("Add", "Clip", "Div", "Leak", "Mul", "Sub")
@@ -26,6 +29,8 @@ _BYTES = 256
 _LONGEST = 32
 #: The points at which a curve is tried, to find where it lies flat.
 _TRIED_POINTS = 1024
+#: So many steps that a sampled curve may as well stop there.
+_FAR = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +68,16 @@ class Curve:
         scale = float(high - low) / (_BYTES - 1)
         return scale, round(-low / scale) - _BYTES // 2
 
-    def table(self, scale: float, zero: float, output_step: float, low: int, high: int) -> Array:
-        """The output for each byte, read as unsigned."""
+    def tables(
+        self, scale: float, zero: float, output_step: float, low: int, high: int
+    ) -> dict[str, Any]:
+        """The `table` has the output for each byte, read as unsigned. The curve is also `sampled`
+        as it is, to tell later what the table has lost."""
         inputs = (np.arange(_BYTES).astype(np.int8).astype(int) - zero) * scale
-        return np.asarray(np.rint(self(inputs) / output_step).clip(low, high), np.int8)
+        table = np.asarray(np.rint(self(inputs) / output_step).clip(low, high), np.int8)
+        values = np.nan_to_num(self(CURVE_POINTS * scale)).astype(float) / output_step
+        values = values.clip(low if low > -128 else -_FAR, high if high < INT8_MAX else _FAR)
+        return {"table": table, "sampled": (float(zero), values.astype(np.float32))}
 
 
 def find_curves(graph: Graph, ops: Mapping[str, Op]) -> list[Curve]:

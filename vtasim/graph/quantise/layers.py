@@ -99,7 +99,7 @@ def _finish(
         before = q.calibration.of(curve.source).peak / reach
         wanted = wanted * max(1, before / q.scale(node.output))
         integers, scales = _integers(q.config, layer, wanted, uniform)
-        integers |= {"table": curve.table(1, 0, 1, -128, INT8_MAX), **integer_bounds(UNBOUNDED, 1)}
+        integers |= curve.tables(1, 0, 1, -128, INT8_MAX) | integer_bounds(UNBOUNDED, 1)
     elif curve:
         scales, uniform = np.full(shape[1], q.scale(node.output)), True
         integers = _through_table(q, node, layer, scales[0])
@@ -141,7 +141,7 @@ def _through_table(q: Quantiser, node: Node, layer: _Layer, step: float) -> dict
     # The zero point is a whole number of steps, so the bias can add it.
     raised = layer._replace(bias=layer.bias + zero * scale)
     integers, scales = _integers(q.config, raised, np.full(len(layer.bias), scale), uniform=True)
-    table = curve.table(
+    tables: dict[str, Any] = curve.tables(
         scales[0], zero * scale / scales[0], step, **integer_bounds(node.bounds, step)
     )
-    return integers | {"table": table, **integer_bounds(UNBOUNDED, 1)}
+    return integers | tables | integer_bounds(UNBOUNDED, 1)

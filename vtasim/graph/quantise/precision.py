@@ -1,4 +1,4 @@
-"""Choosing each layer's precision: by a mode, by the user's pins, or by measuring."""
+"""Giving each layer its precision: by a mode, by the user's pins, or as `widening` has found."""
 
 from __future__ import annotations
 
@@ -6,18 +6,10 @@ import dataclasses
 import difflib
 import fnmatch
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 
-from vtasim.graph import interpreter
-from vtasim.graph.accuracy import (
-    MAX_LAYER_SAMPLES,
-    Comparison,
-    affordable,
-    compare_layers,
-    compare_outputs,
-)
 from vtasim.graph.errors import InputError
-from vtasim.graph.ir import EXACT, FLOAT, HOST, INT8, PRECISIONS, Array, Graph, Node
+from vtasim.graph.ir import EXACT, FLOAT, HOST, INT8, PRECISIONS, WIDE, Graph, Node
 from vtasim.graph.ops.own_integers import keep_on_device
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.graph.quantise.curves import POINTWISE
@@ -27,18 +19,6 @@ from vtasim.graph.registry import OPS
 from vtasim.isa import Config
 
 MODES = ("auto", "fast", "exact")
-#: The outputs are close if their norm, their worst value and their worst channel are within these.
-_CLOSE, _CLOSE_PEAK, _CLOSE_CHANNEL = 0.05, 0.04, 0.25
-#: Until they are close, a layer is widened if that costs little and its own error is above this,
-_CHEAP = 0.005
-#: or whatever it costs if its error is above this.
-_RUINED = 0.25
-#: If the cheap layers have less of the squared error than this, only those far off are widened.
-_WORTHWHILE = 0.25
-#: While the outputs are further away than this, the worst layers are widened whatever it costs.
-_TOLERABLE = 0.15
-#: A run of layers on the device with no more convolutions than this is cheap to break up.
-_SHORT_RUN = 1
 _ONLY_PRODUCTS = "above int8, only products are VTA's work"
 
 
@@ -92,7 +72,8 @@ class Chooser:
             if pin == HOST:
                 return node.on_host("it is pinned to the host")
             precision = EXACT if node.attrs.get("whole") else pin or (chosen or {}).get(node.name)
-            return dataclasses.replace(node, precision=precision or usual)
+            is_wanted = node.op == "Registered" and usual == WIDE  # It has no wide form.
+            return dataclasses.replace(node, precision=precision or (INT8 if is_wanted else usual))
 
         def placed(node: Node) -> Node:
             if node.precision in (INT8, FLOAT) or OPS[node.op].widen:
@@ -103,79 +84,3 @@ class Chooser:
         graph = keep_on_device(graph, self.config)
         graph = dataclasses.replace(graph, nodes=[*map(placed, graph.nodes)])
         return quantise(fuse(graph, self.calibration, self.config), self.calibration, self.config)
-
-    def measured(self, samples: Sequence[Mapping[str, Array]]) -> Graph:
-        """Start from int8, and widen layers until the outputs are close to the float graph's."""
-        chosen: dict[str, str] = {}
-        quantised = self.quantised(INT8)
-        if all(node.reason for node in quantised.nodes):
-            return quantised
-        samples = affordable(self.graph, samples)
-        expected = [interpreter.run(self.graph, feed) for feed in samples]
-        while True:
-            actual = [interpreter.run(quantised, feed) for feed in samples]
-            outputs = compare_outputs(self.graph, zip(expected, actual, strict=True)).values()
-            if all(map(_is_close, outputs)):
-                return quantised
-            wider = self._widened(quantised, samples[:MAX_LAYER_SAMPLES], outputs, chosen)
-            if not wider:
-                return quantised
-            chosen |= wider
-            quantised = self.quantised(INT8, chosen)
-
-    def _widened(
-        self,
-        quantised: Graph,
-        samples: Sequence[Mapping[str, Array]],
-        outputs: Collection[Comparison],
-        chosen: Mapping[str, str],
-    ) -> dict[str, str]:
-        """The layers to move up one precision next."""
-        errors = {
-            node: own.severity
-            for node, own in compare_layers(self.graph, quantised, samples).items()
-            if node.name not in self.pins
-            and node.op != "Kernel"  # Its owner wants it to run.
-            and EXACT not in (node.precision, chosen.get(node.name))
-        }
-        cheap = _cheap_to_widen(quantised)
-        squares = [error**2 for node, error in errors.items() if node in cheap]
-        matter = sum(squares) > _WORTHWHILE * sum(error**2 for error in errors.values())
-        needs_equal = any(output.is_whole for output in outputs)
-        least = (0 if needs_equal else _CHEAP) if matter else _CLOSE
-        picked = [n for n, error in errors.items() if error > (least if n in cheap else _RUINED)]
-        if not picked and max(output.error for output in outputs) > _TOLERABLE:
-            worst = max(errors.values(), default=0)
-            picked = [n for n, error in errors.items() if error > max(worst / 2, _CHEAP)]
-        return {
-            node.name: PRECISIONS[PRECISIONS.index(chosen.get(node.name, INT8)) + 1]
-            for node in picked
-        }
-
-
-def _is_close(output: Comparison) -> bool:
-    if output.is_whole:
-        return output.identical
-    _, channel_error = output.worst_channel
-    close = output.error <= _CLOSE and output.peak_error <= _CLOSE_PEAK
-    return close and (channel_error or 0) <= _CLOSE_CHANNEL
-
-
-def _cheap_to_widen(quantised: Graph) -> set[Node]:
-    """The int8 layers whose tensors pass through the host anyway, or nearly so.
-
-    Wide sums cost them no more cycles than their int8 epilogue does.
-    """
-    from scipy.cluster.hierarchy import DisjointSet  # It is slow to import, and seldom needed.
-
-    layers = [node for node in quantised.nodes if node.precision == INT8]
-    runs = DisjointSet(layers)
-    makers = {node.output: node for node in layers if quantised.values[node.output].packed}
-    for node in layers:
-        for name in node.inputs:
-            if name in makers:
-                runs.merge(node, makers[name])
-    short = (
-        run for run in runs.subsets() if sum("groups" in node.attrs for node in run) <= _SHORT_RUN
-    )
-    return {node for run in short for node in run}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vtasim.graph.ir import Array
-from vtasim.graph.quantise.rescaling import finest_steps, rounded_weights
+from vtasim.graph.quantise.rescaling import finest_steps, rounded_bias, rounded_weights
 from vtasim.isa import Config
 
 #: A residual's factor stays well within 24 bits, and its product within the sum's 32.
@@ -34,5 +34,5 @@ def requantised_weights(
         attrs["residual_factors"] = factors.astype(np.int32)
     rounded, offsets = rounded_weights(kernel, bias, steps, means)
     multipliers = (steps / scales).clip(max=_LARGEST_FACTOR).astype(np.float32)
-    integers = {"kernel": rounded, "bias": np.rint(offsets).astype(np.int32)}
+    integers = {"kernel": rounded, **rounded_bias(offsets, bias / steps)}
     return attrs | integers | {"multipliers": multipliers}

@@ -73,6 +73,12 @@ def rounded_weights(
     return rounded.astype(np.int8), offsets
 
 
+def rounded_bias(offsets: Array, own: Array) -> dict[str, Array]:
+    """The bias as int32, and how much of that is there for the sake of `rounding`."""
+    bias = np.rint(offsets)
+    return {"bias": bias.astype(np.int32), "rounding": (bias - own).astype(np.float32)}
+
+
 def quantise_weights(
     kernel: Array,
     bias: Array,
@@ -113,7 +119,7 @@ def quantise_weights(
     half = (1 << (shifts + (0 if leak else shift))) // 2
     attrs |= {
         "kernel": rounded,
-        "bias": np.rint(offsets + half).astype(np.int32),
+        **rounded_bias(offsets + half, bias / step),
         "shifts": shifts.astype(np.int32),
         "shift": shift,
     }

@@ -40,11 +40,22 @@ class Launch:
     def counters(self) -> list[dict[str, int]]:
         return [count(program) for program in self._programs]
 
+    @cached_property
+    def _last_stores(self) -> np.ndarray:
+        """Each layer's, as an index into the linked program."""
+        counts = [len(_stores(program)) for program in self._programs]
+        return np.asarray(_stores(self.program)[np.cumsum(counts) - 1])
+
+    def by_output(self, rows: np.ndarray) -> Iterator[tuple[str, list[int]]]:
+        """Counts for each layer's output, from rows of a STORE's index and its own counts."""
+        totals = np.zeros((len(self.steps), rows.shape[1] - 1), np.int64)
+        np.add.at(totals, np.searchsorted(self._last_stores, rows[:, 0]), rows[:, 1:])
+        return zip((step.node.output for step in self.steps), totals.tolist(), strict=True)
+
     def _shares(self, timing: RtlTiming | PynqTiming) -> list[float]:
         """How far through the launch each layer's last store ends, by the timing model."""
-        ends = profile(self.program, timing).timeline.end[_stores(self.program)]
-        last_stores = np.cumsum([len(_stores(program)) for program in self._programs]) - 1
-        return [*(ends[last_stores[:-1]] / ends[-1]).tolist(), 1.0]
+        ends = profile(self.program, timing).timeline.end[self._last_stores]
+        return list((ends / ends[-1]).tolist())
 
 
 def _stores(program: Program) -> np.ndarray:

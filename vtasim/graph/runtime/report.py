@@ -54,6 +54,8 @@ class Inference:
     layers: list[LayerReport]
     #: How many times the device was started.
     launches: int = 0
+    #: What the model's random numbers, if any, were drawn from.
+    seed: int = 0
 
     @property
     def output(self) -> Array:
@@ -151,11 +153,11 @@ class Reports:
             if result.cycles is not None:
                 report.cycles = round(result.cycles * end) - round(result.cycles * start)
 
-    def inference(self, outputs: dict[str, Array]) -> Inference:
+    def inference(self, outputs: dict[str, Array], seed: int) -> Inference:
         for step, report in self.of.items():
             if report.cycles:
                 report.utilisation = step.operations * report.runs / self._peak / report.cycles
-        return Inference(outputs, list(self.of.values()), self._launches)
+        return Inference(outputs, list(self.of.values()), self._launches, seed)
 
 
 def blank_report(step: Step) -> LayerReport:

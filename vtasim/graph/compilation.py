@@ -1,0 +1,286 @@
+"""From an ONNX model and sample inputs to a compiled model that is known to hold on them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from vtasim.fsim import Fsim
+from vtasim.graph import interpreter
+from vtasim.graph.accuracy import OutputComparisons
+from vtasim.graph.comparison import TOLERANCE, Comparison, Moments, batch_size, by_sample
+from vtasim.graph.digests import Digests
+from vtasim.graph.errors import AccuracyError, AccuracyWarning, InputError
+from vtasim.graph.gradient.marks import GRADIENTS
+from vtasim.graph.gradient.precision import GradientChooser
+from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph
+from vtasim.graph.model import CompiledModel, Original, listed
+from vtasim.graph.ops.own_integers import integers_for, with_int8_weights
+from vtasim.graph.ops.prequantised import without_rounding
+from vtasim.graph.quantise.calibration import Calibration
+from vtasim.graph.quantise.folding import fold
+from vtasim.graph.quantise.precision import Chooser, matched_pins, require_mode
+from vtasim.graph.quantise.scores import with_unclipped_scores
+from vtasim.graph.quantise.widening import WORST_OVER_MEAN, excess, widen
+from vtasim.graph.runtime.plan import Choices
+from vtasim.graph.samples import Samples
+from vtasim.graph.signature import Feed, Input, checked, fitted, named_arrays, with_dims
+from vtasim.graph.validity import Validity
+from vtasim.isa import Config
+from vtasim.schedules import Record, best_schedule
+from vtasim.timing import Timing, cycles
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from vtasim.files import PathLike
+    from vtasim.graph.frontend.onnx_file import OnnxModel
+
+#: Fewer samples than this cannot fix a range: the next would exceed it at least one time in eight.
+FEWEST_TO_FIX_RANGES = 8
+#: A gradient below this share of the largest is zero but for the floats' own rounding.
+_VANISHED = 1e-5
+
+
+def float_graph(
+    source: OnnxModel, inputs: Sequence[Input], precision: str, config: Config
+) -> Graph:
+    require_mode(precision)
+    if precision == "exact":
+        return with_int8_weights(fold(source.graph(inputs, integers_for(config))), config)
+    return fold(without_rounding(source.graph(inputs)))
+
+
+def chooser_for(
+    source: OnnxModel, graph: Graph, seen: Calibration, config: Config, pins: Mapping[str, str]
+) -> Chooser:
+    if GRADIENTS in source.metadata:
+        return GradientChooser(graph, seen.uncentred(), config, pins)
+    return Chooser(graph, seen, config, pins)
+
+
+def compile_model(
+    model: PathLike | ModelProto | OnnxModel,
+    calibration: Iterable[Feed],
+    config: Config | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    timing: Timing = "rtl",
+    records: Iterable[Record] = (),
+    precision: str = "auto",
+    pins: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
+) -> CompiledModel:
+    """Import an ONNX model, quantise it on the `calibration` inputs, and compile its layers.
+
+    `dims`, then the first calibration input, give sizes to symbolic dimensions. Schedules are the
+    best known for `timing`, from the tuning `records` if those have any. `precision` is "auto",
+    "fast" or "exact". `pins` gives layers, by name or pattern, a precision or "host".
+
+    With "auto", each output's mean error over the calibration inputs is within `tolerance`, 0.05
+    unless given, and no input's is over twice that, or else it raises an `AccuracyError`. With the
+    others, an `AccuracyWarning` says so if the first input ends far from the float answer.
+    """
+    from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
+
+    require_mode(precision)
+    share = _checked_tolerance(tolerance, precision)
+    source = model if isinstance(model, OnnxModel) else OnnxModel(model)
+    design, logged = config or Config(), list(records)
+    inputs, feeds = with_dims(source.inputs, dims or {}), listed(calibration, "calibration")
+    for first in feeds:
+        inputs = fitted(inputs, named_arrays(inputs, first))
+        feeds = itertools.chain([first], feeds)
+        break
+    choices = Choices(
+        functools.cache(lambda task: best_schedule(task, design, timing, logged)),
+        lambda program: cycles(program, timing),
+    )
+    job = _Compilation(source, inputs, design, choices, pins or {}, share)
+    chooser = job.calibrated(precision, (checked(inputs, feed) for feed in feeds))
+    trial = job.automatic(chooser) if precision == "auto" else job.as_asked(chooser, precision)
+    if trial.outputs.runs and trial.outputs.summary().warning:
+        worst = job.samples[trial.outputs.worst_runs()[0]]
+        warning = trial.outputs.summary(trial.model._layer_errors([worst])).warning
+        warnings.warn(str(warning), AccuracyWarning, stacklevel=2)
+    return trial.model
+
+
+def _is_prequantised(source: OnnxModel) -> bool:
+    return any("Quantize" in n.op_type or "QLinear" in n.op_type for n in source._model.graph.node)
+
+
+def _checked_tolerance(tolerance: float | None, precision: str) -> float:
+    if tolerance is None:
+        return TOLERANCE
+    if precision != "auto":
+        raise InputError(f"a tolerance is for the precision auto, not {precision}; drop one")
+    if not isinstance(tolerance, numbers.Real) or not 0 < tolerance < 1:
+        raise InputError(
+            f"the tolerance is {tolerance!r}; give a share between 0 and 1, such as 0.02 for 2%"
+        )
+    return float(tolerance)
+
+
+class _Trial(NamedTuple):
+    """A way to quantise the model, compiled, and how it did on the samples."""
+
+    graph: Graph
+    model: CompiledModel
+    outputs: OutputComparisons
+
+
+class _Compilation:
+    def __init__(
+        self,
+        source: OnnxModel,
+        inputs: Sequence[Input],
+        config: Config,
+        choices: Choices,
+        pins: Mapping[str, str],
+        tolerance: float,
+    ) -> None:
+        self._source, self._inputs, self._config, self._choices = source, inputs, config, choices
+        self._pins, self._tolerance = pins, tolerance
+        self._is_gradient = GRADIENTS in source.metadata
+        self.samples, self._digests, self._batch = Samples(), Digests(), 1
+        #: The samples' outputs, as exported and as the float graph gives them.
+        self._expected = {False: Samples(), True: Samples()}
+
+    def calibrated(self, precision: str, feeds: Iterable[Mapping[str, Array]]) -> Chooser:
+        graph = float_graph(self._source, self._inputs, precision, self._config)
+        pins = matched_pins(graph, self._pins)
+        if not self.samples:
+            feeds = self.samples.keeping(self._digests.noting(feeds))
+        seen = Calibration(graph).observe(feeds)
+        first_axes = [one.shape[:1] for one in self._source.inputs[:1]]
+        is_named = any(isinstance(size, str) for axis in first_axes for size in axis)
+        # One sample's gradient may vanish, and a weight's has no row for each.
+        self._batch = 1 if self._is_gradient else batch_size(graph, is_named)
+        return chooser_for(self._source, graph, seen, self._config, pins)
+
+    def as_asked(self, chooser: Chooser, precision: str) -> _Trial:
+        original = Original(self._source, chooser.graph, self._batch)
+        if precision == "fast":
+            return self._measure(original, chooser.quantised(INT8), count=1, is_guarded=False)
+        return self._measure(original, chooser.quantised(EXACT), FEWEST_TO_FIX_RANGES, False)
+
+    def automatic(self, chooser: Chooser, narrowest: str = INT8) -> _Trial:
+        original = Original(self._source, chooser.graph, self._batch)
+        if is_prequantised := _is_prequantised(self._source):
+            trial = self._with_own_rounding(chooser, original)
+        else:
+            trial = self._search(chooser, original, narrowest)
+        self._require_promise(trial)
+        are_few = len(self.samples) * self._batch < FEWEST_TO_FIX_RANGES
+        has_ranges = any(n.precision == INT8 and n.op != "Kernel" for n in trial.graph.nodes)
+        if are_few and has_ranges and narrowest == INT8 and not is_prequantised:
+            trial.model._to_save = lambda: self.automatic(chooser, WIDE).model
+        return trial
+
+    def _search(self, chooser: Chooser, original: Original, narrowest: str) -> _Trial:
+        def measure(graph: Graph) -> _Trial:
+            return self._measure(original, with_unclipped_scores(graph), len(self.samples))
+
+        if not isinstance(chooser, GradientChooser):
+            return widen(chooser, narrowest, measure, self.samples, self._tolerance)
+        for trial in map(measure, chooser.ever_wider()):
+            if self._holds(trial):
+                break
+        return trial
+
+    def _with_own_rounding(self, chooser: Chooser, original: Original) -> _Trial:
+        """A pre-quantised model's own rounding may move its outputs by more than the tolerance.
+
+        Then only `exact` can follow it. If even that cannot, the rounding is noise that no two
+        runtimes agree on, and the model is held to the float model that it was made from.
+        """
+        plain = original._replace(is_unrounded=True)
+        own = OutputComparisons(chooser.graph, self._batch)
+        for at in range(len(self.samples)):
+            own.add(self._floats(original, at), self._floats(plain, at))
+        if excess(own.values() if own.runs else (), self._tolerance) <= 1:
+            trial = self._search(chooser, original, INT8)
+            if self._holds(trial):
+                return trial
+        exact = self.calibrated("exact", self.samples)
+        kept = original._replace(graph=exact.graph)
+        trial = self._measure(kept, exact.quantised(EXACT), len(self.samples), False)
+        return trial if self._holds(trial) else self._search(chooser, plain, INT8)
+
+    def _floats(self, original: Original, at: int) -> Mapping[str, Array]:
+        known = self._expected[original.is_unrounded]
+        if at == len(known):
+            known.append(original.target(self.samples[at]))
+        return known[at]
+
+    def _measure(
+        self,
+        original: Original,
+        graph: Graph,
+        count: int,
+        has_floats: bool = True,
+        is_guarded: bool = True,
+    ) -> _Trial:
+        """On the first `count` samples, which then vouch for inputs like them if they come out
+        right. Without `has_floats`, later runs are checked as a saved model's are."""
+        outputs = OutputComparisons(original.graph, self._batch)
+        metadata = self._source.metadata | self._digests.as_metadata()
+        model = CompiledModel(graph, self._config, metadata, self._choices, original)
+        if all(node.reason for node in graph.nodes):  # Nothing was quantised.
+            return _Trial(graph, model, outputs)
+        floats = original.tensors if has_floats else None
+        validity = Validity(graph, self._batch, self._tolerance, floats)
+        moments = {name: Moments() for name in validity.judged}
+        model._validity = validity
+        with Fsim(self._config, timing=None) as device, model.open(device) as session:
+            for at in range(min(count, len(self.samples))):
+                inference, seen = session._infer(interpreter.seeded(graph, {**self.samples[at]}, 0))
+                outputs.add(self._floats(original, at), inference.outputs)
+                validity.learn(seen)
+                for name, gathered in moments.items():
+                    gathered.add(by_sample(seen.tensors[name], self._batch))
+        trial = _Trial(graph, model, outputs)
+        if not self._holds(trial):
+            validity.forget()
+        validity.yardsticks = {name: gathered.yardstick for name, gathered in moments.items()}
+        for name in outputs.keys() - self._promised(trial).keys():
+            validity.excuse(graph.outputs[name])
+        model._validity = validity if is_guarded else None
+        return trial
+
+    def _promised(self, trial: _Trial) -> dict[str, Comparison]:
+        outputs = trial.outputs if trial.outputs.runs else {}
+        sizes = {name: output.moments.yardstick.typical for name, output in outputs.items()}
+        least = _VANISHED * max(sizes.values(), default=0) if self._is_gradient else 0
+        return {name: output for name, output in outputs.items() if sizes[name] >= least}
+
+    def _broken(self, trial: _Trial) -> list[str]:
+        """The outputs that break the promise. A near tie that falls the other way does not, if no
+        precision could settle it."""
+
+        def is_broken(output: Comparison) -> bool:
+            if output.is_whole:
+                return output.error > self._tolerance
+            return excess([output], self._tolerance) > 1
+
+        return [name for name, output in self._promised(trial).items() if is_broken(output)]
+
+    def _holds(self, trial: _Trial) -> bool:
+        return not self._broken(trial)
+
+    def _require_promise(self, trial: _Trial) -> None:
+        for name in self._broken(trial):
+            output, worst = trial.outputs[name], trial.outputs.worst_runs()[0]
+            limit = "as wide as the pins allow" if self._pins else "at the precision exact"
+            raise AccuracyError(
+                f"even {limit}, output {name!r} is {output.error:.3%} from float on average and "
+                f"{output.worst_error:.3%} on input {worst + 1}, and the tolerance allows "
+                f"{self._tolerance:.3%} and {WORST_OVER_MEAN * self._tolerance:.3%}. Raise "
+                "--tolerance, pin layers to the host with --pin LAYER=host, or choose "
+                "--precision exact or fast to run regardless"
+            )

@@ -1,0 +1,30 @@
+"""A command's runs of a model, each compared with the float model if there is one."""
+
+from __future__ import annotations
+
+from vtasim.graph.accuracy import Accuracy
+from vtasim.graph.model import AccuracyMeter, CompiledModel
+from vtasim.graph.runtime.report import Inference
+from vtasim.graph.runtime.session import Session
+from vtasim.graph.signature import Feed
+from vtasim.graph.validity import LOST
+
+
+class MeasuredRuns:
+    """With `force`, none is refused."""
+
+    def __init__(self, model: CompiledModel, session: Session, force: bool) -> None:
+        self._session, self._force = session, force
+        self._meter = AccuracyMeter(model) if model.has_floats else None
+
+    def run(self, feed: Feed) -> Inference:
+        if not self._meter:
+            return self._session.run(feed, check=False if self._force else None)
+        inference = self._session.run(feed, check=False)
+        if self._meter.add(feed, inference) > LOST and not self._force:
+            # The session knows what counts as lost for this model, and what to say of it.
+            self._session.run(feed, check=True, seed=inference.seed)
+        return inference
+
+    def accuracy(self) -> Accuracy | None:
+        return self._meter.accuracy() if self._meter else None
