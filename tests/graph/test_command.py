@@ -1,6 +1,7 @@
 """`vtasim infer`, `vtasim tune MODEL.onnx`, and the files that they read and write."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -74,10 +75,14 @@ def test_precision_and_pins_reach_the_layers_and_the_report(net, cli):
     assert "the layers with the most error" in cli("infer", "model.onnx", "x.npy", *flags).out
 
 
-def test_inputs_far_beyond_the_calibration_bring_a_warning(net, cli):
+def test_inputs_far_beyond_the_calibration_are_refused_unless_forced(net, cli):
     np.save("loud.npy", 100 * net.feed["x0"])
     assert "warning" not in cli("infer", "model.onnx", "loud.npy").err
-    outcome = cli("infer", "model.onnx", "loud.npy", "--calibrate", "pictures", "--json")
+    flags = "--calibrate", "pictures", "--json", "--out", "y.npy"
+    refused = cli("infer", "model.onnx", "loud.npy", *flags)
+    assert refused.code == 1 and "--calibrate" in refused.err and "--force" in refused.err
+    assert not os.path.exists("y.npy")
+    outcome = cli("infer", "model.onnx", "loud.npy", *flags, "--force")
     assert outcome.json()["float_error"] > 0.9 and "away from the float model's" in outcome.err
 
 
@@ -144,7 +149,7 @@ def test_a_saved_model_runs_in_another_process_without_onnx(net, cli):
 def test_saved_models_that_are_newer_or_damaged(net, cli, tmp_path):
     assert cli("infer", "model.onnx", "--calibrate", "pictures", "--save", "model.vta").code == 0
     arrays = dict(np.load("model.vta"))
-    np.savez("newer.npz", **{**arrays, "format": "vta-model-3"})
+    np.savez("newer.npz", **{**arrays, "format": "vta-model-99"})
     np.savez("changed.npz", **{**arrays, "array_1": np.zeros(3)})
     np.savez("pickled.npz", **{**arrays, "array_1": np.array([print])})
     (tmp_path / "cut.npz").write_bytes((tmp_path / "model.vta").read_bytes()[:-99])

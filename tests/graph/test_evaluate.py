@@ -49,7 +49,7 @@ def test_every_figure_is_what_the_outputs_give(cli, batch, workers):
     files = [f"run{at}.npy" for at in range(len(runs))]
     for file, run in zip(files, runs, strict=True):
         np.save(file, run)
-    assert cli("infer", "m.onnx", *files, *flags, "--out", "y.npy").code == 0
+    assert cli("infer", "m.onnx", *files, *flags, "--force", "--out", "y.npy").code == 0
     ours = np.load("y.npy")[:101]
     cosines = (ours * floats).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(floats, axis=1)
 

@@ -233,7 +233,8 @@ def test_a_session_sends_weights_once_keeps_no_state_and_frees_everything():
     with model.open(device) as session:
         device.written = 0
         with pytest.warns(AccuracyWarning, match="'x0' are beyond the range"):
-            first, second, third = (session.run(x).output for x in (net.feed, other, net.feed))
+            feeds = net.feed, other, net.feed
+            first, second, third = (session.run(x, check=False).output for x in feeds)
         assert device.written == 3 * session.run(net.feed).layers[0].host_bytes
         with pytest.raises(InputError, match=r"\(1, 3, 32, 32\).*\(3, 32, 32\)"):
             session.run(other[0])

@@ -133,9 +133,12 @@ def affordable(graph: Graph, most: int) -> int:
 
 
 class OutputComparisons(dict[str, Comparison]):
-    """A model's outputs against the float ones, by name."""
+    """A model's outputs against the float ones, by name.
 
-    def __init__(self, graph: Graph, batch: int) -> None:
+    With a `batch`, each of a run's samples has an error of its own.
+    """
+
+    def __init__(self, graph: Graph, batch: int = 1) -> None:
         super().__init__({name: Comparison(batch) for name in graph.outputs})
         self._grids = {name: graph.values[own].grid for name, own in graph.outputs.items()}
         self.batch, self.runs = batch, 0
@@ -227,19 +230,17 @@ def compare_layers(
         for name, array in interpreter.tensors(quantised, feed):
             if name in layers:
                 node, expected = layers[name]
-                comparison = accumulated.setdefault(node, Comparison(batch))
+                comparison = accumulated.setdefault(node, Comparison())
                 comparison.add(expected, _to_floats(quantised, name, array, expected))
     return own
 
 
-def layer_errors(
-    graph: Graph, quantised: Graph, samples: Iterable[Arrays], batch: int
-) -> list[LayerError]:
+def layer_errors(graph: Graph, quantised: Graph, samples: Iterable[Arrays]) -> list[LayerError]:
     accumulated: dict[Node, Comparison] = {}
     return [
         LayerError(
             *(node.name, node.label, node.precision),
             *(own.error, own.median_channel_error, accumulated[node].error),
         )
-        for node, own in compare_layers(graph, quantised, samples, batch, accumulated).items()
+        for node, own in compare_layers(graph, quantised, samples, 1, accumulated).items()
     ]

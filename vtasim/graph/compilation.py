@@ -64,7 +64,7 @@ def chooser_for(
 
 
 def compile_model(
-    model: PathLike | ModelProto | OnnxModel,
+    model: PathLike | ModelProto | OnnxModel | bytes,
     calibration: Iterable[Feed],
     config: Config | None = None,
     *,
@@ -164,13 +164,13 @@ class _Compilation:
         return chooser_for(self._source, graph, seen, self._config, pins)
 
     def as_asked(self, chooser: Chooser, precision: str) -> _Trial:
-        original = Original(self._source, chooser.graph, self._batch)
+        original = Original(self._source, chooser.graph)
         if precision == "fast":
             return self._measure(original, chooser.quantised(INT8), count=1, is_guarded=False)
         return self._measure(original, chooser.quantised(EXACT), FEWEST_TO_FIX_RANGES, False)
 
     def automatic(self, chooser: Chooser, narrowest: str = INT8) -> _Trial:
-        original = Original(self._source, chooser.graph, self._batch)
+        original = Original(self._source, chooser.graph)
         if is_prequantised := _is_prequantised(self._source):
             trial = self._with_own_rounding(chooser, original)
         else:
@@ -281,6 +281,5 @@ class _Compilation:
                 f"even {limit}, output {name!r} is {output.error:.3%} from float on average and "
                 f"{output.worst_error:.3%} on input {worst + 1}, and the tolerance allows "
                 f"{self._tolerance:.3%} and {WORST_OVER_MEAN * self._tolerance:.3%}. Raise "
-                "--tolerance, pin layers to the host with --pin LAYER=host, or choose "
-                "--precision exact or fast to run regardless"
+                "--tolerance, or choose --precision fast to run regardless"
             )

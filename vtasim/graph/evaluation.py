@@ -74,7 +74,7 @@ class _Sample(NamedTuple):
 
 def evaluate(
     model: CompiledModel,
-    original: PathLike | ModelProto | OnnxModel | None,
+    original: PathLike | ModelProto | OnnxModel | bytes | None,
     data: PathLike | Dataset,
     *,
     labels: Sequence[str] = (),
@@ -102,6 +102,8 @@ def evaluate(
     from vtasim.graph.datasets import Dataset, open_dataset
     from vtasim.graph.pictures import Preprocessing
 
+    if not isinstance(model, CompiledModel):
+        raise ModelError(f"the model is {type(model).__name__}; give one from compile_model")
     threads = worker_count(workers)
     if not isinstance(data, Dataset):
         pictures = Preprocessing.from_metadata(model.metadata, mean, std, channels)

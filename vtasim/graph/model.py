@@ -43,12 +43,11 @@ if TYPE_CHECKING:
 class Original(NamedTuple):
     """What a model was compiled from: its ONNX, and that as a folded float graph.
 
-    A run takes `batch` samples. A pre-quantised model that `is_unrounded` is held to the graph.
+    A pre-quantised model that `is_unrounded` is held to the graph.
     """
 
     onnx: OnnxModel
     graph: Graph
-    batch: int
     is_unrounded: bool = False
 
     def outputs(self, feed: Mapping[str, Array]) -> dict[str, Array]:
@@ -180,8 +179,8 @@ class CompiledModel:
         return meter.accuracy(layers)
 
     def _layer_errors(self, feeds: Sequence[Mapping[str, Array]]) -> list[LayerError]:
-        _, graph, batch, _ = self._require_original()
-        return layer_errors(graph, self._graph, feeds[: affordable(graph, len(feeds))], batch)
+        graph = self._require_original().graph
+        return layer_errors(graph, self._graph, feeds[: affordable(graph, len(feeds))])
 
     def save(self, path: PathLike) -> None:
         """If `auto` had too few samples to fix its ranges for other inputs, the model first
@@ -226,7 +225,7 @@ class AccuracyMeter:
 
     def __init__(self, model: CompiledModel) -> None:
         self._model, self._original = model, model._require_original()
-        self._outputs = OutputComparisons(self._original.graph, self._original.batch)
+        self._outputs = OutputComparisons(self._original.graph)
         self._first: list[Mapping[str, Array]] = []
 
     def add(self, inputs: Feed, inference: Inference) -> float:

@@ -74,6 +74,7 @@ def quantise_rows(x: Array, bits: int) -> Operand:
     zero = least - np.rint(low / scale)
     integers = np.rint(x / scale)
     integers += zero
+    scale *= span > 0  # Or the read-out's own rounding would leave a trace in a row of zeros.
     return _operand(np.minimum(integers, most, out=integers), zero, scale, bits)
 
 

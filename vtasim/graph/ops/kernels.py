@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vtasim.compiler import WorkloadError
-from vtasim.compiler.lang import Kernel
+from vtasim.compiler.lang import Kernel, arranged
+from vtasim.compiler.lang.tracer import trace
 from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.compiler.operator import OUTPUT
 from vtasim.compiler.registry import OPERATORS, parse_operator
@@ -201,6 +202,16 @@ def _kernel(attrs: Mapping[str, Any]) -> Kernel:
     return kernel
 
 
+def _constants(attrs: Mapping[str, Any]) -> dict[str, Array]:
+    """Files from before `vta-model-3` have neither a fingerprint nor labels on arranged arrays."""
+    constants = dict(attrs["constants"])
+    if "fingerprint" not in attrs:
+        for name, array in trace(_kernel(attrs), Config.from_name(attrs["design"])).arrays.items():
+            if array.form and name in constants:
+                constants[name] = arranged(constants[name], array.form)
+    return constants
+
+
 def kernels_of(graph: Graph) -> list[Kernel]:
     return [_kernel(node.attrs) for node in graph.nodes if node.op == "Kernel"]
 
@@ -215,7 +226,7 @@ def _drive(launch: Launch, *inputs: Array, **attrs: Any) -> Array:
 
 def _emulate(attrs: Mapping[str, Any], buffers: Mapping[str, Array]) -> Array:
     design = Config.from_name(attrs["design"])
-    return _kernel(attrs).interpret({**buffers, **dict(attrs["constants"])}, design)
+    return _kernel(attrs).interpret({**buffers, **_constants(attrs)}, design)
 
 
 def _unrounded(*inputs: Array, **attrs: Any) -> Array:
@@ -237,7 +248,7 @@ def _lower(node: Node, graph: Graph, config: Config) -> Lowered:
             f"the kernel {kernel.kind!r} has been edited since the model was saved; "
             "bring back that version, or compile the ONNX file again"
         )
-    return Lowered(kernel, kernel, constants=lambda: dict(node.attrs["constants"]))
+    return Lowered(kernel, kernel, constants=lambda: _constants(node.attrs))
 
 
 OPS = {

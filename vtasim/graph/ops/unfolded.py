@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 _LANES = 16
 #: The values of a channel that earn half the trust in its mean.
 _EVIDENCE = 16
-#: A channel is mostly its mean if that has this share of its squares.
-_MOSTLY_MEAN = 0.9
 
 
 def _matrices(node: Node) -> Array:
@@ -60,8 +58,6 @@ def widen(q: Quantiser, node: Node) -> None:
     else:
         seen = q.calibration.of(node.inputs[0], -1 if node.op == "Dense" else 1)
         centres = seen.means * seen.count / (seen.count + _EVIDENCE)
-        if precision == EXACT:  # With 16 bits a small mean costs less than it would a quiet input.
-            centres = np.where(seen.means**2 > _MOSTLY_MEAN * seen.mean_squares, centres, 0)
         spreads = np.sqrt((seen.mean_squares - 2 * centres * seen.means + centres**2).clip(0))
         taps = stack * depth // len(centres)
         by_depth = (values.repeat(taps).reshape(stack, 1, depth) for values in (centres, spreads))

@@ -87,6 +87,7 @@ def balanced_weights(
         **program_attrs(precision, bits, (stack, rows, depth, columns), weights.pieces),
         "weights": weights,
         "balance": balance,
+        "spares_quiet_rows": True,  # Models saved before `vta-model-3` keep their outputs.
         "centres": centres.astype(np.float32),
         "offsets": centres.astype(np.float32).astype(float) @ matrices.swapaxes(1, 2),
     }
@@ -94,24 +95,25 @@ def balanced_weights(
 
 def times_weights(launch: Launch, rows: Array, attrs: Mapping[str, Any]) -> Array:
     """`rows` of [stack, rows, depth], times the weights in `attrs`."""
-    if "grid" in attrs:
-        left = own_operand(rows, attrs["grid"])
-    elif attrs.get("unrounded"):
-        return _unrounded_product(rows, attrs)
-    else:
-        left = wide.quantise_rows((rows - attrs["centres"]) / attrs["balance"], attrs["bits"][0])
     weights, (_, shift) = wide.Operand(*attrs["weights"]), attrs["read_out"]
+    if "grid" in attrs:
+        return wide.multiply(
+            launch, own_operand(rows, attrs["grid"]), weights, shift, resident=True
+        )
+    centres, offsets = attrs["centres"], attrs["offsets"]
+    if "spares_quiet_rows" in attrs or "unrounded" in attrs:
+        # A row that lies nearer to zero than to the centres would only be swamped by them.
+        towards = (centres / attrs["balance"] ** 2).swapaxes(1, 2)
+        is_centred = 2 * (rows @ towards) >= centres @ towards
+        if not is_centred.all():
+            centres, offsets = centres * is_centred, offsets * is_centred
+    balanced = (rows - centres) / attrs["balance"]
+    if "unrounded" in attrs:
+        return np.asarray(balanced @ wide.values_of(weights).swapaxes(1, 2) + offsets)
+    left = wide.quantise_rows(balanced, attrs["bits"][0])
     sums = wide.multiply(launch, left, weights, shift, resident=True)
-    sums += attrs.get("offsets", 0)
+    sums += offsets
     return sums
-
-
-def _unrounded_product(rows: Array, attrs: Mapping[str, Any]) -> Array:
-    """The weights' own rounding counts for least if a row is centred only when that shrinks it."""
-    plain, centred = rows / attrs["balance"], (rows - attrs["centres"]) / attrs["balance"]
-    shrinks = np.less(*(np.linalg.norm(x, axis=-1, keepdims=True) for x in (centred, plain)))
-    weights = wide.values_of(wide.Operand(*attrs["weights"])).swapaxes(1, 2)
-    return np.asarray(np.where(shrinks, centred, plain) @ weights + shrinks * attrs["offsets"])
 
 
 def typed(sums: Array, dtype: str) -> Array:

@@ -70,7 +70,7 @@ def widen(
         trial = measure(chooser.quantised(narrowest, chosen))
         outputs = list(trial.outputs.values()) if trial.outputs.runs else []
         over = excess(outputs, tolerance)
-        picked = _unbounded_scores(trial.graph, chooser)
+        picked, leaps = _unbounded_scores(trial.graph, chooser), dict[str, str]()
         if over > 1 or any(map(_has_flaws, outputs)):
             places = trial.outputs.worst_runs()[: affordable(chooser.graph, _LAYER_SAMPLES)]
             worst = [samples[place] for place in places]
@@ -85,10 +85,13 @@ def widen(
                 harm = harm_of_layers(chooser.graph, trial.graph, worst[0], trial.outputs, errors)
                 share = max(min(1 - 1 / over**2, _BOLDEST), _HASTE * (done + 1))
                 picked += _best_value(harm, chooser.graph, share)
+                # int16 mends only the input's half of the error, which would still be too much.
+                hopeless = (n for n in picked if n.precision == WIDE and harm[n] > tolerance / 2)
+                leaps = {node.name: EXACT for node in hopeless}
         wider = {node.name: _next(chosen.get(node.name, node.precision)) for node in picked}
         if wider.items() <= chosen.items():
             break
-        chosen |= wider
+        chosen |= wider | leaps
     return trial
 
 
