@@ -227,6 +227,7 @@ def test_what_calibrated_a_model_is_never_scored(cli, batch):
     assert (result["samples"], result["held_out"]) == (36, 65)
     assert result["float_accuracy"] == pytest.approx(right.mean())
     assert evaluate(CompiledModel.load("m.vta"), "m.onnx", "data.npz").samples == 36
+    assert evaluate(compile_model("m.onnx", [rows[:batch]]), "m.onnx", "data.npz").held_out == batch
     assert "none is left" in cli("evaluate", "m.onnx", "data.npz", "--calibrate", "data.npz").err
     np.savez("one.npz", x0=rows[:1])
     assert "give others with --calibrate" in cli("evaluate", "m.onnx", "one.npz").err

@@ -115,3 +115,29 @@ def test_a_custom_operator_needs_its_module_named_even_when_saved(tmp_path):
     assert (
         relative_error(np.load(tmp_path / "y.npy"), np.maximum(net.feed["x0"], 2 * floors)) < 0.02
     )
+
+
+def test_a_saved_model_refuses_a_kernel_that_was_edited(tmp_path):
+    net = Net()
+    net.save(
+        tmp_path / "m.onnx", net.Floor(net.input(4, 40), net.normal(40), gain=1, domain="acme")
+    )
+    np.save(tmp_path / "x.npy", net.feed["x0"])
+
+    def infer(source, *arguments):
+        (tmp_path / "mine.py").write_text(source)
+        command = [
+            sys.executable,
+            "-B",
+            "-m",
+            "vtasim",
+            "infer",
+            *arguments,
+            "--kernels",
+            "mine.py",
+        ]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert infer(MODULE, "m.onnx", "x.npy", "--save", "m.vta").returncode == 0
+    edited = MODULE.replace("k.acc(floors[j]))", "k.acc(floors[j])) >> 1")
+    assert "has been edited since" in infer(edited, "m.vta", "x.npy").stderr

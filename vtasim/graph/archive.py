@@ -45,7 +45,7 @@ def write_archive(path: PathLike, graph: Graph, about: dict[str, Any]) -> None:
         kind = "bytes" if isinstance(value, bytes) else "array"
         place = places.setdefault(id(value), len(places))
         arrays[f"array_{place}"] = np.frombuffer(value, np.uint8) if kind == "bytes" else value
-        return {kind: place}
+        return {kind: place, "shape": np.shape(arrays[f"array_{place}"])}
 
     document = {
         **about,
@@ -81,7 +81,10 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
         if isinstance(value, dict) and "bytes" in value:
             return arrays[f"array_{value['bytes']}"].tobytes()
         if isinstance(value, dict):
-            return arrays[f"array_{value['array']}"]
+            array = arrays[f"array_{value['array']}"]
+            if tuple(value.get("shape", array.shape)) != array.shape:
+                raise ValueError(f"array {value['array']} has changed its shape")
+            return array
         return tuple(map(decode, value)) if isinstance(value, list) else value
 
     document = json.loads(arrays["model"].tobytes())

@@ -193,7 +193,7 @@ class Comparison:
         cosine = (one + other - apart) / 2 / sizes if sizes else float(not apart)
         rows = (by_sample(x, self._batch) for x in (expected, actual))
         self._record(Distances.between(*rows) if agree else 1.0, cosine)
-        if apart:
+        if apart and expected.size > 1:
             peak = np.abs(wanted).max() or np.abs(got).max()
             self.peak_error = max(self.peak_error, np.abs(difference).max() / peak)
 

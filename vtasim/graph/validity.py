@@ -168,7 +168,8 @@ class Validity:
         public = next((p for p, own in self._graph.outputs.items() if own == tensor), None)
         what = f"output {public!r}" if public else f"tensor {tensor!r}"
         if saturated:
-            name, share = max(saturated.items(), key=lambda pair: pair[1])
+            most = max(saturated.values())  # The first to saturate much is the cause of the rest.
+            name, share = next(pair for pair in saturated.items() if pair[1] >= most / 2)
             cause = f"{share:.1%} of {self._graph.values[name].source or name!r} saturates"
         else:
             cause = f"{unlike[0]!r} is of another size than in calibration" if unlike else ""
