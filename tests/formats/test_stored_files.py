@@ -12,7 +12,7 @@ from vtasim.compiler import Conv2D, Schedule
 from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.estimate import Costs
 from vtasim.fsim import Fsim
-from vtasim.graph import CompiledModel
+from vtasim.graph import AccuracyError, CompiledModel
 from vtasim.isa import Config, Image, assemble
 from vtasim.timing import load_timing
 
@@ -107,6 +107,21 @@ def test_models_with_host_operators_and_driven_products(name, expected):
     assert model.verify(_sequence(), inference)
     assert {layer.placement for layer in inference.layers} == {"host", "vta", "vta+host"}
     assert np.allclose(inference.output, [expected], atol=1e-5)
+
+
+def test_model_3():
+    model = CompiledModel.load(HERE / "vta-model-3.vta")
+    with Fsim(model.config) as device, model.open(device) as session:
+        inference = session.run(_sequence(), check=True)
+    assert model.verify(_sequence(), inference)
+    assert np.allclose(inference.output, [[0.231540, 0.132309, 0.198463]], atol=1e-5)
+
+
+@pytest.mark.parametrize("version", ["1", "1-host", "2", "3"])
+def test_a_model_of_each_version_refuses_an_input_that_it_would_lose(version):
+    model = CompiledModel.load(HERE / f"vta-model-{version}.vta")
+    with Fsim(model.config) as device, model.open(device) as session, pytest.raises(AccuracyError):
+        session.run(30 * _sequence())
 
 
 def test_costs_1():
