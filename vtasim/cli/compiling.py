@@ -44,7 +44,10 @@ class CompileOptions:
     ] = None
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="SHARE", help="How far auto may be from float. [default: 0.05]"),
+        typer.Option(
+            metavar="SHARE",
+            help="How far auto may be from float. [default: 0.05, or 0.1 for a gradient]",
+        ),
     ] = None
     pin: PinOption = None
     log: LogsOption = None

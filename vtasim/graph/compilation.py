@@ -16,7 +16,7 @@ from vtasim.graph.comparison import TOLERANCE, Comparison, Moments, batch_size, 
 from vtasim.graph.digests import Digests
 from vtasim.graph.errors import AccuracyError, AccuracyWarning, InputError
 from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.gradient.precision import GradientChooser
+from vtasim.graph.gradient.precision import GRADIENT_TOLERANCE, GradientChooser
 from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph
 from vtasim.graph.model import CompiledModel, Original, listed
 from vtasim.graph.ops.own_integers import integers_for, with_int8_weights
@@ -81,14 +81,15 @@ def compile_model(
     best known for `timing`, from the tuning `records` if those have any. `precision` is "auto",
     "fast" or "exact". `pins` gives layers, by name or pattern, a precision or "host".
 
-    With "auto", each output's mean error over the calibration inputs is within `tolerance`, 0.05
-    unless given, and no input's is over twice that, or else it raises an `AccuracyError`. With the
-    others, an `AccuracyWarning` says so if the first input ends far from the float answer.
+    With "auto", each output's mean error over the calibration inputs is within `tolerance`, and no
+    input's is over twice that, or else it raises an `AccuracyError`. The default is 0.05, or for a
+    gradient model 0.1. With the other precisions, an `AccuracyWarning` says so if the first input
+    ends far from the float answer.
     """
     from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
 
     require_mode(precision)
-    share = _checked_tolerance(tolerance, precision)
+    _check_tolerance(tolerance, precision)
     source = model if isinstance(model, OnnxModel) else OnnxModel(model)
     design, logged = config or Config(), list(records)
     inputs, feeds = with_dims(source.inputs, dims or {}), listed(calibration, "calibration")
@@ -100,7 +101,8 @@ def compile_model(
         functools.cache(lambda task: best_schedule(task, design, timing, logged)),
         lambda program: cycles(program, timing),
     )
-    job = _Compilation(source, inputs, design, choices, pins or {}, share)
+    usual = GRADIENT_TOLERANCE if GRADIENTS in source.metadata else TOLERANCE
+    job = _Compilation(source, inputs, design, choices, pins or {}, float(tolerance or usual))
     chooser = job.calibrated(precision, (checked(inputs, feed) for feed in feeds))
     trial = job.automatic(chooser) if precision == "auto" else job.as_asked(chooser, precision)
     if trial.outputs.runs and trial.outputs.summary().warning:
@@ -114,16 +116,15 @@ def _is_prequantised(source: OnnxModel) -> bool:
     return any("Quantize" in n.op_type or "QLinear" in n.op_type for n in source._model.graph.node)
 
 
-def _checked_tolerance(tolerance: float | None, precision: str) -> float:
+def _check_tolerance(tolerance: float | None, precision: str) -> None:
     if tolerance is None:
-        return TOLERANCE
+        return
     if precision != "auto":
         raise InputError(f"a tolerance is for the precision auto, not {precision}; drop one")
     if not isinstance(tolerance, numbers.Real) or not 0 < tolerance < 1:
         raise InputError(
             f"the tolerance is {tolerance!r}; give a share between 0 and 1, such as 0.02 for 2%"
         )
-    return float(tolerance)
 
 
 class _Trial(NamedTuple):

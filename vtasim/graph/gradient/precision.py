@@ -8,6 +8,9 @@ from vtasim.graph.gradient.marks import BACKWARD
 from vtasim.graph.ir import EXACT, INT8, WIDE, Graph
 from vtasim.graph.quantise.precision import Chooser
 
+#: A ReLU that switches moves a deep network's gradient by over 5% even at `exact`.
+GRADIENT_TOLERANCE = 0.1
+
 
 class GradientChooser(Chooser):
     """No product is int8, since calibration cannot foresee the size of a gradient."""
