@@ -41,7 +41,9 @@ if TYPE_CHECKING:
     from vtasim.graph.frontend.onnx_file import OnnxModel
 
 #: Fewer samples than this cannot fix a range: the next would exceed it at least one time in eight.
-FEWEST_TO_FIX_RANGES = 8
+_FEWEST_TO_FIX_RANGES = 8
+#: `exact` makes no promise, so only this many samples are run, to vouch for later inputs.
+_MEASURED_AT_EXACT = 8
 #: A gradient below this share of the largest is zero but for the floats' own rounding.
 _VANISHED = 1e-5
 
@@ -112,10 +114,6 @@ def compile_model(
     return trial.model
 
 
-def _is_prequantised(source: OnnxModel) -> bool:
-    return any("Quantize" in n.op_type or "QLinear" in n.op_type for n in source._model.graph.node)
-
-
 def _check_tolerance(tolerance: float | None, precision: str) -> None:
     if tolerance is None:
         return
@@ -168,16 +166,18 @@ class _Compilation:
         original = Original(self._source, chooser.graph)
         if precision == "fast":
             return self._measure(original, chooser.quantised(INT8), count=1, is_guarded=False)
-        return self._measure(original, chooser.quantised(EXACT), FEWEST_TO_FIX_RANGES, False)
+        return self._measure(
+            original, chooser.quantised(EXACT), _MEASURED_AT_EXACT, has_floats=False
+        )
 
     def automatic(self, chooser: Chooser, narrowest: str = INT8) -> _Trial:
         original = Original(self._source, chooser.graph)
-        if is_prequantised := _is_prequantised(self._source):
+        if is_prequantised := self._source.is_prequantised:
             trial = self._with_own_rounding(chooser, original)
         else:
             trial = self._search(chooser, original, narrowest)
         self._require_promise(trial)
-        are_few = len(self.samples) * self._batch < FEWEST_TO_FIX_RANGES
+        are_few = len(self.samples) * self._batch < _FEWEST_TO_FIX_RANGES
         has_ranges = any(n.precision == INT8 and n.op != "Kernel" for n in trial.graph.nodes)
         if are_few and has_ranges and narrowest == INT8 and not is_prequantised:
             trial.model._to_save = lambda: self.automatic(chooser, WIDE).model
@@ -185,7 +185,7 @@ class _Compilation:
 
     def _search(self, chooser: Chooser, original: Original, narrowest: str) -> _Trial:
         def measure(graph: Graph) -> _Trial:
-            return self._measure(original, with_unclipped_scores(graph), len(self.samples))
+            return self._measure(original, with_unclipped_scores(graph))
 
         if not isinstance(chooser, GradientChooser):
             return widen(chooser, narrowest, measure, self.samples, self._tolerance)
@@ -210,7 +210,7 @@ class _Compilation:
                 return trial
         exact = self.calibrated("exact", self.samples)
         kept = original._replace(graph=exact.graph)
-        trial = self._measure(kept, exact.quantised(EXACT), len(self.samples), False)
+        trial = self._measure(kept, exact.quantised(EXACT), has_floats=False)
         return trial if self._holds(trial) else self._search(chooser, plain, INT8)
 
     def _floats(self, original: Original, at: int) -> Mapping[str, Array]:
@@ -223,11 +223,12 @@ class _Compilation:
         self,
         original: Original,
         graph: Graph,
-        count: int,
+        count: int | None = None,
+        *,
         has_floats: bool = True,
         is_guarded: bool = True,
     ) -> _Trial:
-        """On the first `count` samples, which then vouch for inputs like them if they come out
+        """On the samples, or the first `count`, which then vouch for inputs like them if they come out
         right. Without `has_floats`, later runs are checked as a saved model's are."""
         outputs = OutputComparisons(original.graph, self._batch)
         metadata = self._source.metadata | self._digests.as_metadata()
@@ -239,7 +240,7 @@ class _Compilation:
         moments = {name: Moments() for name in validity.judged}
         model._validity = validity
         with Fsim(self._config, timing=None) as device, model.open(device) as session:
-            for at in range(min(count, len(self.samples))):
+            for at in range(len(self.samples))[:count]:
                 inference, seen = session._infer(interpreter.seeded(graph, {**self.samples[at]}, 0))
                 outputs.add(self._floats(original, at), inference.outputs)
                 validity.learn(seen)

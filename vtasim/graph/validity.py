@@ -65,18 +65,22 @@ def extremes(integers: Array) -> tuple[int, int]:
     return int(np.count_nonzero(integers == INT8_MAX)), int(np.count_nonzero(integers == -128))
 
 
-def _sizes(tensor: Array, batch: int) -> list[int]:
+def _sizes(tensor: Array, batch: int) -> set[int]:
     """For each sample, the bins of its peaks, their distance, its mean and its spread."""
-    rows = by_sample(tensor, batch).astype(np.result_type(tensor, np.float32), copy=False)
-    with np.errstate(all="ignore"):
-        top, bottom, mean = rows.max(1), rows.min(1), rows.mean(1)
-        squares = np.einsum("sv,sv->s", rows, rows) / rows.shape[1]
-        spread = np.sqrt(np.abs(squares - mean * mean))
-        floored = np.maximum([top, -bottom, mean, -mean], _NEGLIGIBLE * spread)
-        octaves = np.log2([*floored, top - bottom, spread])
-    bins = np.nan_to_num(octaves * _BINS_PER_OCTAVE).clip(2 - _BINS // 2, _BINS // 2 - 2)
-    codes = np.floor(bins) + _BINS * np.arange(len(bins))[:, None]
-    return list(codes.astype(int).ravel().tolist())
+    rows = by_sample(tensor, batch)
+    rows = rows if rows.itemsize >= np.float32().itemsize else rows.astype(np.float32)
+    sums = np.einsum("sv->s", rows), np.einsum("sv,sv->s", rows, rows)
+    bins, count = set(), rows.shape[1]
+    for top, bottom, total, squares in np.array([rows.max(1), rows.min(1), *sums]).T.tolist():
+        mean = total / count
+        spread = math.sqrt(abs(squares / count - mean * mean))
+        least = _NEGLIGIBLE * spread
+        ends = max(top, least), max(-bottom, least), max(mean, least), max(-mean, least)
+        for place, size in enumerate((*ends, top - bottom, spread)):
+            is_usual = 0 < size < math.inf
+            own = math.floor(math.log2(size) * _BINS_PER_OCTAVE) if is_usual else -_BINS // 2
+            bins.add(place * _BINS + own)
+    return bins
 
 
 def _beside_fixed_ranges(graph: Graph) -> set[str]:
@@ -109,7 +113,7 @@ class Validity:
         tensors = interpreter.tensors(self._graph, feed, interpreter.unrounded)
         return {name: array for name, array in tensors if name in names}
 
-    def _all_sizes(self, seen: Sighting) -> dict[str, list[int]]:
+    def _all_sizes(self, seen: Sighting) -> dict[str, set[int]]:
         return {name: _sizes(x, self.batch) for name, x in seen.tensors.items() if x.size}
 
     def _oversaturated(self, seen: Sighting) -> dict[str, float]:
@@ -123,7 +127,7 @@ class Validity:
     def learn(self, seen: Sighting) -> None:
         """From a run that came out right."""
         for name, bins in self._all_sizes(seen).items():
-            self._sizes[name].update(at + step for at in set(bins) for step in (-1, 0, 1))
+            self._sizes[name].update(at + step for at in bins for step in (-1, 0, 1))
         for name, (count, _) in seen.saturated.items():
             if count >= _FEWEST_TO_VOUCH:
                 known = self._saturated.get(name, 0)

@@ -172,6 +172,12 @@ class OnnxModel:
         self._model = onnx.load_model_from_string(self._model.SerializeToString())
         return weights
 
+    @property
+    def is_prequantised(self) -> bool:
+        """Whether it rounds values of its own, as opposed to only holding rounded weights."""
+        kinds = {node.op_type for node in self._model.graph.node} - {"DequantizeLinear"}
+        return any("Quantize" in kind or "QLinear" in kind or kind == "QGemm" for kind in kinds)
+
     def graph(self, inputs: Sequence[Input], integers: Integers = Integers.CHOSEN_AFRESH) -> Graph:
         """The float graph, for inputs whose dimensions are all bound."""
         importer = Importer(self._opsets, self._model.ir_version, integers)

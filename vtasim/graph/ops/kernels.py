@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 
 from vtasim.compiler import WorkloadError
 from vtasim.compiler.lang import Kernel, arranged
-from vtasim.compiler.lang.tracer import trace
 from vtasim.compiler.lang.fingerprint import fingerprint
+from vtasim.compiler.lang.tracer import trace
 from vtasim.compiler.operator import OUTPUT
 from vtasim.compiler.registry import OPERATORS, parse_operator
 from vtasim.errors import VtaError

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtasim.caching import cached_property
 from vtasim.compiler import Operator, Schedule, ScheduleError, WorkloadError
 from vtasim.compiler.lang import Within, link
 from vtasim.graph.ir import Array, Graph, Node
@@ -35,6 +36,11 @@ class Step:
     task: Operator | None = None
     schedule: Schedule | None = None
     operations: int = 0
+
+    @cached_property
+    def schedule_text(self) -> str:
+        """Every run's report has it."""
+        return str(self.schedule)
 
     @property
     def needs_host(self) -> bool:

@@ -168,7 +168,7 @@ def blank_report(step: Step) -> LayerReport:
     elif not step.program:
         report.cycles, report.reason = 0, "its tensors share their bytes, with no copy"
     else:
-        report.schedule = str(step.schedule)
+        report.schedule = step.schedule_text
         if step.needs_host:
             report.placement, report.reason = "vta+host", OPS[node.op].note
     return report
