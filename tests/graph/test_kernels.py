@@ -141,3 +141,14 @@ def test_a_saved_model_refuses_a_kernel_that_was_edited(tmp_path):
     assert infer(MODULE, "m.onnx", "x.npy", "--save", "m.vta").returncode == 0
     edited = MODULE.replace("k.acc(floors[j]))", "k.acc(floors[j])) >> 1")
     assert "has been edited since" in infer(edited, "m.vta", "x.npy").stderr
+
+
+def test_a_saved_model_checks_a_kernel_against_its_operator(tmp_path):
+    register_operator("LeakyRelu", lower_leaky)
+    net = Net()
+    model = net.model(net.Exp(net.LeakyRelu(net.input(4, 40), alpha=1 / 8)))
+    compile_model(model, list(net.normal(16, 4, 40))).save(tmp_path / "m.vta")
+    with CompiledModel.load(tmp_path / "m.vta").open(CheckingFsim()) as session:
+        session.run(net.feed, check=True)
+        with pytest.raises(AccuracyError, match="does not hold"):
+            session.run(net.feed["x0"] + 2.5)

@@ -148,3 +148,40 @@ def test_a_models_own_coarse_rounding_is_followed():
     model = net.model(net.dense(x, 32, 8))
     ours, floats = both_outputs(compile_model(model, [net.feed]), model, [net.feed["x0"]])
     assert relative_error(ours, floats) <= 0.05
+
+
+TAILS = {
+    "over a threshold": lambda n, x: n.Compress(
+        flat := n.Reshape(x, [-1]), n.Greater(flat, F(0.5))
+    ),
+    "picked by rank": lambda n, x: n.GatherElements(
+        n.Cos(n.Mul(x, F(3))), n.TopK(x, [200], outputs=2)[1], axis=1
+    ),
+    "partly NaN": lambda n, x: n.Sqrt(x),
+    "16-bit sound": lambda n, x: n.Cast(n.Mul(n.Tanh(x), F(32767)), to=5),
+}
+
+
+@pytest.mark.parametrize("tail", TAILS)
+def test_an_output_that_no_precision_makes_equal_is_not_refused(tail):
+    net = Net()
+    model = net.model(TAILS[tail](net, net.dense(net.input(1, 32), 32, 4000)))
+    inputs = net.normal(12, 1, 32)
+    compiled = compile_model(model, list(inputs))
+    with Fsim() as device, compiled.open(device) as session:
+        for x in inputs:
+            ours, (floats,) = session.run(x, check=True).output, run_onnxruntime(model, {"x0": x})
+            assert abs(ours.size - floats.size) <= 2
+            assert np.nanmean(np.abs(ours)) == pytest.approx(np.nanmean(np.abs(floats)), rel=0.02)
+
+
+def test_a_row_that_is_near_zero_by_chance_costs_no_precision():
+    net = Net()
+    model = net.model(net.Relu(net.dense(net.input(1, 32, declared=["n", 32]), 32, 2)))
+    inputs = net.normal(8, 256, 32)
+    compiled = compile_model(model, list(inputs))
+    assert relative_error(*both_outputs(compiled, model, inputs)) < 0.02
+    assert (
+        compiled.profile().cycles
+        < compile_model(model, inputs[:1].tolist(), precision="exact").profile().cycles
+    )

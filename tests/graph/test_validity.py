@@ -186,3 +186,67 @@ def test_each_run_draws_its_own_noise_and_can_be_checked(finished):
         again = session.run(net.feed, seed=second.seed)
     assert relative_error(first.output, second.output) > 0.3
     assert compiled.verify(net.feed, second) and np.array_equal(again.output, second.output)
+
+
+def right_or_refused(compiled, model, inputs, part=...):
+    """How many were refused."""
+    refused = 0
+    with compiled.open(Fsim()) as session:
+        for x in inputs:
+            try:
+                ours = session.run(x).output
+            except AccuracyError:
+                refused += 1
+            else:
+                assert (
+                    relative_error(ours[part], run_onnxruntime(model, {"x0": x})[0][part]) < 1 / 3
+                )
+    return refused
+
+
+def test_a_few_saturated_values_count_if_a_maximum_keeps_them(finished):
+    net = Net()
+    kernel = net.normal(16, 16, 3, 3, spread=0.1)
+    hidden = net.conv(net.Relu(net.Conv(net.input(1, 16, 40, 40), kernel)), 16, 16, 1)
+    model = net.model(net.dense(net.Flatten(net.GlobalMaxPool(hidden)), 16, 4))
+    compiled = finished(compile_model(model, list(net.normal(16, 1, 16, 40, 40))))
+    inputs = net.normal(8, 1, 16, 40, 40)
+    inputs[:, 0, :, 5:8, 5:8] = 3 * np.sign(kernel[:8])
+    assert right_or_refused(compiled, model, inputs) > 2
+
+
+def test_rounded_weights_that_no_longer_cancel_an_offset_are_noticed(finished):
+    net = Net()
+    weights = net.normal(64, 64)
+    model = net.model(net.MatMul(net.input(8, 64), weights - weights.mean(0)))
+    compiled = finished(compile_model(model, [net.feed], pins={"*": "int16"}))
+    assert right_or_refused(compiled, model, [net.feed["x0"] + n for n in (5, 200, 900)]) == 2
+
+
+def test_a_mask_hides_no_loss(finished):
+    net = Net()
+    model = net.model(net.Add(net.dense(net.input(1, 32), 32, 16), F([-1e9, *[0] * 15])))
+    compiled = finished(compile_model(model, list(net.normal(16, 1, 32))))
+    assert (
+        right_or_refused(compiled, model, [net.feed["x0"] * n for n in (1, 30)], np.s_[:, 1:]) == 1
+    )
+
+
+def test_the_steps_of_a_padded_sequence_are_no_samples(finished):
+    net = Net()
+    weights = net.normal(2, 1, 64, 16, spread=0.25)
+    model = net.model(net.LSTM(net.input(40, 1, 16), *weights, hidden_size=16))
+    compiled = finished(compile_model(model, list(net.normal(8, 40, 1, 16))))
+    fading = net.feed["x0"] * F([1] * 20 + [1e-3] * 10 + [0] * 10)[:, None, None]
+    assert right_or_refused(compiled, model, [fading]) == 0
+
+
+def test_a_prequantised_models_own_clipping_is_no_loss(finished):
+    def rounded(x, step):
+        return net.DequantizeLinear(net.QuantizeLinear(x, F(step), np.int8(0)), F(step), np.int8(0))
+
+    net = Net()
+    hidden = rounded(net.Relu(net.conv(rounded(net.input(1, 16, 8, 8), 0.03), 16, 16)), 0.04)
+    model = net.model(net.dense(net.Flatten(rounded(net.GlobalAveragePool(hidden), 0.006)), 16, 8))
+    compiled = finished(compile_model(model, list(net.normal(8, 1, 16, 8, 8))))
+    assert right_or_refused(compiled, model, [net.feed["x0"] * n for n in (1, 2, 3)]) == 0

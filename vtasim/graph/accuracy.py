@@ -13,6 +13,7 @@ from vtasim.display import Table, card, counted, percent
 from vtasim.graph import interpreter
 from vtasim.graph.comparison import Comparison
 from vtasim.graph.ir import Array, Graph, Node
+from vtasim.graph.judged import choices, quiet_samples
 from vtasim.graph.numeric.integer import to_int8
 from vtasim.graph.ops.op import Role
 from vtasim.graph.registry import OPS
@@ -139,14 +140,23 @@ class OutputComparisons(dict[str, Comparison]):
     """
 
     def __init__(self, graph: Graph, batch: int = 1) -> None:
-        super().__init__({name: Comparison(batch) for name in graph.outputs})
+        super().__init__({name: Comparison() for name in graph.outputs})
         self._grids = {name: graph.values[own].grid for name, own in graph.outputs.items()}
         self.batch, self.runs = batch, 0
+        #: Whole numbers that a cast made of floats, such as a sound's samples, are still amounts.
+        casts = {node.output for node in graph.nodes if node.label == "Cast"} - choices(graph)
+        self._amounts = {
+            name
+            for name, own in graph.outputs.items()
+            if own in casts and "int" in graph.values[own].dtype
+        }
 
-    def add(self, wanted: Arrays, got: Arrays) -> None:
+    def add(self, feed: Arrays, wanted: Arrays, got: Arrays) -> None:
         self.runs += 1
+        quiet = quiet_samples(feed, self.batch)
         for name, grid in self._grids.items():
-            self[name].add(wanted[name], got[name], grid.zero if grid else None)
+            expected = wanted[name].astype(float) if name in self._amounts else wanted[name]
+            self[name].add(expected, got[name], quiet, grid.zero if grid else None)
 
     def summary(self, layers: Sequence[LayerError] = ()) -> Accuracy:
         outputs = [
@@ -221,9 +231,9 @@ def compare_layers(
     """The own error of each of VTA's layers. If `accumulated` is given, it is filled in too."""
     own: dict[Node, Comparison] = {}
     for feed in samples:
-        layers = {}
+        layers, quiet = {}, quiet_samples(feed, batch)
         for node, _, expected, result in own_results(graph, quantised, feed):
-            own.setdefault(node, Comparison(batch, _channel_axis(node))).add(expected, result)
+            own.setdefault(node, Comparison(_channel_axis(node))).add(expected, result, quiet)
             layers[node.output] = node, expected
         if accumulated is None or not layers:
             continue
@@ -231,7 +241,7 @@ def compare_layers(
             if name in layers:
                 node, expected = layers[name]
                 comparison = accumulated.setdefault(node, Comparison())
-                comparison.add(expected, _to_floats(quantised, name, array, expected))
+                comparison.add(expected, _to_floats(quantised, name, array, expected), quiet)
     return own
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from vtasim.errors import FileError
 from vtasim.files import PathLike, replacing, require_regular
+from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.ir import INT8, Array, Graph, Grid, Node, Shape, Value
 from vtasim.graph.ops import released
 from vtasim.graph.registry import OPS
@@ -19,8 +20,6 @@ from vtasim.isa.npz import read_npz
 FORMAT = "vta-model-3"
 _FIRST_FORMAT, _SECOND_FORMAT = "vta-model-1", "vta-model-2"
 MAX_ARCHIVE_BYTES = 1 << 32
-#: The ONNX operators that bound a layer's result have one of these in their names.
-_CLIPPING = ("Clip", "Linear", "QGemm")
 #: About what a value is, on average, if calibration's peak is 127.
 _TYPICAL_STEPS = 40
 
@@ -95,6 +94,9 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
         constants={name: decode(array) for name, array in document["constants"]},
     )
     known = {*graph.inputs, *graph.constants}
+    has_own_ranges = any(
+        v.grid and not v.packed and n not in known for n, v in graph.values.items()
+    )
     for entry in document["nodes"]:
         attrs = {key: decode(value) for key, value in entry.pop("attrs").items()}
         node = Node(**{key: decode(value) for key, value in entry.items()})
@@ -102,7 +104,7 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
         if found == _FIRST_FORMAT:
             node = _upgraded(node, graph)
         if found != FORMAT:
-            node = _with_rounding(node)
+            node = _with_rounding(node, has_own_ranges)
         runs = node.op in OPS and (node.reason or OPS[node.op].lower)
         if not runs or not known.issuperset(node.inputs):
             raise ValueError(f"{node} is malformed")
@@ -111,7 +113,10 @@ def read_archive(path: PathLike) -> tuple[Graph, dict[str, Any]]:
     if not known.issuperset(graph.outputs.values()):
         raise ValueError("no node gives one of its outputs")
     if found != FORMAT:
-        document["validity"] = _nothing_seen(graph)
+        is_gradient = (
+            GRADIENTS in document["metadata"]
+        )  # Its sizes are unknown, and it is all wide.
+        document["validity"] = None if is_gradient else _nothing_seen(graph)
     return graph, document
 
 
@@ -131,7 +136,7 @@ def _upgraded(node: Node, graph: Graph) -> Node:
     return node if node.reason else dataclasses.replace(node, precision=INT8)
 
 
-def _with_rounding(node: Node) -> Node:
+def _with_rounding(node: Node, has_own_ranges: bool) -> Node:
     """A node from before `vta-model-3`, which did not say what part of a bias is there to round
     the result, nor whether a clip at an end of int8 is the model's own."""
     if node.reason or node.precision != INT8:
@@ -141,7 +146,8 @@ def _with_rounding(node: Node) -> Node:
         shifts = np.asarray(attrs.get("shifts", 0), np.int64)
         shifts = shifts + (0 if attrs.get("leak") else attrs.get("shift", 0))
         node = node.changed(rounding=(1 << shifts) // 2)
-    if "low" in attrs and any(word in node.label for word in _CLIPPING):
+    rescales = "low" in attrs or node.op == "QAveragePool"
+    if rescales and (has_own_ranges or "Clip" in node.label):
         node = node.changed(limits=(-128, 127))
     return node
 

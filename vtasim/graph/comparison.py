@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtasim.graph.ir import Array, Graph
+from vtasim.graph.ir import Array
+from vtasim.graph.judged import by_sample
 
 #: How far from float the precision `auto` may be, on average, unless the user says.
 TOLERANCE = 0.05
@@ -21,36 +22,12 @@ _ROUNDING_STEPS = 256
 _LEAST_EVIDENCE = 16
 #: With up to this many channels, each may be a quantity of its own, as a regressor's are.
 _FEW_CHANNELS = 8
-
-
-def batch_size(graph: Graph, is_named: bool = False) -> int:
-    """How many samples a run takes: the length of the first input's first axis.
-
-    The rows of a matrix may be parts of one sample, so they count only if that axis `is_named`.
-    """
-    shape = graph.shape(graph.inputs[0]) if graph.inputs else ()
-    return shape[0] if len(shape) > (1 if is_named else 2) else 1
-
-
-def judged_tensors(graph: Graph) -> frozenset[str]:
-    """The outputs. For a choice, such as a class or a list of boxes, what it was made from: a
-    near tie may fall either way without anything being lost."""
-    judged, choices = set(), set(graph.outputs.values())
-    for node in reversed(graph.nodes):
-        if choices.isdisjoint(node.outputs):
-            continue
-        for name in choices.intersection(node.outputs):
-            value = graph.values[name]
-            if value.fixed and value.dtype.startswith("float"):
-                judged.add(name)
-            else:
-                choices.update(node.inputs)
-    return frozenset(judged)
-
-
-def by_sample(array: Array, batch: int) -> Array:
-    """With a row for each sample of a batch, or as one row if the array has no such axis."""
-    return array.reshape(batch if array.shape[:1] == (batch,) else 1, array.size and -1)
+#: A sample's norm counts as at least this share of its run's.
+_LEAST_OF_A_RUN = 0.5
+#: Values below this are masks if the two tensors agree on them to within that.
+_MASK, _SAME_MASK = -1e8, 1e-6
+#: This share of values may be NaN on one side only, as at the edge of a square root's domain.
+_STRAY_NANS = 0.01
 
 
 def _norms(rows: Array) -> Array:
@@ -58,15 +35,22 @@ def _norms(rows: Array) -> Array:
 
 
 class Distances(NamedTuple):
-    """For each sample: how far apart two tensors are, and the norms of the two."""
+    """For each sample: how far apart two tensors are, their norms, and the least that the sample
+    is judged by."""
 
     apart: Array
     wanted: Array
     got: Array
+    least: Array
 
     @classmethod
-    def between(cls, wanted: Array, got: Array) -> Distances:
-        return cls(*map(_norms, (got - wanted, wanted, got)))
+    def between(cls, wanted: Array, got: Array, quiet: Array) -> Distances:
+        """Among many samples, one will be near zero by chance. So only one whose input is `quiet`
+        is judged by a norm far below those of the others in its run."""
+        norms = _norms(wanted)
+        usual = _LEAST_OF_A_RUN * np.sqrt(np.mean(norms**2))
+        least = usual * ~quiet if len(norms) == len(quiet) else np.zeros_like(norms)
+        return cls(_norms(got - wanted), norms, _norms(got), least)
 
 
 class Yardstick(NamedTuple):
@@ -79,19 +63,23 @@ class Yardstick(NamedTuple):
 
     def errors(self, distances: Distances, reach: Array | None = None) -> Array:
         """`reach` is how far from the centre each sample lies, if it may be unlike those seen."""
-        apart, wanted, got = distances
+        apart, wanted, got, least = distances
         size = np.where(wanted > 0, np.maximum(wanted, got), np.maximum(self.typical, got))
+        size = np.maximum(size, least)
         if self.fixed:
             fixed = np.maximum(self.fixed, 0 if reach is None else reach)
             size = np.minimum(fixed, size) if self.centre else fixed
         return np.asarray(apart / np.maximum(size, np.finfo(float).tiny))
 
-    def error_of(self, wanted: Array, got: Array, batch: int) -> float:
-        """That of the worst sample of a run that had no part in making the yardstick."""
+    def error_of(self, wanted: Array, got: Array, quiet: Array) -> float:
+        """That of the worst sample of a run that had no part in making the yardstick.
+
+        `quiet` has an entry for each sample.
+        """
         if wanted.shape != got.shape:
             return 1.0
-        wanted, got, agree = _finite(by_sample(wanted, batch), by_sample(got, batch))
-        errors = self.errors(Distances.between(wanted, got), _norms(wanted - self.centre))
+        wanted, got, agree = _finite(*(by_sample(x, len(quiet)) for x in (wanted, got)))
+        errors = self.errors(Distances.between(wanted, got, quiet), _norms(wanted - self.centre))
         return float(errors.max()) if agree else 1.0
 
 
@@ -108,7 +96,8 @@ class Moments:
         if not rows.size:
             return
         self._step = float(np.finfo(rows.dtype).eps) if rows.dtype.kind == "f" else 0.0
-        rows = np.where(np.isfinite(rows), rows, 0).astype(float)
+        rows = rows.astype(float)
+        rows[~_is_a_value(rows)] = 0
         self._origin = self._origin if self._values else float(rows.mean())
         self._norms += float(_norms(rows).sum())
         rows -= self._origin
@@ -128,25 +117,32 @@ class Moments:
         return Yardstick(typical, typical if self._values == self._samples else 0.0)
 
 
+def _is_a_value(x: Array) -> Array:
+    """Not an infinity or NaN, nor the large negative number with which a model masks a score."""
+    return np.asarray((x > _MASK) & (x < np.inf))
+
+
 def _finite(expected: Array, actual: Array) -> tuple[Array, Array, bool]:
-    """Both in float64 with zeros for infinities and NaN, and whether they agree on those."""
+    """Both in float64 with zeros for what is no value, and whether nearly all such agree."""
     expected, actual = expected.astype(float), actual.astype(float)
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    if finite.all():
+    usable = _is_a_value(expected) & _is_a_value(actual)
+    if usable.all():
         return expected, actual, True
-    agree = np.array_equal(expected[~finite], actual[~finite], equal_nan=True)
-    return np.where(finite, expected, 0), np.where(finite, actual, 0), agree
+    same = np.isclose(expected, actual, rtol=_SAME_MASK, atol=0, equal_nan=True)
+    usable |= ~same & np.isfinite(expected) & np.isfinite(actual)
+    agree = np.count_nonzero(~usable & ~same) <= _STRAY_NANS * usable.size
+    return np.where(usable, expected, 0), np.where(usable, actual, 0), bool(agree)
 
 
 class Comparison:
-    """One tensor against its float original, over several runs of `batch` samples each.
+    """One tensor against its float original, over several runs.
 
     Whole numbers, unless they stand for floats, are either right or wrong.
     """
 
-    def __init__(self, batch: int = 1, channel_axis: int | None = None) -> None:
+    def __init__(self, channel_axis: int | None = None) -> None:
         """The channels are by default an image's axis 1, and otherwise the last."""
-        self._batch, self._axis = batch, channel_axis
+        self._axis = channel_axis
         self.moments = Moments()
         #: For each run, its distances, or the share of it that is wrong.
         self._runs: list[Distances | float] = []
@@ -156,7 +152,8 @@ class Comparison:
         #: the expected values that are not zero, and their sum.
         self._sums: Array | None = None
 
-    def add(self, expected: Array, actual: Array, zero: Array | None = None) -> None:
+    def add(self, expected: Array, actual: Array, quiet: Array, zero: Array | None = None) -> None:
+        """`quiet` has an entry for each sample of the run."""
         self.is_whole = expected.dtype.kind != "f"
         if expected.shape != actual.shape:
             self.identical = False
@@ -169,14 +166,14 @@ class Comparison:
                 self._record(wrong, 1 - wrong)
                 return
             expected, actual = expected - zero, actual - zero
-        self.moments.add(by_sample(expected, self._batch))
-        self._add_numbers(*_finite(expected, actual))
+        self.moments.add(by_sample(expected, len(quiet)))
+        self._add_numbers(*_finite(expected, actual), quiet)
 
     def _record(self, outcome: Distances | float, cosine: float) -> None:
         self._runs.append(outcome)
         self.cosines.append(float(cosine))
 
-    def _add_numbers(self, expected: Array, actual: Array, agree: bool) -> None:
+    def _add_numbers(self, expected: Array, actual: Array, agree: bool, quiet: Array) -> None:
         axis = self._axis or (1 if expected.ndim > 3 else -1)
         wanted, got = (
             np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) if x.size > 1 else x.reshape(-1, 1)
@@ -191,8 +188,8 @@ class Comparison:
         apart, one, other = sums[:3].sum(1)
         sizes = math.sqrt(one) * math.sqrt(other)
         cosine = (one + other - apart) / 2 / sizes if sizes else float(not apart)
-        rows = (by_sample(x, self._batch) for x in (expected, actual))
-        self._record(Distances.between(*rows) if agree else 1.0, cosine)
+        rows, own_rows = (by_sample(x, len(quiet)) for x in (expected, actual))
+        self._record(Distances.between(rows, own_rows, quiet) if agree else 1.0, cosine)
         if apart and expected.size > 1:
             peak = np.abs(wanted).max() or np.abs(got).max()
             self.peak_error = max(self.peak_error, np.abs(difference).max() / peak)

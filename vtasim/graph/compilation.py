@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from vtasim.fsim import Fsim
 from vtasim.graph import interpreter
 from vtasim.graph.accuracy import OutputComparisons
-from vtasim.graph.comparison import TOLERANCE, Comparison, Moments, batch_size, by_sample
+from vtasim.graph.comparison import TOLERANCE, Comparison, Moments, Yardstick
 from vtasim.graph.digests import Digests
 from vtasim.graph.errors import AccuracyError, AccuracyWarning, InputError
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.gradient.precision import GRADIENT_TOLERANCE, GradientChooser
 from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph
+from vtasim.graph.judged import batch_size, by_sample, choices, is_product, quiet_samples
 from vtasim.graph.model import CompiledModel, Original, listed
 from vtasim.graph.ops.own_integers import integers_for, with_int8_weights
 from vtasim.graph.ops.prequantised import without_rounding
@@ -99,15 +100,16 @@ def compile_model(
         inputs = fitted(inputs, named_arrays(inputs, first))
         feeds = itertools.chain([first], feeds)
         break
-    choices = Choices(
+    picks = Choices(
         functools.cache(lambda task: best_schedule(task, design, timing, logged)),
         lambda program: cycles(program, timing),
     )
     usual = GRADIENT_TOLERANCE if GRADIENTS in source.metadata else TOLERANCE
-    job = _Compilation(source, inputs, design, choices, pins or {}, float(tolerance or usual))
+    job = _Compilation(source, inputs, design, picks, pins or {}, float(tolerance or usual))
     chooser = job.calibrated(precision, (checked(inputs, feed) for feed in feeds))
     trial = job.automatic(chooser) if precision == "auto" else job.as_asked(chooser, precision)
-    if trial.outputs.runs and trial.outputs.summary().warning:
+    has_only_ties = precision == "auto" and not trial.outputs.keys() <= trial.promised.keys()
+    if trial.outputs.runs and not has_only_ties and trial.outputs.summary().warning:
         worst = job.samples[trial.outputs.worst_runs()[0]]
         warning = trial.outputs.summary(trial.model._layer_errors([worst])).warning
         warnings.warn(str(warning), AccuracyWarning, stacklevel=2)
@@ -125,12 +127,38 @@ def _check_tolerance(tolerance: float | None, precision: str) -> None:
         )
 
 
+def _has_calibrated_ranges(graph: Graph, quantised: Graph) -> bool:
+    """Whether an int8 product reads a tensor whose range the model itself does not give."""
+    products = (n for n in quantised.nodes if n.precision == INT8 and is_product(n))
+    inputs = (node.inputs[0] for node in products if node.op != "Kernel")
+    return any(not graph.values[quantised.values[name].source or name].grid for name in inputs)
+
+
+def _for_gradients(
+    outputs: dict[str, Comparison], graph: Graph, validity: Validity
+) -> dict[str, Comparison]:
+    """Those that have not vanished. Later runs are judged by no less than their size here: as a
+    model learns, its gradients shrink towards the rounding of its forward pass."""
+    sizes = {name: output.moments.yardstick.typical for name, output in outputs.items()}
+    least = _VANISHED * max(sizes.values(), default=0)
+    for name, size in sizes.items():
+        validity.yardsticks[graph.outputs[name]] = Yardstick(size, fixed=size)
+        if size < least:
+            validity.excuse(graph.outputs[name])
+    return {name: output for name, output in outputs.items() if sizes[name] >= least}
+
+
 class _Trial(NamedTuple):
-    """A way to quantise the model, compiled, and how it did on the samples."""
+    """A way to quantise the model, compiled, and how it did on the samples.
+
+    The promise is about the `promised` tensors: the outputs, but for a choice, the scores behind
+    it. A near tie may fall either way at any precision.
+    """
 
     graph: Graph
     model: CompiledModel
     outputs: OutputComparisons
+    promised: Mapping[str, Comparison]
 
 
 class _Compilation:
@@ -139,11 +167,11 @@ class _Compilation:
         source: OnnxModel,
         inputs: Sequence[Input],
         config: Config,
-        choices: Choices,
+        picks: Choices,
         pins: Mapping[str, str],
         tolerance: float,
     ) -> None:
-        self._source, self._inputs, self._config, self._choices = source, inputs, config, choices
+        self._source, self._inputs, self._config, self._picks = source, inputs, config, picks
         self._pins, self._tolerance = pins, tolerance
         self._is_gradient = GRADIENTS in source.metadata
         self.samples, self._digests, self._batch = Samples(), Digests(), 1
@@ -172,14 +200,11 @@ class _Compilation:
 
     def automatic(self, chooser: Chooser, narrowest: str = INT8) -> _Trial:
         original = Original(self._source, chooser.graph)
-        if is_prequantised := self._source.is_prequantised:
-            trial = self._with_own_rounding(chooser, original)
-        else:
-            trial = self._search(chooser, original, narrowest)
+        search = self._with_own_rounding if self._source.is_prequantised else self._search
+        trial = search(chooser, original, narrowest)
         self._require_promise(trial)
         are_few = len(self.samples) * self._batch < _FEWEST_TO_FIX_RANGES
-        has_ranges = any(n.precision == INT8 and n.op != "Kernel" for n in trial.graph.nodes)
-        if are_few and has_ranges and narrowest == INT8 and not is_prequantised:
+        if are_few and narrowest == INT8 and _has_calibrated_ranges(chooser.graph, trial.graph):
             trial.model._to_save = lambda: self.automatic(chooser, WIDE).model
         return trial
 
@@ -194,7 +219,7 @@ class _Compilation:
                 break
         return trial
 
-    def _with_own_rounding(self, chooser: Chooser, original: Original) -> _Trial:
+    def _with_own_rounding(self, chooser: Chooser, original: Original, narrowest: str) -> _Trial:
         """A pre-quantised model's own rounding may move its outputs by more than the tolerance.
 
         Then only `exact` can follow it. If even that cannot, the rounding is noise that no two
@@ -203,15 +228,15 @@ class _Compilation:
         plain = original._replace(is_unrounded=True)
         own = OutputComparisons(chooser.graph, self._batch)
         for at in range(len(self.samples)):
-            own.add(self._floats(original, at), self._floats(plain, at))
+            own.add(self.samples[at], self._floats(original, at), self._floats(plain, at))
         if excess(own.values() if own.runs else (), self._tolerance) <= 1:
-            trial = self._search(chooser, original, INT8)
+            trial = self._search(chooser, original, narrowest)
             if self._holds(trial):
                 return trial
         exact = self.calibrated("exact", self.samples)
         kept = original._replace(graph=exact.graph)
         trial = self._measure(kept, exact.quantised(EXACT), has_floats=False)
-        return trial if self._holds(trial) else self._search(chooser, plain, INT8)
+        return trial if self._holds(trial) else self._search(chooser, plain, narrowest)
 
     def _floats(self, original: Original, at: int) -> Mapping[str, Array]:
         known = self._expected[original.is_unrounded]
@@ -228,56 +253,48 @@ class _Compilation:
         has_floats: bool = True,
         is_guarded: bool = True,
     ) -> _Trial:
-        """On the samples, or the first `count`, which then vouch for inputs like them if they come out
-        right. Without `has_floats`, later runs are checked as a saved model's are."""
+        """On the samples, or the first `count`. If they come out right, they vouch for inputs like
+        them. Without `has_floats`, later runs are checked as a saved model's are."""
         outputs = OutputComparisons(original.graph, self._batch)
         metadata = self._source.metadata | self._digests.as_metadata()
-        model = CompiledModel(graph, self._config, metadata, self._choices, original)
+        model = CompiledModel(graph, self._config, metadata, self._picks, original)
         if all(node.reason for node in graph.nodes):  # Nothing was quantised.
-            return _Trial(graph, model, outputs)
+            return _Trial(graph, model, outputs, {})
         floats = original.tensors if has_floats else None
-        validity = Validity(graph, self._batch, self._tolerance, floats)
+        model._validity = validity = Validity(graph, self._batch, self._tolerance, floats)
         moments = {name: Moments() for name in validity.judged}
-        model._validity = validity
+        chosen = choices(graph).intersection(graph.outputs.values())
+        hidden = validity.judged.difference(graph.outputs.values()) if chosen else frozenset()
+        scores = {name: Comparison() for name in sorted(hidden)}
         with Fsim(self._config, timing=None) as device, model.open(device) as session:
             for at in range(len(self.samples))[:count]:
-                inference, seen = session._infer(interpreter.seeded(graph, {**self.samples[at]}, 0))
-                outputs.add(self._floats(original, at), inference.outputs)
+                feed = interpreter.seeded(graph, {**self.samples[at]}, 0)
+                inference, seen = session._infer(feed)
+                outputs.add(feed, self._floats(original, at), inference.outputs)
+                for name, x in original.tensors(feed, hidden).items() if hidden else ():
+                    scores[name].add(x, seen.tensors[name], quiet_samples(feed, self._batch))
                 validity.learn(seen)
                 for name, gathered in moments.items():
                     gathered.add(by_sample(seen.tensors[name], self._batch))
-        trial = _Trial(graph, model, outputs)
+        validity.yardsticks = {name: gathered.yardstick for name, gathered in moments.items()}
+        promised = {name: outputs[name] for name in outputs if graph.outputs[name] not in chosen}
+        if self._is_gradient:
+            promised = _for_gradients(promised, graph, validity)
+        trial = _Trial(graph, model, outputs, promised | scores if outputs.runs else {})
         if not self._holds(trial):
             validity.forget()
-        validity.yardsticks = {name: gathered.yardstick for name, gathered in moments.items()}
-        for name in outputs.keys() - self._promised(trial).keys():
-            validity.excuse(graph.outputs[name])
         model._validity = validity if is_guarded else None
         return trial
 
-    def _promised(self, trial: _Trial) -> dict[str, Comparison]:
-        outputs = trial.outputs if trial.outputs.runs else {}
-        sizes = {name: output.moments.yardstick.typical for name, output in outputs.items()}
-        least = _VANISHED * max(sizes.values(), default=0) if self._is_gradient else 0
-        return {name: output for name, output in outputs.items() if sizes[name] >= least}
-
     def _broken(self, trial: _Trial) -> list[str]:
-        """The outputs that break the promise. A near tie that falls the other way does not, if no
-        precision could settle it."""
-
-        def is_broken(output: Comparison) -> bool:
-            if output.is_whole:
-                return output.error > self._tolerance
-            return excess([output], self._tolerance) > 1
-
-        return [name for name, output in self._promised(trial).items() if is_broken(output)]
+        return [name for name, one in trial.promised.items() if excess([one], self._tolerance) > 1]
 
     def _holds(self, trial: _Trial) -> bool:
         return not self._broken(trial)
 
     def _require_promise(self, trial: _Trial) -> None:
         for name in self._broken(trial):
-            output, worst = trial.outputs[name], trial.outputs.worst_runs()[0]
+            output, worst = trial.promised[name], trial.outputs.worst_runs()[0]
             limit = "as wide as the pins allow" if self._pins else "at the precision exact"
             raise AccuracyError(
                 f"even {limit}, output {name!r} is {output.error:.3%} from float on average and "

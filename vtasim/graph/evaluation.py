@@ -219,7 +219,7 @@ class _Scorer:
     def __init__(
         self,
         model: CompiledModel,
-        original: PathLike | ModelProto | OnnxModel | None,
+        original: PathLike | ModelProto | OnnxModel | bytes | None,
         data: Dataset,
     ) -> None:
         self._metadata, self._batch_size, self._original = model.metadata, data.batch_size, None

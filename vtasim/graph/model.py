@@ -232,11 +232,11 @@ class AccuracyMeter:
         """Gives the worst error of this run, by what calibration says each output is judged by."""
         feed = self._model._feed(inputs, inference.seed)
         wanted = self._original.target(feed)
-        self._outputs.add(wanted, inference.outputs)
+        self._outputs.add(feed, wanted, inference.outputs)
         if len(self._first) < MAX_LAYER_SAMPLES:  # A stream may use its arrays again.
             self._first.append({name: array.copy() for name, array in feed.items()})
         validity = self._model._validity
-        return validity.worst_output(wanted, inference.outputs) if validity else 0.0
+        return validity.worst_output(feed, wanted, inference.outputs) if validity else 0.0
 
     def accuracy(self, layers: bool = True) -> Accuracy:
         if not self._first:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from vtasim.graph.accuracy import Accuracy
+from vtasim.graph.errors import AccuracyError
 from vtasim.graph.model import AccuracyMeter, CompiledModel
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
@@ -17,7 +20,16 @@ class MeasuredRuns:
         self._session, self._force = session, force
         self._meter = AccuracyMeter(model) if model.has_floats else None
 
-    def run(self, feed: Feed) -> Inference:
+    def run(self, feed: Feed, sources: Sequence[str]) -> Inference:
+        """`sources` are the files or rows that the feed came from."""
+        try:
+            return self._run(feed)
+        except AccuracyError as error:
+            raise AccuracyError(
+                f"{' to '.join(dict.fromkeys((sources[0], sources[-1])))}: {error}"
+            ) from None
+
+    def _run(self, feed: Feed) -> Inference:
         if not self._meter:
             return self._session.run(feed, check=False if self._force else None)
         inference = self._session.run(feed, check=False)

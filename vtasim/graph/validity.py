@@ -15,17 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vtasim.graph import interpreter
-from vtasim.graph.comparison import TOLERANCE, Yardstick, batch_size, by_sample, judged_tensors
+from vtasim.graph.comparison import TOLERANCE, Yardstick
 from vtasim.graph.errors import AccuracyError
 from vtasim.graph.ir import INT8, Array, Graph, Value
+from vtasim.graph.judged import batch_size, by_sample, is_product, judged_tensors, quiet_samples
 from vtasim.graph.numeric.integer import INT8_MAX
 
 Arrays = Mapping[str, Array]
 #: Gives these tensors of the float model, for a feed.
 Floats = Callable[[Arrays, frozenset[str]], Arrays]
 
-#: An output is lost beyond this error, or beyond that many times the tolerance if that is more.
-LOST, _TOLERANCES_WHEN_LOST = 0.25, 2.5
+#: An output is lost beyond this error. A large tolerance raises that, but never past the second.
+LOST, _SURELY_LOST = 0.25, 0.9
+_TOLERANCES_WHEN_LOST = 2.2
 #: A run vouches for those like it if its error is within this share of that.
 _VOUCHING = 0.5
 #: Sizes are alike within a bin and its neighbours, which is a factor of 1.26 to 1.59.
@@ -38,6 +40,7 @@ _STRAY_SHARE = 0.001
 _FEWEST_TO_VOUCH = 64
 #: and they vouch for this many times their number.
 _SATURATION_MARGIN = 1.25
+_AVERAGING = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 #: Wider whole numbers are indices, such as a sentence's tokens, whose size says nothing.
 _MEASURES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16")
 
@@ -89,6 +92,20 @@ def _beside_fixed_ranges(graph: Graph) -> set[str]:
     return {name for node in nodes for name in (*node.inputs, *node.outputs)}
 
 
+def _stray_shares(graph: Graph, judged: frozenset[str]) -> dict[str, float]:
+    """How much of each tensor may saturate unchecked. It is less before a node that keeps only some
+    of its values, since a maximum keeps just those that saturate."""
+    shares = dict.fromkeys(judged, _STRAY_SHARE)
+    for node in reversed(graph.nodes):
+        after = min(shares.get(name, _STRAY_SHARE) for name in node.outputs)
+        mixes = is_product(node) or "Average" in node.op or node.label in _AVERAGING
+        for name in set(node.inputs) - judged:
+            kept = math.prod(graph.shape(node.output)) / max(math.prod(graph.shape(name)), 1)
+            share = after if mixes or node.op == "Dequantise" else after * min(kept, 1)
+            shares[name] = min(shares.get(name, share), share)
+    return shares
+
+
 class Validity:
     """Shared by a model's sessions. It only ever gains, so threads need no lock for it."""
 
@@ -96,7 +113,7 @@ class Validity:
         """Without `floats`, the quantised graph stands in for them, with no rounding."""
         self._graph, self.batch, self._tolerance = graph, batch, tolerance
         self._floats = floats or self._unrounded
-        self.lost = max(LOST, _TOLERANCES_WHEN_LOST * tolerance)
+        self.lost = min(max(LOST, _TOLERANCES_WHEN_LOST * tolerance), _SURELY_LOST)
         self.judged = judged_tensors(graph)
         self.watched = self.judged | {
             name
@@ -105,6 +122,7 @@ class Validity:
         }
         #: The host computes their saturated values again.
         self._repaired = {node.inputs[0] for node in graph.nodes if "recipes" in node.attrs}
+        self._stray = _stray_shares(graph, self.judged)
         self.yardsticks: dict[str, Yardstick] = {}
         self._sizes: dict[str, set[int]] = {name: set() for name in self.watched}
         self._saturated: dict[str, float] = {}
@@ -116,11 +134,11 @@ class Validity:
     def _all_sizes(self, seen: Sighting) -> dict[str, set[int]]:
         return {name: _sizes(x, self.batch) for name, x in seen.tensors.items() if x.size}
 
-    def _oversaturated(self, seen: Sighting) -> dict[str, float]:
+    def _oversaturated(self, seen: Sighting) -> dict[str, tuple[int, int]]:
         return {
-            name: count / size
+            name: (count, size)
             for name, (count, size) in seen.saturated.items()
-            if count > max(_STRAY_SHARE * size, self._saturated.get(name, 0))
+            if count > max(self._stray.get(name, 0) * size, self._saturated.get(name, 0))
             and name not in self._repaired
         }
 
@@ -140,13 +158,14 @@ class Validity:
         """For a tensor that the floats' own rounding leaves undefined."""
         self.judged -= {name}
 
-    def _error(self, name: str, wanted: Array, got: Array) -> float:
-        return self.yardsticks.get(name, Yardstick()).error_of(wanted, got, self.batch)
+    def _error(self, name: str, feed: Arrays, wanted: Array, got: Array) -> float:
+        quiet = quiet_samples(feed, self.batch)
+        return self.yardsticks.get(name, Yardstick()).error_of(wanted, got, quiet)
 
-    def worst_output(self, wanted: Arrays, got: Arrays) -> float:
+    def worst_output(self, feed: Arrays, wanted: Arrays, got: Arrays) -> float:
         """The largest error among outputs by name. A choice that differs counts as all wrong."""
         return max(
-            self._error(own, wanted[name], got[name])
+            self._error(own, feed, wanted[name], got[name])
             if own in self.judged
             else float(not np.array_equal(wanted[name], got[name]))
             for name, own in self._graph.outputs.items()
@@ -159,7 +178,7 @@ class Validity:
         if not (always or saturated or unlike) or not self.judged:
             return
         floats = self._floats(feed, self.judged).items()
-        errors = {name: self._error(name, x, seen.tensors[name]) for name, x in floats}
+        errors = {name: self._error(name, feed, x, seen.tensors[name]) for name, x in floats}
         name, error = max(errors.items(), key=lambda pair: pair[1])
         if error > self.lost:
             raise AccuracyError(self._refusal(name, error, saturated, unlike))
@@ -167,14 +186,17 @@ class Validity:
             self.learn(seen)
 
     def _refusal(
-        self, tensor: str, error: float, saturated: Mapping[str, float], unlike: list[str]
+        self, tensor: str, error: float, saturated: Mapping[str, tuple[int, int]], unlike: list[str]
     ) -> str:
         public = next((p for p, own in self._graph.outputs.items() if own == tensor), None)
         what = f"output {public!r}" if public else f"tensor {tensor!r}"
         if saturated:
-            most = max(saturated.values())  # The first to saturate much is the cause of the rest.
-            name, share = next(pair for pair in saturated.items() if pair[1] >= most / 2)
-            cause = f"{share:.1%} of {self._graph.values[name].source or name!r} saturates"
+            # The first to saturate much is the cause of the rest.
+            most = max(count / size for count, size in saturated.values())
+            name = next(n for n, (count, size) in saturated.items() if count / size >= most / 2)
+            count, size = saturated[name]
+            source = self._graph.values[name].source or name
+            cause = f"{source!r} saturates in {count:,} of its {size:,} values"
         else:
             cause = f"{unlike[0]!r} is of another size than in calibration" if unlike else ""
         return (

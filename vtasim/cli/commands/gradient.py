@@ -190,7 +190,7 @@ def _run(
         measured = MeasuredRuns(model, session, asked.force)
         for batch in InputFiles(paths, preprocessing).batches(inputs):
             feed = batch.feed | {seed_input.name: runs.without_filler(seed, batch)}
-            inference = measured.run(feed)
+            inference = measured.run(feed, batch.sources)
             totals.add(inference.outputs, batch)
     gradients = totals.arrays()
     written = write_outputs(files, gradients)

@@ -171,7 +171,7 @@ def _run(
         runs = MeasuredRuns(model, session, results.force)
         for batch in batches:
             feed, sources = batch.feed, batch.sources
-            inference = runs.run(feed)
+            inference = runs.run(feed, sources)
             if results.verify:
                 matches.append(model.verify(feed, inference))
             filler = Filler(model, batch)

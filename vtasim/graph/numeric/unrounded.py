@@ -42,7 +42,11 @@ def _activated(steps: Array, attrs: Mapping[str, Any]) -> Array:
         zero, values = attrs.get("sampled", (None, attrs["table"][levels]))
         points = levels if zero is None else zero + CURVE_POINTS
         steps = np.interp(steps, points, values).astype(np.float32)
-    return steps.clip(*map(_by_channel, attrs["limits"])) if "limits" in attrs else steps
+    return _within(steps, attrs.get("limits", ()))
+
+
+def _within(steps: Array, limits: Sequence[Any]) -> Array:
+    return steps.clip(*map(_by_channel, limits)) if limits else steps
 
 
 def _offsets(attrs: Mapping[str, Any]) -> Array:
@@ -75,8 +79,10 @@ def _elementwise(*inputs: Array, factors: Shape, shift: int, **attrs: Any) -> Ar
     return _activated(np.add.reduce(terms), attrs)
 
 
-def _average(x: Array, factor: int, shift: int, **window: Shape) -> Array:
-    return windows.sum_pool(x * np.float32(factor / 2**shift), **window)
+def _average(
+    x: Array, factor: int, shift: int, limits: Sequence[Any] = (), **window: Shape
+) -> Array:
+    return _within(windows.sum_pool(x * np.float32(factor / 2**shift), **window), limits)
 
 
 def _scan(*inputs: Array, kernel: Array, kind: str = "LSTM", **attrs: Any) -> Any:

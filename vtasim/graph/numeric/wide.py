@@ -88,12 +88,18 @@ def own_rows(x: Array, scale: Array) -> Operand:
     return _operand(integers + zero, zero, scale, 8)
 
 
-def values_of(operand: Operand) -> Array:
-    """The rows that it stands for, [stack, rows, depth]."""
+def redrawn(operand: Operand) -> Array:
+    """Rows that it might have been rounded from, [stack, rows, depth].
+
+    Its own would hide what their rounding does, as to an input with a large offset. These differ
+    from it by as much as the true ones did.
+    """
     stack, rows, _ = operand.totals.shape
     parts = np.split(operand.pieces.astype(np.float32), len(operand.pieces) // stack)
     integers = _recombined(np.concatenate(parts, -1)[..., : operand.depth], 1, rows)
-    return np.asarray((integers - operand.zero) * operand.scale)
+    steps = integers - operand.zero
+    steps += (steps != 0) * (np.random.default_rng(0).random(steps.shape, np.float32) - 0.5)
+    return np.asarray(steps * operand.scale)
 
 
 def read_out(depth: int, kernel: Array | None, coarsest_step: float) -> ReadOut:

@@ -35,6 +35,10 @@ if TYPE_CHECKING:
     from vtasim.graph.quantise.quantiser import Quantiser
 
 
+#: An input is lost if rounding and clipping take this share of it.
+_LOST_INPUT = 0.2
+
+
 @dataclass(frozen=True)
 class KernelNode:
     """An ONNX node, as the function given to `register_operator` sees it.
@@ -162,6 +166,8 @@ def _quantise(q: Quantiser, node: Node) -> None:
         INT8,
         kernel=(call.kernel.kind, str(call.kernel), type(call.kernel).__module__),
         design=q.config.name,
+        floats=tuple(node.attrs.items()),
+        arguments=tuple(map(graph.constants.get, node.inputs)),
         fingerprint=fingerprint(call.kernel, q.config),
         sources=tuple(zip(call.inputs, shapes, seen.scales, strict=True)),
         constants=tuple((name, np.asarray(array)) for name, array in call.constants.items()),
@@ -229,16 +235,17 @@ def _emulate(attrs: Mapping[str, Any], buffers: Mapping[str, Array]) -> Array:
     return _kernel(attrs).interpret({**buffers, **_constants(attrs)}, design)
 
 
-def _unrounded(*inputs: Array, **attrs: Any) -> Array:
-    """Only the kernel knows what it computes. So what rounding takes from its inputs is put on its
-    output, as that share of error."""
-    shares = []
-    for x, (_, _, scale) in zip(inputs, attrs["sources"], strict=True):
-        kept = to_int8(x, scale) * np.float32(scale)
-        shares.append(np.linalg.norm(x - kept) / (np.linalg.norm(x) or 1))
+def _unrounded(*inputs: Array, **attrs: Any) -> Any:
+    if "floats" in attrs:
+        computed = iter(inputs)
+        arguments = (next(computed) if x is None else x for x in attrs["arguments"])
+        return _in_floats(*arguments, **dict(attrs["floats"]))
+    # A file from before `vta-model-3` has only the kernel, and whether its inputs survive.
     result = _drive(functools.partial(_emulate, attrs), *inputs, **attrs)
-    size = np.sqrt(np.mean(result**2)) or attrs["scale"]
-    return np.asarray(result + np.float32(max(shares) * size))
+    for x, (_, _, scale) in zip(inputs, attrs["sources"], strict=True):
+        if np.linalg.norm(x - to_int8(x, scale) * scale) > _LOST_INPUT * np.linalg.norm(x):
+            return np.full_like(result, np.nan)
+    return result
 
 
 def _lower(node: Node, graph: Graph, config: Config) -> Lowered:

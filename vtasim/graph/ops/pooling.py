@@ -78,7 +78,7 @@ def _quantise_average(q: Quantiser, node: Node) -> None:
     q.emit(node, "QAveragePool", [x], out, factor=factor, shift=shift, **_geometry(node))
 
 
-def _average(x: Array, factor: int, shift: int, **geometry: Shape) -> Array:
+def _average(x: Array, factor: int, shift: int, limits: object = (), **geometry: Shape) -> Array:
     sums = windows.sum_pool(x.astype(np.int64), **geometry)
     return narrow(sums * factor + (1 << shift) // 2, shift)
 

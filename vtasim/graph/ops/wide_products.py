@@ -109,7 +109,7 @@ def times_weights(launch: Launch, rows: Array, attrs: Mapping[str, Any]) -> Arra
             centres, offsets = centres * is_centred, offsets * is_centred
     balanced = (rows - centres) / attrs["balance"]
     if "unrounded" in attrs:
-        return np.asarray(balanced @ wide.values_of(weights).swapaxes(1, 2) + offsets)
+        return np.asarray(balanced @ wide.redrawn(weights).swapaxes(1, 2) + offsets)
     left = wide.quantise_rows(balanced, attrs["bits"][0])
     sums = wide.multiply(launch, left, weights, shift, resident=True)
     sums += offsets

@@ -13,8 +13,9 @@ import numpy as np
 
 from vtasim.graph import interpreter
 from vtasim.graph.accuracy import OutputComparisons, own_results
-from vtasim.graph.comparison import Yardstick, judged_tensors
+from vtasim.graph.comparison import Yardstick
 from vtasim.graph.ir import Array, Graph, Node
+from vtasim.graph.judged import judged_tensors, quiet_samples
 
 #: Each halving runs the float model twice.
 _HALVINGS = 10
@@ -48,13 +49,11 @@ def harm_of_layers(
 
         return {n: x for n, x in interpreter.tensors(graph, feed, disturbed) if n in yardsticks}
 
-    wanted = run_with(())
+    wanted, quiet = run_with(()), quiet_samples(feed, outputs.batch)
 
     def harm(layers: Sequence[Node]) -> float:
         found = run_with(layers).items()
-        return max(
-            (yardsticks[n].error_of(wanted[n], x, outputs.batch) for n, x in found), default=0
-        )
+        return max((yardsticks[n].error_of(wanted[n], x, quiet) for n, x in found), default=0)
 
     runs = {tuple(errors): 1.0}
     for _ in range(_HALVINGS):

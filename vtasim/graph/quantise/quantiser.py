@@ -198,8 +198,9 @@ class Quantiser:
     def emit(self, node: Node, op: str, inputs: list[Stored], out: Stored, /, **attrs: Any) -> None:
         names = tuple(stored.name for stored in inputs)
         grid = self.graph.values[node.output].grid
+        rescales = "low" in attrs or op == "QAveragePool"
         bounds = np.clip(grid.bounds, *node.bounds) if grid else node.bounds
-        if node.precision == INT8 and "low" in attrs and tuple(bounds) not in SCALE_FREE:
+        if node.precision == INT8 and rescales and tuple(bounds) not in SCALE_FREE:
             # At an end of int8, only these tell the model's own clip from saturation.
             attrs["limits"] = tuple(bound / out.scales + out.zero for bound in bounds)
         self.result.nodes.append(

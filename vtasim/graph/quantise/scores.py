@@ -9,11 +9,8 @@ from __future__ import annotations
 import dataclasses
 
 from vtasim.graph.ir import INT8, Graph, Node
+from vtasim.graph.judged import is_product
 from vtasim.graph.numeric.unrounded import UNROUNDED
-
-
-def _is_product(node: Node) -> bool:
-    return not node.reason and ("kernel" in node.attrs or node.op.startswith(("Wide", "QMatMul")))
 
 
 def last_layers(quantised: Graph) -> list[Node]:
@@ -22,7 +19,7 @@ def last_layers(quantised: Graph) -> list[Node]:
     found = []
     for node in reversed(quantised.nodes):
         feeds = not feeding.isdisjoint(node.outputs)
-        if feeds or _is_product(node):
+        if feeds or (is_product(node) and not node.reason):
             feeding.update(node.inputs)
         if not feeds and not node.reason:
             found.append(node)

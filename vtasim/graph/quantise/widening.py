@@ -47,6 +47,9 @@ class Measured(Protocol):
     @property
     def outputs(self) -> OutputComparisons: ...
 
+    @property
+    def promised(self) -> Mapping[str, Comparison]: ...
+
 
 Trial = TypeVar("Trial", bound=Measured)
 
@@ -69,7 +72,7 @@ def widen(
     for done in itertools.count():
         trial = measure(chooser.quantised(narrowest, chosen))
         outputs = list(trial.outputs.values()) if trial.outputs.runs else []
-        over = excess(outputs, tolerance)
+        over = excess([*outputs, *trial.promised.values()], tolerance)
         picked, leaps = _unbounded_scores(trial.graph, chooser), dict[str, str]()
         if over > 1 or any(map(_has_flaws, outputs)):
             places = trial.outputs.worst_runs()[: affordable(chooser.graph, _LAYER_SAMPLES)]
