@@ -9,7 +9,14 @@ import pytest
 from tests.support.designs import BATCHED, DEFAULT
 from tests.support.networks import CheckingFsim, Net, placed, relative_error, run_onnxruntime
 from vtasim.compiler.lang import kernel
-from vtasim.graph import KernelCall, ModelError, compile_model, register_operator
+from vtasim.graph import (
+    AccuracyError,
+    CompiledModel,
+    KernelCall,
+    ModelError,
+    compile_model,
+    register_operator,
+)
 from vtasim.graph.ops import kernels
 
 MODULE = """
