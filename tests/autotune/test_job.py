@@ -11,7 +11,7 @@ from vtasim.autotune import Tuner, TuningError, best_schedule, read_log, tune
 from vtasim.autotune.spaces import searchable
 from vtasim.compiler import Conv2D, Epilogue, Schedule
 from vtasim.compiler.registry import parse_operator
-from vtasim.errors import DeviceError
+from vtasim.errors import DeviceError, ProgramError
 from vtasim.fsim import Fsim
 from vtasim.isa.program import MAX_INSTRUCTIONS
 from vtasim.schedules.records import DOUBTED
@@ -126,7 +126,8 @@ class Miscompiled(Conv2D):
     """Every schedule clips otherwise than the layer should."""
 
     def compile(self, config, schedule=None):
-        return dataclasses.replace(LAYER, epilogue=Epilogue(clip_max=9)).compile(config, schedule)
+        clipped = Epilogue(shift=LAYER._natural_shift, clip_max=9)
+        return dataclasses.replace(LAYER, epilogue=clipped).compile(config, schedule)
 
     def example(self, config, seed=0):
         return LAYER.example(config, seed)
@@ -137,6 +138,22 @@ def test_it_stops_early_when_every_schedule_is_wrong_on_a_sound_device(tmp_path,
     with pytest.raises(TuningError, match=r"8 x wrong output: [\d,]+ of 2,048 outputs differ"):
         run(Miscompiled(**vars(LAYER)), trials=100, log=tmp_path / "log")
     assert [record.failure for record in read_log(tmp_path / "log")] == ["wrong output"] * 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Misfed(Miscompiled):
+    """Its example's bias is arranged for another shift than its programs'."""
+
+    def example(self, config, seed=0):
+        return dataclasses.replace(LAYER, epilogue=Epilogue(shift=1)).example(config, seed)
+
+
+def test_an_example_that_the_program_refuses_is_not_the_devices_fault(monkeypatch):
+    monkeypatch.setattr(Misfed, "__module__", Conv2D.__module__)
+    notices = []
+    with pytest.raises(ProgramError, match="buffer bias"):
+        run(Misfed(**vars(LAYER)), trials=4, on_notice=notices.append)
+    assert not notices
 
 
 class Broken(Fsim):

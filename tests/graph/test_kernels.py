@@ -157,5 +157,8 @@ def test_a_saved_model_checks_a_kernel_against_its_operator(tmp_path):
     compile_model(model, list(net.normal(16, 4, 40))).save(tmp_path / "m.vta")
     with CompiledModel.load(tmp_path / "m.vta").open(CheckingFsim()) as session:
         session.run(net.feed, check=True)
+        raised = {"x0": net.feed["x0"] + 4}
+        forced = session.run(raised, check=False).output
+        assert relative_error(forced, run_onnxruntime(model, raised)[0]) > 1 / 3
         with pytest.raises(AccuracyError, match="does not hold"):
-            session.run(net.feed["x0"] + 2.5)
+            session.run(raised)

@@ -27,7 +27,10 @@ LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 
 
 def with_random_weights(name):
-    """One of onnx's graphs, whose weights are all ConstantOfShape, with its logits as an output."""
+    """One of onnx's graphs, whose weights are all ConstantOfShape, with its logits as the output.
+
+    The softmax of random logits is so steep that luck would decide whether `auto` widens a layer.
+    """
     model, random = onnx.load(LIGHT / f"light_{name}.onnx"), np.random.default_rng(0)
     graph = model.graph
     shapes = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -39,7 +42,7 @@ def with_random_weights(name):
         graph.initializer.append(numpy_helper.from_array(values, output))
         graph.node.remove(node)
     model.ir_version = 4  # From which weights need not be inputs too.
-    graph.output.append(onnx.helper.make_empty_tensor_value_info(graph.node[-1].input[0]))
+    graph.output[0].CopyFrom(onnx.helper.make_empty_tensor_value_info(graph.node.pop().input[0]))
     (image,) = (one.name for one in graph.input if one.name not in shapes)
     return model, {image: random.standard_normal((1, 3, 224, 224), F)}
 
@@ -54,9 +57,8 @@ def test_the_graphs_that_onnx_ships(name, hosted):
     with compiled.open(Fsim()) as session:
         inference = session.run(feed)
     np.testing.assert_equal(inference.outputs, compiled.reference(feed))
-    _, logits = inference.outputs.values()
-    assert relative_error(logits, run_onnxruntime(model, feed)[1]) < 0.05
-    assert placed(inference, "host") == [*hosted, "Softmax"]
+    assert relative_error(inference.output, run_onnxruntime(model, feed)[0]) < 0.05
+    assert placed(inference, "host") == hosted
     assert not any(layer.runs for layer in inference.layers if layer.operator == "Concat")
 
 

@@ -198,7 +198,8 @@ def _judge(
     attempt: Attempt,
 ) -> None:
     """A wrong output is the schedule's own only if a fresh fsim gives one too."""
-    if isinstance(error, WrongOutput) and not _is_right_on_fsim(station, program):
+    filled = program.with_data(station.example.inputs)  # No device is to blame if this raises.
+    if isinstance(error, WrongOutput) and not _is_right_on_fsim(station, filled):
         operator = setup.operator
         if (
             isinstance(operator, Kernel)
@@ -218,10 +219,9 @@ def _judge(
     attempt.fault = Fault(cause, message)
 
 
-def _is_right_on_fsim(station: Station, program: Program) -> bool:
-    filled = program.with_data(station.example.inputs)
+def _is_right_on_fsim(station: Station, filled: Program) -> bool:
     try:
-        with Fsim(program.config, timing=None) as device, Loaded(device, filled) as loaded:
+        with Fsim(filled.config, timing=None) as device, Loaded(device, filled) as loaded:
             station.verified_run(loaded)
     except (WrongOutput, ProgramError):
         return False
