@@ -74,6 +74,29 @@ def test_no_part_stores_another_ones_bias():
         link([(dense, {"output": place}), (dense, {"bias": place})])
 
 
+def test_no_part_stores_an_input_whose_range_only_the_host_can_check():
+    @kernel
+    def small(k):
+        k.output((1, 16))[0, 0] = k.acc(k.input("x", (1, 16), within=(0, 7))[0, 0]) + 1
+
+    first = raised(rows=1, columns=16).compile(DEFAULT)
+    with pytest.raises(ProgramError, match="clip it in the kernel"):
+        link([(first, {"output": "hidden"}), (small().compile(DEFAULT), {"x": "hidden"})])
+
+
+@pytest.mark.parametrize("place", ["hidden", Within("arena", 0)], ids=["named", "within"])
+def test_an_output_that_is_stored_in_part_shows_no_other_tensor(place):
+    @kernel
+    def halved(k):
+        k.output((2, 16))[0, 0] = k.acc(k.input("x", (1, 16))[0, 0]) + 1
+
+    whole, half = raised(rows=2, columns=16).compile(DEFAULT), halved().compile(DEFAULT)
+    parts = [(half, {"output": place}), (whole, {"x": place, "output": "result"})]
+    assert execute(Fsim(), link(parts))[0]["result"][:, 0].tolist() == [6, 5]
+    with pytest.raises(ProgramError, match="part 1 never stores some of its output"):
+        link([(whole, {"output": place}), *parts])
+
+
 IMAGE = {"batch": 3, "height": 3, "width": 3}
 FILTER = {**IMAGE, "hkernel": 2, "wkernel": 2}
 

@@ -188,6 +188,10 @@ def test_a_damaged_picture_is_named_and_not_skipped(cli, colours):
         (["1", "2"], ["2", "1"], [1, 0]),
         (["n00000001", "n00000002"], ["seal", "fox"], [0, 1]),
         (["cat", "e\u0301lan"], ["0 \xe9lan", "1: cat"], [1, 0]),
+        (["n00000001", "n00000002"], ["0 n00000002 fox", "1 n00000001 seal"], [1, 0]),
+        (["n00000001", "n00000002"], ["n00000002:fox", "n00000001:seal"], [1, 0]),
+        (["1", "2"], ["1 dog", "2 cat", "3 ant"], [0, 1]),
+        (sorted(f"c{at}" for at in range(11)), [], None),
         (["bird", "cat"], ["ant", "cat"], None),
         (["cats", "dogs"], ["dog", "cat"], None),
         (["0", "1"], ["1", "2"], None),
@@ -243,8 +247,21 @@ def test_python_is_told_how_to_scale_pictures(colours):
     assert result.accuracy == pytest.approx(6 / 7) and result.scaling["x0"].channels == "BGR"
 
 
-def test_numbered_labels_go_by_their_numbers():
-    Path("labels.txt").write_text("1,cat\n0,dog\n")
+def test_the_parts_of_a_data_set_are_not_its_classes():
+    with pytest.raises(InputError, match="part of a data set"):
+        classes_named(["Train", "val"], 2, [], "data")
+
+
+def test_names_that_differ_only_by_a_number_keep_their_order():
+    Path("labels.txt").write_text("grade 2\ngrade 1\n")
+    assert read_labels("labels.txt") == ["grade 2", "grade 1"]
+
+
+@pytest.mark.parametrize(
+    "text", ["1,cat\n0,dog\n", "02 cat\n01 dog", "cat, 1\ndog, 0", "cat 2\ndog 1"]
+)
+def test_numbered_labels_go_by_their_numbers(text):
+    Path("labels.txt").write_text(text)
     assert classes_named(["cat", "dog"], 2, read_labels("labels.txt"), "")[0] == {
         "cat": 1,
         "dog": 0,

@@ -27,6 +27,7 @@ def joining(cli, inputs, files):
     save_model(f"({declared}) => (float[n] out) {{ out = Concat<axis = 0>({', '.join(quoted)}) }}")
     for at, file in enumerate(files.split()):
         stem, suffix = os.path.splitext(file)
+        os.makedirs(os.path.dirname(file) or ".", exist_ok=True)
         np.savez(file, **{stem[1:]: [at]}) if suffix == ".npz" else np.save(file, [at])
     return cli("infer", "m.onnx", *files.split(), "--out", "out.npy")
 
@@ -42,6 +43,15 @@ def joining(cli, inputs, files):
         ("ids mask", "_mask.npz other.npy", [1, 0]),
         ("ids mask", "second.npy first.npy", [0, 1]),
         ("image mask", "image_1.npy image_1_mask.npy", [0, 1]),
+        ("image mask", "image1.npy image2.npy mask1.npy mask2.npy", [0, 2, 1, 3]),
+        ("image mask", "images/0.npy images/1.npy mask/0.npy mask/1.npy", [0, 2, 1, 3]),
+        ("image mask", "masks.npy images.npy", [1, 0]),
+        ("data mask", "data/a.npy data/b.npy", [0, 1]),
+        ("input_ids attention_mask", "attentionMask3.npy inputids.npy", [1, 0]),
+        ("input1 input2", "input_2.npy input_1.npy", [1, 0]),
+        ("x12 x1", "x1_2.npy x12_2.npy", [1, 0]),
+        ("x y", "a_8x8.npy b_8x8.npy", [0, 1]),
+        ("serving_default_image:0 mask:0", "mask.npy image.npy", [1, 0]),
     ],
 )
 def test_files_go_by_name_and_else_by_place(cli, inputs, files, expected):
@@ -53,6 +63,7 @@ def test_files_go_by_name_and_else_by_place(cli, inputs, files, expected):
     ("inputs", "files", "message"),
     [
         ("ids mask", "mask.npy other.npy", "stands in the place of 'ids'"),
+        ("ids mask", "mask/0.npy other/0.npy", "stands in the place of 'ids'"),
         ("ids mask", "ids.npy IDS.npy", "no file for input 'mask'"),
         ("ids mask", "ids.npy _masks.npz", "arrays were given for ['masks']"),
         ("mask Mask", "MASK.npy other.npy", "could mean 'mask' or 'Mask'"),

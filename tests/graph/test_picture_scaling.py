@@ -77,6 +77,9 @@ def test_what_exporters_write(metadata, expected):
         ({"mean": "127.5", "std": "0.0078"}, "not clear whether"),
         ({"mean": "0.5", "image_mean": "0.4", "std": "1"}, "disagrees"),
         (OPENVINO | {"Image.NominalPixelRange": "Normalized_1_1"}, "differently"),
+        ({"input_range": "0 1", "pixel_range": "0 255"}, "disagrees"),
+        ({"input_range": "0 1", "color_format": "BGR", "channel_order": "RGB"}, "disagrees"),
+        ({"do_rescale": "true", "config": '{"do_rescale": false}'}, "disagrees"),
         ({"scale_values": "255", REVERSES: "False"}, "--channels bgr"),
         ({"pixel_mean": "103.53 116.28 123.675", "pixel_std": "1"}, "--channels bgr"),
     ],
@@ -88,10 +91,23 @@ def test_what_leaves_a_doubt_is_refused_until_flags_settle_it(metadata, message)
     np.testing.assert_allclose(given, RGB / 127.5 - 1, rtol=1e-5)
 
 
+def test_a_flag_goes_only_with_metadata_on_its_own_scale():
+    of_bytes = {"mean": "100", "std": "50"}
+    np.testing.assert_allclose(pixel(of_bytes, std="20"), (RGB - 100) / 20, rtol=1e-5)
+    np.testing.assert_allclose(pixel(of_bytes, mean="0"), RGB / 50, rtol=1e-5)
+    for metadata, flag in (of_bytes, {"std": "1"}), ({"mean": ".5", "std": ".2"}, {"mean": "128"}):
+        with pytest.raises(VtaError, match="not clear whether"):
+            pixel(metadata, **flag)
+
+
 @pytest.mark.parametrize(
     "metadata",
     [
         {"labels": '["a", "b"]'},
+        {"labels": "a, b"},
+        {"classes": "a\r\nb\r\n"},
+        {"label2id": '{"b": 1, "a": 0}'},
+        {"id2label": '{"2": "b", "1": "a"}'},
         {"names": "{0: 'a', 1: 'b'}"},
         {"config": '{"id2label": {"1": "b", "0": "a"}}'},
         {"model_info labels": "a b"},

@@ -7,10 +7,13 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
+from vtasim.graph.classes import numbering
 from vtasim.graph.errors import InputError
 
 #: ImageNet's folders are named so, and its classes are in their sorted order.
 _WORDNET_ID = "n[0-9]{8}"
+_LONGEST_NUMBER = 20
+_SPLITS = "train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval|calib(ration)?"
 BY_ORDER = "the sorted order of their names"
 
 
@@ -36,6 +39,10 @@ def classes_named(
             return numbers, "their numbers"
     elif class_count not in (None, len(given)):
         cause += f", and there are {len(given):,} names for the model's {class_count:,} classes"
+    elif all(re.fullmatch(_SPLITS, _key(name)) for name in given):
+        cause = f"{odd!r} looks like a part of a data set, and not a class, so give that folder"
+    elif not names and list(given) != sorted(given, key=_by_numbers):
+        cause = "their names sort one way by letters and another by their numbers"
     elif not names or (_are_imagenets(given) and not any(matches.values())):
         return {name: at for at, name in enumerate(given)}, BY_ORDER
     else:
@@ -50,6 +57,11 @@ def _are_imagenets(given: Sequence[str]) -> bool:
     return all(re.fullmatch(_WORDNET_ID, name) for name in given)
 
 
+def _by_numbers(name: str) -> str:
+    """A key by which `class_2` comes before `class_10`."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(_LONGEST_NUMBER), name)
+
+
 def _key(name: str) -> str:
     composed = unicodedata.normalize("NFKC", name)  # A Mac stores a folder's accents apart.
     return " ".join(re.split(r"[\s_-]+", composed.casefold())).strip()
@@ -59,8 +71,10 @@ def _index(names: Sequence[str]) -> dict[str, set[int]]:
     """The classes by name, then by the parts of a name like `n01440764 tench, Tinca tinca`."""
     whole: dict[str, set[int]] = defaultdict(set)
     parts: dict[str, set[int]] = defaultdict(set)
+    numbered = numbering(names)
     for at, name in enumerate(names):
         whole[_key(name)].add(at)
-        for part in re.split(rf",|(?<=^{_WORDNET_ID})\s|^{at}[\s:;.]+", name):
-            parts[_key(part)].add(at)
+        for piece in numbered[at] if numbered else [name]:
+            for part in filter(None, re.split(rf",|\b({_WORDNET_ID})\b:?", piece)):
+                parts[_key(part)].add(at)
     return {**parts, **whole}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from vtasim.graph.metadata import Entries
 MAX_LABELS_BYTES = 1 << 26
 #: Scores that add up to one, to within this, are probabilities already.
 _SUM_TOLERANCE = 1e-3
+_LABEL_KEYS = "labels|names|classes|class_(names|labels|to_idx)|id2label|label2id|model_info_labels"
+_NUMBER = "[0-9]{1,9}"
+_NUMBERED = (
+    f"(?P<number>{_NUMBER})[ :;,.]+(?P<name>.+)",
+    f"(?P<name>.*[^ :;,]) ?[ :;,] ?(?P<number>{_NUMBER})",
+)
 
 
 @dataclass(frozen=True)
@@ -33,28 +39,43 @@ def read_labels(path: PathLike) -> list[str]:
     labels = [line for line in lines if line]
     if not labels:
         raise FileError(f"{path} has no labels; write one for each class, one to a line")
-    numbered = {found[1]: line for line in labels if (found := re.match(r"(\d+)[ :;,.]", line))}
-    ordered = _in_order(numbered)
-    return ordered if len(ordered) == len(labels) else labels
+    numbers = [number for number, _ in numbering(labels)]
+    return _in_order(numbers, labels) if numbers else labels
 
 
-def _in_order(numbered: Mapping[Any, object]) -> list[str]:
-    """Empty unless the keys count from 0."""
-    names = {str(number): str(name) for number, name in numbered.items()}
-    numbers = [str(at) for at in range(len(names))]
-    return [names[number] for number in numbers] if names.keys() == set(numbers) else []
+def numbering(labels: Sequence[str]) -> list[tuple[str, str]]:
+    """Each one's number and the rest of it. Empty unless they count from 0 or 1, in any order."""
+    countings = ([*range(first, first + len(labels))] for first in (0, 1))
+    for pattern, counting in itertools.product(_NUMBERED, countings):
+        found = (re.fullmatch(pattern, label) for label in labels)
+        pairs = [(one["number"], one["name"]) for one in found if one]
+        differ = len({name for _, name in pairs}) > 1  # `grade 2` and `grade 1` are just names.
+        if differ and sorted(int(number) for number, _ in pairs) == counting:
+            return pairs
+    return []
+
+
+def _in_order(numbers: Collection[object], names: Iterable[object]) -> list[str]:
+    """Empty unless all the numbers are numbers."""
+    if not all(re.fullmatch(_NUMBER, str(number)) for number in numbers):
+        return []
+    pairs = ((int(str(number)), str(name)) for number, name in zip(numbers, names, strict=True))
+    return [name for _, name in sorted(pairs)]
 
 
 def labels_in(metadata: Mapping[str, str]) -> list[str]:
-    """A list, a dictionary by number, or OpenVINO's words. The keys have other uses too."""
-    entries = Entries(metadata)
-    for key, value in entries.all("labels|names|class_names|id2label|model_info_labels"):
+    """A list, a dictionary of numbers and names, or text. The keys have other uses too."""
+    for key, value in Entries(metadata).all(_LABEL_KEYS):
         if isinstance(value, list | tuple):
             return [str(label) for label in value]
         if isinstance(value, dict):
-            return _in_order(value)
+            return _in_order(value, value.values()) or _in_order(value.values(), value)
         if key == "model_info labels":
             return str(value).split()
+        if isinstance(value, str):
+            labels = value.strip().split("\n" if "\n" in value.strip() else ",")
+            if len(labels) > 1:
+                return [label.strip() for label in labels if label.strip()]
     return []
 
 

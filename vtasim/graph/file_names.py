@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +18,9 @@ from vtasim.isa.npz import read_npz
 #: NumPy's key for an array that was saved with no name. It stands for a `.npy` or a picture too.
 UNNAMED = "arr_0"
 _WAY_OUT = "name each file after its input, or give one .npz with an array under each name"
+#: Before a capital or a number, as in `inputIds` and `mask1`.
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)")
+_TENSORFLOWS_AFFIXES = re.compile("^serving_default_|:0$")
 
 
 class File(NamedTuple):
@@ -32,7 +37,8 @@ def runs_of(paths: Sequence[Path], inputs: Sequence[Input]) -> Iterator[list[Fil
     if len(names) == 1:
         yield from ([File(path, _by_keys(path, names) or {UNNAMED: names[0]})] for path in paths)
         return
-    files = [File(path, _by_keys(path, names) or _by_stem(path, names)) for path in paths]
+    folders_differ = len({path.parent for path in paths}) > 1
+    files = [File(p, _by_keys(p, names) or _by_path(p, names, folders_differ)) for p in paths]
     runs = _by_name(files) if all(file.inputs for file in files) else _by_place(files, names)
     for run in runs:
         if missing := [one for one in inputs if one.name not in _supplied(run)]:
@@ -72,7 +78,7 @@ def _by_place(files: Sequence[File], names: Sequence[str]) -> list[list[File]]:
         if own and UNNAMED not in own:
             meant, fits = list(own.values()), set(own.values()) <= set(left)
         else:
-            meant = _mentioned(path, names)
+            meant = list(own.values()) or _mentioned(path, names)
             fits, own = not meant or left[0] in meant, {UNNAMED: left[0]}
         if not fits:
             raise InputError(
@@ -84,11 +90,24 @@ def _by_place(files: Sequence[File], names: Sequence[str]) -> list[list[File]]:
     return runs
 
 
+def _words(name: str) -> list[str]:
+    return plain(_WORD_BREAK.sub("_", name)).split("_")
+
+
+def _spelling(words: Sequence[str]) -> str:
+    """Run together, but for numbers: `x_1_2` is not `x12`."""
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", "_".join(words))
+
+
+def _spellings(name: str) -> set[str]:
+    return {_spelling(_words(form)) for form in (name, _TENSORFLOWS_AFFIXES.sub("", name))}
+
+
 def _named(word: str, names: Sequence[str], path: Path) -> str | None:
     """The input of that name, or else of that name but for letter case and punctuation."""
     if word in names:
         return word
-    alike = [name for name in names if plain(name) == plain(word)]
+    alike = [name for name in names if _spelling(_words(word)) in _spellings(name)]
     if len(alike) > 1:
         raise InputError(
             f"{path}: {word!r} could mean {' or '.join(map(repr, alike))}; "
@@ -97,22 +116,27 @@ def _named(word: str, names: Sequence[str], path: Path) -> str | None:
     return alike[0] if alike else None
 
 
+def _whole(word: str, names: Sequence[str], path: Path) -> str | None:
+    """As `_named`, or in the plural."""
+    return _named(word, names, path) or _named(word.removesuffix("s"), names, path)
+
+
 def _mentioned(path: Path, names: Sequence[str]) -> list[str]:
     """The input that is the file's whole name, or else those that are words of it."""
-    if name := _named(path.stem, names, path):
+    if name := _whole(path.stem, names, path):
         return [name]
-    words = {name: f"_{plain(name)}_" for name in names}
-    found = {name: word for name, word in words.items() if word in f"_{plain(path.stem)}_"}
+    words = _words(path.stem)
+    spans = itertools.combinations(range(len(words) + 1), 2)
+    places = {_spelling(words[start:end]): set(range(start, end)) for start, end in spans}
+    found = {name: places[one] for name in names for one in sorted(_spellings(name) & {*places})}
     # `input_ids_2` mentions `ids` only as a part of `input_ids`.
-    return [
-        name
-        for name, word in found.items()
-        if not any(word in other and word != other for other in found.values())
-    ]
+    return [name for name, own in found.items() if not any(own < at for at in found.values())]
 
 
-def _by_stem(path: Path, names: Sequence[str]) -> dict[str, str]:
+def _by_path(path: Path, names: Sequence[str], folders_differ: bool) -> dict[str, str]:
     mentioned = _mentioned(path, names)
+    if not mentioned and folders_differ and (name := _whole(path.parent.name, names, path)):
+        return {UNNAMED: name}
     return {UNNAMED: mentioned[0]} if len(mentioned) == 1 else {}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from vtasim.graph.errors import ModelError
 from vtasim.graph.metadata import Entries, Entry, numbers_in, plain
@@ -21,6 +21,11 @@ from vtasim.graph.scaling import (
 
 _OF_PIXELS = r"((image|img|pixel|input|norm|(normali|standardi)[sz][a-z]+|preprocess(ing|or)?)_)*"
 _MEAN, _STD = f"{_OF_PIXELS}means?", f"{_OF_PIXELS}std(s|_?dev)?"
+_RANGE = "image_nominalpixelrange|(input|pixel)_range"
+_ORDER = (
+    "image_bitmappixelformat|input_space|colou?r_mode"
+    "|(input_)?(colou?r|channel|pixel)_(order|format|space)"
+)
 _OPENVINO = "(model_info_)?"
 _STUDIO_BLACK, _STUDIO_RANGE = 16, 235 - 16
 _PIXEL_RANGES = {
@@ -56,22 +61,31 @@ def _source(*entries: Entry | None) -> str:
     return f"the model's metadata ({', '.join(entry.key for entry in entries if entry)})"
 
 
-def _only(entries: Entries, pattern: str) -> Entry | None:
+def _only(
+    entries: Entries, pattern: str, meaning: Callable[[Entry], Numbers] = Entry.numbers
+) -> Entry | None:
+    """The first of those keys, if the others mean the same."""
     first = entries.first(pattern)
     for other in entries.all(pattern):
-        if first and other != first and not are_alike(first.numbers(), other.numbers()):
-            raise ModelError(f"{_source(first, other)} disagrees; give the right --mean and --std")
+        if first and other != first and not are_alike(meaning(first), meaning(other)):
+            raise ModelError(
+                f"{_source(first, other)} disagrees; give the right --mean, --std and --channels"
+            )
     return first
+
+
+def _switch(entries: Entries, pattern: str) -> Entry | None:
+    return _only(entries, pattern, lambda entry: (entry.is_true(),))
 
 
 def _mean_and_std(entries: Entries) -> Iterator[Statement]:
     """Ours, timm's and Hugging Face's, after a factor or ONNX's range has scaled the pixels."""
     mean, std = _only(entries, _MEAN), _only(entries, _STD)
-    normalises, rescales = entries.first("do_normalize"), entries.first("do_rescale")
-    factor = entries.first("rescale_factor")
-    extent = entries.first("image_nominalpixelrange|(input|pixel)_range")
+    normalises, rescales = _switch(entries, "do_normalize"), _switch(entries, "do_rescale")
+    factor = _only(entries, "rescale_factor")
+    extent = _only(entries, _RANGE, lambda entry: _scaling_to(entry).span())
     nominal = _scaling_to(extent) if extent else None
-    if (offset := entries.first("rescale_offset")) and offset.is_true():
+    if (offset := _switch(entries, "rescale_offset")) and offset.is_true():
         raise offset.unreadable("false")
     white, said_by = None, None
     if rescales and not rescales.is_true():
@@ -103,7 +117,7 @@ def _scaling_to(extent: Entry) -> Scaling:
 
 def _openvino(entries: Entries) -> Iterator[Statement]:
     """Its Model API leaves out a step that it has no numbers for, and counts from 0 to 255."""
-    mean, scale = (entries.first(f"{_OPENVINO}{half}_values") for half in ("mean", "scale"))
+    mean, scale = (_only(entries, f"{_OPENVINO}{half}_values") for half in ("mean", "scale"))
     if not (mean or scale):
         return
     mode = entries.first(f"{_OPENVINO}intensity_mode")
@@ -114,14 +128,11 @@ def _openvino(entries: Entries) -> Iterator[Statement]:
 
 def channel_order_in(entries: Entries, mean: Numbers) -> str:
     """Either "RGB" or "BGR". `mean` is the one in use."""
-    names = (
-        "image_bitmappixelformat|(input_)?(colou?r|channel|pixel)_(order|format|space)|input_space"
-    )
-    if named := entries.first(names):
+    if named := _only(entries, _ORDER, lambda entry: (entry.choice(_ORDERS) == "BGR",)):
         return named.choice(_ORDERS)
-    if flips := entries.first("do_flip_channel_order"):
+    if flips := _switch(entries, "do_flip_channel_order"):
         return "BGR" if flips.is_true() else "RGB"
-    reverses = entries.first(f"{_OPENVINO}reverse_input_channels|to_rgb|bgr_to_rgb")
+    reverses = _switch(entries, f"{_OPENVINO}reverse_input_channels|to_rgb|bgr_to_rgb")
     if reverses and reverses.is_true():  # These start from OpenCV's BGR.
         return "RGB"
     is_backwards = are_alike(mean[::-1], IMAGENET.mean, _ROUGHLY)

@@ -22,7 +22,17 @@ from vtasim.graph.errors import InputError
 from vtasim.graph.ir import Array
 from vtasim.graph.metadata import Entries, numbers_in, parsed
 from vtasim.graph.picture_metadata import channel_order_in, crop_in, scaling_in
-from vtasim.graph.scaling import BYTES, WHITE, InputGrid, Scaling, Statement, stated, usual_flags
+from vtasim.graph.scaling import (
+    BYTES,
+    WHITE,
+    InputGrid,
+    Scaling,
+    Statement,
+    are_alike,
+    mixed_scales,
+    stated,
+    usual_flags,
+)
 from vtasim.graph.signature import Input
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -178,9 +188,10 @@ class Preprocessing:
         mean = next((one for one in said if one.mean), None)
         std = next((one for one in said if one.std), None)
         if mean and mean.mean and std and std.std:
-            return Scaling(
-                mean.mean, std.std, " and ".join(dict.fromkeys((mean.source, std.source)))
-            )
+            source = " and ".join(dict.fromkeys((mean.source, std.source)))
+            if any(mean.mean) and not are_alike((mean.white,), (std.white,)):
+                raise mixed_scales(source)
+            return Scaling(mean.mean, std.std, source)
         if half := mean or std:
             raise InputError(
                 f"there is no {'std' if mean else 'mean'} for {wanted} to go with {half.source}; "

@@ -74,6 +74,8 @@ class Statement(NamedTuple):
     mean: Numbers | None
     std: Numbers | None
     source: str
+    #: The value of white on the scale in which the source wrote them.
+    white: float = 1
 
     def agrees_with(self, other: Statement) -> bool:
         return all(
@@ -88,6 +90,13 @@ def are_alike(first: Numbers, second: Numbers, share: float = 5e-3) -> bool:
     return can_pair and np.allclose(first, second, rtol=share, atol=1e-6)
 
 
+def mixed_scales(source: str) -> InputError:
+    return InputError(
+        f"it is not clear whether the numbers in {source} are of pixels from 0 to 1 or from "
+        f"0 to {WHITE}; give --mean and --std, both on one of those scales"
+    )
+
+
 def stated(
     mean: Numbers | None, std: Numbers | None, source: str, white: float | None = None
 ) -> Statement:
@@ -99,12 +108,9 @@ def stated(
     white = white or (WHITE if are_large else 1)
     has_fractions = any(half and 0 < max(map(abs, half)) < 1 for half in (mean, std))
     if has_fractions if white > _LARGEST_OF_UNIT_PIXELS else are_large:
-        raise InputError(
-            f"it is not clear whether the numbers in {source} are of pixels from 0 to 1 or from "
-            f"0 to {WHITE}; give --mean and --std, both on one of those scales"
-        )
+        raise mixed_scales(source)
     mean, std = (half and tuple(number / white for number in half) for half in (mean, std))
-    return Statement(mean, std, source)
+    return Statement(mean, std, source, white)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from vtasim.compiler.lang.sharing import (
     needing_zeros,
     needs_the_host,
     require_inputs_intact,
+    require_no_leftovers,
 )
 from vtasim.compiler.operator import OUTPUT
 from vtasim.compiler.tokens import insert_tokens
@@ -48,6 +49,7 @@ def link(parts: Sequence[tuple[Program, Mapping[str, str | Within]]]) -> Program
     placed = [memory.place(*part, f"part{number}") for number, part in enumerate(parts)]
     code = []
     for number, (part, (_, names)) in enumerate(zip(placed, parts, strict=True)):
+        require_no_leftovers(placed, number)
         steps, addresses = [], dict(part.addresses)
         for buffer in needing_zeros(part, names, placed):
             steps.append(_cleared(memory, part, buffer, names[buffer.name], f"part{number}"))
@@ -95,9 +97,13 @@ def _cleared(memory: _Memory, of: Placed, buffer: Buffer, place: str | Within, p
     needs_its_place = not in_place and len(of.transfers(buffer, are_stores=True))
     tensor = None if needs_its_place or needs_the_host(buffer) else buffer.tensor
     if not (tensor and can_clear(tensor, memory.config)):
+        has_range = buffer.terms and buffer.terms.within and not buffer.terms.form
+        other_way = (
+            "clip it in the kernel, with no `within`" if has_range else "a shape of whole blocks"
+        )
         raise ProgramError(
             f"the {buffer.name} of {part} must be as the host packs it, and a part stores there; "
-            "give it a place of its own, or a shape of whole blocks"
+            f"give it a place of its own, or {other_way}"
         )
     names = {SOURCE: place, OUTPUT: place} if in_place else {SOURCE: place}
     program = clearing(tensor, memory.config, in_place)

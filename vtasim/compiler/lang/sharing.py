@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vtasim.compiler.operator import OUTPUT
 from vtasim.errors import ProgramError
 from vtasim.isa import Buffer, Program
 from vtasim.isa.terms import Terms
@@ -57,8 +58,7 @@ def needing_zeros(part: Placed, shared: Iterable[str], parts: Sequence[Placed]) 
 
 def needs_the_host(buffer: Buffer) -> bool:
     """Whether the result depends on a form or a range, which only the host can check."""
-    terms, is_wide = buffer.terms or Terms(), buffer.tensor and buffer.tensor.dtype == "int32"
-    return bool(terms.form or (terms.within and is_wide))
+    return bool(buffer.terms and (buffer.terms.form or buffer.terms.within))
 
 
 def _is_stored_to(extent: range, parts: Sequence[Placed]) -> bool:
@@ -67,6 +67,21 @@ def _is_stored_to(extent: range, parts: Sequence[Placed]) -> bool:
         for part in parts
         for buffer in part.program.buffers
     )
+
+
+def require_no_leftovers(parts: Sequence[Placed], number: int) -> None:
+    """Apart, what a kernel never stores of its output is zero, and not some other tensor."""
+    part, moves = parts[number], parts[number].program.transfers
+    for output in (b for b in part.program.buffers if b.name == OUTPUT and b.tensor):
+        stores, here = part.transfers(output, are_stores=True), part.extent(output)
+        if moves.rows[stores] @ moves.row_bytes[stores] >= output.nbytes:
+            continue
+        so_far = (one.extent(b) for one in parts[: number + 1] for b in one.program.buffers)
+        if sum(_meet(here, one) for one in so_far) > 1 or _is_stored_to(here, parts[number + 1 :]):
+            raise ProgramError(
+                f"part {number} never stores some of its output, where another tensor's values "
+                "would stay; store to all of it, or give it a place of its own"
+            )
 
 
 def require_inputs_intact(part: Placed, number: int) -> None:
