@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from vtasim.graph.classes import numbering
+from vtasim.graph.classes import CLASS_NUMBER, numbering
 from vtasim.graph.errors import InputError
 
 #: ImageNet's folders are named so, and its classes are in their sorted order.
@@ -31,7 +31,7 @@ def classes_named(
 
     odd = next(name for name, classes in matches.items() if len(classes) != 1)
     cause = f"{odd!r} is not the name of exactly one class"
-    numbers = {name: int(name) for name in given if re.fullmatch("[0-9]{1,9}", name)}
+    numbers = {name: int(name) for name in given if re.fullmatch(CLASS_NUMBER, name)}
     if len(numbers) == len(given):
         if class_count is not None and max(numbers.values()) >= class_count:
             cause = f"{max(numbers.values())} is beyond the model's classes, 0 to {class_count - 1}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,10 +18,10 @@ MAX_LABELS_BYTES = 1 << 26
 #: Scores that add up to one, to within this, are probabilities already.
 _SUM_TOLERANCE = 1e-3
 _LABEL_KEYS = "labels|names|classes|class_(names|labels|to_idx)|id2label|label2id|model_info_labels"
-_NUMBER = "[0-9]{1,9}"
+CLASS_NUMBER = "[0-9]{1,9}"
 _NUMBERED = (
-    f"(?P<number>{_NUMBER})[ :;,.]+(?P<name>.+)",
-    f"(?P<name>.*[^ :;,]) ?[ :;,] ?(?P<number>{_NUMBER})",
+    f"(?P<number>{CLASS_NUMBER})[ :;,.]+(?P<name>.+)",
+    f"(?P<name>.*[^ :;,]) ?[ :;,] ?(?P<number>{CLASS_NUMBER})",
 )
 
 
@@ -45,19 +44,19 @@ def read_labels(path: PathLike) -> list[str]:
 
 def numbering(labels: Sequence[str]) -> list[tuple[str, str]]:
     """Each one's number and the rest of it. Empty unless they count from 0 or 1, in any order."""
-    countings = ([*range(first, first + len(labels))] for first in (0, 1))
-    for pattern, counting in itertools.product(_NUMBERED, countings):
+    countings = [[*range(first, first + len(labels))] for first in (0, 1)]
+    for pattern in _NUMBERED:
         found = (re.fullmatch(pattern, label) for label in labels)
         pairs = [(one["number"], one["name"]) for one in found if one]
         differ = len({name for _, name in pairs}) > 1  # `grade 2` and `grade 1` are just names.
-        if differ and sorted(int(number) for number, _ in pairs) == counting:
+        if differ and sorted(int(number) for number, _ in pairs) in countings:
             return pairs
     return []
 
 
 def _in_order(numbers: Collection[object], names: Iterable[object]) -> list[str]:
     """Empty unless all the numbers are numbers."""
-    if not all(re.fullmatch(_NUMBER, str(number)) for number in numbers):
+    if not all(re.fullmatch(CLASS_NUMBER, str(number)) for number in numbers):
         return []
     pairs = ((int(str(number)), str(name)) for number, name in zip(numbers, names, strict=True))
     return [name for _, name in sorted(pairs)]

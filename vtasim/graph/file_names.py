@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -99,15 +100,18 @@ def _spelling(words: Sequence[str]) -> str:
     return re.sub(r"(?<!\d)_|_(?!\d)", "", "_".join(words))
 
 
-def _spellings(name: str) -> set[str]:
-    return {_spelling(_words(form)) for form in (name, _TENSORFLOWS_AFFIXES.sub("", name))}
+@functools.cache  # Every file is held against the same few inputs.
+def _spellings(name: str) -> frozenset[str]:
+    forms = name, _TENSORFLOWS_AFFIXES.sub("", name)
+    return frozenset(_spelling(_words(form)) for form in forms)
 
 
 def _named(word: str, names: Sequence[str], path: Path) -> str | None:
     """The input of that name, or else of that name but for letter case and punctuation."""
     if word in names:
         return word
-    alike = [name for name in names if _spelling(_words(word)) in _spellings(name)]
+    spelling = _spelling(_words(word))
+    alike = [name for name in names if spelling in _spellings(name)]
     if len(alike) > 1:
         raise InputError(
             f"{path}: {word!r} could mean {' or '.join(map(repr, alike))}; "
