@@ -13,7 +13,7 @@ from benchmarks.harness import Figure, report
 from benchmarks.whole_networks import compiled, write_built_in
 from vtasim.fsim import Fsim
 from vtasim.graph import Network
-from vtasim.graph.shapes.architectures import ARCHITECTURES
+from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES
 from vtasim.isa import Config
 
 #: Twenty designs, and ten times as many. No two of those have the same scratchpads and tile.

@@ -11,11 +11,11 @@ import onnxruntime
 
 from benchmarks.harness import Figure, report
 from examples import resnet18
+from vtasim.data.pictures import Preprocessing, read_picture
+from vtasim.data.scaling import IMAGENET
+from vtasim.data.signature import Input
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model
-from vtasim.graph.pictures import Preprocessing, read_picture
-from vtasim.graph.scaling import IMAGENET
-from vtasim.graph.signature import Input
 from vtasim.tsim import Tsim
 
 CROPS = 400

@@ -13,11 +13,11 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 from benchmarks.harness import Figure, report
 from examples import resnet18
+from vtasim.data.pictures import Preprocessing
+from vtasim.data.scaling import IMAGENET
+from vtasim.data.signature import Input
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model
-from vtasim.graph.pictures import Preprocessing
-from vtasim.graph.scaling import IMAGENET
-from vtasim.graph.signature import Input
 from vtasim.isa import Config
 
 FORMS = {

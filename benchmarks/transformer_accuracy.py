@@ -19,12 +19,12 @@ from scipy.ndimage import gaussian_filter
 from benchmarks.harness import NEEDS_SHARED, Figure, report
 from examples import resnet18
 from vtasim.check import check
+from vtasim.data.pictures import Preprocessing
+from vtasim.data.scaling import IMAGENET
+from vtasim.data.signature import Input
 from vtasim.fsim import Fsim
 from vtasim.graph import AccuracyWarning, compile_model
 from vtasim.graph.evaluation import cosine
-from vtasim.graph.pictures import Preprocessing
-from vtasim.graph.scaling import IMAGENET
-from vtasim.graph.signature import Input
 
 TOKENS = 64
 EXACT_COSINE = 0.997

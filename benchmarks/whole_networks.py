@@ -17,7 +17,7 @@ from benchmarks.harness import SHARED, Figure, report
 from vtasim.check import check
 from vtasim.fsim import Fsim, kernels
 from vtasim.graph import CompiledModel, Inference, compile_model
-from vtasim.graph.shapes.architectures import ARCHITECTURES
+from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES
 from vtasim.isa import Config
 from vtasim.tsim import Tsim
 

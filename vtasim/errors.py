@@ -31,6 +31,14 @@ class DeviceError(VtaError):
     """A device cannot do what was asked of it."""
 
 
+class ModelError(VtaError):
+    """A model is malformed, or uses something that neither VTA nor the host can run."""
+
+
+class InputError(VtaError):
+    """The arrays, pictures or sizes given for a model's inputs do not suit it."""
+
+
 def cause_of(error: OSError) -> str:
     """Why a file could not be used. Libraries raise some of these with no number or text."""
     return (error.strerror or str(error) or type(error).__name__) + _WAYS_OUT.get(

@@ -12,9 +12,9 @@ from PIL import Image
 
 from tests.support.networks import Net, relative_error, run_onnxruntime, small_resnet
 from vtasim.compiler import Schedule
+from vtasim.data.pictures import Preprocessing, read_picture
+from vtasim.data.signature import Input
 from vtasim.fsim import Fsim
-from vtasim.graph.pictures import Preprocessing, read_picture
-from vtasim.graph.signature import Input
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 
 from tests.support.networks import Net, run_onnxruntime
+from vtasim.data.class_names import classes_named
+from vtasim.data.classes import read_labels
 from vtasim.errors import DeviceError
 from vtasim.fsim import Fsim
 from vtasim.graph import AccuracyWarning, CompiledModel, InputError, compile_model, evaluate
-from vtasim.graph.class_names import classes_named
-from vtasim.graph.classes import read_labels
 from vtasim.graph.evaluation import cosine
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}

@@ -21,10 +21,10 @@ from vtasim.graph import (
     Network,
     compile_model,
     differentiate,
-    interpreter,
 )
 from vtasim.graph.frontend.onnx_file import OnnxModel
 from vtasim.graph.ir import NOISE_SEED
+from vtasim.graph.reference import interpreter
 
 F = np.float32
 MICROSOFT = {"domain": "com.microsoft"}
@@ -371,7 +371,7 @@ def test_telemetry_is_off_before_onnxruntime_loads_unless_the_user_chose(given, 
             if event == "import" and arguments[0] == "onnxruntime":
                 os._exit(int(os.environ.get("ORT_DISABLE_TELEMETRY", 8)))
         sys.addaudithook(watch)
-        from vtasim.graph.runtime.onnx_runtime import known_operators
+        from vtasim.graph.reference.onnx_runtime import known_operators
         known_operators()
         sys.exit(9)"""
     others = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model, differentiate
 from vtasim.graph.gradient.rules import RULES
-from vtasim.graph.runtime.onnx_runtime import Runner
+from vtasim.graph.reference.onnx_runtime import Runner
 
 STEP, DIRECTIONS = 1e-3, 4
 

@@ -7,10 +7,13 @@ import pytest
 from tests.support.networks import Net, run_onnxruntime
 from tests.support.shared import ROOT
 from vtasim.errors import FileError
-from vtasim.graph import InputError, ModelError, compile_model, interpreter, tuning_tasks
+from vtasim.graph import InputError, ModelError, compile_model, tuning_tasks
+from vtasim.graph.frontend.builder import CONVERTERS
 from vtasim.graph.frontend.onnx_file import OnnxModel
-from vtasim.graph.quantise.folding import fold
-from vtasim.graph.registry import IMPORTS
+from vtasim.graph.quantise.fold import fold
+from vtasim.graph.quantise.job import Job
+from vtasim.graph.reference import interpreter
+from vtasim.isa import Config
 
 F = np.float32
 IMAGE = (2, 6, 9, 8)
@@ -166,7 +169,7 @@ def test_the_float_graph_is_onnxruntimes(case):
     net, model = build(case)
     source, expected = OnnxModel(model), run_onnxruntime(model, net.feed)
     imported = source.graph(source.inputs)
-    for graph in (imported, fold(imported)):
+    for graph in (imported, fold(Job(imported, Config(), "fast", {}, is_gradient=False)).graph):
         results = interpreter.run(graph, net.feed)
         for (name, actual), wanted in zip(results.items(), expected, strict=True):
             value = graph.values[graph.outputs[name]]
@@ -178,7 +181,7 @@ def test_the_float_graph_is_onnxruntimes(case):
 
 def test_every_operator_with_a_converter_is_listed():
     manual = (ROOT / "docs" / "networks.md").read_text()
-    assert [name for name in IMPORTS if f"`{name.rpartition('.')[2]}`" not in manual] == []
+    assert [name for name in CONVERTERS if f"`{name.rpartition('.')[2]}`" not in manual] == []
 
 
 def test_a_dilated_pool_has_the_automatic_pads_that_onnx_defines():
@@ -200,7 +203,7 @@ def test_a_fourier_transform_is_as_precise_as_floats_allow():
 
 
 def test_a_loop_that_never_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr("vtasim.graph.runtime.onnx_runtime.MAX_LOOP_SECONDS", 0.1)
+    monkeypatch.setattr("vtasim.graph.reference.onnx_runtime.MAX_LOOP_SECONDS", 0.1)
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 17]>
         g (float[1] x, bool go) => (float[1] y) {

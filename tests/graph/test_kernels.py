@@ -17,7 +17,7 @@ from vtasim.graph import (
     compile_model,
     register_operator,
 )
-from vtasim.graph.ops import kernels
+from vtasim.graph.reference import kernels
 
 MODULE = """
 import numpy as np

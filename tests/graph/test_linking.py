@@ -8,7 +8,7 @@ from tests.support.networks import Net, infer_and_compare, placed, small_resnet
 from vtasim.check import check
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel, compile_model
-from vtasim.graph.runtime import launches
+from vtasim.graph.plan import link
 from vtasim.tsim import Tsim
 
 
@@ -63,7 +63,7 @@ def test_each_layer_s_share_is_close_to_its_cycles_alone(monkeypatch):
     net = Net()
     model = net.model(small_resnet(net))
     linked = infer_and_compare(model, net.feed)
-    monkeypatch.setattr(launches, "_MOST_INSTRUCTIONS", 1)
+    monkeypatch.setattr(link, "_MOST_INSTRUCTIONS", 1)
     apart = infer_and_compare(model, net.feed)
     assert (linked.launches, apart.launches) == (1, 6) and linked.cycles < apart.cycles
     for together, alone in zip(linked.layers, apart.layers, strict=True):

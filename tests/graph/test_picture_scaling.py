@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from tests.support.networks import Net
+from vtasim.data.classes import labels_in
+from vtasim.data.pictures import Preprocessing
+from vtasim.data.signature import Input
 from vtasim.errors import VtaError
-from vtasim.graph.classes import labels_in
-from vtasim.graph.pictures import Preprocessing
-from vtasim.graph.signature import Input
 
 RGB = np.array([200, 120, 40])
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

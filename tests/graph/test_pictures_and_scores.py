@@ -8,11 +8,11 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.support.networks import Net
+from vtasim.data.ends import ends_metadata
+from vtasim.data.pictures import Preprocessing, read_picture
+from vtasim.data.signature import Input
 from vtasim.errors import FileError
 from vtasim.graph import InputError
-from vtasim.graph.ends import ends_metadata
-from vtasim.graph.pictures import Preprocessing, read_picture
-from vtasim.graph.signature import Input
 
 GREY = np.uint8([[0, 60, 120], [180, 240, 255]])
 LOGITS = np.float32([[4, 3, -4]])

@@ -12,7 +12,7 @@ from tests.support.designs import DEFAULT
 from tests.support.networks import Net, small_resnet
 from vtasim.fsim import Fsim
 from vtasim.graph import Network, compile_model
-from vtasim.graph.shapes.architectures import ARCHITECTURES
+from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES
 from vtasim.isa import Config, Image, count
 from vtasim.timing import RtlTiming
 

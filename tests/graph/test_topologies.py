@@ -8,7 +8,7 @@ from tests.support.networks import Net
 from tests.support.shared import SHARED, needs_shared
 from vtasim.errors import FileError
 from vtasim.graph import Network, sources
-from vtasim.graph.shapes.topology_file import Layer, read_topology
+from vtasim.graph.frontend.shapes.topology_file import Layer, read_topology
 from vtasim.isa import Config
 
 HEADER = (

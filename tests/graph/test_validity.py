@@ -13,9 +13,9 @@ from vtasim.graph import (
     AccuracyWarning,
     CompiledModel,
     compile_model,
-    interpreter,
     validity,
 )
+from vtasim.graph.reference import interpreter
 from vtasim.isa import Config, execute
 
 F = np.float32

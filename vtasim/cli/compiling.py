@@ -16,11 +16,11 @@ from vtasim.cli.output import note
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
+    from vtasim.data.arrays import Array
+    from vtasim.data.pictures import Preprocessing
+    from vtasim.data.signature import Input
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
-    from vtasim.graph.ir import Array
-    from vtasim.graph.pictures import Preprocessing
-    from vtasim.graph.signature import Input
     from vtasim.timing import Timing
 
 
@@ -68,9 +68,9 @@ class CompileOptions:
 
     def preprocessing(self, model: "CompiledModel | OnnxModel") -> "Preprocessing":
         """How to read pictures for this model, whose metadata then remembers it for --save."""
+        from vtasim.data.pictures import Preprocessing
+        from vtasim.data.signature import with_dims
         from vtasim.graph import CompiledModel
-        from vtasim.graph.pictures import Preprocessing
-        from vtasim.graph.signature import with_dims
 
         pictures = Preprocessing.from_metadata(model.metadata, self.mean, self.std, self.channels)
         if (self.mean or self.std) and not any(map(pictures.scales, model.inputs)):
@@ -84,9 +84,9 @@ class CompileOptions:
         self, inputs: Sequence["Input"], preprocessing: "Preprocessing"
     ) -> Iterator[dict[str, "Array"]] | None:
         """The samples of --calibrate, if it is given. The first sizes any unbound dimension."""
-        from vtasim.graph.archive import is_archive
-        from vtasim.graph.datasets import open_dataset
-        from vtasim.graph.input_files import InputFiles, files_in
+        from vtasim.data.arrays import is_archive
+        from vtasim.data.datasets import open_dataset
+        from vtasim.data.input_files import InputFiles, files_in
 
         if not self.calibrate:
             return None

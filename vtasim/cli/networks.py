@@ -18,10 +18,10 @@ from vtasim.display import cell, counted, percent
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
+    from vtasim.data.arrays import Array
+    from vtasim.data.output_files import OutputFiles
+    from vtasim.data.scaling import Scaling
     from vtasim.graph import Accuracy, Inference
-    from vtasim.graph.ir import Array
-    from vtasim.graph.output_files import OutputFiles
-    from vtasim.graph.scaling import Scaling
 
 #: How many layers a terminal is shown.
 _COSTLIEST = 10

@@ -9,28 +9,25 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from vtasim.data.signature import Feed, Input, checked, fitted, named_arrays, with_dims
+from vtasim.errors import InputError
 from vtasim.fsim import Fsim
-from vtasim.graph import interpreter
-from vtasim.graph.accuracy import OutputComparisons
-from vtasim.graph.comparison import TOLERANCE, Comparison, Moments, Yardstick
-from vtasim.graph.digests import Digests
-from vtasim.graph.errors import AccuracyError, AccuracyWarning, InputError
+from vtasim.graph.accuracy.comparison import TOLERANCE, Comparison, Moments, Yardstick
+from vtasim.graph.accuracy.digests import Digests
+from vtasim.graph.accuracy.judged import batch_size, by_sample, choices, quiet_samples
+from vtasim.graph.accuracy.measuring import OutputComparisons
+from vtasim.graph.accuracy.samples import Samples
+from vtasim.graph.accuracy.validity import Validity
+from vtasim.graph.auto.widening import WORST_OVER_MEAN, ever_wider, excess, widen
+from vtasim.graph.errors import AccuracyError, AccuracyWarning
 from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.gradient.precision import GRADIENT_TOLERANCE, GradientChooser
-from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph
-from vtasim.graph.judged import batch_size, by_sample, choices, is_product, quiet_samples
+from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Product, Scan
 from vtasim.graph.model import CompiledModel, Original, listed
-from vtasim.graph.ops.own_integers import integers_for, with_int8_weights
-from vtasim.graph.ops.prequantised import without_rounding
-from vtasim.graph.quantise.calibration import Calibration
-from vtasim.graph.quantise.folding import fold
-from vtasim.graph.quantise.precision import Chooser, matched_pins, require_mode
-from vtasim.graph.quantise.scores import with_unclipped_scores
-from vtasim.graph.quantise.widening import WORST_OVER_MEAN, excess, widen
-from vtasim.graph.runtime.plan import Choices
-from vtasim.graph.samples import Samples
-from vtasim.graph.signature import Feed, Input, checked, fitted, named_arrays, with_dims
-from vtasim.graph.validity import Validity
+from vtasim.graph.plan.state import Choices
+from vtasim.graph.quantise import passes
+from vtasim.graph.quantise.job import Job, can_keep_integers, require_mode
+from vtasim.graph.quantise.passes import quantised
+from vtasim.graph.reference import interpreter
 from vtasim.isa import Config
 from vtasim.schedules import Record, best_schedule
 from vtasim.timing import Timing, cycles
@@ -45,25 +42,26 @@ if TYPE_CHECKING:
 _FEWEST_TO_FIX_RANGES = 8
 #: `exact` makes no promise, so only this many samples are run, to vouch for later inputs.
 _MEASURED_AT_EXACT = 8
+#: A ReLU that switches moves a deep network's gradient by over 5% even at `exact`.
+_GRADIENT_TOLERANCE = 0.1
 #: A gradient below this share of the largest is zero but for the floats' own rounding.
 _VANISHED = 1e-5
 
 
-def float_graph(
-    source: OnnxModel, inputs: Sequence[Input], precision: str, config: Config
-) -> Graph:
-    require_mode(precision)
-    if precision == "exact":
-        return with_int8_weights(fold(source.graph(inputs, integers_for(config))), config)
-    return fold(without_rounding(source.graph(inputs)))
-
-
-def chooser_for(
-    source: OnnxModel, graph: Graph, seen: Calibration, config: Config, pins: Mapping[str, str]
-) -> Chooser:
-    if GRADIENTS in source.metadata:
-        return GradientChooser(graph, seen.uncentred(), config, pins)
-    return Chooser(graph, seen, config, pins)
+def calibrated(
+    source: OnnxModel,
+    inputs: Sequence[Input],
+    mode: str,
+    config: Config,
+    pins: Mapping[str, str],
+    feeds: Iterable[Mapping[str, Array]] | None = None,
+) -> Job:
+    """Imported, and through the passes that do not depend on the layers' precisions."""
+    if mode == "exact":
+        graph = source.graph(inputs, "on device" if can_keep_integers(config) else "on host")
+    else:
+        graph = source.graph(inputs)
+    return passes.calibrated(Job(graph, config, mode, pins, GRADIENTS in source.metadata, feeds))
 
 
 def compile_model(
@@ -104,13 +102,13 @@ def compile_model(
         functools.cache(lambda task: best_schedule(task, design, timing, logged)),
         lambda program: cycles(program, timing),
     )
-    usual = GRADIENT_TOLERANCE if GRADIENTS in source.metadata else TOLERANCE
-    job = _Compilation(source, inputs, design, picks, pins or {}, float(tolerance or usual))
-    chooser = job.calibrated(precision, (checked(inputs, feed) for feed in feeds))
-    trial = job.automatic(chooser) if precision == "auto" else job.as_asked(chooser, precision)
+    usual = _GRADIENT_TOLERANCE if GRADIENTS in source.metadata else TOLERANCE
+    work = _Compilation(source, inputs, design, picks, pins or {}, float(tolerance or usual))
+    job = work.calibrated(precision, (checked(inputs, feed) for feed in feeds))
+    trial = work.automatic(job) if precision == "auto" else work.as_asked(job, precision)
     has_only_ties = precision == "auto" and not trial.outputs.keys() <= trial.promised.keys()
     if trial.outputs.runs and not has_only_ties and trial.outputs.summary().warning:
-        worst = job.samples[trial.outputs.worst_runs()[0]]
+        worst = work.samples[trial.outputs.worst_runs()[0]]
         warning = trial.outputs.summary(trial.model._layer_errors([worst])).warning
         warnings.warn(str(warning), AccuracyWarning, stacklevel=2)
     return trial.model
@@ -127,11 +125,11 @@ def _check_tolerance(tolerance: float | None, precision: str) -> None:
         )
 
 
-def _has_calibrated_ranges(graph: Graph, quantised: Graph) -> bool:
+def _has_calibrated_ranges(graph: Graph, integers: Graph) -> bool:
     """Whether an int8 product reads a tensor whose range the model itself does not give."""
-    products = (n for n in quantised.nodes if n.precision == INT8 and is_product(n))
-    inputs = (node.inputs[0] for node in products if node.op != "Kernel")
-    return any(not graph.values[quantised.values[name].source or name].grid for name in inputs)
+    products = (n for n in integers.nodes if n.precision == INT8 and isinstance(n, Product | Scan))
+    inputs = (node.inputs[0] for node in products)
+    return any(not graph.values[integers.values[name].source or name].grid for name in inputs)
 
 
 def _for_gradients(
@@ -178,65 +176,59 @@ class _Compilation:
         #: The samples' outputs, as exported and as the float graph gives them.
         self._expected = {False: Samples(), True: Samples()}
 
-    def calibrated(self, precision: str, feeds: Iterable[Mapping[str, Array]]) -> Chooser:
-        graph = float_graph(self._source, self._inputs, precision, self._config)
-        pins = matched_pins(graph, self._pins)
+    def calibrated(self, precision: str, feeds: Iterable[Mapping[str, Array]]) -> Job:
         if not self.samples:
             feeds = self.samples.keeping(self._digests.noting(feeds))
-        seen = Calibration(graph).observe(feeds)
+        job = calibrated(self._source, self._inputs, precision, self._config, self._pins, feeds)
         first_axes = [one.shape[:1] for one in self._source.inputs[:1]]
         is_named = any(isinstance(size, str) for axis in first_axes for size in axis)
         # One sample's gradient may vanish, and a weight's has no row for each.
-        self._batch = 1 if self._is_gradient else batch_size(graph, is_named)
-        return chooser_for(self._source, graph, seen, self._config, pins)
+        self._batch = 1 if self._is_gradient else batch_size(job.graph, is_named)
+        return job
 
-    def as_asked(self, chooser: Chooser, precision: str) -> _Trial:
-        original = Original(self._source, chooser.graph)
+    def as_asked(self, job: Job, precision: str) -> _Trial:
+        original = Original(self._source, job.graph)
         if precision == "fast":
-            return self._measure(original, chooser.quantised(INT8), count=1, is_guarded=False)
-        return self._measure(
-            original, chooser.quantised(EXACT), _MEASURED_AT_EXACT, has_floats=False
-        )
+            return self._measure(original, quantised(job, INT8), count=1, is_guarded=False)
+        return self._measure(original, quantised(job, EXACT), _MEASURED_AT_EXACT, has_floats=False)
 
-    def automatic(self, chooser: Chooser, narrowest: str = INT8) -> _Trial:
-        original = Original(self._source, chooser.graph)
+    def automatic(self, job: Job, narrowest: str = INT8) -> _Trial:
+        original = Original(self._source, job.graph)
         search = self._with_own_rounding if self._source.is_prequantised else self._search
-        trial = search(chooser, original, narrowest)
+        trial = search(job, original, narrowest)
         self._require_promise(trial)
         are_few = len(self.samples) * self._batch < _FEWEST_TO_FIX_RANGES
-        if are_few and narrowest == INT8 and _has_calibrated_ranges(chooser.graph, trial.graph):
-            trial.model._to_save = lambda: self.automatic(chooser, WIDE).model
+        if are_few and narrowest == INT8 and _has_calibrated_ranges(job.graph, trial.graph):
+            trial.model._to_save = lambda: self.automatic(job, WIDE).model
         return trial
 
-    def _search(self, chooser: Chooser, original: Original, narrowest: str) -> _Trial:
-        def measure(graph: Graph) -> _Trial:
-            return self._measure(original, with_unclipped_scores(graph))
-
-        if not isinstance(chooser, GradientChooser):
-            return widen(chooser, narrowest, measure, self.samples, self._tolerance)
-        for trial in map(measure, chooser.ever_wider()):
+    def _search(self, job: Job, original: Original, narrowest: str) -> _Trial:
+        measure = functools.partial(self._measure, original)
+        if not job.is_gradient:
+            return widen(job, narrowest, measure, self.samples, self._tolerance)
+        for trial in map(measure, ever_wider(job)):
             if self._holds(trial):
                 break
         return trial
 
-    def _with_own_rounding(self, chooser: Chooser, original: Original, narrowest: str) -> _Trial:
+    def _with_own_rounding(self, job: Job, original: Original, narrowest: str) -> _Trial:
         """A pre-quantised model's own rounding may move its outputs by more than the tolerance.
 
         Then only `exact` can follow it. If even that cannot, the rounding is noise that no two
         runtimes agree on, and the model is held to the float model that it was made from.
         """
         plain = original._replace(is_unrounded=True)
-        own = OutputComparisons(chooser.graph, self._batch)
+        own = OutputComparisons(job.graph, self._batch)
         for at in range(len(self.samples)):
             own.add(self.samples[at], self._floats(original, at), self._floats(plain, at))
         if excess(own.values() if own.runs else (), self._tolerance) <= 1:
-            trial = self._search(chooser, original, narrowest)
+            trial = self._search(job, original, narrowest)
             if self._holds(trial):
                 return trial
         exact = self.calibrated("exact", self.samples)
         kept = original._replace(graph=exact.graph)
-        trial = self._measure(kept, exact.quantised(EXACT), has_floats=False)
-        return trial if self._holds(trial) else self._search(chooser, plain, narrowest)
+        trial = self._measure(kept, quantised(exact, EXACT), has_floats=False)
+        return trial if self._holds(trial) else self._search(job, plain, narrowest)
 
     def _floats(self, original: Original, at: int) -> Mapping[str, Array]:
         known = self._expected[original.is_unrounded]
@@ -258,7 +250,7 @@ class _Compilation:
         outputs = OutputComparisons(original.graph, self._batch)
         metadata = self._source.metadata | self._digests.as_metadata()
         model = CompiledModel(graph, self._config, metadata, self._picks, original)
-        if all(node.reason for node in graph.nodes):  # Nothing was quantised.
+        if all(node.is_on_host for node in graph.nodes):  # Nothing was quantised.
             return _Trial(graph, model, outputs, {})
         floats = original.tensors if has_floats else None
         model._validity = validity = Validity(graph, self._batch, self._tolerance, floats)
@@ -268,7 +260,7 @@ class _Compilation:
         scores = {name: Comparison() for name in sorted(hidden)}
         with Fsim(self._config, timing=None) as device, model.open(device) as session:
             for at in range(len(self.samples))[:count]:
-                feed = interpreter.seeded(graph, {**self.samples[at]}, 0)
+                feed = interpreter.seeded(graph.constants, {**self.samples[at]}, 0)
                 inference, seen = session._infer(feed)
                 outputs.add(feed, self._floats(original, at), inference.outputs)
                 for name, x in original.tensors(feed, hidden).items() if hidden else ():

@@ -11,26 +11,26 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vtasim.data.classes import class_count, labels_in, probabilities
+from vtasim.data.ends import ScoreMeaning
+from vtasim.data.scaling import Scaling
+from vtasim.errors import InputError, ModelError
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
-from vtasim.graph.classes import class_count, labels_in, probabilities
-from vtasim.graph.digests import Digests
-from vtasim.graph.ends import ScoreMeaning
-from vtasim.graph.errors import InputError, ModelError
+from vtasim.graph.accuracy.digests import Digests
 from vtasim.graph.filler import Filler
 from vtasim.graph.ir import Array
 from vtasim.graph.model import CompiledModel
 from vtasim.graph.runtime.session import Session
-from vtasim.graph.scaling import Scaling
 from vtasim.isa import Config, Device
 from vtasim.workers import in_threads, worker_count
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from vtasim.graph.datasets import Dataset, Labels
+    from vtasim.data.datasets import Dataset, Labels
+    from vtasim.data.input_files import Batch
     from vtasim.graph.frontend.onnx_file import OnnxModel
-    from vtasim.graph.input_files import Batch
 
 #: The choice among scores that are not numbers.
 _NO_CLASS = -1
@@ -99,8 +99,8 @@ def evaluate(
     workers: by default, one for each core.
     on_progress: hears how many samples are done, and how many there are.
     """
-    from vtasim.graph.datasets import Dataset, open_dataset
-    from vtasim.graph.pictures import Preprocessing
+    from vtasim.data.datasets import Dataset, open_dataset
+    from vtasim.data.pictures import Preprocessing
 
     if not isinstance(model, CompiledModel):
         raise ModelError(f"the model is {type(model).__name__}; give one from compile_model")

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vtasim.caching import cached_property
-from vtasim.graph.errors import InputError
+from vtasim.errors import InputError
 from vtasim.graph.ir import Array, Shape
 
 if TYPE_CHECKING:
-    from vtasim.graph.input_files import Batch
+    from vtasim.data.input_files import Batch
     from vtasim.graph.model import CompiledModel
 
 #: Values are the same to within this share of the largest.

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vtasim.compiler import Operator, PooledConv2D, Schedule, ScheduleError
+from vtasim.compiler.registry import OPERATORS
+from vtasim.data.signature import Feed, Input, checked
 from vtasim.display import counted
-from vtasim.errors import ConfigError, FileError, VtaError
+from vtasim.errors import ConfigError, FileError, InputError, ModelError, VtaError
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
-from vtasim.graph import interpreter
-from vtasim.graph.accuracy import (
+from vtasim.graph.accuracy.measuring import (
     MAX_LAYER_SAMPLES,
     Accuracy,
     LayerError,
@@ -23,16 +25,15 @@ from vtasim.graph.accuracy import (
     affordable,
     layer_errors,
 )
-from vtasim.graph.archive import read_archive, write_archive
-from vtasim.graph.errors import InputError, ModelError
-from vtasim.graph.ir import Array, Graph, Names
-from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
-from vtasim.graph.runtime.launches import Launch, make_itinerary
-from vtasim.graph.runtime.plan import Choices, make_plan
+from vtasim.graph.accuracy.validity import Validity
+from vtasim.graph.formats.archive import SavedModel, read_model, task_key, write_model
+from vtasim.graph.ir import Array, Call, Graph, Names, Node
+from vtasim.graph.plan.passes import planned
+from vtasim.graph.plan.state import Choices
+from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
+from vtasim.graph.reference import interpreter, kernels
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
-from vtasim.graph.signature import Feed, Input, checked
-from vtasim.graph.validity import Validity
 from vtasim.isa import Config, Device, Program
 from vtasim.timing import Timing
 
@@ -85,8 +86,7 @@ class CompiledModel:
         self._validity: Validity | None = None
         #: Gives the model to save, if this one suits only the inputs that it was compiled on.
         self._to_save: Callable[[], CompiledModel] | None = None
-        self._graph, self._plan = graph, make_plan(graph, config, choices)
-        self._itinerary = make_itinerary(self._plan, config)
+        self._graph, self._executable = graph, planned(graph, config, choices)
         self.config, self.metadata = config, dict(metadata)
         self.inputs = [Input(name, *graph.values[name][:2]) for name in graph.inputs]
         #: By name. A shape that depends on the inputs' values is None.
@@ -97,13 +97,13 @@ class CompiledModel:
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{one.name!r} {one.shape}" for one in self.inputs)
-        layers = counted(len(self._plan.steps), "layer")
+        layers = counted(len(self._executable.layers), "layer")
         return f"<CompiledModel of {layers} for {self.config.name}: {inputs}>"
 
     @property
     def operators(self) -> list[Operator]:
         """The operator of each layer on VTA, as logs know it."""
-        return [step.task for step in self._plan.steps if step.task]
+        return [layer.task for layer in self._executable.layers if layer.task]
 
     @property
     def programs(self) -> dict[str, Program]:
@@ -113,17 +113,14 @@ class CompiledModel:
         """
         programs: dict[str, Program] = {}
         names = Names(programs)
-        for stage in self._itinerary.stages:
-            if stage.program:
-                steps = stage.steps if isinstance(stage, Launch) else [stage]
-                ends = dict.fromkeys((steps[0].node.name, steps[-1].node.name))
-                programs[names.unused(" to ".join(ends))] = stage.program
+        for layers, program in {x.layers: x.program for x in self._executable.launches}.items():
+            ends = dict.fromkeys((layers[0].node.name, layers[-1].node.name))
+            programs[names.unused(" to ".join(ends))] = program
         return programs
 
     def profile(self, timing: Timing = "rtl", costs: Costs | None = None) -> NetworkProfile:
         """Each layer's cycles, counters, bottleneck and estimated energy, without running it."""
-        stages, graph = self._itinerary.stages, self._plan.graph
-        return profile_stages("the model", stages, graph, self.config, timing, costs)
+        return profile_of("the model", self._executable, timing, costs)
 
     @property
     def has_floats(self) -> bool:
@@ -131,15 +128,16 @@ class CompiledModel:
         return self._original is not None
 
     def open(self, device: Device) -> Session:
+        """Sends the weights to a device of this design."""
         if differences := self.config.obstacles(device.config):
             raise ConfigError(
                 f"the model was compiled for {self.config.name}, and the device differs in "
                 f"{', '.join(differences)}; compile it for {device.config.name}"
             )
-        return Session(self._itinerary, self.inputs, device, self._validity)
+        return Session(self._executable, device, self._validity)
 
     def _feed(self, inputs: Feed, seed: int) -> dict[str, Array]:
-        return interpreter.seeded(self._graph, checked(self.inputs, inputs), seed)
+        return interpreter.seeded(self._graph.constants, checked(self.inputs, inputs), seed)
 
     def reference(self, inputs: Feed, seed: int = 0) -> dict[str, Array]:
         """The outputs of the quantised graph, with NumPy for VTA. Devices match it exactly.
@@ -187,32 +185,31 @@ class CompiledModel:
         changes to layers that find them at run time. So it always runs as its file does."""
         if self._to_save:
             vars(self).update(vars(self._to_save()), metadata=self.metadata)
-        steps = self._plan.steps
-        about = {
-            "config": self.config.to_json(),
-            "metadata": self.metadata,
-            "validity": self._validity and self._validity.to_json(),
-            "schedules": {_key(step.task): str(step.schedule) for step in steps if step.task},
-        }
-        write_archive(path, self._graph, about)
+        layers = self._executable.layers
+        schedules = {task_key(layer.task): str(layer.schedule) for layer in layers if layer.task}
+        graph = self._graph.with_nodes(_as_scheduled(node, schedules) for node in self._graph.nodes)
+        validity = self._validity.to_json() if self._validity else None
+        write_model(path, SavedModel(graph, self.config, self.metadata, schedules, validity))
 
     @classmethod
     def load(cls, path: PathLike) -> CompiledModel:
-        """The file holds schedules, not instructions: those are emitted again, with no search."""
+        """Instructions are emitted again from the saved schedules, with no search. A user's kernel
+        needs no source, since the file has its program.
+        """
         try:
-            graph, about = read_archive(path)
-            config, schedules = Config.from_json(about["config"]), about["schedules"]
+            graph, config, metadata, schedules, validity = read_model(path)
 
             def choose(task: Operator) -> Schedule:
-                saved = schedules.get(_key(task))
+                saved = schedules.get(task_key(task))
                 if not saved and isinstance(task, PooledConv2D):
                     raise ScheduleError("the model was saved with this pool on its own")
                 return task.schedule_type.parse(saved) if saved else task.default_schedule(config)
 
             # If every program costs the same, what was saved as fused is fused again.
-            model = cls(graph, config, about["metadata"], Choices(choose, lambda program: 1))
-            if about["validity"] and not all(node.reason for node in graph.nodes):
-                model._validity = Validity.from_json(graph, about["validity"])
+            model = cls(graph, config, metadata, Choices(choose, lambda program: 1))
+            if validity and not all(node.is_on_host for node in graph.nodes):
+                model._validity = Validity.from_json(graph, validity)
+            _warn_of_edits(graph)
             return model
         except (FileError, ModelError):
             raise
@@ -245,8 +242,22 @@ class AccuracyMeter:
         return dataclasses.replace(found, is_unrounded=self._original.is_unrounded)
 
 
-def _key(task: Operator) -> str:
-    return f"{task.kind} {task}"
+def _as_scheduled(node: Node, schedules: Mapping[str, str]) -> Node:
+    """A user's kernel is saved as the program of the schedule that was chosen for it."""
+    if not (isinstance(node, Call) and (use := node.kernel) and (kernel := kernels.source_of(use))):
+        return node
+    schedule = schedules.get(task_key(kernel), use.schedule)
+    program = kernel.compile(use.program.config, kernel.schedule_type.parse(schedule))
+    return dataclasses.replace(node, kernel=use._replace(program=program, schedule=schedule))
+
+
+def _warn_of_edits(graph: Graph) -> None:
+    for kind in sorted({use.kind for use in kernels.without_source(graph)} & OPERATORS.keys()):
+        warnings.warn(
+            f"the kernel {kind!r} has been edited since the model was saved, and runs as it was "
+            "then; compile the ONNX file again to use the edit",
+            stacklevel=3,
+        )
 
 
 def listed(feeds: Iterable[Feed], what: str) -> Iterator[Feed]:

@@ -13,14 +13,14 @@ from vtasim.caching import cached_property
 from vtasim.compiler import Operator
 from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.compiler.lang.reuse import Recompiler
-from vtasim.errors import ConfigError
+from vtasim.errors import ConfigError, InputError
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
-from vtasim.graph.errors import InputError
 from vtasim.graph.ir import Names
-from vtasim.graph.ops.kernels import REGISTERED, kernels_of
-from vtasim.graph.profiling.network_profile import NetworkProfile, profile_stages
-from vtasim.graph.runtime.plan import Choices, Compiler, make_plan
+from vtasim.graph.plan.passes import UNLINKED, planned
+from vtasim.graph.plan.state import Choices, Compiler
+from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
+from vtasim.graph.reference.kernels import REGISTERED, source_of, uses_in
 from vtasim.graph.sources import Options, Saved, open_source
 from vtasim.isa import Config
 from vtasim.schedules import Record, best_schedule
@@ -34,7 +34,7 @@ class Network:
     """From an ONNX model, a saved model, a SCALE-Sim topology file, or a built-in's name.
 
     `dims`, `precision` and `pins` are as for `compile_model`, and apply to ONNX and to built-ins.
-    The precision is "fast" unless given. `notes` say what was assumed in reading the network.
+    The precision is "fast" unless given.
     """
 
     def __init__(
@@ -51,7 +51,9 @@ class Network:
             source = in_memory(source)
         self.origin, self.options = source, Options(dict(dims or {}), precision, dict(pins or {}))
         self._source = open_source(source, self.options)
-        self.name, self.notes = self._source.name, self._source.notes
+        self.name = self._source.name
+        #: What was assumed in reading it.
+        self.notes = self._source.notes
         self._recompiler = Recompiler()
 
     def __repr__(self) -> str:
@@ -106,8 +108,8 @@ class Network:
             self._compiler(design),
         )
         with self._recompiler.remembering():
-            graph, stages = self._source.stages(design, choices)
-        return profile_stages(self.name, stages, graph, design, parameters, costs)
+            executable = self._source.executable(design, choices)
+        return profile_of(self.name, executable, parameters, costs)
 
     def tasks(self, config: Config | None = None) -> dict[str, Operator]:
         """Its different operators on VTA, each under the name of the first layer that has it."""
@@ -115,10 +117,10 @@ class Network:
         names = Names(tasks)
         choices = Choices(lambda task: task.default_schedule(design), bare=self._compiler(design))
         for graph in self._source.graphs(design):
-            for step in make_plan(graph, design, choices).steps:
-                if step.task and step.task not in seen:
-                    seen.add(step.task)
-                    tasks[names.unused(step.node.name)] = step.task
+            for layer in planned(graph, design, choices, UNLINKED).layers:
+                if layer.task and layer.task not in seen:
+                    seen.add(layer.task)
+                    tasks[names.unused(layer.node.name)] = layer.task
         return tasks
 
     def _own_kernels(self, config: Config) -> list[tuple[str, str, str]]:
@@ -129,7 +131,8 @@ class Network:
             graphs = self._source.graphs(config)
         except ConfigError:
             return []
-        kernels = (kernel for graph in graphs for kernel in kernels_of(graph))
+        uses = (use for graph in graphs for use in uses_in(graph))
+        kernels = filter(None, map(source_of, uses))
         return [(kernel.kind, str(kernel), fingerprint(kernel, config)) for kernel in kernels]
 
     def _compiler(self, config: Config) -> Compiler:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vtasim.graph.accuracy import Accuracy
+from vtasim.data.signature import Feed
+from vtasim.graph.accuracy.measuring import Accuracy
+from vtasim.graph.accuracy.validity import LOST
 from vtasim.graph.errors import AccuracyError
 from vtasim.graph.model import AccuracyMeter, CompiledModel
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
-from vtasim.graph.signature import Feed
-from vtasim.graph.validity import LOST
 
 
 class MeasuredRuns:

@@ -12,21 +12,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
-from vtasim.errors import ConfigError, FileError
+from vtasim.data.arrays import is_archive
+from vtasim.data.signature import Input, with_dims
+from vtasim.errors import ConfigError, FileError, InputError
 from vtasim.files import PathLike
-from vtasim.graph.archive import is_archive
-from vtasim.graph.compilation import chooser_for, float_graph
-from vtasim.graph.errors import InputError
-from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.ir import EXACT, INT8, WIDE, Graph
+from vtasim.graph.compilation import calibrated
+from vtasim.graph.frontend.shapes.topology_file import read_topology
+from vtasim.graph.ir import EXACT, INT8, WIDE, Graph, quantising
 from vtasim.graph.model import CompiledModel
-from vtasim.graph.ops.kernels import REGISTERED
-from vtasim.graph.quantise.calibration import Calibration
-from vtasim.graph.quantise.precision import matched_pins, require_mode
-from vtasim.graph.runtime.launches import Launch, make_itinerary
-from vtasim.graph.runtime.plan import Choices, Compiler, Step, make_plan
-from vtasim.graph.shapes.topology_file import read_topology
-from vtasim.graph.signature import Input, with_dims
+from vtasim.graph.plan.passes import UNLINKED, planned
+from vtasim.graph.plan.state import Choices, Compiler
+from vtasim.graph.quantise.job import require_mode
+from vtasim.graph.quantise.passes import quantised
+from vtasim.graph.reference.kernels import REGISTERED, without_source
+from vtasim.graph.runtime.executable import Conversion, Executable
+from vtasim.graph.topology import topology_graph
 from vtasim.isa import Config, Program
 
 if TYPE_CHECKING:
@@ -63,9 +63,8 @@ class Source(ABC):
     def graphs(self, config: Config) -> list[Graph]:
         """There is one, unless the precision is "auto"."""
 
-    def stages(self, config: Config, choices: Choices) -> tuple[Graph, Sequence[Step | Launch]]:
-        itinerary = make_itinerary(make_plan(self.graphs(config)[0], config, choices), config)
-        return itinerary.plan.graph, itinerary.stages
+    def executable(self, config: Config, choices: Choices) -> Executable:
+        return planned(self.graphs(config)[0], config, choices)
 
 
 class Exported(Source):
@@ -85,11 +84,9 @@ class Exported(Source):
         return self._quantised(config if REGISTERED else Config(extensions=config.extensions))
 
     def _quantise(self, config: Config) -> list[Graph]:
-        graph = float_graph(self._model, self.inputs, self._mode, config)
-        pins, assumed = matched_pins(graph, self._pins), Calibration(graph).assume()
-        chooser = chooser_for(self._model, graph, assumed, config, pins)
-        modes = _OF_A_GRADIENT if GRADIENTS in self._model.metadata else _PRECISIONS_OF_MODES
-        return [chooser.quantised(usual) for usual in modes[self._mode]]
+        job = calibrated(self._model, self.inputs, self._mode, config, self._pins)
+        modes = _OF_A_GRADIENT if job.is_gradient else _PRECISIONS_OF_MODES
+        return [quantised(job, usual) for usual in modes[self._mode]]
 
 
 class Saved(Source):
@@ -99,6 +96,10 @@ class Saved(Source):
         super().__init__(Path(path).stem)
         self._model = CompiledModel.load(path)
         self.config, self.inputs = self._model.config, self._model.inputs
+        self.notes = [
+            f"the kernel {kind!r} keeps its saved program; to tune it, name it with --kernels"
+            for kind in sorted({use.kind for use in without_source(self._model._graph)})
+        ]
 
     def graphs(self, config: Config) -> list[Graph]:
         if config.extensions != self.config.extensions:
@@ -108,10 +109,9 @@ class Saved(Source):
             )
         return [self._model._graph]
 
-    def stages(self, config: Config, choices: Choices) -> tuple[Graph, Sequence[Step | Launch]]:
-        if config != self.config:
-            return super().stages(config, choices)
-        return self._model._plan.graph, self._model._itinerary.stages
+    def executable(self, config: Config, choices: Choices) -> Executable:
+        is_its_own = config == self.config
+        return self._model._executable if is_its_own else super().executable(config, choices)
 
 
 class Listed(Source):
@@ -122,17 +122,19 @@ class Listed(Source):
         super().__init__(Path(path).stem, notes)
 
     def graphs(self, config: Config) -> list[Graph]:
-        from vtasim.graph.shapes.topology_graph import topology_graph
-
         return [topology_graph(self._layers, config)]
 
-    def stages(self, config: Config, choices: Choices) -> tuple[Graph, Sequence[Step | Launch]]:
+    def executable(self, config: Config, choices: Choices) -> Executable:
         assert choices.bare
         choices = choices._replace(bare=_within_limit(choices.bare))
-        plan = make_plan(self.graphs(config)[0], config, choices)
+        alone = planned(self.graphs(config)[0], config, choices, UNLINKED)
         # Only the rearranging of a narrow input is work that the file's network would need.
-        kept = (s for s in plan.steps if s.node.op != "Quantise" or "folds" in s.node.attrs)
-        return plan.graph, [_explained(step) for step in kept]
+        given = {
+            s
+            for s in alone.steps
+            if isinstance(s, Conversion) and (how := quantising(s.node)) and not how.folds
+        }
+        return dataclasses.replace(alone, steps=tuple(s for s in alone.steps if s not in given))
 
 
 def _within_limit(compiler: Compiler) -> Compiler:
@@ -152,13 +154,6 @@ def _within_limit(compiler: Compiler) -> Compiler:
         return program
 
     return limited
-
-
-def _explained(step: Step) -> Step:
-    if step.node.op != "Quantise":
-        return step
-    node = dataclasses.replace(step.node, label="fold", reason="its pixels become channels")
-    return Step(dataclasses.replace(node, name=f"{node.name}.fold"))
 
 
 def open_source(source: PathLike | ModelProto, options: Options) -> Source:
@@ -183,8 +178,8 @@ def _exported(name: str, source: PathLike | ModelProto, options: Options) -> Sou
 
 
 def _built_in(given: str, options: Options) -> Source:
-    from vtasim.graph.shapes.architectures import ARCHITECTURES
-    from vtasim.graph.shapes.sketch import BATCH
+    from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES
+    from vtasim.graph.frontend.shapes.sketch import BATCH
 
     if not (name := built_in_name(given)):
         close = difflib.get_close_matches(given.lower(), ARCHITECTURES, 1)
@@ -195,7 +190,7 @@ def _built_in(given: str, options: Options) -> Source:
 
 def built_in_name(given: str) -> str | None:
     """`ResNet-18` and `mobilenetv2` are good spellings too."""
-    from vtasim.graph.shapes.architectures import ARCHITECTURES
+    from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES
 
     bare = given.strip().lower().replace("-", "").replace("_", "")
     return next((name for name in ARCHITECTURES if name.replace("_", "") == bare), None)

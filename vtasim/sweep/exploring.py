@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from vtasim.autotune.runners import WorkerDied, open_runner
 from vtasim.compiler import Operator
 from vtasim.compiler.lang.fingerprint import forget_traces
+from vtasim.data.arrays import Names
 from vtasim.errors import ConfigError
 from vtasim.estimate import Chip, Costs
 from vtasim.files import PathLike
 from vtasim.graph import Network
-from vtasim.graph.ir import Names
 from vtasim.isa import Config
 from vtasim.schedules import Record
 from vtasim.sweep.grid import Grid

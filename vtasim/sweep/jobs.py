@@ -15,7 +15,7 @@ from vtasim.compiler.registry import OPERATORS, load_kernels
 from vtasim.errors import ConfigError, FileError, ProgramError
 from vtasim.estimate import Costs
 from vtasim.graph import LayerProfile, Network
-from vtasim.graph.ops.kernels import REGISTERED
+from vtasim.graph.reference.kernels import REGISTERED
 from vtasim.graph.sources import Options
 from vtasim.isa import Config
 from vtasim.schedules import Record

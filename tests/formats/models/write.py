@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 from onnx import helper, numpy_helper, parser
+from vtasim.graph.archive import FORMAT
 
 import vtasim.graph
 from vtasim.autotune import tune
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel, compile_model, tuning_tasks
-from vtasim.graph.archive import FORMAT
 from vtasim.isa import Config
 
 DEFAULT = "1x16_i8w8a32_15_15_18_17"

@@ -18,10 +18,10 @@ from vtasim.display import cell, counted
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
+    from vtasim.data.datasets import Dataset
+    from vtasim.data.pictures import Preprocessing
     from vtasim.graph import CompiledModel, Evaluation
-    from vtasim.graph.datasets import Dataset
     from vtasim.graph.frontend.onnx_file import OnnxModel
-    from vtasim.graph.pictures import Preprocessing
     from vtasim.isa import Config, Device
 
 #: Without --calibrate, this many of the data's samples calibrate the model, or half of them.
@@ -51,11 +51,11 @@ def command(
     own: KernelOptions,
 ) -> None:
     """Measure a network's accuracy, and how close it stays to the float model."""
+    from vtasim.data.arrays import is_archive
+    from vtasim.data.classes import read_labels
+    from vtasim.data.datasets import open_dataset
+    from vtasim.data.signature import with_dims
     from vtasim.graph import evaluate
-    from vtasim.graph.archive import is_archive
-    from vtasim.graph.classes import read_labels
-    from vtasim.graph.datasets import open_dataset
-    from vtasim.graph.signature import with_dims
 
     own.load()
     if devices.waves:

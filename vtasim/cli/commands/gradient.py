@@ -28,11 +28,11 @@ from vtasim.files import note_input, replacing, require_writable
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from vtasim.data.arrays import Array
+    from vtasim.data.pictures import Preprocessing
+    from vtasim.data.signature import Input
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
-    from vtasim.graph.ir import Array
-    from vtasim.graph.pictures import Preprocessing
-    from vtasim.graph.signature import Input
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ class GradientOptions:
     as_json: JsonFlag = False
 
     def seed_for(self, wanted: "Input") -> "Array":
-        from vtasim.graph.gradient.runs import class_seed
-        from vtasim.graph.input_files import read_npy
-        from vtasim.graph.signature import checked
+        from vtasim.data.input_files import read_npy
+        from vtasim.data.signature import checked
+        from vtasim.graph.gradient_runs import class_seed
 
         if not self.seed:
             return class_seed(wanted.fixed_shape(), self.index)
@@ -81,7 +81,7 @@ class GradientOptions:
 
     def picture_among(self, model: "CompiledModel | OnnxModel") -> "Input | None":
         """The input that --saliency draws."""
-        from vtasim.graph.gradient.runs import gradient_names
+        from vtasim.graph.gradient_runs import gradient_names
 
         if not self.saliency:
             return None
@@ -105,7 +105,7 @@ def command(
     own: KernelOptions,
 ) -> None:
     """Take the gradient of a network's first output, with the backward products on VTA."""
-    from vtasim.graph.archive import is_archive
+    from vtasim.data.arrays import is_archive
 
     own.load()
     require_writable(asked.out, asked.saliency, asked.save, asked.export, devices.waves)
@@ -143,11 +143,11 @@ def _compile(
     devices: DeviceOptions,
 ) -> "CompiledModel":
 
+    from vtasim.data.input_files import InputFiles
+    from vtasim.data.signature import with_dims
     from vtasim.graph import AccuracyWarning
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.gradient.backward import gradient_model
-    from vtasim.graph.input_files import InputFiles
-    from vtasim.graph.signature import with_dims
 
     files = InputFiles(paths, preprocessing)
     inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
@@ -173,10 +173,10 @@ def _run(
     devices: DeviceOptions,
 ) -> dict[str, Any]:
     """The costs are those of the last run, and the errors those of all."""
-    from vtasim.graph.gradient import runs
-    from vtasim.graph.input_files import InputFiles
-    from vtasim.graph.output_files import OutputFiles
-    from vtasim.graph.pictures import has_channels_last
+    from vtasim.data.input_files import InputFiles
+    from vtasim.data.output_files import OutputFiles
+    from vtasim.data.pictures import has_channels_last
+    from vtasim.graph import gradient_runs as runs
     from vtasim.graph.runs import MeasuredRuns
 
     names = runs.gradient_names(model.metadata)

@@ -29,11 +29,11 @@ from vtasim.files import require_writable
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from vtasim.data.arrays import Array
+    from vtasim.data.input_files import Batch
+    from vtasim.data.pictures import Preprocessing
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
-    from vtasim.graph.input_files import Batch
-    from vtasim.graph.ir import Array
-    from vtasim.graph.pictures import Preprocessing
     from vtasim.isa import Device
 
 
@@ -70,9 +70,9 @@ def command(
     own: KernelOptions,
 ) -> None:
     """Run a network, and show where each layer ran and what it cost."""
-    from vtasim.graph.archive import is_archive
-    from vtasim.graph.classes import read_labels
-    from vtasim.graph.input_files import InputFiles
+    from vtasim.data.arrays import is_archive
+    from vtasim.data.classes import read_labels
+    from vtasim.data.input_files import InputFiles
 
     own.load()
     paths = inputs or []
@@ -120,9 +120,9 @@ def _compile(
     options: CompileOptions,
     devices: DeviceOptions,
 ) -> "CompiledModel":
+    from vtasim.data.input_files import InputFiles
+    from vtasim.data.signature import with_dims
     from vtasim.graph import AccuracyWarning
-    from vtasim.graph.input_files import InputFiles
-    from vtasim.graph.signature import with_dims
 
     files = InputFiles(paths, preprocessing)
     inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
@@ -137,7 +137,7 @@ def _class_names(
     model: "CompiledModel", classes: int, labels: list[str], results: ResultOptions
 ) -> list[str]:
     """One for each class, or none: one more in front would shift them all."""
-    from vtasim.graph.classes import labels_in
+    from vtasim.data.classes import labels_in
 
     names = labels or labels_in(model.metadata)
     if len(names) in (0, classes):
@@ -157,10 +157,10 @@ def _run(
     results: ResultOptions,
 ) -> dict[str, Any]:
     """The costs are those of the last run, and the errors those of all."""
-    from vtasim.graph.classes import class_count, top_classes
+    from vtasim.data.classes import class_count, top_classes
+    from vtasim.data.input_files import joined
+    from vtasim.data.output_files import OutputFiles
     from vtasim.graph.filler import Filler
-    from vtasim.graph.input_files import joined
-    from vtasim.graph.output_files import OutputFiles
     from vtasim.graph.runs import MeasuredRuns
 
     files = OutputFiles(results.out, model.output_shapes, ".npy") if results.out else None

@@ -69,13 +69,19 @@ def _is_stored_to(extent: range, parts: Sequence[Placed]) -> bool:
     )
 
 
+def stores_all_its_output(program: Program) -> bool:
+    output, moves = program.buffer(OUTPUT), program.transfers
+    stores = Placed(program, {}).transfers(output, are_stores=True)
+    return bool(moves.rows[stores] @ moves.row_bytes[stores] >= output.nbytes)
+
+
 def require_no_leftovers(parts: Sequence[Placed], number: int) -> None:
     """Apart, what a kernel never stores of its output is zero, and not some other tensor."""
-    part, moves = parts[number], parts[number].program.transfers
+    part = parts[number]
     for output in (b for b in part.program.buffers if b.name == OUTPUT and b.tensor):
-        stores, here = part.transfers(output, are_stores=True), part.extent(output)
-        if moves.rows[stores] @ moves.row_bytes[stores] >= output.nbytes:
+        if stores_all_its_output(part.program):
             continue
+        here = part.extent(output)
         so_far = (one.extent(b) for one in parts[: number + 1] for b in one.program.buffers)
         if sum(_meet(here, one) for one in so_far) > 1 or _is_stored_to(here, parts[number + 1 :]):
             raise ProgramError(

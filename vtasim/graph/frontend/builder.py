@@ -2,38 +2,55 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from onnx import NodeProto, helper
 
+from vtasim.graph import ir
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
+from vtasim.graph.frontend.draft import Draft
+from vtasim.graph.frontend.host_nodes import HostNodes
 from vtasim.graph.frontend.support import full_type
-from vtasim.graph.interpreter import evaluate
-from vtasim.graph.ir import Array, Graph, Node, Shape, Value, require_size
-from vtasim.graph.ops import prequantised
-from vtasim.graph.registry import IMPORTS, OPS
+from vtasim.graph.ir import Array, Graph, Node, Shape
+from vtasim.graph.ir.verifier import result_shapes
+from vtasim.graph.reference.interpreter import evaluate
 
-if TYPE_CHECKING:
-    from onnx import NodeProto
+#: Gives the tensors that stand for an ONNX node's outputs. If it raises `ValueError`, the node is
+#: left to onnxruntime, and the complaint is the reason.
+Converter = Callable[["Builder"], str | Sequence[str]]
+CONVERTERS: dict[str, Converter] = {}
+#: These see every node before its converter does, and give None to pass it on.
+REWRITES: list[Callable[[Builder], str | Sequence[str] | None]] = []
+#: The opset of the nodes that converters make up.
+STANDARD_OPSET = 17
+#: The ONNX operators that a move or a subtraction is all of. Within any other, such a node is
+#: labelled as itself, or a product would seem to be on the host.
+_ONLY_GLUE = ("Flatten", "Pad", "Resize", "Slice", "Split", "Squeeze", "Unsqueeze", "Upsample")
+_Node = TypeVar("_Node", bound=Node)
+_Converter = TypeVar("_Converter", bound=Converter)
 
-    from vtasim.graph.frontend.importer import Importer
 
-#: Around a product these keep their own label, or the product would seem to be on the host.
-_GLUE = ("Concat", "Overlap", "Reshape", "Sub", "Transpose", "Unfold")
-#: The ONNX operators that are nothing but a `Reshape`, and keep their label.
-_ONLY_GLUE = ("Flatten", "Squeeze", "Unsqueeze")
+def converts(*op_types: str) -> Callable[[_Converter], _Converter]:
+    """Makes a function the converter of these ONNX operators, which may begin with a domain."""
+
+    def register(converter: _Converter) -> _Converter:
+        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        return converter
+
+    return register
 
 
 @dataclass
 class Builder:
     """Tensors go by name. `inputs` has an empty name where an optional input is left out."""
 
-    importer: Importer
+    draft: Draft
+    host: HostNodes
     proto: NodeProto
     name: str
     label: str
@@ -43,7 +60,7 @@ class Builder:
 
     @property
     def graph(self) -> Graph:
-        return self.importer.graph
+        return self.draft.graph
 
     @property
     def op_type(self) -> str:
@@ -57,6 +74,11 @@ class Builder:
     @property
     def shape(self) -> Shape:
         return self.graph.shape(self.x)
+
+    @property
+    def has_constant_settings(self) -> bool:
+        """Whether all inputs but the first are constant."""
+        return all(name in self.graph.constants for name in self.inputs[1:] if name)
 
     def dtype(self, name: str) -> str:
         return self.graph.values[name].dtype
@@ -89,42 +111,47 @@ class Builder:
         return types.DTYPES[self.attrs[name]] if name in self.attrs else default
 
     def constant(self, values: ArrayLike, dtype: str | None = None) -> str:
-        return self.importer.constant(self.name, np.asarray(values, dtype))
+        return self.draft.constant(self.name, np.asarray(values, dtype))
 
     def describe(self, name: str, **facts: Any) -> str:
         """Add to what the graph knows of a tensor."""
         self.graph.values[name] = self.graph.values[name]._replace(**facts)
         return name
 
-    def add_many(self, op: str, *inputs: str, dtype: str = "", **attrs: Any) -> list[str]:
-        """Add a node, or if its inputs are all constant, just its results.
+    def named(self, node: _Node, *inputs: str) -> _Node:
+        label = "Sub" if ir.does(node, "sub") else self.label
+        if isinstance(node, ir.Move) and label not in _ONLY_GLUE:
+            label = type(node.how).__name__
+        return replace(node, name=self.name, label=label, inputs=inputs)
 
-        They have the first input's type, unless `dtype` names another.
-        """
-        rule = OPS[op].shape
-        assert rule
-        found = rule(*map(self.graph.shape, inputs), **attrs)
-        shapes = found if isinstance(found, list) else [found]
+    def add_many(self, node: Node, *inputs: str) -> list[str]:
+        """Add a node, or if its inputs are all constant, just its results."""
+        node, shapes = (
+            self.named(node, *inputs),
+            result_shapes(node, *map(self.graph.shape, inputs)),
+        )
+        if not all(name in self.graph.constants for name in inputs):
+            is_whole = isinstance(node, ir.Product) and node.is_whole
+            dtype = "int32" if is_whole else self.dtype(inputs[0])
+            return self.draft.append(node, [ir.Value(shape, dtype) for shape in shapes])
         for shape in shapes:
-            require_size(shape)
-        is_glue = op in _GLUE and self.label not in _ONLY_GLUE
-        node = Node(self.name, op, inputs, (), attrs, op if is_glue else self.label)
-        if all(name in self.graph.constants for name in inputs):
-            results = evaluate(node, [self.graph.constants[name] for name in inputs])
-            return [self.constant(result) for result in results]
-        values = [Value(shape, dtype or self.dtype(inputs[0])) for shape in shapes]
-        return self.importer.append(node, values)
+            ir.require_size(shape)
+        node = replace(node, outputs=tuple(f"{self.name}:{at}" for at in range(len(shapes))))
+        return [*map(self.constant, evaluate(node, [self.graph.constants[n] for n in inputs]))]
 
-    def add(self, op: str, *inputs: str, **attrs: Any) -> str:
-        return self.add_many(op, *inputs, **attrs)[0]
+    def add(self, node: Node, *inputs: str) -> str:
+        return self.add_many(node, *inputs)[0]
+
+    def arithmetic(self, function: ir.Function, left: str, right: str) -> str:
+        return self.add(ir.Elementwise(function), left, right)
 
     def reshape(self, name: str, shape: Sequence[int]) -> str:
         if self.graph.shape(name) == tuple(shape):
             return name
-        return self.moved(name, self.add("Reshape", name, shape=tuple(shape)))
+        return self.moved(name, self.add(ir.Move(ir.Reshape(tuple(shape))), name))
 
     def transpose(self, name: str, order: Sequence[int]) -> str:
-        return self.moved(name, self.add("Transpose", name, order=tuple(order)))
+        return self.moved(name, self.add(ir.Move(ir.Transpose(tuple(order))), name))
 
     def moved(self, old: str, new: str) -> str:
         """Say that `new` holds the values of `old`, and so lies on its grid."""
@@ -134,28 +161,32 @@ class Builder:
     def part(self, op_type: str, *inputs: str, **attrs: Any) -> str:
         """The result of a standard ONNX node that is part of this one's work."""
         inner = self.standard(op_type, *inputs, **attrs)
-        return (inner.convert() if op_type in IMPORTS else inner.on_host())[0]
+        return (inner.convert() if op_type in CONVERTERS else inner.on_host())[0]
 
     def scaled(self, name: str, factor: float) -> str:
-        return name if factor == 1 else self.add("Mul", name, self.constant(factor, "float32"))
+        return (
+            name if factor == 1 else self.arithmetic("mul", name, self.constant(factor, "float32"))
+        )
 
     def standard(self, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> Builder:
-        proto, opset = self.importer.standard_node(op_type, inputs, outputs, attrs)
-        return dataclasses.replace(self, proto=proto, inputs=[*inputs], attrs=attrs, opset=opset)
+        proto = helper.make_node(op_type, inputs, ["result"] * outputs, **attrs)
+        return replace(self, proto=proto, inputs=[*inputs], attrs=attrs, opset=STANDARD_OPSET)
 
     def convert(self) -> list[str]:
-        """By the registry's converter, which must exist."""
-        results = prequantised.as_floats(self) or IMPORTS[full_type(self.proto)](self)
+        """By its converter, which must exist."""
+        rewritten = next(filter(None, (rewrite(self) for rewrite in REWRITES)), None)
+        results = rewritten or CONVERTERS[full_type(self.proto)](self)
         return [results] if isinstance(results, str) else list(results)
 
     def on_host(self, reason: str = "") -> list[str]:
         """Leave the node to onnxruntime."""
-        return self.importer.host.add(self, reason)
+        return self.host.add(self.proto, self.name, self.inputs, self.opset, reason)
 
-    def recognise(self, name: str, op: str, **attrs: Any) -> str:
-        """Say which of the registry's operators the node just left to onnxruntime is."""
-        nodes = self.graph.nodes
+    def recognise(self, name: str, make: Callable[[ir.Onnx], Node]) -> str:
+        """Put a node that VTA can run in place of the one just left to onnxruntime."""
         if name not in self.graph.constants:
-            assert nodes[-1].outputs == (name,)
-            nodes[-1] = dataclasses.replace(nodes[-1].changed(**attrs), op=op, reason="")
+            last = self.graph.nodes.pop()
+            assert isinstance(last, ir.Host) and isinstance(last.function, ir.Onnx)
+            node = replace(self.named(make(last.function), *last.inputs), label=last.label)
+            self.graph.nodes.append(replace(node, outputs=(name,)))
         return name

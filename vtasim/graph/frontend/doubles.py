@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vtasim.graph.frontend import types
+from vtasim.graph.frontend.builder import CONVERTERS, Builder
 from vtasim.graph.frontend.support import full_type
-from vtasim.graph.ops import kernels
-from vtasim.graph.registry import IMPORTS
-
-if TYPE_CHECKING:
-    from vtasim.graph.frontend.builder import Builder
+from vtasim.graph.reference import kernels
 
 _PRODUCTS = {
     *("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul"),
@@ -43,7 +39,7 @@ class Doubles:
         if kind in kernels.REGISTERED:
             return True
         computed = {name for name in doubles if name not in constants}
-        keeps_type = kind in IMPORTS and b.attrs.keys().isdisjoint(types.TYPE_ATTRIBUTES)
+        keeps_type = kind in CONVERTERS and b.attrs.keys().isdisjoint(types.TYPE_ATTRIBUTES)
         follows_product = keeps_type and computed <= self._widened
         if not computed or not (kind in _PRODUCTS or follows_product):
             return False

@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections import ChainMap
+import importlib
+import pkgutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
-from vtasim.graph.errors import InputError, ModelError, require
-from vtasim.graph.frontend import types
-from vtasim.graph.frontend.builder import Builder
+from vtasim.data.signature import Input
+from vtasim.errors import InputError, ModelError
+from vtasim.graph.errors import require
+from vtasim.graph.frontend import operators, types
+from vtasim.graph.frontend.builder import CONVERTERS, STANDARD_OPSET, Builder
 from vtasim.graph.frontend.doubles import Doubles, cast
+from vtasim.graph.frontend.draft import Draft, Integers
 from vtasim.graph.frontend.host_nodes import HostNodes
-from vtasim.graph.frontend.quirks import refusal, runnable_version
+from vtasim.graph.frontend.operators import blocked, registered
+from vtasim.graph.frontend.refusals import refusal
 from vtasim.graph.frontend.support import full_type, node_name
-from vtasim.graph.ir import NOISE_SEED, Array, Graph, Integers, Names, Node, Value, require_size
-from vtasim.graph.ops import blocked, kernels
-from vtasim.graph.registry import IMPORTS
-from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError
-from vtasim.graph.signature import Input
+from vtasim.graph.ir import NOISE_SEED, Array, Graph, Value, require_size
+from vtasim.graph.reference import kernels, walk
+from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError
+
+for _family in pkgutil.iter_modules(operators.__path__):
+    importlib.import_module(f"{operators.__name__}.{_family.name}")
 
 #: What converters and NumPy raise when a node's attributes or inputs make no sense.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, onnx.checker.ValidationError)
-#: The opset of the nodes that converters make up.
-_STANDARD_OPSET = 17
 #: Exporters give an empty tensor for a setting that they leave out.
 _TAKE_EMPTY_INPUTS = ("Concat", "Reshape", "Resize", "Shape", "Size")
 #: Exporters name a mask or indices that nothing reads.
@@ -39,43 +39,29 @@ _OPTIONAL_SECOND_OUTPUT = ("Dropout", "MaxPool")
 def _names_read(graph: onnx.GraphProto) -> set[str]:
     names = {output.name for output in graph.output}
     for node in graph.node:
-        names.update(node.input, *map(_names_read, types.subgraphs(node)))
+        names.update(node.input, *map(_names_read, walk.subgraphs(node)))
     return names
 
 
 def _require_more_than_noise(graph: Graph) -> None:
     drawing = [node for node in graph.nodes if NOISE_SEED in node.inputs]
     work = {node.label for node in graph.nodes if node not in drawing} - {"Cast"}
-    if drawing and work.isdisjoint(name.rpartition(".")[2] for name in IMPORTS):
+    if drawing and work.isdisjoint(name.rpartition(".")[2] for name in CONVERTERS):
         raise ModelError(
             f"{drawing[0]} draws random numbers, and the model has no layer or arithmetic to use "
             "them in, so there is nothing to compile or to check; run it in onnxruntime"
         )
 
 
-class Importer:
+class Importer(Draft):
     """Builds a graph from ONNX nodes, one after another."""
 
     def __init__(self, opsets: Mapping[str, int], ir_version: int, integers: Integers) -> None:
-        self.graph, self.integers = Graph(), integers
-        self.host = HostNodes(self)
-        #: The node that gives each computed tensor.
-        self.makers: dict[str, Node] = {}
-        #: For integers that were quantised at run time, and their products: the floats and scale.
-        self.dynamic: dict[str, tuple[str, str]] = {}
-        #: Each float tensor that has been rounded to a grid, by its name and that grid.
-        self.snapped: dict[tuple[object, ...], str] = {}
-        #: For a tensor whose channels are in onnxruntime's blocks, the same as an image.
-        self.unblocked: dict[str, str] = {}
-        #: Each random node takes one, so that no two draw the same numbers.
-        self.salts = itertools.count()
-        self._doubles = Doubles()
-        self._opsets, self._names = dict(opsets), Names(self.graph.values)
-        #: The graph's name for each of the model's tensors.
-        self._scope, self._used = ChainMap({"": ""}), set[str]()
+        super().__init__(opsets, integers)
+        self._host, self._doubles, self._used = HostNodes(self), Doubles(), set[str]()
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version = min(ir_version, onnx.IR_VERSION)
-        self._context.opset_imports = self._opsets
+        self._context.opset_imports = self.opsets
 
     def read(
         self, source: onnx.GraphProto, weights: Mapping[str, Array], inputs: Sequence[Input]
@@ -85,7 +71,7 @@ class Importer:
         graph.inputs = tuple(one.name for one in inputs)
         for one in inputs:
             graph.values[one.name] = Value(one.fixed_shape(), one.dtype)
-            self._scope[one.name] = one.name
+            self.scope[one.name] = one.name
             try:
                 require_size(one.fixed_shape())
             except OverflowError as error:
@@ -93,7 +79,7 @@ class Importer:
         self._used = _names_read(source)
         self._add_all(source.node, weights)
         for output in source.output:
-            if not (name := self._scope.get(output.name)):
+            if not (name := self.scope.get(output.name)):
                 raise ModelError(f"no node gives the output {output.name!r}; export it again")
             dtype = graph.values[name].dtype
             if dtype.startswith(types.SEQUENCE) or not types.is_computable(dtype):
@@ -109,68 +95,32 @@ class Importer:
         """Half precision is computed as float32, and rounded only here."""
         if output.type.tensor_type.elem_type != onnx.TensorProto.FLOAT16:
             return name
-        b = Builder(self, onnx.NodeProto(), output.name, "", [], {}, _STANDARD_OPSET)
+        b = Builder(self, self._host, onnx.NodeProto(), output.name, "", [], {}, STANDARD_OPSET)
         return cast(b, name, "float16")
-
-    def tensor(self, name: str) -> str:
-        require(name in self._scope, f"it reads {name!r}, which no node gives")
-        return self._scope[name]
 
     def own_tensors(self) -> Graph:
         """After `read`: the values and constants under the model's own names, with no nodes."""
-        graph, names = self.graph, {own: name for own, name in self._scope.items() if name}
+        graph, names = self.graph, {own: name for own, name in self.scope.items() if name}
         return Graph(
             graph.inputs,
             values={own: graph.values[name] for own, name in names.items()},
             constants={own: graph.constants[n] for own, n in names.items() if n in graph.constants},
         )
 
-    def constant(self, stem: str, array: Array) -> str:
-        name = self._names.unused(stem)
-        self.graph.values[name] = Value(array.shape, array.dtype.name)
-        self.graph.constants[name] = array
-        return name
-
-    def append(self, node: Node, values: Sequence[Value]) -> list[str]:
-        """Add a node, with a new output for each value."""
-        outputs = []
-        for value in values:
-            outputs.append(self._names.unused(node.name))
-            self.graph.values[outputs[-1]] = value
-        self.graph.nodes.append(replace(node, outputs=tuple(outputs)))
-        self.makers.update(dict.fromkeys(outputs, self.graph.nodes[-1]))
-        return outputs
-
-    def standard_node(
-        self, op_type: str, inputs: Sequence[str], outputs: int, attrs: Mapping[str, Any]
-    ) -> tuple[onnx.NodeProto, int]:
-        return helper.make_node(op_type, inputs, ["result"] * outputs, **attrs), _STANDARD_OPSET
-
-    def least_opsets(self, node: onnx.NodeProto, opset: int) -> list[onnx.OperatorSetIdProto]:
-        """The oldest that give the node its meaning: onnxruntime may not know the model's yet."""
-        versions = {"": min(opset, self._opsets[""])}
-        standard = [inner.op_type for inner in types.nested(node) if not inner.domain]
-        if standard:
-            versions[""] = max(runnable_version(op, opset) for op in standard)
-        for inner in types.nested(node):
-            if inner.domain:
-                versions[inner.domain] = self._opsets.get(inner.domain, 1)
-        return [helper.make_opsetid(*entry) for entry in versions.items()]
-
     def _add_all(self, nodes: Iterable[onnx.NodeProto], weights: Mapping[str, Array]) -> None:
         for name, array in weights.items():
-            self._scope[name] = self.constant(name, array)
+            self.scope[name] = self.constant(name, array)
         for node in nodes:
             try:
                 results = self._add(node)
             except MALFORMED as error:
                 raise ModelError(self._complaint(node, error)) from None
-            self._scope.update(
+            self.scope.update(
                 (name, to) for name, to in zip(node.output, results, strict=False) if name
             )
 
     def _complaint(self, node: onnx.NodeProto, error: Exception) -> str:
-        values = [self.graph.values[self._scope[n]] for n in node.input if self._scope.get(n)]
+        values = [self.graph.values[self.scope[n]] for n in node.input if self.scope.get(n)]
         shapes = " and ".join(str(value.shape) for value in values if value.fixed)
         where = f"node {node_name(node)!r} ({node.op_type})"
         cause = f"{error} is not supported" if isinstance(error, KeyError) else str(error)
@@ -182,7 +132,7 @@ class Importer:
         if full_type(node) == "If" and b.x in self.graph.constants:
             taken = "then_branch" if self.graph.constants[b.x].item() else "else_branch"
             return self._add_branch(b.attrs[taken])
-        read = {own: self.tensor(own) for own in (*node.input, *types.outer_names(node)) if own}
+        read = {own: self.tensor(own) for own in (*node.input, *walk.outer_names(node)) if own}
         if plain := blocked.plain_inputs(b, read):
             with self._inner_scope(plain):
                 return [blocked.in_blocks(b, name) for name in self._add(node)]
@@ -200,11 +150,11 @@ class Importer:
 
     @contextlib.contextmanager
     def _inner_scope(self, names: dict[str, str]) -> Iterator[None]:
-        self._scope = self._scope.new_child(names)
+        self.scope = self.scope.new_child(names)
         try:
             yield
         finally:
-            self._scope = self._scope.parents
+            self.scope = self.scope.parents
 
     def _builder(self, node: onnx.NodeProto) -> Builder:
         inputs = [self.tensor(name) for name in node.input]
@@ -214,15 +164,17 @@ class Importer:
         if node.op_type in _OPTIONAL_SECOND_OUTPUT and self._used.isdisjoint(node.output[1:]):
             del proto.output[1:]
         attrs = types.attributes(proto)
-        return Builder(self, proto, node_name(node), node.op_type, inputs, attrs, self._opsets[""])
+        return Builder(
+            self, self._host, proto, node_name(node), node.op_type, inputs, attrs, self.opsets[""]
+        )
 
     def _place(self, b: Builder, node: onnx.NodeProto) -> Sequence[str]:
         kind = full_type(node)
         if kind in kernels.REGISTERED:
-            return [kernels.convert(b, kind)]
+            return [registered.convert(b, kind)]
         if why := refusal(b):
             raise ValueError(why)
-        if kind not in IMPORTS:
+        if kind not in CONVERTERS:
             return b.on_host()
         if not node.domain:
             onnx.checker.check_node(node, self._context)

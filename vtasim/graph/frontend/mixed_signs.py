@@ -15,6 +15,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from vtasim.graph.frontend import types
+from vtasim.graph.reference import walk
 
 _OFFSET = 128
 
@@ -84,7 +85,7 @@ def make_weights_unsigned(graph: onnx.GraphProto, outer: Mapping[str, int] | Non
             codes |= dict(zip(node.output, (a.t.data_type for a in node.attribute), strict=False))
         elif node.op_type == "DynamicQuantizeLinear":
             codes |= dict.fromkeys(node.output[::2], TensorProto.UINT8)
-        for inner in types.subgraphs(node):
+        for inner in walk.subgraphs(node):
             make_weights_unsigned(inner, codes)
         dtypes = [types.DTYPES.get(codes.get(name, 0), "") for name in node.input]
         nodes += with_unsigned_weights(node, dtypes)

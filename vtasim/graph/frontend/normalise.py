@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper, inliner, numpy_helper, shape_inference
 
-from vtasim.graph.errors import ModelError
+from vtasim.errors import ModelError
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.support import node_name
 from vtasim.graph.ir import require_size
+from vtasim.graph.reference import walk
 
 _Key = tuple[str, str, str]
 #: Hides a call inside a function from the inliner, until it is in the graph and has its defaults.
@@ -56,10 +57,10 @@ def _tidy(body: onnx.GraphProto | onnx.FunctionProto) -> None:
     for node in body.node:
         if node.domain:
             node.domain = _domain(node.domain)
-        inner = [*types.subgraphs(node)]
+        inner = [*walk.subgraphs(node)]
         for graph in inner:
             _tidy(graph)
-        reads.append([*node.input, *types.outer_names(node)] if inner else node.input)
+        reads.append([*node.input, *walk.outer_names(node)] if inner else node.input)
     makers = {name: at for at, node in enumerate(body.node) for name in node.output if name}
     needs = {at: [makers[n] for n in names if n in makers] for at, names in enumerate(reads)}
     if any(maker >= at for at, earlier in needs.items() for maker in earlier):
@@ -105,7 +106,7 @@ def _inline(model: onnx.ModelProto) -> None:
     functions = {(one.domain, one.name, one.overload): one for one in model.functions}
     converts = _share_opsets(model)
     for _ in range(len(functions) + 1):
-        calls = [node for node in types.all_nodes(model.graph) if _callee(node) in functions]
+        calls = [node for node in walk.all_nodes(model.graph) if _callee(node) in functions]
         if not calls:
             del model.functions[:]
             return
@@ -115,7 +116,7 @@ def _inline(model: onnx.ModelProto) -> None:
             call.attribute.extend(one for one in function.attribute_proto if one.name not in given)
         outline = _outline(model, calls, with_types=converts)
         for function in outline.functions:
-            for node in types.all_nodes(function):
+            for node in walk.all_nodes(function):
                 if _callee(node) in functions:
                     node.op_type += _LATER
         inlined = inliner.inline_local_functions(outline, convert_version=converts).graph
@@ -129,7 +130,7 @@ def _share_opsets(model: onnx.ModelProto) -> bool:
     """Gives functions the model's opsets where that changes nothing. True if any must convert."""
     versions, converts = {one.domain: one.version for one in model.opset_import}, False
     for function in model.functions:
-        standard = {node.op_type for node in types.all_nodes(function) if not node.domain}
+        standard = {node.op_type for node in walk.all_nodes(function) if not node.domain}
         for own in function.opset_import:
             if own.domain not in versions:
                 versions[own.domain] = own.version

@@ -11,19 +11,21 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from vtasim.caching import cached_property
-from vtasim.errors import FileError
+from vtasim.data.ends import ends_metadata
+from vtasim.data.signature import Input
+from vtasim.errors import FileError, ModelError
 from vtasim.files import PathLike, note_input, read_bytes
-from vtasim.graph.ends import ends_metadata
-from vtasim.graph.errors import ModelError, require
+from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
+from vtasim.graph.frontend.draft import Integers
 from vtasim.graph.frontend.importer import MALFORMED, Importer
 from vtasim.graph.frontend.mixed_signs import make_weights_unsigned
 from vtasim.graph.frontend.normalise import normalise
 from vtasim.graph.frontend.stand_ins import StandIns
 from vtasim.graph.frontend.support import draws_noise, require_known_operators
-from vtasim.graph.ir import Array, Graph, Integers
-from vtasim.graph.runtime.onnx_runtime import OnnxRuntimeError, Runner
-from vtasim.graph.signature import Input
+from vtasim.graph.ir import Array, Graph
+from vtasim.graph.reference import walk
+from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, Runner
 
 MAX_MODEL_BYTES = 1 << 31
 OLDEST_OPSET = 7
@@ -62,7 +64,7 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
     for node in graph.node:
         name = next(iter(node.output), "")
         yield from ((name, one.t) for one in node.attribute if one.HasField("t"))
-        for inner in types.subgraphs(node):
+        for inner in walk.subgraphs(node):
             yield from _tensors(inner)
 
 
@@ -178,14 +180,14 @@ class OnnxModel:
         kinds = {node.op_type for node in self._model.graph.node} - {"DequantizeLinear"}
         return any("Quantize" in kind or "QLinear" in kind or kind == "QGemm" for kind in kinds)
 
-    def graph(self, inputs: Sequence[Input], integers: Integers = Integers.CHOSEN_AFRESH) -> Graph:
+    def graph(self, inputs: Sequence[Input], integers: Integers = "afresh") -> Graph:
         """The float graph, for inputs whose dimensions are all bound."""
         importer = Importer(self._opsets, self._model.ir_version, integers)
         return importer.read(self._model.graph, self._weights, inputs)
 
     def tensors(self, inputs: Sequence[Input]) -> Graph:
         """What import finds out about each tensor, under the model's own names."""
-        importer = Importer(self._opsets, self._model.ir_version, Integers.CHOSEN_AFRESH)
+        importer = Importer(self._opsets, self._model.ir_version, "afresh")
         importer.read(self._model.graph, self._weights, inputs)
         return importer.own_tensors()
 
@@ -203,7 +205,7 @@ class OnnxModel:
 
     @cached_property
     def _runner(self) -> Runner | None:
-        if draws_noise(types.all_nodes(self._model.graph)):  # Its noise would not be ours.
+        if draws_noise(walk.all_nodes(self._model.graph)):  # Its noise would not be ours.
             return None
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
@@ -225,7 +227,7 @@ class OnnxModel:
         typed = {
             n: np.asarray(x, helper.tensor_dtype_to_np_dtype(codes[n])) for n, x in feed.items()
         }
-        loops = any(node.op_type == "Loop" for node in types.all_nodes(graph))
+        loops = any(node.op_type == "Loop" for node in walk.all_nodes(graph))
         try:
             results = self._runner.run(typed, loops)
         except OnnxRuntimeError:

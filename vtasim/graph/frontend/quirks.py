@@ -1,9 +1,8 @@
-"""Where onnxruntime departs from ONNX or lacks a kernel: a way around it, or a refusal."""
+"""Where onnxruntime departs from ONNX or lacks a kernel: a way around it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -14,10 +13,8 @@ from vtasim.graph.frontend import types
 from vtasim.graph.frontend.mixed_signs import with_unsigned_weights
 from vtasim.graph.frontend.support import draws_noise
 from vtasim.graph.ir import Shape
-from vtasim.graph.ops import noise
-
-if TYPE_CHECKING:
-    from vtasim.graph.frontend.builder import Builder
+from vtasim.graph.reference import walk
+from vtasim.graph.reference.noise import RANDOM_OPERATORS
 
 #: By operator, the inputs' types that it is not run in, and the type that it takes them in instead.
 #: Its Fourier transforms lose two digits in float32, and it has no kernels for the others.
@@ -32,7 +29,7 @@ _LEAST_SCALE = float(np.finfo(np.float32).tiny)
 #: onnxruntime may have no kernel yet for later versions of these, which only add types.
 _ONLY_NEW_TYPES_AFTER = {
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 23),
-    **dict.fromkeys(noise.IMPORTS, 21),
+    **dict.fromkeys(RANDOM_OPERATORS, 21),
 }
 
 
@@ -52,7 +49,7 @@ def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProt
         own = helper.np_dtype_to_tensor_dtype(np.dtype(dtypes[0]))
         after.append(helper.make_node("Cast", inner.output[:1], node.output[:1], to=own))
     nodes = [*before, *with_unsigned_weights(inner, dtypes), *after]
-    if not draws_noise(types.nested(node)):
+    if not draws_noise(walk.nested(node)):
         return nodes
     _correct_draws(graph := onnx.GraphProto(node=nodes))
     return [*graph.node]
@@ -61,9 +58,9 @@ def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProt
 def _correct_draws(graph: onnx.GraphProto) -> None:
     nodes: list[onnx.NodeProto] = []
     for node in graph.node:
-        for inner in types.subgraphs(node):
+        for inner in walk.subgraphs(node):
             _correct_draws(inner)
-        if node.op_type in noise.IMPORTS:
+        if node.op_type in RANDOM_OPERATORS:
             _keep_in_range(node)
         nodes += _coin_toss(node) if node.op_type == "Bernoulli" else [node]
     del graph.node[:]
@@ -112,50 +109,3 @@ def runnable_version(op_type: str, opset: int) -> int:
     """The oldest opset in which the operator means what it does in this one."""
     version = min(opset, _ONLY_NEW_TYPES_AFTER.get(op_type, opset))
     return int(onnx.defs.get_schema(op_type, version).since_version)
-
-
-def _training(b: Builder) -> str:
-    in_training = b.attrs.get("training_mode")
-    if b.op_type == "Dropout" and b.given(2):
-        in_training = b.graph.constants.get(b.inputs[2], True)
-    return "it is in training mode; export for inference" if in_training else ""
-
-
-def _attention(b: Builder) -> str:
-    if (
-        b.attrs.get("is_causal")
-        and b.attrs.get("qk_matmul_output_mode")
-        and any(b.proto.output[3:])
-    ):
-        return "onnxruntime masks its causal scores with finite numbers; export it without them"
-    return ""
-
-
-def _average_pool(b: Builder) -> str:
-    dilated = max(b.attrs.get("dilations", [1])) > 1
-    if dilated and b.attrs.get("ceil_mode") and b.attrs.get("count_include_pad"):
-        return (
-            "onnxruntime and ONNX disagree on the divisor of a dilated average with ceil_mode and "
-            "count_include_pad; export it without one of those"
-        )
-    return ""
-
-
-def _roi_align(b: Builder) -> str:
-    if b.attrs.get("mode") == "max" and b.attrs.get("sampling_ratio") != 1:
-        return "onnxruntime says that its own result is wrong for this; use the mode avg"
-    return ""
-
-
-_REFUSALS: dict[str, Callable[[Builder], str]] = {
-    "Attention": _attention,
-    "AveragePool": _average_pool,
-    "BatchNormalization": _training,
-    "Dropout": _training,
-    "RoiAlign": _roi_align,
-}
-
-
-def refusal(b: Builder) -> str:
-    """Why the node must not run at all. Empty if it may."""
-    return _REFUSALS[b.op_type](b) if b.op_type in _REFUSALS else ""

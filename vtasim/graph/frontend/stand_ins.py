@@ -7,8 +7,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from vtasim.graph.frontend import types
+from vtasim.graph.frontend.shapes.sketch import stand_in_weights
 from vtasim.graph.ir import require_size
-from vtasim.graph.shapes.sketch import stand_in_weights
+from vtasim.graph.reference import walk
 
 _QUANTISED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
 #: Every quantised type holds the whole numbers below this.
@@ -22,7 +23,7 @@ _FIRST_SETTING = {"Range": 0, "Resize": 1, "Upsample": 1}
 class StandIns:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._biases, self._settings = set[str](), set[str]()
-        for node in types.all_nodes(graph):
+        for node in walk.all_nodes(graph):
             if node.op_type in _TAKE_WHOLE_BIASES:
                 self._biases.update(node.input)
             elif node.op_type in _FIRST_SETTING:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import onnx
 
-from vtasim.graph.errors import ModelError
-from vtasim.graph.frontend import types
-from vtasim.graph.ops import kernels, noise
-from vtasim.graph.runtime.onnx_runtime import known_operators
+from vtasim.errors import ModelError
+from vtasim.graph.reference import kernels, walk
+from vtasim.graph.reference.noise import RANDOM_OPERATORS
+from vtasim.graph.reference.onnx_runtime import known_operators
 
 #: It holds a program for another accelerator, or the path of one.
 _FOREIGN_CODE = "com.microsoft.EPContext"
@@ -24,12 +24,12 @@ def node_name(node: onnx.NodeProto) -> str:
 
 
 def draws_noise(nodes: Iterable[onnx.NodeProto]) -> bool:
-    return any(full_type(node) in noise.IMPORTS for node in nodes)
+    return any(full_type(node) in RANDOM_OPERATORS for node in nodes)
 
 
 def require_known_operators(graph: onnx.GraphProto) -> None:
     first: dict[str, str] = {}
-    for node in types.all_nodes(graph):
+    for node in walk.all_nodes(graph):
         kind = full_type(node)
         ours = kind in kernels.REGISTERED and kernels.REGISTERED[kind].floats
         if kind == _FOREIGN_CODE or not (ours or kind in known_operators()):

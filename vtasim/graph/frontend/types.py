@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from typing import Any
 
 import onnx
@@ -11,6 +11,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from vtasim.graph.errors import require
 from vtasim.graph.ir import Array, Value
+from vtasim.graph.reference.walk import nested, subgraphs
 
 FLOATS = ("float32", "float64")
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -85,35 +86,6 @@ def _attribute_value(attribute: AttributeProto) -> Any:
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The node, and those of its branches and bodies."""
-    yield node
-    for graph in subgraphs(node):
-        yield from all_nodes(graph)
-
-
-def all_nodes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
-    for node in body.node:
-        yield from nested(node)
-
-
-def outer_names(node: onnx.NodeProto) -> list[str]:
-    """The tensors that the node's branches or body read from around it."""
-    read, own = dict[str, None](), {""}
-    for graph in subgraphs(node):
-        own.update(one.name for one in (*graph.input, *graph.initializer))
-        for inner in graph.node:
-            read.update(dict.fromkeys([*inner.input, *outer_names(inner)]))
-            own.update(inner.output)
-        read.update(dict.fromkeys(one.name for one in graph.output))
-    return [name for name in read if name not in own]
 
 
 def to_float32(node: onnx.NodeProto, codes: Container[int] = _HALVES) -> None:

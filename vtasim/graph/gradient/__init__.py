@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from vtasim.data.signature import with_dims
 from vtasim.files import PathLike
-from vtasim.graph.signature import with_dims
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -9,17 +9,20 @@ from collections.abc import Iterable, Iterator, Sequence
 import onnx
 from onnx import helper
 
-from vtasim.graph.errors import InputError, ModelError, require
+from vtasim.data.signature import Input
+from vtasim.errors import InputError, ModelError
+from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.onnx_file import OnnxModel
 from vtasim.graph.frontend.quirks import spell_out_pads
 from vtasim.graph.frontend.support import full_type, node_name
-from vtasim.graph.frontend.types import FLOATS, outer_names
+from vtasim.graph.frontend.types import FLOATS
 from vtasim.graph.gradient.marks import BACKWARD, GRADIENTS
 from vtasim.graph.gradient.rules import FLAT, RULES
 from vtasim.graph.gradient.terms import Step, Term, Writer
 from vtasim.graph.ir import Graph, Value
-from vtasim.graph.signature import Input
+from vtasim.graph.reference import walk
+from vtasim.graph.reference.walk import outer_names
 
 #: The rules need `Expand`, and a pool's indices. It changes the meaning of nothing in opset 7.
 _OLDEST_OPSET = 8
@@ -78,7 +81,7 @@ def gradient_model(
 
 
 def _inner_names(graph: onnx.GraphProto) -> Iterator[str]:
-    for node in types.all_nodes(graph):
+    for node in walk.all_nodes(graph):
         yield from (node.name, *node.input, *node.output)
 
 

@@ -11,7 +11,7 @@ from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.gradient.terms import Step, Term
 from vtasim.graph.ir import Array, Value, require_size
-from vtasim.graph.runtime.onnx_runtime import Runner
+from vtasim.graph.reference.onnx_runtime import Runner
 
 #: float32 cannot hold every position in a tensor, so positions are tried as two digits.
 _DIGIT = 1 << 16

@@ -12,12 +12,12 @@ import numpy as np
 from vtasim.graph.errors import require
 from vtasim.graph.gradient import moves, products
 from vtasim.graph.gradient.terms import Step, Term
-from vtasim.graph.ops import noise
+from vtasim.graph.reference.noise import RANDOM_OPERATORS
 
 Rule = Callable[[Step], Term]
 
 #: The gradient through these is zero wherever it exists, as it is through a comparison.
-FLAT = {"Ceil", "EyeLike", "Floor", "Hardmax", "OneHot", "Round", "Sign", *noise.IMPORTS}
+FLAT = {"Ceil", "EyeLike", "Floor", "Hardmax", "OneHot", "Round", "Sign", *RANDOM_OPERATORS}
 _EPSILON = 1e-5
 _SELU_ALPHA, _SELU_GAMMA = 1.6732632, 1.0507010
 _GELU_CUBIC = 0.044715

@@ -1,4 +1,4 @@
-"""How much the host has to do for a step, and an estimate of how long that takes."""
+"""How much the host has to do for a layer, and an estimate of how long that takes."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import math
 from typing import NamedTuple
 
 from vtasim.estimate import Costs
-from vtasim.graph.ir import Graph, Node
-from vtasim.graph.runtime.plan import Step
+from vtasim.graph import ir
+from vtasim.graph.ir.activations import COSTLY_ACTIVATIONS
+from vtasim.graph.runtime.executable import Executable, Layer
 
 #: Operators that take an exponential, a logarithm, a root or the like for each value.
-_FUNCTIONS = {
-    *("BiasGelu", "Celu", "Cos", "Elu", "Erf", "Exp", "FastGelu", "Gelu", "GRU", "Log"),
-    *("LogSoftmax", "LRN", "LSTM", "Mish", "Pow", "QuickGelu", "Selu", "Sigmoid", "Sin"),
-    *("Softmax", "Softplus", "Sqrt", "Swish", "Tanh"),
+_FUNCTIONS = COSTLY_ACTIVATIONS | {
+    *("BiasGelu", "Cos", "GRU", "Log", "LogSoftmax", "LRN", "LSTM", "Sin", "Softmax", "Sqrt")
 }
 #: These give another view of the same memory.
 _VIEWS = {"Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
@@ -37,34 +36,37 @@ class HostWork(NamedTuple):
         return steps * costs.host_step_us * 1e-6 + nanoseconds * 1e-9
 
 
-def host_work(step: Step, graph: Graph) -> HostWork:
+def host_work(layer: Layer, executable: Executable) -> HostWork:
     """A tensor whose size depends on the inputs' values counts as one value."""
-    node, operators = step.node, set(step.node.label.split("+"))
-    if not step.needs_host or operators <= _VIEWS:
+    node, operators = layer.node, set(layer.node.label.split("+"))
+    if not layer.needs_host or operators <= _VIEWS:
         return HostWork()
-    read, written = (
-        [math.prod(graph.shape(name)) for name in names] for names in (node.inputs, node.outputs)
+    inputs, outputs = (
+        [executable.tensors[n].value.shape for n in names] for names in (node.inputs, node.outputs)
     )
+    read, written = [*map(math.prod, inputs)], [*map(math.prod, outputs)]
     return HostWork(
         values=sum(written) + sum(written if operators <= _PICKING else read),
         functions=max(read + written) if operators & _FUNCTIONS else 0,
-        multiply_adds=0 if step.program else _multiply_adds(node, graph),
+        multiply_adds=0 if layer.program else _multiply_adds(node, written[0], *inputs),
     )
 
 
-def _multiply_adds(node: Node, graph: Graph) -> int:
+def _multiply_adds(
+    node: ir.Node, results: int, x: ir.Shape = (), other: ir.Shape = (), *_: object
+) -> int:
     operator = node.label.split("+")[0].removeprefix("Fused")
-    if "sizes" in node.attrs:
-        return math.prod(node.attrs["sizes"])
-    if "kernel" in node.attrs and node.op not in ("Kernel", "Registered"):
-        kernel = node.attrs["kernel"].shape
-    elif operator in ("Conv", "ConvTranspose") and len(node.inputs) > 1:
-        kernel = graph.shape(node.inputs[1])
-    elif operator in ("MatMul", "Gemm") and len(node.inputs) > 1:
-        kernel = (1, *graph.shape(node.inputs[0])[-1:])
-    else:
-        kernel = node.attrs.get("kernel_shape", (0,))
+    match node.product if isinstance(node, ir.Scan) else node:
+        case ir.Product(rows=ir.Wide(bits, sizes)):
+            return math.prod((*sizes, *(count // 8 for count in bits)))
+        case ir.Product(form, weights) if form != "matmul":
+            kernel = weights.shape
+        case _ if other and operator in ("Conv", "ConvTranspose"):
+            kernel = other
+        case _ if other and operator in ("MatMul", "Gemm"):
+            kernel = (1, *x[-1:])
+        case _:
+            return 0
     if operator == "ConvTranspose":  # Each pixel of the input meets the whole kernel.
-        batch, _, *size = graph.shape(node.inputs[0])
-        return math.prod((batch, *size, *kernel))
-    return math.prod(graph.shape(node.output)) * math.prod(kernel[1:]) if kernel[0] else 0
+        return math.prod((x[0], *x[2:], *kernel))
+    return results * math.prod(kernel[1:])

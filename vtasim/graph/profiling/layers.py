@@ -5,17 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from vtasim.estimate import Costs, Energy
 from vtasim.estimate.energy import activity_of, priced
-from vtasim.graph.ir import Graph, Names
+from vtasim.graph.ir import FLOAT, Names
 from vtasim.graph.profiling.host_work import HostWork, host_work
-from vtasim.graph.registry import OPS
-from vtasim.graph.runtime.launches import Launch
-from vtasim.graph.runtime.plan import Step
+from vtasim.graph.runtime.executable import Executable, Launch, Layer, flattened
 from vtasim.graph.runtime.report import blank_report
 from vtasim.isa import Program
 from vtasim.timing import Profile, PynqTiming, RtlTiming, cycles, profile
@@ -63,27 +62,33 @@ class Accountant:
         self._names = Names(self.profiles)
         self._profile, self._activity = functools.cache(profile), functools.cache(activity_of)
 
-    def layers(self, stages: Sequence[Step | Launch], graph: Graph) -> Iterator[LayerProfile]:
-        for stage in stages:
-            if isinstance(stage, Step):
-                yield self._step(stage, graph)
+    def layers(self, executable: Executable) -> Iterator[LayerProfile]:
+        """In the order that they run."""
+        runs, shares = Counter[Layer](), dict[Layer, int]()
+        for step, times in flattened(executable.steps):
+            if not isinstance(step, Launch):
+                runs[step.layer] += 0
                 continue
-            total, ends = cycles(stage.program, self._timing), [0, *stage.shares(self._timing)]
-            for step, (start, end) in zip(stage.steps, itertools.pairwise(ends), strict=True):
-                yield self._step(step, graph, round(total * end) - round(total * start))
-
-    def _step(self, step: Step, graph: Graph, share: int | None = None) -> LayerProfile:
-        node, blank, op = step.node, blank_report(step), OPS[step.node.op]
-        runs, work = op.runs(node, graph) if step.program else 0, host_work(step, graph)
-        layer = LayerProfile(
-            *(blank.name, blank.operator, blank.placement, blank.reason, blank.precision),
-            schedule=blank.schedule,
-            operations=step.operations,
-            host_work=work,
-            host_seconds=work.seconds(max(1, runs), self._costs) if work.values else 0.0,
-            refused=bool(node.reason and op.lower),
-        )
-        return self.with_program(layer, step.program, runs, share) if step.program else layer
+            runs.update(dict.fromkeys(step.layers, times))
+            if step.program is not step.layers[0].program:
+                total, ends = cycles(step.program, self._timing), [0, *step.ends(self._timing)]
+                for layer, (start, end) in zip(step.layers, itertools.pairwise(ends), strict=True):
+                    shares[layer] = round(total * end) - round(total * start)
+        for layer, times in runs.items():
+            blank, work = blank_report(layer), host_work(layer, executable)
+            found = LayerProfile(
+                *(blank.name, blank.operator, blank.placement, blank.reason, blank.precision),
+                schedule=blank.schedule,
+                operations=layer.operations,
+                host_work=work,
+                host_seconds=work.seconds(max(1, times), self._costs) if work.values else 0.0,
+                refused=layer.node.is_on_host and layer.node.precision != FLOAT,
+            )
+            yield (
+                self.with_program(found, layer.program, times, shares.get(layer))
+                if layer.program
+                else found
+            )
 
     def with_program(
         self, layer: LayerProfile, program: Program, runs: int = 1, share: int | None = None

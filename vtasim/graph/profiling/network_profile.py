@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from vtasim.display import Table, card, counted, joules, milliseconds, percent
 from vtasim.estimate import Costs, Energy, estimate_area
 from vtasim.files import PathLike
-from vtasim.graph.ir import Graph
 from vtasim.graph.profiling.layers import Accountant, LayerProfile, total_energy
-from vtasim.graph.runtime.launches import Launch
-from vtasim.graph.runtime.plan import Step
+from vtasim.graph.runtime.executable import Executable, Launch, flattened
 from vtasim.isa import Config
 from vtasim.timing import Profile, PynqTiming, RtlTiming, Timing, load_timing
 from vtasim.timing.report import Overview, write_page
@@ -147,17 +144,13 @@ def layer_row(layer: LayerProfile) -> tuple[object, ...]:
     )
 
 
-def profile_stages(
-    name: str,
-    stages: Sequence[Step | Launch],
-    graph: Graph,
-    config: Config,
-    timing: Timing,
-    costs: Costs | None,
+def profile_of(
+    name: str, executable: Executable, timing: Timing, costs: Costs | None
 ) -> NetworkProfile:
     timing, costs = load_timing(timing), costs or Costs.load()
     accountant = Accountant(timing, costs)
-    layers = list(accountant.layers(stages, graph))
-    linked = [len(stage.steps) for stage in stages if isinstance(stage, Launch)]
-    launches = sum(layer.runs for layer in layers) - sum(linked) + len(linked)
-    return NetworkProfile(name, config, timing, costs, layers, launches, accountant.profiles)
+    layers = list(accountant.layers(executable))
+    launches = sum(runs for step, runs in flattened(executable.steps) if isinstance(step, Launch))
+    return NetworkProfile(
+        name, executable.config, timing, costs, layers, launches, accountant.profiles
+    )

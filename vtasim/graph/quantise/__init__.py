@@ -1,1 +1,1 @@
-"""From a float graph and sample inputs to int8 layers, each placed on VTA or the host."""
+"""From a float graph to one in integers. `passes.py` lists the passes, which have a file each."""

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vtasim.graph.errors import InputError, ModelError
-from vtasim.graph.interpreter import tensors
+from vtasim.errors import InputError, ModelError
+from vtasim.graph import ir
 from vtasim.graph.ir import Array, Graph
-from vtasim.graph.ops.op import Role
-from vtasim.graph.registry import OPS
+from vtasim.graph.reference.interpreter import tensors
 
 #: How far a channel's range may move from the tensor's peak towards its own, in logarithms. Half
 #: way leaves room for other inputs, and shares the cost with the next layer's weights.
@@ -21,8 +20,6 @@ _MOST_TRUST = 0.5
 _EVIDENCE = 4096
 #: Squares of anything larger overflow float32, so it counts as infinite.
 _LARGEST = 1e18
-#: Fusion can give a dense layer the output of one of these.
-_FUSIBLE = ("Add", "Clip", "Div", "Leak", "Mul", "Sub")
 
 
 @dataclass
@@ -95,17 +92,20 @@ class Calibration:
         self._axes: dict[str, set[int]] = {}
         self._found: dict[tuple[str, int], Statistics] = {}
         for node in graph.nodes:
-            for name in (*node.inputs, *node.outputs) if node.op != "Onnx" else ():
+            for name in (*node.inputs, *node.outputs) if not ir.is_onnx(node) else ():
                 if graph.values[name].dtype == "float32":
                     self._axes.setdefault(name, {1})
         for node in graph.nodes:
-            if node.op == "Dense":
+            if isinstance(node, ir.Product) and node.form == "dense":
                 for name in filter(self._axes.__contains__, (node.inputs[0], node.output)):
                     self._axes[name].add(-1)
-            elif node.op in _FUSIBLE and any(-1 in self._axes.get(n, ()) for n in node.inputs):
+            elif isinstance(node, ir.Elementwise) and any(
+                -1 in self._axes.get(n, ()) for n in node.inputs
+            ):
+                # Fusion can give a dense layer this output.
                 self._axes[node.output].add(-1)
         for node in reversed(graph.nodes):  # And the input of a clip that changes nothing.
-            if node.op == "Clip" and -1 in self._axes[node.output]:
+            if ir.does(node, "clip") and -1 in self._axes[node.output]:
                 self._axes[node.inputs[0]].add(-1)
 
     def has(self, name: str) -> bool:
@@ -136,8 +136,7 @@ class Calibration:
 
     def _require_finite_products(self, feed: Mapping[str, Array]) -> None:
         """Infinities in a product are a mistake, unless the model removes them again."""
-        products = (n for n in self._graph.nodes if OPS[n.op].role in (Role.LAYER, Role.DRIVEN))
-        for node in products:
+        for node in filter(ir.is_product, self._graph.nodes):
             for name in (*node.inputs, node.output):
                 if self.is_finite(name):
                     continue

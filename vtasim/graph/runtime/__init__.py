@@ -1,1 +1,1 @@
-"""From a quantised graph to programs, and running those on a device."""
+"""The executable, which is a compiled network as data, and the session that runs one."""

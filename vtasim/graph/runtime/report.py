@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vtasim.display import Table, card, counted, milliseconds, percent
-from vtasim.graph.ir import FLOAT, Array
-from vtasim.graph.registry import OPS
-from vtasim.graph.runtime.launches import Launch
-from vtasim.graph.runtime.plan import Step
-from vtasim.isa import Config, Result
+from vtasim.graph.ir import FLOAT, Array, Call, Node, Product, Scan, Wide
+from vtasim.graph.runtime.executable import Executable, Launch, Layer
+from vtasim.isa import Result
 from vtasim.timing.parameters import USUAL_CLOCK_HZ
 
 _MOST_SATURATED = 0.01
@@ -126,49 +124,50 @@ def costliest_first(layers: Sequence[LayerReport]) -> list[int]:
 class Reports:
     """Collects the layers' reports during one inference."""
 
-    def __init__(self, steps: Sequence[Step], config: Config) -> None:
-        self.of = {step: blank_report(step) for step in steps}
-        self._peak, self._launches = 2 * config.multipliers, 0
+    def __init__(self, executable: Executable) -> None:
+        self.of = {layer: blank_report(layer) for layer in executable.layers}
+        self._peak, self._launches = 2 * executable.config.multipliers, 0
 
-    def add(self, step: Step, result: Result) -> None:
-        """A launch of one layer's own program."""
-        report = self.of[step]
+    def add(self, launch: Launch, result: Result, ends: Sequence[float]) -> None:
+        """Each of the launch's layers ends this far through it."""
         self._launches += 1
-        report.runs += 1
-        report.seconds += result.seconds
-        for name, count in result.counters.items():
-            report.counters[name] = report.counters.get(name, 0) + count
-        if result.cycles is not None:
-            report.cycles = (report.cycles or 0) + result.cycles
-
-    def share(self, launch: Launch, result: Result, ends: Sequence[float]) -> None:
-        """A launch of several layers, each of which ends this far through it."""
-        self._launches += 1
-        for step, counters, start, end in zip(
-            launch.steps, launch.counters, [0, *ends], ends, strict=False
-        ):
-            report = self.of[step]
-            report.runs, report.counters = 1, dict(counters)
-            report.seconds = result.seconds * (end - start)
+        for layer, start, end in zip(launch.layers, [0, *ends], ends, strict=False):
+            report = self.of[layer]
+            report.runs += 1
+            report.seconds += result.seconds * (end - start)
+            counters = layer.counters if launch.layers[1:] else result.counters
+            report.counters = {k: report.counters.get(k, 0) + n for k, n in counters.items()}
             if result.cycles is not None:
-                report.cycles = round(result.cycles * end) - round(result.cycles * start)
+                share = round(result.cycles * end) - round(result.cycles * start)
+                report.cycles = (report.cycles or 0) + share
 
     def inference(self, outputs: dict[str, Array], seed: int) -> Inference:
-        for step, report in self.of.items():
+        for layer, report in self.of.items():
             if report.cycles:
-                report.utilisation = step.operations * report.runs / self._peak / report.cycles
+                report.utilisation = layer.operations * report.runs / self._peak / report.cycles
         return Inference(outputs, list(self.of.values()), self._launches, seed)
 
 
-def blank_report(step: Step) -> LayerReport:
-    node = step.node
-    report = LayerReport(node.name, node.label, "vta", node.reason, precision=node.precision)
-    if node.reason:
+def blank_report(layer: Layer) -> LayerReport:
+    node = layer.node
+    report = LayerReport(
+        node.name, node.label, "vta", node.reason, layer.schedule, precision=node.precision
+    )
+    if node.is_on_host:
         report.placement = "host"
-    elif not step.program:
+    elif not layer.program:
         report.cycles, report.reason = 0, "its tensors share their bytes, with no copy"
-    else:
-        report.schedule = step.schedule_text
-        if step.needs_host:
-            report.placement, report.reason = "vta+host", OPS[node.op].note
+    elif node.is_driven:
+        report.placement, report.reason = "vta+host", _hosts_part(node)
     return report
+
+
+def _hosts_part(node: Node) -> str:
+    match node:
+        case Scan():
+            return "VTA multiplies at each step, and the host applies sigmoid and tanh"
+        case Call():
+            return "the host packs the kernel's tensors, which do not lie as the layers' do"
+        case Product(rows=Wide()):
+            return "the host scales each row, and joins the sums' bytes"
+    return "the host packs the second operand as weights"

@@ -1,50 +1,60 @@
-"""What a model keeps on a device: its programs with their weights, and room for its activations."""
+"""What an executable keeps on a device: its constants, its state, and room for its scratch."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 
 from vtasim.errors import DeviceError
 from vtasim.graph.ir import Array
-from vtasim.graph.runtime.launches import ACTIVATIONS, Itinerary, Launch
-from vtasim.graph.runtime.plan import Step
-from vtasim.isa import Device, Loaded
+from vtasim.graph.runtime.executable import Executable, Launch, Memory
+from vtasim.isa import Device, Region, Result
 
 
 class Residence:
     """Closing `cleanup` frees it all."""
 
-    def __init__(self, itinerary: Itinerary, device: Device, cleanup: contextlib.ExitStack) -> None:
-        self._device, self._layouts = device, itinerary.plan.layouts
-        activations = device.allocate(max(1, itinerary.activations.nbytes))
+    def __init__(
+        self, executable: Executable, device: Device, cleanup: contextlib.ExitStack
+    ) -> None:
+        self._device, self._slots = device, executable.tensors
 
-        def release(failure: object, *_: object) -> None:
-            # A dead device must not hide the error that killed it.
-            with contextlib.suppress(*([DeviceError] if failure else [])):
-                device.free(activations)
+        def allocate(nbytes: int) -> Region:
+            region = device.allocate(max(1, nbytes))
 
-        cleanup.push(release)
-        #: Where each int8 tensor lies, while it is alive.
-        self.regions = {
-            name: activations.slice(offset, self._layouts[name].nbytes)
-            for name, offset in itinerary.activations.offsets.items()
+            @cleanup.push
+            def release(failure: object, *_: object) -> None:
+                # A dead device must not hide the error that killed it.
+                with contextlib.suppress(*([DeviceError] if failure else [])):
+                    device.free(region)
+
+            return region
+
+        sizes = {
+            memory: executable.device_bytes(memory) for memory in (Memory.SCRATCH, Memory.STATE)
         }
-        self.loaded: dict[Step | Launch, Loaded] = {}
-        # Steps that share a program with no data of its own, as attention's do, share buffers.
-        by_program: dict[object, Loaded] = {}
-        for stage in itinerary.stages:
-            if stage.program:
-                if stage.program not in by_program:
-                    given = {ACTIVATIONS: activations} if isinstance(stage, Launch) else {}
-                    loaded = cleanup.enter_context(Loaded(device, stage.program, given))
-                    by_program[stage.program] = loaded
-                self.loaded[stage] = by_program[stage.program]
+        stretches = {memory: allocate(size) for memory, size in sizes.items() if size}
+        #: Where each tensor of the device lies, while it is alive.
+        self.regions: dict[str, Region] = {}
+        for name, slot in self._slots.items():
+            if slot.layout:
+                whole = stretches.get(slot.memory) or allocate(slot.nbytes)
+                self.regions[name] = whole.slice(slot.offset, slot.nbytes)
+            if slot.layout and slot.memory is Memory.CONSTANT:
+                self.write(name, executable.constants[name])
 
     def read(self, name: str) -> Array:
-        return self._layouts[name].unpack(self._device.read(self.regions[name]))
+        layout = self._slots[name].layout
+        assert layout
+        return layout.unpack(self._device.read(self.regions[name]))
 
-    def write(self, name: str, values: Array) -> None:
-        self.write_packed(name, self._layouts[name].pack(values))
-
-    def write_packed(self, name: str, packed: Array) -> None:
+    def write(self, name: str, packed: Array) -> None:
         self._device.write(self.regions[name], packed)
+
+    def run(self, launch: Launch, sizes: Mapping[str, int]) -> Result:
+        regions = {buffer: self.regions[place.tensor] for buffer, place in launch.bindings.items()}
+        for buffer, (_, dim, stride) in launch.bindings.items():
+            if dim:
+                skipped = stride * sizes[dim]
+                regions[buffer] = regions[buffer].slice(skipped, regions[buffer].nbytes - skipped)
+        return self._device.run(launch.program_for(sizes), regions)

@@ -3,56 +3,67 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 import time
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
-from vtasim.compiler.operator import OUTPUT
+import numpy as np
+
+from vtasim.data.signature import Feed, Input, checked
 from vtasim.errors import DeviceError
 from vtasim.fsim.device import Fsim, WatchedResult
+from vtasim.graph import ir
+from vtasim.graph.accuracy.validity import Sighting, Validity, extremes
 from vtasim.graph.errors import AccuracyWarning
-from vtasim.graph.interpreter import evaluate, require_shapes, seeded
-from vtasim.graph.ir import INT8, NOISE_SEED, Array, Node
-from vtasim.graph.ops.conversions import saturated_share
-from vtasim.graph.runtime.launches import Itinerary, Launch
-from vtasim.graph.runtime.narrow_inputs import packed_input
-from vtasim.graph.runtime.plan import Step
-from vtasim.graph.runtime.report import Inference, LayerReport, Reports
+from vtasim.graph.ir import Array, Arrays
+from vtasim.graph.reference.interpreter import evaluate, require_shape, seeded
+from vtasim.graph.reference.recurrence import turns
+from vtasim.graph.runtime import converts
+from vtasim.graph.runtime.executable import Conversion, Executable, HostStep, Launch, Loop, Step
+from vtasim.graph.runtime.report import Inference, Reports
 from vtasim.graph.runtime.residence import Residence
-from vtasim.graph.signature import Feed, Input, checked
-from vtasim.graph.validity import Sighting, Validity, extremes
 from vtasim.isa import Device
 from vtasim.isa.guard import Guard
 from vtasim.timing import RtlTiming, timing_of
+
+
+class _Run(NamedTuple):
+    #: The host's tensors.
+    live: dict[str, Array]
+    #: Those of the dimensions that vary.
+    sizes: dict[str, int]
+    reports: Reports
+    seen: Sighting
 
 
 class Session:
     """Made by `CompiledModel.open`. It sends the weights once, and frees them when closed."""
 
     def __init__(
-        self,
-        itinerary: Itinerary,
-        inputs: Sequence[Input],
-        device: Device,
-        validity: Validity | None,
+        self, executable: Executable, device: Device, validity: Validity | None = None
     ) -> None:
-        self._plan, self._stages, self._inputs = itinerary.plan, itinerary.stages, inputs
-        self._config, self._timing = device.config, timing_of(device) or RtlTiming()
-        on_host = (stage for stage in self._stages if isinstance(stage, Step))
-        self._last_reader = {name: step for step in on_host for name in step.node.inputs}
-        for name in self._plan.graph.outputs.values():
-            self._last_reader.pop(name, None)
+        self._executable, self._slots = executable, executable.tensors
+        self._inputs = [Input(name, *self._slots[name].value[:2]) for name in executable.inputs]
+        self._timing = timing_of(device) or RtlTiming()
+        self._constants = {
+            n: x for n, x in executable.constants.items() if not self._slots[n].layout
+        }
+        last_user = {name: step for step in executable.steps for name in step.tensors}
+        self._dead_after: dict[Step, list[str]] = defaultdict(list)
+        for name in last_user.keys() - executable.outputs.values():
+            self._dead_after[last_user[name]] += [name] * (not self._slots[name].layout)
         self._open, self._seeds = True, itertools.count()
         self._validity, self._watched = validity, validity.watched if validity else ()
         if validity and isinstance(device, Fsim):  # No hardware can report saturation.
-            for launch in (stage for stage in self._stages if isinstance(stage, Launch)):
-                device.watch_saturation(launch.program)
-        self._turns = Guard(copyable=True)  # All runs share one stretch of activations.
+            for launch in executable.launches:
+                if not launch.layers[0].needs_host:
+                    device.watch_saturation(launch.program)
+        self._turns = Guard(copyable=True)  # All runs share one stretch of scratch memory.
         with contextlib.ExitStack() as cleanup:
-            self._residence = Residence(itinerary, device, cleanup)
+            self._residence = Residence(executable, device, cleanup)
             self._cleanup = cleanup.pop_all()
 
     def run(self, inputs: Feed, *, check: bool | None = None, seed: int | None = None) -> Inference:
@@ -62,7 +73,8 @@ class Session:
         raises an `AccuracyError`. With `check`, every run or none is checked. A model that draws
         random numbers takes them from `seed`, which by default counts the session's runs from 0.
         """
-        feed = self._feed(inputs, seed)
+        feed = checked(self._inputs, inputs)
+        feed = seeded(self._constants, feed, next(self._seeds) if seed is None else seed)
         inference, seen = self._infer(feed)
         if self._validity and check is not False:
             self._validity.require(feed, seen, always=bool(check))
@@ -70,99 +82,76 @@ class Session:
             warnings.warn(inference.warning, AccuracyWarning, stacklevel=2)
         return inference
 
-    def _feed(self, inputs: Feed, seed: int | None) -> dict[str, Array]:
-        feed = checked(self._inputs, inputs)
-        return seeded(self._plan.graph, feed, next(self._seeds) if seed is None else seed)
-
-    def _infer(self, feed: Mapping[str, Array]) -> tuple[Inference, Sighting]:
-        graph, reports = self._plan.graph, Reports(self._plan.steps, self._config)
-        live = {**graph.constants, **feed}
+    def _infer(self, feed: Arrays) -> tuple[Inference, Sighting]:
+        axes = (zip(self._slots[n].value.dims, x.shape, strict=False) for n, x in feed.items())
+        sizes = {dim.name: size for dim, size in itertools.chain(*axes) if dim}
         seen = Sighting({name: x for name, x in feed.items() if name in self._watched}, {})
+        run = _Run({**self._constants, **feed}, sizes, Reports(self._executable), seen)
         with self._turns:
             if not self._open:
                 raise DeviceError("the session is closed; open the model on the device again")
-            for stage in self._stages:
-                if isinstance(stage, Launch):
-                    self._launch(stage, reports, seen)
-                else:
-                    self._run_on_host(stage, live, reports, seen)
-        outputs = {name: live[own] for name, own in graph.outputs.items()}
-        return reports.inference(outputs, int(feed.get(NOISE_SEED, 0))), seen
+            self._take(self._executable.steps, run)
+        outputs = {name: run.live[own] for name, own in self._executable.outputs.items()}
+        return run.reports.inference(outputs, int(feed.get(ir.NOISE_SEED, 0))), seen
 
-    def _launch(self, launch: Launch, reports: Reports, seen: Sighting) -> None:
-        result = self._residence.loaded[launch].run()
-        reports.share(launch, result, launch.shares(self._timing))
+    def _take(self, steps: Iterable[Step], run: _Run) -> None:
+        for step in steps:
+            match step:
+                case Launch():
+                    self._launch(step, run)
+                case Conversion() | HostStep():
+                    self._compute(step, run)
+                case Loop():
+                    for turn in turns(run.live[step.count], step.reverse):
+                        run.live[step.index] = turn
+                        self._take(step.body, run)
+            for name in self._dead_after.get(step, ()):
+                run.live.pop(name, None)
+
+    def _launch(self, launch: Launch, run: _Run) -> None:
+        result = self._residence.run(launch, run.sizes)
+        run.reports.add(launch, result, launch.ends(self._timing))
         if self._validity and isinstance(result, WatchedResult):
-            for name, (highest, lowest) in launch.by_output(result.extremes):
-                seen.note(name, highest, lowest, self._plan.graph.values[name])
+            # Each row has a STORE's index, and how many of its values were highest and lowest.
+            rows, totals = result.extremes, np.zeros((len(launch.layers), 2), np.int64)
+            np.add.at(totals, np.searchsorted(launch.last_stores, rows[:, 0]), rows[:, 1:])
+            for layer, (highest, lowest) in zip(launch.layers, totals.tolist(), strict=True):
+                name = layer.node.output
+                run.seen.note(name, highest, lowest, self._slots[name].value)
 
-    def _run_on_host(
-        self, step: Step, live: dict[str, Array], reports: Reports, seen: Sighting
-    ) -> None:
-        node, report, start = step.node, reports.of[step], time.perf_counter()
-        residence = self._residence
-        arrays = [live[name] if name in live else residence.read(name) for name in node.inputs]
-        if step.program:
-            results = self._drive(step, arrays, reports, seen)
-        elif node.op == "Quantise":
-            results = [self._quantise(node, arrays[0], report)]
-        else:
-            results = evaluate(node, arrays)
-            require_shapes(self._plan.graph, node, results)
-        if self._validity:
-            self._watch(node, [*arrays, *results], seen)
+    def _compute(self, step: Conversion | HostStep, run: _Run) -> None:
+        node, report, start = step.node, run.reports.of[step.layer], time.perf_counter()
+        live, residence, how = run.live, self._residence, ir.quantising(node)
+        inputs = [live[name] if name in live else residence.read(name) for name in node.inputs]
+        results = evaluate(node, inputs)
         for name, result in zip(node.outputs, results, strict=True):
-            if name not in residence.regions:
-                live[name] = result
-            elif "folds" in node.attrs:
-                layout = self._plan.layouts[name]
-                residence.write_packed(name, packed_input(result, layout, **node.attrs))
+            if (slot := self._slots[name]).layout:
+                residence.write(name, converts.packed(result, slot, how))
             else:
-                residence.write(name, result)
-        for name in (*node.inputs, *node.outputs):
-            if name in residence.regions:
-                report.host_bytes += residence.regions[name].nbytes
-            elif self._last_reader.get(name) is step:
-                live.pop(name, None)
+                require_shape(node, slot.value, result)
+                live[name] = result
+        if how and not how.is_exact:
+            report.saturated = converts.saturated_share(inputs[0], how.scales.max())
+        if self._validity:
+            self._watch(step, [*inputs, *results], run.seen)
+        regions = residence.regions
+        report.host_bytes += sum(regions[name].nbytes for name in step.tensors if name in regions)
         report.host_seconds += time.perf_counter() - start
 
-    def _watch(self, node: Node, arrays: Sequence[Array], seen: Sighting) -> None:
-        """`arrays` are the node's inputs and outputs."""
-        is_models_own = node.op == "Quantise" and "zero" in node.attrs
-        for name, array in zip((*node.inputs, *node.outputs), arrays, strict=True):
+    def _watch(self, step: Conversion | HostStep, arrays: Sequence[Array], seen: Sighting) -> None:
+        layer, how = step.layer.node, ir.quantising(step.node)
+        for name, array in zip(step.tensors, arrays, strict=True):
+            slot = self._slots[name]
             if name in self._watched:
                 seen.tensors[name] = array
-            elif name in self._plan.layouts and name not in seen.saturated and not is_models_own:
-                seen.note(name, *extremes(array), self._plan.graph.values[name])
-
-    def _quantise(self, node: Node, floats: Array, report: LayerReport) -> Array:
-        unfolded = {key: value for key, value in node.attrs.items() if key != "folds"}
-        (quantised,) = evaluate(dataclasses.replace(node, attrs=unfolded), [floats])
-        if "zero" not in node.attrs:  # Otherwise the model has put it on this grid itself.
-            report.saturated = saturated_share(floats, node.attrs["scales"].max())
-        return quantised
-
-    def _drive(
-        self, step: Step, arrays: list[Array], reports: Reports, seen: Sighting
-    ) -> Sequence[Array]:
-        loaded, report = self._residence.loaded[step], reports.of[step]
-
-        def launch(buffers: Mapping[str, Array]) -> Array:
-            for name, values in buffers.items():
-                loaded.write(name, values)
-            start = time.perf_counter()
-            reports.add(step, loaded.run())
-            report.host_seconds -= time.perf_counter() - start
-            report.host_bytes += sum(loaded.region(name).nbytes for name in [*buffers, OUTPUT])
-            result = loaded.read(OUTPUT)
-            if self._validity and step.node.precision == INT8:
-                for integers in (*buffers.values(), result):
-                    seen.add(step.node.output, sum(extremes(integers)), integers.size)
-            return result
-
-        return evaluate(step.node, arrays, launch)
+            elif slot.layout and layer.is_driven:  # Its buffers count together, as its output.
+                if layer.precision == ir.INT8:
+                    seen.add(layer.output, sum(extremes(array)), array.size)
+            elif slot.layout and name not in seen.saturated and not (how and how.is_exact):
+                seen.note(name, *extremes(array), slot.value)
 
     def close(self) -> None:
+        """Frees all that it holds on the device, which stays open."""
         self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:

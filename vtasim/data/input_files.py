@@ -1,0 +1,206 @@
+"""From files of pictures and arrays to batches of a model's inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from vtasim.data import pictures
+from vtasim.data.arrays import Array, Shape, is_archive, read_arrays
+from vtasim.data.file_names import UNNAMED, runs_of
+from vtasim.data.signature import Input, fitted, named_arrays
+from vtasim.errors import FileError, InputError
+from vtasim.files import note_input
+
+_SUFFIXES = (*pictures.SUFFIXES, ".npy", ".npz")
+
+
+class Batch(NamedTuple):
+    """One run's inputs. If `padded`, the last row repeats; `sources` names the real ones."""
+
+    feed: dict[str, Array]
+    sources: list[str]
+    padded: bool
+
+
+def joined(outputs: Sequence[Array]) -> Array:
+    """The outputs of all runs, along the axis whose length differs among them, or the first."""
+    if len(outputs) == 1:
+        return outputs[0]
+    outputs = [np.atleast_1d(output) for output in outputs]
+    shapes = sorted({output.shape for output in outputs})
+    uneven = [at for at, lengths in enumerate(zip(*shapes, strict=False)) if len({*lengths}) > 1]
+    if len(uneven) > 1 or len({*map(len, shapes)}) > 1:
+        raise InputError(
+            f"outputs from {shapes[0]} to {shapes[-1]} cannot be joined into one array; "
+            "run each input on its own"
+        )
+    return np.concatenate(outputs, uneven[0] if uneven else 0)
+
+
+def files_below(folder: Path) -> list[Path]:
+    """The files in a folder and in those below it, linked ones included and hidden ones aside."""
+
+    def refuse(error: OSError) -> None:
+        raise FileError(f"cannot read {error.filename}: {error.strerror}")
+
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # A link may lead back up.
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(found)
+
+
+def is_sample(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The pictures and arrays among `files_below`."""
+    if not folder.is_dir():
+        raise FileError(f"{folder} is not a folder; give one of pictures, .npy or .npz files")
+    found = list(filter(is_sample, files_below(folder)))
+    if not found:
+        raise FileError(f"{folder} has no pictures, .npy or .npz files; put some there")
+    return found
+
+
+def read_npy(path: Path) -> Array | None:
+    """None if it is some other kind of file."""
+    try:
+        with open(path, "rb") as file:
+            if file.read(6) != np.lib.format.MAGIC_PREFIX:
+                return None
+            file.seek(0)
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except Exception as error:  # NumPy's header parser raises several kinds.
+        raise FileError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
+
+
+@contextlib.contextmanager
+def _blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+class InputFiles:
+    """Reads files as they are needed, so that a folder of any size fits in memory.
+
+    A run takes a file for each input, or one `.npz` of them all, as `file_names` says. For a model
+    of one input, pictures are grouped to fill its batch, and a batch of one takes each row of
+    an array in turn. With `regroup`, the rows of any arrays are grouped like pictures.
+    """
+
+    def __init__(
+        self, paths: Sequence[Path], preprocessing: pictures.Preprocessing, regroup: bool = False
+    ) -> None:
+        self._paths, self._preprocessing, self._regroup = list(paths), preprocessing, regroup
+        for path in self._paths:  # Now, since an output may be written before the last is read.
+            note_input(path)
+
+    def bind(self, inputs: Sequence[Input]) -> list[Input]:
+        """The inputs, with the dimensions that have no size yet taken from the first run."""
+        for run in self._runs(inputs):
+            return run.fitted(inputs)
+        return list(inputs)
+
+    def batches(self, inputs: Sequence[Input]) -> Iterator[Batch]:
+        """For inputs whose dimensions are all bound."""
+        waiting: list[tuple[str, Array]] = []
+        for run in self._runs(inputs):
+            run.fitted(inputs)
+            if len(inputs) > 1 or not inputs[0].shape:
+                yield Batch(run.arrays, [run.source], padded=False)
+                continue
+            rows = run.arrays[inputs[0].name]
+            for at, row in enumerate(rows):
+                waiting.append((f"{run.source}[{at}]" if len(rows) > 1 else run.source, row))
+                if len(waiting) == inputs[0].shape[0]:
+                    yield _stacked(inputs[0], waiting)
+                    waiting = []
+        if waiting:
+            yield _stacked(inputs[0], waiting)
+
+    def feeds(self, inputs: Sequence[Input]) -> Iterator[dict[str, Array]]:
+        return (batch.feed for batch in self.batches(inputs))
+
+    def _runs(self, inputs: Sequence[Input]) -> Iterator[_Run]:
+        by_name = {one.name: one for one in inputs}
+        for files in runs_of(self._paths, inputs):
+            feed: dict[str, Array] = {}
+            shapes: dict[str, Shape] = {}
+            loose = self._regroup or inputs[0].shape[:1] == (1,)
+            for path, keys in files:
+                if is_archive(path):
+                    held = read_arrays(path)
+                elif (array := read_npy(path)) is not None:
+                    held = {UNNAMED: array}
+                else:
+                    picture, loose = pictures.read_picture(path), True
+                    with _blaming(path):
+                        held = {UNNAMED: self._preprocessing.array(picture, by_name[keys[UNNAMED]])}
+                for key, name in keys.items():
+                    shapes[name] = held[key].shape
+                    feed[name] = _with_batch_axis(by_name[name], held[key], path)
+            source = ", ".join(str(file.path) for file in files)
+            with _blaming(source):
+                arrays = named_arrays(inputs, feed)
+            yield _Run(
+                source, arrays, [*map(shapes.__getitem__, arrays)], loose and len(inputs) == 1
+            )
+
+
+class _Run(NamedTuple):
+    """The files of one run. `shapes` are as they were saved; if `loose`, any count of rows does."""
+
+    source: str
+    arrays: dict[str, Array]
+    shapes: list[Shape]
+    loose: bool
+
+    def fitted(self, inputs: Sequence[Input]) -> list[Input]:
+        try:
+            return fitted(inputs, _one_batch(inputs[0], self.arrays) if self.loose else self.arrays)
+        except InputError:
+            wanted, given = (" and ".join(map(str, side)) for side in (inputs, self.shapes))
+            raise InputError(
+                f"{self.source}: the model has {wanted}, but was given "
+                f"{'an array' if len(self.shapes) == 1 else 'arrays'} of {given}"
+            ) from None
+
+
+def _with_batch_axis(wanted: Input, array: Array, path: Path) -> Array:
+    if array.ndim != len(wanted.shape) - 1:
+        return array
+    if array.ndim and all(isinstance(size, str) for size in wanted.shape[:2]):
+        # Sequence models put the batch first or second, and either would run.
+        raise InputError(
+            f"{path} is {array.shape}, an axis short of {wanted}, and either of the first two "
+            "could be the missing one; save it with all its axes"
+        )
+    return array[None]
+
+
+def _one_batch(wanted: Input, arrays: dict[str, Array]) -> dict[str, Array]:
+    """A stand-in with as many rows as the model takes."""
+    shape = arrays[wanted.name].shape
+    if not shape or not wanted.shape or isinstance(wanted.shape[0], str) or not shape[0]:
+        return arrays
+    return {wanted.name: np.broadcast_to(0, (wanted.shape[0], *shape[1:]))}
+
+
+def _stacked(wanted: Input, rows: list[tuple[str, Array]]) -> Batch:
+    missing = wanted.fixed_shape()[0] - len(rows)
+    array = np.stack([row for _, row in rows + rows[-1:] * missing])
+    return Batch({wanted.name: array}, [source for source, _ in rows], padded=missing > 0)

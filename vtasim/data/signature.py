@@ -1,0 +1,96 @@
+"""A model's inputs: their declared shapes, and binding the dimensions that are only named."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vtasim.data.arrays import Array, Shape
+from vtasim.errors import InputError
+
+#: An array for each input by name, or just the array if there is only one input.
+Feed = Mapping[str, ArrayLike] | ArrayLike
+
+
+class Input(NamedTuple):
+    """A dimension is a size, or the name of one that is yet to be bound."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"input {self.name!r} of ({', '.join(map(str, self.shape))})"
+
+    def bound(self, dims: Mapping[str, int]) -> Input:
+        sizes = (dims.get(size, size) if isinstance(size, str) else size for size in self.shape)
+        return self._replace(shape=tuple(sizes))
+
+    def fixed_shape(self) -> Shape:
+        for axis, size in enumerate(self.shape):
+            if isinstance(size, str):
+                raise InputError(
+                    f"dimension {size!r} (axis {axis}) of {self} has no size; "
+                    f"give an input that has one, or bind it with --dim {size}=N"
+                )
+        return tuple(map(int, self.shape))
+
+    def sizes_from(self, shape: Shape) -> dict[str, int]:
+        """The dimensions that an array of this shape binds."""
+        pairs = list(zip(self.shape, shape, strict=False))
+        dims = {name: size for name, size in pairs if isinstance(name, str)}
+        if self.bound(dims).shape != shape or 0 in shape:
+            raise InputError(f"the model has {self}, but was given an array of {shape}")
+        return dims
+
+    def converted(self, values: ArrayLike) -> Array:
+        array = np.asarray(values)
+        if array.dtype != self.dtype:
+            if array.dtype.kind not in "biuf":
+                raise InputError(f"{self} takes numbers, not {array.dtype}")
+            with np.errstate(all="ignore"):
+                original, array = array, array.astype(self.dtype)
+            overflowed = array.dtype.kind == "f" and (np.isinf(array) & ~np.isinf(original)).any()
+            if overflowed or (array.dtype.kind != "f" and not np.array_equal(original, array)):
+                raise InputError(f"{self} takes {self.dtype}, which cannot hold the values given")
+        return array
+
+
+def with_dims(inputs: Sequence[Input], dims: Mapping[str, int]) -> list[Input]:
+    names = sorted({size for one in inputs for size in one.shape if isinstance(size, str)})
+    for name, size in dims.items():
+        if name not in names:
+            hint = f"it has {', '.join(map(repr, names))}" if names else "all its sizes are fixed"
+            raise InputError(f"the model has no symbolic dimension {name!r}; {hint}")
+        if not isinstance(size, int | np.integer) or size < 1:
+            raise InputError(f"dimension {name!r} is {size}; give a positive whole number")
+    return [one.bound(dims) for one in inputs]
+
+
+def named_arrays(inputs: Sequence[Input], feed: Feed) -> dict[str, Array]:
+    """The feed by name, each array in its input's type."""
+    names = [one.name for one in inputs]
+    given = feed if isinstance(feed, Mapping) else dict(zip(names, [feed], strict=False))
+    if set(given) != set(names):
+        raise InputError(
+            f"the model's inputs are {names}, but arrays were given for {list(given)}; "
+            "give one for each"
+        )
+    return {one.name: one.converted(given[one.name]) for one in inputs}
+
+
+def fitted(inputs: Sequence[Input], arrays: Mapping[str, Array]) -> list[Input]:
+    """The inputs with every dimension bound from these arrays, which must agree."""
+    dims: dict[str, int] = {}
+    for one in inputs:
+        dims |= one.bound(dims).sizes_from(arrays[one.name].shape)
+    return [one.bound(dims) for one in inputs]
+
+
+def checked(inputs: Sequence[Input], feed: Feed) -> dict[str, Array]:
+    arrays = named_arrays(inputs, feed)
+    fitted(inputs, arrays)
+    return arrays

@@ -1,0 +1,1 @@
+"""How far a quantised model is from its floats, and where it can be trusted."""

@@ -1,0 +1,245 @@
+"""The error of a tensor: its distance from the float one, as a share of what it is judged by."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vtasim.graph.accuracy.judged import by_sample
+from vtasim.graph.ir import Array
+
+#: How far from float the precision `auto` may be, on average, unless the user says.
+TOLERANCE = 0.05
+#: A tensor whose mean is over this many times its spread is judged by the spread.
+_OFFSET = 10
+#: Fewer values than this show no spread.
+_FEWEST_VALUES = 8
+#: Nor do values that differ by less than this many of their type's own steps.
+_ROUNDING_STEPS = 256
+#: A channel with fewer values other than zero says nothing.
+_LEAST_EVIDENCE = 16
+#: With up to this many channels, each may be a quantity of its own, as a regressor's are.
+_FEW_CHANNELS = 8
+#: A sample's norm counts as at least this share of its run's.
+_LEAST_OF_A_RUN = 0.5
+#: Values below this are masks if the two tensors agree on them to within that.
+_MASK, _SAME_MASK = -1e8, 1e-6
+#: This share of values may be NaN on one side only, as at the edge of a square root's domain.
+_STRAY_NANS = 0.01
+
+
+def _norms(rows: Array) -> Array:
+    return np.asarray(np.sqrt(np.einsum("sv,sv->s", rows, rows)))
+
+
+class Distances(NamedTuple):
+    """For each sample: how far apart two tensors are, their norms, and the least that the sample
+    is judged by."""
+
+    apart: Array
+    wanted: Array
+    got: Array
+    least: Array
+
+    @classmethod
+    def between(cls, wanted: Array, got: Array, quiet: Array) -> Distances:
+        """Among many samples, one will be near zero by chance. So only one whose input is `quiet`
+        is judged by a norm far below those of the others in its run."""
+        norms = _norms(wanted)
+        usual = _LEAST_OF_A_RUN * np.sqrt(np.mean(norms**2))
+        least = usual * ~quiet if len(norms) == len(quiet) else np.zeros_like(norms)
+        return cls(_norms(got - wanted), norms, _norms(got), least)
+
+
+class Yardstick(NamedTuple):
+    """`typical` is a sample's mean norm. `fixed` takes the place of each sample's own, unless it
+    is zero. It is then the spread around `centre`, or a single score's typical size."""
+
+    typical: float = 0.0
+    fixed: float = 0.0
+    centre: float = 0.0
+
+    def errors(self, distances: Distances, reach: Array | None = None) -> Array:
+        """`reach` is how far from the centre each sample lies, if it may be unlike those seen."""
+        apart, wanted, got, least = distances
+        size = np.where(wanted > 0, np.maximum(wanted, got), np.maximum(self.typical, got))
+        size = np.maximum(size, least)
+        if self.fixed:
+            fixed = np.maximum(self.fixed, 0 if reach is None else reach)
+            size = np.minimum(fixed, size) if self.centre else fixed
+        return np.asarray(apart / np.maximum(size, np.finfo(float).tiny))
+
+    def error_of(self, wanted: Array, got: Array, quiet: Array) -> float:
+        """That of the worst sample of a run that had no part in making the yardstick.
+
+        `quiet` has an entry for each sample.
+        """
+        if wanted.shape != got.shape:
+            return 1.0
+        wanted, got, agree = _finite(*(by_sample(x, len(quiet)) for x in (wanted, got)))
+        errors = self.errors(Distances.between(wanted, got, quiet), _norms(wanted - self.centre))
+        return float(errors.max()) if agree else 1.0
+
+
+class Moments:
+    """What a yardstick is made from, gathered a run at a time."""
+
+    def __init__(self) -> None:
+        self._samples = self._values = 0
+        self._norms = self._sum = self._squares = self._step = 0.0
+        #: Sums are taken around it, lest a large mean swamp the spread.
+        self._origin = 0.0
+
+    def add(self, rows: Array) -> None:
+        if not rows.size:
+            return
+        self._step = float(np.finfo(rows.dtype).eps) if rows.dtype.kind == "f" else 0.0
+        rows = rows.astype(float)
+        rows[~_is_a_value(rows)] = 0
+        self._origin = self._origin if self._values else float(rows.mean())
+        self._norms += float(_norms(rows).sum())
+        rows -= self._origin
+        self._samples, self._values = self._samples + len(rows), self._values + rows.size
+        self._sum, self._squares = self._sum + rows.sum(), self._squares + np.vdot(rows, rows)
+
+    @property
+    def yardstick(self) -> Yardstick:
+        if not self._samples:
+            return Yardstick()
+        typical, shifted = self._norms / self._samples, self._sum / self._values
+        mean = float(self._origin + shifted)
+        spread = math.sqrt(max(self._squares / self._values - shifted**2, 0))
+        shows = self._values >= _FEWEST_VALUES and spread > _ROUNDING_STEPS * self._step * abs(mean)
+        if shows and abs(mean) > _OFFSET * spread:
+            return Yardstick(typical, spread * math.sqrt(self._values / self._samples), mean)
+        return Yardstick(typical, typical if self._values == self._samples else 0.0)
+
+
+def _is_a_value(x: Array) -> Array:
+    """Not an infinity or NaN, nor the large negative number with which a model masks a score."""
+    return np.asarray((x > _MASK) & (x < np.inf))
+
+
+def _finite(expected: Array, actual: Array) -> tuple[Array, Array, bool]:
+    """Both in float64 with zeros for what is no value, and whether nearly all such agree."""
+    expected, actual = expected.astype(float), actual.astype(float)
+    usable = _is_a_value(expected) & _is_a_value(actual)
+    if usable.all():
+        return expected, actual, True
+    same = np.isclose(expected, actual, rtol=_SAME_MASK, atol=0, equal_nan=True)
+    usable |= ~same & np.isfinite(expected) & np.isfinite(actual)
+    agree = np.count_nonzero(~usable & ~same) <= _STRAY_NANS * usable.size
+    return np.where(usable, expected, 0), np.where(usable, actual, 0), bool(agree)
+
+
+class Comparison:
+    """One tensor against its float original, over several runs.
+
+    Whole numbers, unless they stand for floats, are either right or wrong.
+    """
+
+    def __init__(self, channel_axis: int | None = None) -> None:
+        """The channels are by default an image's axis 1, and otherwise the last."""
+        self._axis = channel_axis
+        self.moments = Moments()
+        #: For each run, its distances, or the share of it that is wrong.
+        self._runs: list[Distances | float] = []
+        self.cosines: list[float] = []
+        self.peak_error, self.identical, self.is_whole = 0.0, True, False
+        #: By channel: the squares of the differences, of the expected and of the actual values,
+        #: the expected values that are not zero, and their sum.
+        self._sums: Array | None = None
+
+    def add(self, expected: Array, actual: Array, quiet: Array, zero: Array | None = None) -> None:
+        """`quiet` has an entry for each sample of the run."""
+        self.is_whole = expected.dtype.kind != "f"
+        if expected.shape != actual.shape:
+            self.identical = False
+            self._record(1.0, 0.0)
+            return
+        if self.is_whole:
+            wrong = np.count_nonzero(expected != actual) / max(expected.size, 1)
+            self.identical &= not wrong
+            if zero is None:
+                self._record(wrong, 1 - wrong)
+                return
+            expected, actual = expected - zero, actual - zero
+        self.moments.add(by_sample(expected, len(quiet)))
+        self._add_numbers(*_finite(expected, actual), quiet)
+
+    def _record(self, outcome: Distances | float, cosine: float) -> None:
+        self._runs.append(outcome)
+        self.cosines.append(float(cosine))
+
+    def _add_numbers(self, expected: Array, actual: Array, agree: bool, quiet: Array) -> None:
+        axis = self._axis or (1 if expected.ndim > 3 else -1)
+        wanted, got = (
+            np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) if x.size > 1 else x.reshape(-1, 1)
+            for x in (expected, actual)
+        )
+        difference = got - wanted
+        squares = [np.einsum("vc,vc->c", x, x) for x in (difference, wanted, got)]
+        sums = np.array([*squares, np.count_nonzero(wanted, 0), wanted.sum(0)])
+        known = self._sums is not None and self._sums.shape == sums.shape
+        self._sums = self._sums + sums if known else sums
+
+        apart, one, other = sums[:3].sum(1)
+        sizes = math.sqrt(one) * math.sqrt(other)
+        cosine = (one + other - apart) / 2 / sizes if sizes else float(not apart)
+        rows, own_rows = (by_sample(x, len(quiet)) for x in (expected, actual))
+        self._record(Distances.between(rows, own_rows, quiet) if agree else 1.0, cosine)
+        if apart and expected.size > 1:
+            peak = np.abs(wanted).max() or np.abs(got).max()
+            self.peak_error = max(self.peak_error, np.abs(difference).max() / peak)
+
+    @property
+    def errors(self) -> list[Array]:
+        """For each run, those of its samples."""
+        yardstick = self.moments.yardstick
+        return [
+            yardstick.errors(run) if isinstance(run, Distances) else np.array([run], float)
+            for run in self._runs
+        ]
+
+    @property
+    def error(self) -> float:
+        return float(np.concatenate(self.errors).mean())
+
+    @property
+    def worst_error(self) -> float:
+        return float(np.concatenate(self.errors).max())
+
+    def _channel_errors(self) -> dict[int, float]:
+        if self._sums is None:
+            return {}
+        apart, one, other, evidence, _ = self._sums
+        channels = np.flatnonzero((evidence >= _LEAST_EVIDENCE) & (one > 0))
+        errors = np.sqrt(apart[channels] / np.maximum(one, other)[channels])
+        return dict(zip(channels.tolist(), errors.tolist(), strict=True))
+
+    @property
+    def worst_channel(self) -> tuple[int | None, float | None]:
+        return max(self._channel_errors().items(), key=lambda pair: pair[1], default=(None, None))
+
+    @property
+    def median_channel_error(self) -> float | None:
+        errors = list(self._channel_errors().values())
+        return float(np.median(errors)) if errors else None
+
+    @property
+    def flattening(self) -> float:
+        """Among a few channels that each have an offset, the worst error as a share of a spread."""
+        if self._sums is None or self._sums.shape[1] > _FEW_CHANNELS:
+            return 0.0
+        apart, squares, _, count, total = self._sums[:, self._sums[3] >= _FEWEST_VALUES]
+        of_mean = total**2 / count
+        of_spread = squares - of_mean
+        offset = (of_mean > _OFFSET**2 * of_spread) & (of_spread > 0)
+        return float(np.sqrt(apart[offset] / of_spread[offset]).max(initial=0))
+
+    @property
+    def severity(self) -> float:
+        """A few large channels can hide the ruin of all the rest from the norm."""
+        return max(self.worst_error, self.median_channel_error or 0)

@@ -1,0 +1,261 @@
+"""How far quantisation has moved a model's outputs, and which layers are to blame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from vtasim.display import Table, card, counted, percent
+from vtasim.graph import ir
+from vtasim.graph.accuracy.comparison import Comparison
+from vtasim.graph.accuracy.judged import choices, quiet_samples
+from vtasim.graph.ir import Array, Arrays, Graph, Node
+from vtasim.graph.reference import interpreter
+from vtasim.graph.reference.integer import to_int8
+
+#: An output is far from the float model's beyond this, and one of its channels is lost beyond that.
+_FAR, _LOST = 1 / 3, 0.9
+_MOST_BLAMED = 5
+#: A report measures the layers on this many inputs, or fewer after this many multiplications.
+MAX_LAYER_SAMPLES, _MAX_MULTIPLICATIONS = 2, 1 << 31
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """`error` is the distance from the float output as a share of its size, and `cosine` their
+    cosine, both as means over the inputs. `channel` is the one with the largest error by norm,
+    `channel_error`; both are None if no channel has enough values."""
+
+    name: str
+    error: float
+    worst_error: float
+    cosine: float
+    channel: int | None
+    channel_error: float | None
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """`error` is the layer's own, given the float model's inputs, and `channel_error` that of its
+    median channel. `accumulated` is the error of its output with all the layers before it."""
+
+    name: str
+    operator: str
+    precision: str
+    error: float
+    channel_error: float | None
+    accumulated: float
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """A compiled model against the float one, over this many runs.
+
+    `is_unrounded` says that the float one is a pre-quantised model without its own rounding.
+    """
+
+    samples: int
+    outputs: list[OutputError]
+    layers: list[LayerError]
+    is_unrounded: bool = False
+
+    @property
+    def error(self) -> float:
+        """That of the worst output, on its worst input."""
+        return max((output.worst_error for output in self.outputs), default=0.0)
+
+    @property
+    def blamed(self) -> list[LayerError]:
+        """The few layers whose own errors stand out, the worst first."""
+
+        def severity(layer: LayerError) -> float:
+            return max(layer.error, layer.channel_error or 0)
+
+        worst = sorted(self.layers, key=severity, reverse=True)[:_MOST_BLAMED]
+        by_name: dict[str, LayerError] = {}  # The products of a recurrent layer share its name.
+        for layer in worst:
+            if severity(layer) > severity(worst[0]) / 3:
+                by_name.setdefault(layer.name, layer)
+        return [*by_name.values()]
+
+    def __repr__(self) -> str:
+        return f"<Accuracy on {counted(self.samples, 'input')}: error {self.error:.1%} at worst>"
+
+    def _repr_html_(self) -> str:
+        outputs = [(one.name, percent(one.error), f"{one.cosine:.4f}") for one in self.outputs]
+        layers = [(one.name, one.precision, percent(one.error)) for one in self.blamed]
+        return card(
+            f"Against the float model, on {counted(self.samples, 'input')}",
+            self.warning,
+            Table(["output", "error", "cosine"], outputs),
+            Table(["layer with the most error", "precision", "its own error"], layers),
+        )
+
+    @property
+    def warning(self) -> str | None:
+        """What a user must be told, if anything."""
+        worst = max(self.outputs, key=lambda output: output.worst_error, default=None)
+        lost = [output for output in self.outputs if (output.channel_error or 0) > _LOST]
+        if worst and worst.worst_error > _FAR:
+            what = f"output {worst.name!r} is {worst.worst_error:.0%}"
+        elif lost:
+            name, channel, error = lost[0].name, lost[0].channel, lost[0].channel_error
+            what = f"channel {channel} of output {name!r} is {error:.0%}"
+        else:
+            return None
+        names = ", ".join(f"{layer.name!r} ({layer.precision})" for layer in self.blamed)
+        blame = f", most of all through {names}" if names else ""
+        return (
+            f"{what} away from the float model's{blame}. Calibrate on samples like the inputs; "
+            "if that does not help, pin those layers to a wider precision, or choose exact"
+        )
+
+
+def multiplications(graph: Graph, node: Node) -> int:
+    """Roughly, for a node of a float graph."""
+    if not ir.is_product(node):
+        return 0
+    layer = node.product if isinstance(node, ir.Scan) else node
+    depth = (
+        layer.kernel[0].size if ir.has_kernel(layer) else (graph.shape(node.inputs[0]) or (1,))[-1]
+    )
+    return math.prod(graph.shape(node.output)) * int(depth)
+
+
+def affordable(graph: Graph, most: int) -> int:
+    """How many inputs the layers can be measured on in a few seconds: from one to `most`."""
+    work = sum(multiplications(graph, node) for node in graph.nodes)
+    return min(max(_MAX_MULTIPLICATIONS // (work or 1), 1), most)
+
+
+class OutputComparisons(dict[str, Comparison]):
+    """A model's outputs against the float ones, by name.
+
+    With a `batch`, each of a run's samples has an error of its own.
+    """
+
+    def __init__(self, graph: Graph, batch: int = 1) -> None:
+        super().__init__({name: Comparison() for name in graph.outputs})
+        self._grids = {name: graph.values[own].grid for name, own in graph.outputs.items()}
+        self.batch, self.runs = batch, 0
+        #: Whole numbers that a cast made of floats, such as a sound's samples, are still amounts.
+        casts = {node.output for node in graph.nodes if node.label == "Cast"} - choices(graph)
+        self._amounts = {
+            name
+            for name, own in graph.outputs.items()
+            if own in casts and "int" in graph.values[own].dtype
+        }
+
+    def add(self, feed: Arrays, wanted: Arrays, got: Arrays) -> None:
+        self.runs += 1
+        quiet = quiet_samples(feed, self.batch)
+        for name, grid in self._grids.items():
+            expected = wanted[name].astype(float) if name in self._amounts else wanted[name]
+            self[name].add(expected, got[name], quiet, grid.zero if grid else None)
+
+    def summary(self, layers: Sequence[LayerError] = ()) -> Accuracy:
+        outputs = [
+            OutputError(name, c.error, c.worst_error, float(np.mean(c.cosines)), *c.worst_channel)
+            for name, c in self.items()
+        ]
+        return Accuracy(self.runs, outputs, list(layers))
+
+    def worst_runs(self) -> list[int]:
+        """Every run's place, the one with the most error first."""
+        errors = np.max([[run.max() for run in c.errors] for c in self.values()], 0)
+        return list(np.argsort(-errors, kind="stable").tolist())
+
+
+def _source(quantised: Graph, name: str) -> str:
+    """The float tensor that a tensor of the quantised graph stands for."""
+    return quantised.values[name].source or name
+
+
+def _from_floats(quantised: Graph, name: str, floats: Arrays) -> Array:
+    value, array = quantised.values[name], floats[_source(quantised, name)]
+    return (
+        to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero, lenient=True)
+        if value.is_on_device and value.grid
+        else array
+    )
+
+
+def _to_floats(quantised: Graph, name: str, array: Array, like: Array) -> Array:
+    value = quantised.values[name]
+    if not value.is_on_device or not value.grid:
+        return array
+    return np.asarray((array - value.grid.zero.astype(np.float32)) * value.grid.scale).reshape(
+        like.shape
+    )
+
+
+def _channel_axis(node: Node) -> int:
+    return (
+        node.channel_axis
+        if isinstance(node, ir.Product)
+        else 1
+        if isinstance(node, ir.Pool | ir.Move)
+        else -1
+    )
+
+
+class OwnResult(NamedTuple):
+    """What a layer gives for the float model's inputs, beside that model's tensor `source`."""
+
+    node: Node
+    source: str
+    expected: Array
+    result: Array
+
+
+def own_results(graph: Graph, quantised: Graph, feed: Arrays) -> Iterator[OwnResult]:
+    layers = [node for node in quantised.nodes if not node.is_on_host]
+    needed = {_source(quantised, name) for node in layers for name in (*node.inputs, node.output)}
+    tensors = interpreter.tensors(graph, feed) if layers else ()
+    floats = {name: x for name, x in tensors if name in needed}
+    for node in layers:
+        inputs = [_from_floats(quantised, name, floats) for name in node.inputs]
+        source, result = _source(quantised, node.output), interpreter.evaluate(node, inputs)[0]
+        expected = floats[source]
+        yield OwnResult(
+            node, source, expected, _to_floats(quantised, node.output, result, expected)
+        )
+
+
+def compare_layers(
+    graph: Graph,
+    quantised: Graph,
+    samples: Iterable[Arrays],
+    batch: int,
+    accumulated: dict[Node, Comparison] | None = None,
+) -> dict[Node, Comparison]:
+    """The own error of each of VTA's layers. If `accumulated` is given, it is filled in too."""
+    own: dict[Node, Comparison] = {}
+    for feed in samples:
+        layers, quiet = {}, quiet_samples(feed, batch)
+        for node, _, expected, result in own_results(graph, quantised, feed):
+            own.setdefault(node, Comparison(_channel_axis(node))).add(expected, result, quiet)
+            layers[node.output] = node, expected
+        if accumulated is None or not layers:
+            continue
+        for name, array in interpreter.tensors(quantised, feed):
+            if name in layers:
+                node, expected = layers[name]
+                comparison = accumulated.setdefault(node, Comparison())
+                comparison.add(expected, _to_floats(quantised, name, array, expected), quiet)
+    return own
+
+
+def layer_errors(graph: Graph, quantised: Graph, samples: Iterable[Arrays]) -> list[LayerError]:
+    accumulated: dict[Node, Comparison] = {}
+    return [
+        LayerError(
+            *(node.name, node.label, node.precision),
+            *(own.error, own.median_channel_error, accumulated[node].error),
+        )
+        for node, own in compare_layers(graph, quantised, samples, 1, accumulated).items()
+    ]

@@ -1,0 +1,243 @@
+"""Where a compiled model holds, so that a run whose output is lost can be refused.
+
+Watching a run is cheap: the sizes of the tensors that the host sees, and how many values lie at
+the ends of int8. If all that has been seen before in a run that came out right, this one is taken
+to be right. Otherwise it is computed again in floats, and the comparison decides. So watching can
+be jumpy, since that only costs time, and no run is refused on a guess.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vtasim.graph import ir
+from vtasim.graph.accuracy.comparison import Yardstick
+from vtasim.graph.accuracy.judged import by_sample, judged_tensors, quiet_samples
+from vtasim.graph.errors import AccuracyError
+from vtasim.graph.ir import INT8, INT8_MAX, INT8_MIN, Array, Arrays, Graph, Value, is_product
+from vtasim.graph.reference import interpreter
+
+#: Gives these tensors of the float model, for a feed.
+Floats = Callable[[Arrays, frozenset[str]], Arrays]
+
+#: An output is lost beyond this error. A large tolerance raises that, but never past the second.
+LOST, _SURELY_LOST = 0.25, 0.9
+_TOLERANCES_WHEN_LOST = 2.2
+#: A run vouches for those like it if its error is within this share of that.
+_VOUCHING = 0.5
+#: Sizes are alike within a bin and its neighbours, which is a factor of 1.26 to 1.59.
+_BINS_PER_OCTAVE, _BINS = 3, 1 << 13
+#: A mean or a peak below this share of the spread is as good as none.
+_NEGLIGIBLE = 0.25
+#: This share of a tensor may always be at the ends of int8, as calibration's own peaks are.
+_STRAY_SHARE = 0.001
+#: One value at an end may be beyond it by any amount, so it takes this many to vouch for more,
+_FEWEST_TO_VOUCH = 64
+#: and they vouch for this many times their number.
+_SATURATION_MARGIN = 1.25
+_AVERAGING = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
+#: Wider whole numbers are indices, such as a sentence's tokens, whose size says nothing.
+_MEASURES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16")
+
+
+class Sighting(NamedTuple):
+    """What a run showed: the host's watched tensors, and for int8 ones, how many values were at
+    an end and how many there were."""
+
+    tensors: dict[str, Array]
+    saturated: dict[str, tuple[int, int]]
+
+    def add(self, name: str, count: int, size: int) -> None:
+        count_before, size_before = self.saturated.get(name, (0, 0))
+        self.saturated[name] = count_before + count, size_before + size
+
+    def note(self, name: str, highest: int, lowest: int, value: Value) -> None:
+        """For a tensor in device memory. With a zero point, its lowest value stands for zero."""
+        if not (value.grid and value.grid.zero):
+            highest += lowest
+        self.saturated[name] = highest, math.prod(value.shape)
+
+
+def extremes(integers: Array) -> tuple[int, int]:
+    """How many are the highest int8, and how many the lowest."""
+    return int(np.count_nonzero(integers == INT8_MAX)), int(np.count_nonzero(integers == INT8_MIN))
+
+
+def _sizes(tensor: Array, batch: int) -> set[int]:
+    """For each sample, the bins of its peaks, their distance, its mean and its spread."""
+    rows = by_sample(tensor, batch)
+    rows = rows if rows.itemsize >= np.float32().itemsize else rows.astype(np.float32)
+    sums = np.einsum("sv->s", rows), np.einsum("sv,sv->s", rows, rows)
+    bins, count = set(), rows.shape[1]
+    for top, bottom, total, squares in np.array([rows.max(1), rows.min(1), *sums]).T.tolist():
+        mean = total / count
+        spread = math.sqrt(abs(squares / count - mean * mean))
+        least = _NEGLIGIBLE * spread
+        ends = max(top, least), max(-bottom, least), max(mean, least), max(-mean, least)
+        for place, size in enumerate((*ends, top - bottom, spread)):
+            is_usual = 0 < size < math.inf
+            own = math.floor(math.log2(size) * _BINS_PER_OCTAVE) if is_usual else -_BINS // 2
+            bins.add(place * _BINS + own)
+    return bins
+
+
+def _converts(node: ir.Node, *ways: type) -> bool:
+    return isinstance(node, ir.Convert) and isinstance(node.how, ways)
+
+
+def _beside_fixed_ranges(graph: Graph) -> set[str]:
+    """The host's tensors that go to an int8 layer, or come from one."""
+    nodes = (
+        n for n in graph.nodes if n.precision == INT8 or _converts(n, ir.Quantise, ir.Dequantise)
+    )
+    return {name for node in nodes for name in (*node.inputs, *node.outputs)}
+
+
+def _stray_shares(graph: Graph, judged: frozenset[str]) -> dict[str, float]:
+    """How much of each tensor may saturate unchecked. It is less before a node that keeps only some
+    of its values, since a maximum keeps just those that saturate."""
+    shares = dict.fromkeys(judged, _STRAY_SHARE)
+    for node in reversed(graph.nodes):
+        after = min(shares.get(name, _STRAY_SHARE) for name in node.outputs)
+        mixes = (
+            is_product(node)
+            or (isinstance(node, ir.Pool) and node.kind == "average")
+            or node.label in _AVERAGING
+        )
+        for name in set(node.inputs) - judged:
+            kept = math.prod(graph.shape(node.output)) / max(math.prod(graph.shape(name)), 1)
+            share = after if mixes or _converts(node, ir.Dequantise) else after * min(kept, 1)
+            shares[name] = min(shares.get(name, share), share)
+    return shares
+
+
+class Validity:
+    """Shared by a model's sessions. It only ever gains, so threads need no lock for it."""
+
+    def __init__(self, graph: Graph, batch: int, tolerance: float, floats: Floats | None) -> None:
+        """Without `floats`, the quantised graph stands in for them, with no rounding."""
+        self._graph, self.batch, self._tolerance = graph, batch, tolerance
+        self._floats = floats or self._unrounded
+        self.lost = min(max(LOST, _TOLERANCES_WHEN_LOST * tolerance), _SURELY_LOST)
+        self.judged = judged_tensors(graph)
+        self.watched = self.judged | {
+            name
+            for name in {*graph.inputs, *_beside_fixed_ranges(graph)} - graph.constants.keys()
+            if graph.values[name].dtype in _MEASURES and not graph.values[name].is_on_device
+        }
+        #: The host computes their saturated values again.
+        self._repaired = {
+            node.inputs[0]
+            for node in graph.nodes
+            if _converts(node, ir.Dequantise) and node.inputs[1:]
+        }
+        self._stray = _stray_shares(graph, self.judged)
+        self.yardsticks: dict[str, Yardstick] = {}
+        self._sizes: dict[str, set[int]] = {name: set() for name in self.watched}
+        self._saturated: dict[str, float] = {}
+
+    def _unrounded(self, feed: Arrays, names: frozenset[str]) -> Arrays:
+        tensors = interpreter.tensors(self._graph, feed, interpreter.unrounded)
+        return {name: array for name, array in tensors if name in names}
+
+    def _all_sizes(self, seen: Sighting) -> dict[str, set[int]]:
+        return {name: _sizes(x, self.batch) for name, x in seen.tensors.items() if x.size}
+
+    def _oversaturated(self, seen: Sighting) -> dict[str, tuple[int, int]]:
+        return {
+            name: (count, size)
+            for name, (count, size) in seen.saturated.items()
+            if count > max(self._stray.get(name, 0) * size, self._saturated.get(name, 0))
+            and name not in self._repaired
+        }
+
+    def learn(self, seen: Sighting) -> None:
+        """From a run that came out right."""
+        for name, bins in self._all_sizes(seen).items():
+            self._sizes[name].update(at + step for at in bins for step in (-1, 0, 1))
+        for name, (count, _) in seen.saturated.items():
+            if count >= _FEWEST_TO_VOUCH:
+                known = self._saturated.get(name, 0)
+                self._saturated[name] = max(known, _SATURATION_MARGIN * count)
+
+    def forget(self) -> None:
+        self._sizes, self._saturated = {name: set() for name in self.watched}, {}
+
+    def excuse(self, name: str) -> None:
+        """For a tensor that the floats' own rounding leaves undefined."""
+        self.judged -= {name}
+
+    def _error(self, name: str, feed: Arrays, wanted: Array, got: Array) -> float:
+        quiet = quiet_samples(feed, self.batch)
+        return self.yardsticks.get(name, Yardstick()).error_of(wanted, got, quiet)
+
+    def worst_output(self, feed: Arrays, wanted: Arrays, got: Arrays) -> float:
+        """The largest error among outputs by name. A choice that differs counts as all wrong."""
+        return max(
+            self._error(own, feed, wanted[name], got[name])
+            if own in self.judged
+            else float(not np.array_equal(wanted[name], got[name]))
+            for name, own in self._graph.outputs.items()
+        )
+
+    def require(self, feed: Arrays, seen: Sighting, always: bool = False) -> None:
+        """Refuse the run if an output is lost. With `always`, no earlier run vouches for it."""
+        saturated, sizes = self._oversaturated(seen), self._all_sizes(seen)
+        unlike = [name for name, bins in sizes.items() if not self._sizes[name].issuperset(bins)]
+        if not (always or saturated or unlike) or not self.judged:
+            return
+        floats = self._floats(feed, self.judged).items()
+        errors = {name: self._error(name, feed, x, seen.tensors[name]) for name, x in floats}
+        name, error = max(errors.items(), key=lambda pair: pair[1])
+        if error > self.lost:
+            raise AccuracyError(self._refusal(name, error, saturated, unlike))
+        if error <= _VOUCHING * self.lost:
+            self.learn(seen)
+
+    def _refusal(
+        self, tensor: str, error: float, saturated: Mapping[str, tuple[int, int]], unlike: list[str]
+    ) -> str:
+        public = next((p for p, own in self._graph.outputs.items() if own == tensor), None)
+        what = f"output {public!r}" if public else f"tensor {tensor!r}"
+        if saturated:
+            # The first to saturate much is the cause of the rest.
+            most = max(count / size for count, size in saturated.values())
+            name = next(n for n, (count, size) in saturated.items() if count / size >= most / 2)
+            count, size = saturated[name]
+            source = self._graph.values[name].source or name
+            cause = f"{source!r} saturates in {count:,} of its {size:,} values"
+        else:
+            cause = f"{unlike[0]!r} is of another size than in calibration" if unlike else ""
+        return (
+            f"the model does not hold for this input: {what} would be {error:.0%} off, "
+            f"as {cause or 'rounding takes too much of it'}. Check the input's scaling, or compile "
+            "the ONNX file again and calibrate on samples like it (--calibrate DIR). "
+            "To run regardless, give --force, or check=False in Python"
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "batch": self.batch,
+            "judged": sorted(self.judged),
+            "tolerance": self._tolerance,
+            "yardsticks": self.yardsticks,
+            "sizes": {name: sorted(self._sizes[name]) for name in sorted(self._sizes)},
+            "saturated": self._saturated,
+        }
+
+    @classmethod
+    def from_json(cls, graph: Graph, saved: Mapping[str, Any]) -> Validity:
+        batch = max(int(saved["batch"]), 1)
+        validity = cls(graph, batch, float(saved["tolerance"]), None)
+        validity.judged &= frozenset(saved["judged"])
+        for name, numbers in saved["yardsticks"].items():
+            validity.yardsticks[name] = Yardstick(*map(float, numbers))
+        for name, bins in saved["sizes"].items():
+            validity._sizes[name].update(bins)
+        for name, count in saved["saturated"].items():
+            validity._saturated[name] = float(count)
+        return validity

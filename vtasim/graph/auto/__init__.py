@@ -1,0 +1,1 @@
+"""The precision `auto`: a search around the quantising passes."""

@@ -1,0 +1,121 @@
+"""The compiled model's file: a NumPy `.npz` of one JSON document and the arrays it refers to."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vtasim.compiler import Operator
+from vtasim.data.arrays import read_arrays
+from vtasim.errors import FileError
+from vtasim.files import PathLike, replacing
+from vtasim.graph.formats import migration
+from vtasim.graph.formats.records import RECORDS
+from vtasim.graph.ir import Array, Arrays, Graph
+from vtasim.graph.ir.verifier import verify
+from vtasim.isa import Config
+
+FORMAT = "vta-model-3"
+_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
+
+
+class SavedModel(NamedTuple):
+    """The quantised graph, and what it takes to plan it as it was and to know where it holds."""
+
+    graph: Graph
+    config: Config
+    metadata: Mapping[str, str]
+    #: By `task_key`.
+    schedules: Mapping[str, str]
+    validity: Mapping[str, Any] | None
+
+
+def task_key(task: Operator) -> str:
+    return f"{task.kind} {task}"
+
+
+def write_model(path: PathLike, model: SavedModel) -> None:
+    arrays: dict[str, Any] = {}
+    places: dict[int, int] = {}  # By identity, so that weights are stored once.
+
+    def encode(value: Any) -> Any:
+        if name := _NAMES.get(type(value)):
+            return {name: [encode(getattr(value, key)) for key in RECORDS[name][1].split()]}
+        match value:
+            case tuple() | list():
+                return [*map(encode, value)]
+            case dict():
+                return {"pairs": encode([*value.items()])}
+            case Config():
+                return {"design": value.to_json()}
+            case np.generic():
+                return value.item()
+            case np.ndarray() | bytes():
+                place, is_bytes = (
+                    places.setdefault(id(value), len(places)),
+                    isinstance(value, bytes),
+                )
+                array = arrays[f"array_{place}"] = (
+                    np.frombuffer(value, np.uint8) if is_bytes else value
+                )
+                return {"bytes" if is_bytes else "array": place, "shape": np.shape(array)}
+            case None | str() | int() | float():
+                return value
+        raise FileError(
+            f"cannot write {path}: an operator has an attribute of {type(value).__name__}, "
+            "and a saved model holds only numbers, text and arrays"
+        )
+
+    document = model._asdict() | {"graph": encode(model.graph), "config": model.config.to_json()}
+    with replacing(path) as file:
+        np.savez(
+            file,
+            format=FORMAT,
+            model=np.frombuffer(json.dumps(document).encode(), np.uint8),
+            **arrays,
+        )
+
+
+def read_model(path: PathLike) -> SavedModel:
+    """A damaged one raises whatever it trips over."""
+    arrays = read_arrays(path)
+    found = str(arrays.get("format", "unknown"))[:40]
+    if found not in (FORMAT, *migration.FORMATS):
+        hint = "upgrade vtasim" if found.startswith("vta-model") else "give ONNX, or use --save"
+        raise FileError(f"{path} has the format {found!r} and not {FORMAT}; {hint}")
+    document = json.loads(arrays["model"].tobytes())
+    if found == FORMAT:
+        graph, validity = _decoded(document["graph"], arrays), document["validity"]
+    else:
+        graph = migration.upgraded(found, document, lambda value: _decoded(value, arrays))
+        validity = migration.validity(graph, document["metadata"])
+    verify(graph)
+    config = Config.from_json(document["config"])
+    return SavedModel(graph, config, document["metadata"], document["schedules"], validity)
+
+
+def _decoded(value: Any, arrays: Arrays) -> Any:
+    match value:
+        case list():
+            return tuple(_decoded(item, arrays) for item in value)
+        case {"bytes": place}:
+            return arrays[f"array_{place}"].tobytes()
+        case {"array": place}:
+            array: Array = arrays[f"array_{place}"]
+            if tuple(value.get("shape", array.shape)) != array.shape:
+                raise ValueError(f"array {place} has changed its shape")
+            return array
+        case {"pairs": pairs}:
+            return dict(_decoded(pairs, arrays))
+        case {"design": text}:
+            return Config.from_json(text)
+        case dict():
+            ((name, fields),) = value.items()
+            kind, keys = RECORDS[name]
+            if len(fields) > len(keys.split()):
+                raise ValueError(f"a {name} has too many fields")
+            return kind(**dict(zip(keys.split(), _decoded(fields, arrays), strict=False)))
+    return value

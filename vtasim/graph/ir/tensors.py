@@ -1,0 +1,96 @@
+"""What is known of a tensor before it has been computed."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vtasim.data.arrays import Array as Array
+from vtasim.data.arrays import Arrays as Arrays
+from vtasim.data.arrays import Names as Names
+from vtasim.data.arrays import Shape as Shape
+from vtasim.isa import Config, Tensor
+
+MAX_TENSOR_VALUES = 1 << 28
+INT8_MIN, INT8_MAX = -128, 127
+#: The constant that every random node reads. A feed of this name gives a run other noise.
+NOISE_SEED = "vtasim.seed"
+
+
+class Place(enum.StrEnum):
+    HOST = "host"
+    DEVICE = "device"
+
+
+class Dim(NamedTuple):
+    """A size that each run sets, within these bounds."""
+
+    name: str
+    least: int
+    most: int
+
+
+class Grid(NamedTuple):
+    """The numbers `scale * (n - zero)` for whole `n` from `least` to `most`.
+
+    `scale` and `zero` broadcast against the tensor.
+    """
+
+    scale: Array
+    zero: Array
+    least: int = INT8_MIN
+    most: int = INT8_MAX
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        low, high = ((end - self.zero.astype(float)) * self.scale for end in self[2:])
+        return float(low.min()), float(high.max())
+
+    @property
+    def fits_bytes(self) -> bool:
+        """Whether its integers are int8 or uint8, or their difference from a zero point."""
+        return max(-self.least, self.most) <= INT8_MAX - INT8_MIN
+
+
+class Value(NamedTuple):
+    """A tensor's type, its quantisation and its place.
+
+    On the device it is int8 with the axes NCHW, and holds the float tensor `source` on its `grid`.
+    A float tensor has a `grid` if a pre-quantised model has put it on one. A shape that depends on
+    the inputs' values is not `fixed`, and is left empty.
+    """
+
+    shape: Shape
+    dtype: str
+    grid: Grid | None = None
+    place: Place = Place.HOST
+    source: str = ""
+    fixed: bool = True
+    #: For each axis, the dimension that it follows, if any does. `shape` has their largest sizes.
+    dims: tuple[Dim | None, ...] = ()
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.place is Place.DEVICE
+
+
+def require_size(shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_TENSOR_VALUES:
+        raise OverflowError(
+            f"a tensor of {tuple(shape)} is over the limit of {MAX_TENSOR_VALUES:,} values"
+        )
+
+
+def as_image(shape: Shape) -> Shape:
+    """A shape of two to four axes as NCHW, the only form that tensors have on the device."""
+    return (*shape[:2], *(1,) * (4 - len(shape)), *shape[2:])
+
+
+def layout_of(image: Shape, config: Config) -> Tensor:
+    """How a design holds an int8 tensor."""
+    return Tensor(image, "int8", f"NCHW{config.batch}n{config.block}c")
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """A vector, shaped to broadcast along one axis."""
+    return values.reshape(-1, *(1,) * (rank - 1 - axis))

@@ -1,1 +1,0 @@
-"""Arithmetic that several operators share, in plain NumPy. Nothing here knows of the compiler."""

@@ -1,0 +1,1 @@
+"""From a quantised graph to an executable. `passes.py` lists the passes, which have a file each."""

@@ -1,0 +1,106 @@
+"""From nodes to steps. A node that the host drives becomes a launch between two conversions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from vtasim.compiler.operator import OUTPUT
+from vtasim.graph import ir
+from vtasim.graph.ir.loops import unrolled
+from vtasim.graph.plan.operators import input_buffers
+from vtasim.graph.plan.state import Plan
+from vtasim.graph.reference.driven import buffer_names
+from vtasim.graph.runtime.executable import (
+    Binding,
+    Conversion,
+    Executable,
+    HostStep,
+    Launch,
+    Layer,
+    Loop,
+    Memory,
+    Slot,
+    Step,
+)
+from vtasim.isa import Buffer
+from vtasim.isa.terms import Terms
+
+
+def lower(plan: Plan) -> Plan:
+    graph, lowering = plan.graph, _Lowering(plan)
+    steps = tuple(step for node in graph.nodes for step in lowering.steps(plan.layers[node], node))
+    layers, slots = tuple(plan.layers.values()), lowering.slots
+    return replace(
+        plan,
+        executable=Executable(
+            plan.config, graph.inputs, graph.outputs, layers, steps, slots, graph.constants
+        ),
+    )
+
+
+class _Lowering:
+    def __init__(self, plan: Plan) -> None:
+        graph = self._graph = plan.graph
+        used = (name for node in graph.nodes for name in (*node.inputs, *node.outputs))
+        self.slots: dict[str, Slot] = {}
+        for name in (*graph.inputs, *graph.constants, *used):
+            value, memory = (
+                graph.values[name],
+                Memory.CONSTANT if name in graph.constants else Memory.HOST,
+            )
+            layout = ir.layout_of(value.shape, plan.config) if value.is_on_device else None
+            self.slots[name] = Slot(value, Memory.SCRATCH if layout else memory, 0, layout)
+        self._names = ir.Names(self.slots)
+
+    def steps(self, layer: Layer, node: ir.Node) -> Iterator[Step]:
+        match node:
+            case ir.Convert():
+                yield Conversion(layer, node)
+            case ir.Host() | ir.Node(is_on_host=True):
+                yield HostStep(layer, node)
+            case ir.Scan():
+                yield from self._loop(layer, node)
+            case ir.Product() | ir.Call() if node.is_driven:
+                yield from self._driven(layer, node)
+            case _ if layer.program:
+                use = node.kernel if isinstance(node, ir.Call) else None
+                buffers = use.buffers if use else input_buffers(layer.task)
+                tensors = dict(zip(buffers, node.inputs, strict=False)) | {OUTPUT: node.output}
+                yield Launch((layer,), layer.program, {b: Binding(n) for b, n in tensors.items()})
+
+    def _loop(self, layer: Layer, scan: ir.Scan) -> Iterator[Step]:
+        (gates, lengths, hidden, *_), graph = scan.inputs, self._graph
+        loop = unrolled(scan, graph.shape(gates), graph.shape(hidden), self._names)
+        self.slots |= {name: Slot(value, Memory.HOST) for name, value in loop.own.items()}
+        body = tuple(step for node in loop.body for step in self.steps(layer, node))
+        most = int(np.max(graph.constants.get(lengths, graph.shape(gates)[0])))
+        yield HostStep(layer, loop.start)
+        yield Loop(body, loop.length, most, loop.turn, scan.cell.reverse)
+
+    def _driven(self, layer: Layer, node: ir.Product | ir.Call) -> Iterator[Step]:
+        assert layer.program
+        buffers = map(layer.program.buffer, (*buffer_names(node), OUTPUT))
+        tensors = {buffer.name: self._for_buffer(node, buffer) for buffer in buffers}
+        *operands, output = tensors.values()
+        is_wide = isinstance(node, ir.Product) and isinstance(node.rows, ir.Wide)
+        facts = [self._names.unused(f"{name}.rows") for name in operands if is_wide]
+        self.slots |= dict.fromkeys(facts, Slot(ir.Value((), "float64", fixed=False), Memory.HOST))
+        first, last = (
+            ir.Convert(how(node)).standing_for(node) for how in (ir.Operands, ir.Results)
+        )
+        yield Conversion(layer, replace(first, outputs=(*operands, *facts)))
+        yield Launch((layer,), layer.program, {b: Binding(name) for b, name in tensors.items()})
+        yield Conversion(layer, replace(last, inputs=(output, *facts)))
+
+    def _for_buffer(self, node: ir.Node, buffer: Buffer) -> str:
+        assert buffer.tensor
+        name = self._names.unused(f"{node.output}.{buffer.name}")
+        value = ir.Value(buffer.tensor.shape, buffer.tensor.dtype, place=ir.Place.DEVICE)
+        # What a user's kernel never stores of its output must stay zero, so nothing may share it.
+        is_kept = isinstance(node, ir.Call) and buffer.name == OUTPUT
+        memory = Memory.STATE if is_kept else Memory.SCRATCH
+        self.slots[name] = Slot(value, memory, 0, buffer.tensor, buffer.terms or Terms())
+        return name

@@ -1,0 +1,59 @@
+"""Programs that are made of an operator's own, run several times or after a preparation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from vtasim.compiler import ScheduleError
+from vtasim.compiler.lang import Within, link
+from vtasim.compiler.lang.clearing import SOURCE, clearing
+from vtasim.compiler.operator import OUTPUT
+from vtasim.graph.ir import KernelUse
+from vtasim.isa import Program, Tensor
+
+
+def _repeated(program: Program, offsets: Iterable[Mapping[str, int]]) -> Program:
+    """Once for each set of offsets into some of its buffers. All runs share the others."""
+    shared: dict[str, str | Within] = {buffer.name: buffer.name for buffer in program.buffers}
+    return link(
+        [(program, shared | {n: Within(n, at) for n, at in one.items()}) for one in offsets]
+    )
+
+
+def _with_tensors(program: Program, tensors: Mapping[str, Tensor | None]) -> Program:
+    buffers = (
+        replace(b, tensor=tensors[b.name], terms=None) if b.name in tensors else b
+        for b in program.buffers
+    )
+    return Program(program.config, program.insn, tuple(buffers))
+
+
+def stacked(program: Program, count: int) -> Program:
+    """Run `count` times in one launch. Its buffers with no data gain a first axis."""
+    each = {b.name: b.tensor for b in program.buffers if b.data is None and b.tensor}
+    offsets = ({name: at * one.nbytes for name, one in each.items()} for at in range(count))
+    stacks = {name: Tensor((count, *t.shape), t.dtype, f"S{t.layout}") for name, t in each.items()}
+    return _with_tensors(_repeated(program, offsets), stacks)
+
+
+def among_layers(program: Program, use: KernelUse, layouts: Sequence[Tensor]) -> Program:
+    """A user's kernel, for tensors that lie as these do, with anything at all in their padding."""
+    raw, size = _with_tensors(program, dict.fromkeys(use.buffers)), program.buffer(OUTPUT).nbytes
+    if use.is_pointwise:  # It goes over the bytes as they lie. The last run may overlap another.
+        last = layouts[-1].nbytes - size
+        if last < 0:
+            raise ScheduleError(f"on this design, {use.kind} has more padding than its input")
+        return _repeated(
+            raw, (dict.fromkeys(use.buffers, at) for at in (*range(0, last, size), last))
+        )
+    names, parts = {buffer.name: buffer.name for buffer in program.buffers}, []
+    for name, layout in zip(use.buffers[:-1], layouts, strict=False):
+        terms = program.buffer(name).terms
+        if layout.is_padded and not (terms and terms.ignores_padding):  # It is promised zeros.
+            copy = _with_tensors(
+                clearing(layout, program.config, False), {SOURCE: None, OUTPUT: None}
+            )
+            names[name] = f"{name}.cleared"
+            parts.append((copy, {SOURCE: name, OUTPUT: names[name]}))
+    return link([*parts, (raw, names)]) if parts else raw

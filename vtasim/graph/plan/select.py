@@ -1,0 +1,70 @@
+"""Giving each node on VTA its operator, its schedule and its program.
+
+A node that VTA cannot hold goes to the host, which computes the very same integers.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from vtasim.compiler import ScheduleError, WorkloadError
+from vtasim.errors import ModelError
+from vtasim.graph import ir
+from vtasim.graph.plan import programs
+from vtasim.graph.plan.operators import operator_for
+from vtasim.graph.plan.state import Plan
+from vtasim.graph.reference import kernels
+from vtasim.graph.runtime.executable import Layer
+
+
+def select(plan: Plan) -> Plan:
+    selector = Selector(plan)
+    return plan.with_layers([plan.layers.get(n) or selector.layer(n) for n in plan.graph.nodes])
+
+
+class Selector:
+    """Nodes that are alike are compiled once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._graph, self._config, self._choices = plan.graph, plan.config, plan.choices
+        self._compiled = plan.choices.bare or functools.cache(
+            lambda op, how: op.compile(plan.config, how)
+        )
+        self._stacked = functools.cache(programs.stacked)
+
+    def layer(self, node: ir.Node) -> Layer:
+        if node.is_on_host:
+            return Layer(node)
+        try:
+            return self._call(node) if isinstance(node, ir.Call) else self._built_in(node)
+        except (ScheduleError, WorkloadError) as error:
+            return Layer(replace(node, place=ir.Place.HOST, reason=str(error).splitlines()[0]))
+
+    def _built_in(self, node: ir.Node) -> Layer:
+        operator, task, constants, stack = operator_for(node, self._graph, self._config)
+        schedule = self._choices.schedule(task)
+        program = self._compiled(operator, schedule)
+        if not self._choices.bare and (arrays := constants()):
+            program = program.with_data(arrays)
+        program = self._stacked(program, stack) if stack else program
+        return Layer(node, program, task, str(schedule), operator.operations * max(1, stack))
+
+    def _call(self, node: ir.Call) -> Layer:
+        use = node.kernel
+        assert use
+        program, schedule = use.program, use.schedule
+        if kernel := kernels.source_of(use):
+            chosen = self._choices.schedule(kernel)
+            program, schedule = self._compiled(kernel, chosen), str(chosen)
+        elif program.config != self._config:
+            raise ModelError(
+                f"for {self._config.name}, {kernels.missing_source(use.kind, use.module)}"
+            )
+        program = program.with_data(kernels.for_buffers(program, use.constants))
+        if use.image:
+            images = [self._graph.shape(name) for name in (*node.inputs, node.output)]
+            program = programs.among_layers(
+                program, use, [ir.layout_of(x, self._config) for x in images]
+            )
+        return Layer(node, program, kernel, schedule, use.operations)

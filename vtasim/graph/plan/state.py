@@ -1,0 +1,53 @@
+"""What the planning passes work on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from vtasim.compiler import Operator, Schedule
+from vtasim.compiler.lang import Within
+from vtasim.graph.ir import Graph, Node
+from vtasim.graph.ir.printer import format_graph
+from vtasim.graph.runtime.executable import Executable, Layer
+from vtasim.graph.runtime.listing import format_executable
+from vtasim.isa import Config, Program
+from vtasim.timing import cycles
+
+Compiler = Callable[[Operator, Schedule], Program]
+
+
+class Choices(NamedTuple):
+    """How to choose a layer's schedule, and between fusing two layers and running them apart.
+
+    With `bare`, that compiles each layer, and its program gets no weights: it can only be timed.
+    """
+
+    schedule: Callable[[Operator], Schedule]
+    cost: Callable[[Program], float] = cycles
+    bare: Compiler | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    graph: Graph
+    config: Config
+    choices: Choices
+    #: Has no steps until `lower` has run.
+    executable: Executable
+    #: The tensors that lie within others.
+    places: Mapping[str, Within] = field(default_factory=dict)
+    #: In the model's order.
+    layers: Mapping[Node, Layer] = field(default_factory=dict)
+
+    def with_layers(self, layers: list[Layer]) -> Plan:
+        by_node = {layer.node: layer for layer in layers}
+        return replace(self, graph=self.graph.with_nodes(by_node), layers=by_node)
+
+    def __str__(self) -> str:
+        if self.executable.tensors:
+            return format_executable(self.executable)
+        notes = {n: f"{x.task.kind} with {x.schedule}" for n, x in self.layers.items() if x.task}
+        places = (f"{name} lies in {whole} at {at:#x}" for name, (whole, at) in self.places.items())
+        return "\n".join([format_graph(self.graph, notes), *places])

@@ -1,0 +1,22 @@
+"""Giving each node its precision: by the user's pins, as `widening` has found, or the usual one."""
+
+from dataclasses import replace
+
+from vtasim.graph import ir
+from vtasim.graph.quantise.job import Job
+
+
+def choose_precisions(job: Job) -> Job:
+    # Calibration cannot foresee the size of a gradient.
+    usual = ir.WIDE if job.is_gradient and job.usual == ir.INT8 else job.usual
+
+    def assigned(node: ir.Node) -> ir.Node:
+        precision = job.pins.get(node.name) or job.chosen.get(node.name)
+        if precision == ir.HOST:
+            return node.on_host("it is pinned to the host")
+        if isinstance(node, ir.Product) and node.is_whole:
+            precision = ir.EXACT
+        is_wanted = isinstance(node, ir.Call) and usual == ir.WIDE  # It has no wide form.
+        return replace(node, precision=precision or (ir.INT8 if is_wanted else usual))
+
+    return job.with_nodes(map(assigned, job.graph.nodes))

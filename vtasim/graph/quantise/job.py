@@ -1,0 +1,46 @@
+"""What the quantising passes work on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from vtasim.errors import InputError
+from vtasim.graph.ir import INT8, Arrays, Graph, Node
+from vtasim.graph.ir.printer import format_graph
+from vtasim.graph.quantise.calibration import Calibration
+from vtasim.isa import Config
+
+MODES = ("auto", "fast", "exact")
+
+
+def require_mode(mode: str) -> None:
+    if mode not in MODES:
+        raise InputError(f"the precision is {mode!r}; choose from {', '.join(MODES)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    graph: Graph
+    config: Config
+    mode: str
+    #: By pattern, and after `match_pins` by layer.
+    pins: Mapping[str, str]
+    is_gradient: bool
+    #: The samples. Without any, a calibration is assumed.
+    feeds: Iterable[Arrays] | None = None
+    calibration: Calibration = field(default_factory=lambda: Calibration(Graph()))
+    #: The precision of each product that is neither pinned nor `chosen`.
+    usual: str = INT8
+    chosen: Mapping[str, str] = field(default_factory=dict)
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Job:
+        return replace(self, graph=self.graph.with_nodes(nodes))
+
+    def __str__(self) -> str:
+        return format_graph(self.graph)
+
+
+def can_keep_integers(config: Config) -> bool:
+    """Whether the design can round as a pre-quantised model does, zero points included."""
+    return {"requantise", "scale", "pad"}.issubset(config.extensions)

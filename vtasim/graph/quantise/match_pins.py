@@ -1,0 +1,36 @@
+"""Finding the layers that the user's pins name, before any time is spent on calibration."""
+
+import difflib
+import fnmatch
+import warnings
+from dataclasses import replace
+
+from vtasim.errors import InputError
+from vtasim.graph.ir import HOST, PRECISIONS, is_onnx
+from vtasim.graph.ir.activations import ACTIVATIONS
+from vtasim.graph.quantise.job import Job
+
+
+def match_pins(job: Job) -> Job:
+    """A pin is a layer's name, or a pattern with `*`; a later one overrides."""
+    nodes, matched = job.graph.nodes, dict[str, str]()
+    names = list(dict.fromkeys(node.name for node in nodes))
+    hosted = set(names) - {n.name for n in nodes if not is_onnx(n) or n.label in ACTIVATIONS}
+    for pattern, choice in job.pins.items():
+        if choice not in (*PRECISIONS, HOST):
+            choices = ", ".join((*PRECISIONS, HOST))
+            raise InputError(f"{pattern!r} is pinned to {choice!r}; choose from {choices}")
+        found = (
+            [pattern] if pattern in names else [n for n in names if fnmatch.fnmatchcase(n, pattern)]
+        )
+        if not found:
+            near = difflib.get_close_matches(pattern, names, 1)
+            hint = f"did you mean {near[0]!r}?" if near else "use a name from the table of layers"
+            raise InputError(f"the model has no layer {pattern!r} to pin; {hint}")
+        if choice != HOST and hosted.issuperset(found):
+            warnings.warn(
+                f"pinning {pattern!r} to {choice} does nothing, since onnxruntime runs it",
+                stacklevel=3,
+            )
+        matched |= dict.fromkeys(found, choice)
+    return replace(job, pins=matched)

@@ -1,0 +1,47 @@
+"""The quantising passes, in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from vtasim.graph.ir import Graph
+from vtasim.graph.ir.passes import run_passes
+from vtasim.graph.quantise.calibrate import calibrate
+from vtasim.graph.quantise.choose_precisions import choose_precisions
+from vtasim.graph.quantise.find_curves import find_curves
+from vtasim.graph.quantise.fold import fold
+from vtasim.graph.quantise.fuse import fuse
+from vtasim.graph.quantise.integerise import integerise
+from vtasim.graph.quantise.job import Job
+from vtasim.graph.quantise.keep_integers import keep_integers
+from vtasim.graph.quantise.lift_quantisers import lift_quantisers
+from vtasim.graph.quantise.match_pins import match_pins
+from vtasim.graph.quantise.place import place
+from vtasim.graph.quantise.split_weights import split_weights
+from vtasim.graph.quantise.unclip_scores import unclip_scores
+
+PASSES = (
+    lift_quantisers,
+    fold,
+    split_weights,
+    match_pins,
+    calibrate,
+    choose_precisions,  # From here on, `auto` runs them again for each choice that it tries.
+    keep_integers,
+    find_curves,
+    place,
+    fuse,
+    integerise,
+    unclip_scores,
+)
+_ONCE = PASSES.index(choose_precisions)
+
+
+def calibrated(job: Job) -> Job:
+    return run_passes(PASSES[:_ONCE], job)
+
+
+def quantised(job: Job, usual: str, chosen: Mapping[str, str] | None = None) -> Graph:
+    """For a job that has been `calibrated`."""
+    return run_passes(PASSES[_ONCE:], replace(job, usual=usual, chosen=chosen or {})).graph

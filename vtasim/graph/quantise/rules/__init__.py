@@ -1,0 +1,1 @@
+"""How `integerise` chooses the integers of each kind of node."""

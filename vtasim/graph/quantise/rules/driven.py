@@ -1,0 +1,151 @@
+"""The products that the host drives: of two computed tensors, in a scan, and all above int8.
+
+`reference.wide` has the arithmetic of the last.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from vtasim.compiler.lang import MAX_SHIFT
+from vtasim.graph import ir
+from vtasim.graph.ir import EXACT, INT8, INT16, WIDE, Array, Shape
+from vtasim.graph.quantise.rules.quantiser import Quantiser
+from vtasim.graph.quantise.rules.rescaling import Weights, by_shifts
+from vtasim.graph.reference import wide
+
+#: The bits of the first operand and of the second.
+_BITS = {WIDE: (8, 8), INT16: (16, 8), EXACT: (16, 16)}
+#: A longer sum of int8 products, with the half that rounds it, could overflow 32 bits.
+_MAX_INT8_DEPTH = 1 << 16
+#: A channel that was quiet in calibration may not stay so: it counts as this share of the median.
+_QUIETEST = 0.25
+#: Small groups share a matrix until it has this many columns, the default design's lanes.
+_LANES = 16
+#: The values of a channel that earn half the trust in its mean.
+_EVIDENCE = 16
+
+
+def matmul(q: Quantiser, node: ir.Product) -> None:
+    result, depth = q.graph.values[node.output], q.graph.shape(node.inputs[0])[-1]
+    *stack, rows, columns = result.shape
+    if node.precision == INT8 and depth <= _MAX_INT8_DEPTH:
+        a_scale, b_scale, scale = map(q.scale, (*node.inputs, node.output))
+        # The three scales must differ by a power of two; the output's gives way.
+        shift = min(max(math.ceil(math.log2(scale / a_scale / b_scale)), 0), 2 * MAX_SHIFT)
+        bias, shifts = (
+            np.full(columns, n, np.int32) for n in ((1 << shift) // 2, min(shift, MAX_SHIFT))
+        )
+        rescale = ir.Rescale(bias, shifts=shifts, shift=max(shift - MAX_SHIFT, 0))
+        fixed = ir.Fixed((a_scale, b_scale), a_scale * b_scale * 2**shift, result.shape)
+        return q.add_on_floats(replace(node, rows=fixed, rescale=rescale))
+    grids = _own_grids(q, node)
+    precision = EXACT if grids else WIDE if node.precision == INT8 else node.precision
+    sizes = math.prod(stack), rows, depth, columns
+    form = _wide(precision, (8, 8) if grids else _BITS[precision], sizes, result)
+    return q.add_on_floats(replace(node, rows=form._replace(grids=grids), precision=precision))
+
+
+def wide_layer(q: Quantiser, node: ir.Product) -> None:
+    """The host unfolds its input into rows, for one product."""
+    matrices, result = _matrices(node), q.graph.values[node.output]
+    stack, columns, depth = matrices.shape
+    shape = result.shape if node.form == "conv" else q.graph.shape(node.inputs[0])
+    pixels = (shape[0], *ir.as_image(shape)[2:]) if node.is_convolution else ()
+    sizes = stack, math.prod(pixels or shape[:-1]), depth, columns
+    if node.steps is not None and (grids := _own_grids(q, node)):
+        steps = node.steps.repeat(stack * columns // len(node.steps)).reshape(stack, -1, 1)
+        form = _wide(EXACT, (8, 8), sizes, result, wide.own_rows(matrices, steps))
+        form, node = form._replace(grids=grids), replace(node, precision=EXACT)
+    else:
+        seen = q.calibration.of(node.inputs[0], node.channel_axis)
+        centres = seen.means * seen.count / (seen.count + _EVIDENCE)
+        spreads = np.sqrt((seen.mean_squares - 2 * centres * seen.means + centres**2).clip(0))
+        taps = stack * depth // len(centres)
+        by_depth = (values.repeat(taps).reshape(stack, 1, depth) for values in (centres, spreads))
+        form = _balanced(node.precision, sizes, result, matrices, *by_depth)
+    q.add_on_floats(
+        replace(node, kernel=np.zeros(0), steps=None, rows=form._replace(pixels=pixels))
+    )
+
+
+def scan(q: Quantiser, node: ir.Scan) -> None:
+    *results, hidden, products = node.outputs
+    (batch, size), kernel = q.graph.shape(node.inputs[2]), node.product.kernel
+    result, product = ir.Value((batch, len(kernel)), "float32"), ir.Product("dense")
+    if node.precision == INT8:
+        peak = max(q.calibration.of(name).peak for name in (hidden, results[0]))
+        step = (peak or 1.0) / ir.INT8_MAX
+        weights = Weights(kernel[:, :, None] * np.float32(step), np.zeros(len(kernel)))
+        kernel, rescale, scales = by_shifts(weights, np.full(len(kernel), q.scale(products)), True)
+        fixed = ir.Fixed((step,), float(scales[0]), result.shape)
+        product = replace(product, kernel=kernel[:, :, 0], rescale=rescale, rows=fixed)
+    else:
+        alike, sizes = np.ones((1, 1, size)), (1, batch, size, len(kernel))
+        product = replace(
+            product, rows=_balanced(node.precision, sizes, result, kernel[None], 0 * alike, alike)
+        )
+    q.add_on_floats(replace(node, product=product, outputs=tuple(results)))
+
+
+def _own_grids(q: Quantiser, node: ir.Node) -> tuple[tuple[float, float, float], ...]:
+    """None unless a pre-quantised model has every input in bytes, on one scale."""
+    grids = [q.graph.values[name].grid for name in node.inputs]
+    usable = [grid for grid in grids if grid and grid.scale.size == 1 and grid.fits_bytes]
+    return tuple((g.scale.item(), *g.bounds) for g in usable) if len(usable) == len(grids) else ()
+
+
+def _matrices(node: ir.Product) -> Array:
+    """The kernel as [stack, columns, depth]."""
+    kernel, groups = node.kernel, node.groups
+    grouped: Array = kernel.reshape(groups, len(kernel) // groups, kernel.shape[1], -1)
+    if node.form == "transposed":  # Each tap of each output channel is a column.
+        grouped = grouped.swapaxes(2, 3).reshape(groups, -1, kernel.shape[1])
+    columns = grouped.shape[1]
+    together = max(n for n in range(1, max(_LANES // columns, 1) + 1) if groups % n == 0)
+    grouped = grouped.reshape(groups // together, together, columns, 1, -1)
+    diagonal = grouped * np.eye(together, dtype=np.float32)[:, None, :, None]
+    return np.asarray(diagonal.reshape(len(grouped), together * columns, -1))
+
+
+def _wide(
+    precision: str,
+    bits: tuple[int, int],
+    sizes: Shape,
+    result: ir.Value,
+    weights: ir.Operand | None = None,
+) -> ir.Wide:
+    """With the fewest bytes that hold any sum, in steps well below the operands' own rounding."""
+    *_, depth = wide.pieces_shape(sizes[0], sizes[1], sizes[2], bits[0])
+    coarsest_step = {WIDE: 8 * math.sqrt(depth), INT16: 16, EXACT: 1}[precision]
+    largest = int(np.abs(weights.pieces, dtype=np.int16).sum(-1).max()) if weights else 128 * depth
+    sum_bits = (128 * largest).bit_length() + 1
+    count = max(-(-(sum_bits - max(math.floor(math.log2(coarsest_step)), 0)) // 8), 1)
+    shift = max(sum_bits - 8 * count, 0)
+    return ir.Wide(bits, sizes, count, shift, result.shape, result.dtype, weights=weights)
+
+
+def _balanced(
+    precision: str, sizes: Shape, result: ir.Value, matrices: Array, centres: Array, spreads: Array
+) -> ir.Wide:
+    """For inputs whose channels have these `centres` and `spreads`, [stack, 1, depth].
+
+    The input and the weights share each channel's size evenly, so that an outlier in either does
+    not take all the steps of its row.
+    """
+    peaks = np.abs(matrices).max(-1, keepdims=True)
+    shares = np.sqrt(np.mean((matrices / np.where(peaks, peaks, 1)) ** 2, 1, keepdims=True))
+    typical = np.median(spreads[spreads > 0]) if spreads.any() else 1.0
+    # Weights that are large where the input is quiet say that it is meant to be.
+    expected = typical * np.minimum(np.median(shares) / shares.clip(1e-6), 1)
+    spreads = np.maximum(spreads, _QUIETEST * expected).clip(1e-6 * typical)
+    divisors = np.sqrt(spreads / typical / shares.clip(1e-3)).astype(np.float32)
+    weights, centres = (
+        wide.quantise_rows(matrices * divisors, _BITS[precision][1]),
+        centres.astype("f"),
+    )
+    balance = ir.Balance(divisors, centres, centres.astype(float) @ matrices.swapaxes(1, 2))
+    return _wide(precision, _BITS[precision], sizes, result, weights)._replace(balance=balance)

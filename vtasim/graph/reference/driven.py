@@ -1,0 +1,126 @@
+"""Nodes that the host drives, in three parts: their operands, VTA's program, and their results."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from vtasim.graph import ir
+from vtasim.graph.ir import Array
+from vtasim.graph.reference import kernels, wide, windows
+from vtasim.graph.reference.integer import exact_product, rescaled, to_int8
+
+Driven = ir.Product | ir.Call
+#: An input is lost if rounding and clipping take this share of it.
+_LOST_INPUT = 0.2
+
+
+def buffer_names(node: Driven) -> tuple[str, ...]:
+    """Those of its program that take its operands."""
+    if isinstance(node, ir.Call):
+        return node.kernel.buffers[:-1] if node.kernel else ()
+    return ("data", "kernel") if node.form == "matmul" else ("data",)
+
+
+def operands(node: Driven, *inputs: Array) -> tuple[Array, ...]:
+    """An int8 array for each buffer. Those of a wide product are followed by their rows' facts."""
+    match node:
+        case ir.Call(kernel=ir.KernelUse(scales=scales)):
+            return tuple(map(to_int8, inputs, scales))
+        case ir.Product(rows=ir.Fixed(scales, is_lenient=lenient)):
+            integers = [to_int8(x, s, 0, lenient) for x, s in zip(inputs, scales, strict=True)]
+            return _stacked(*integers) if node.form == "matmul" else tuple(integers)
+        case ir.Product(rows=ir.Wide() as rows):
+            return wide.operands(rows, *_as_rows(node, rows, *inputs))
+    raise TypeError(f"{node} is not driven")
+
+
+def emulated(node: Driven, *buffers: Array) -> Array:
+    """What its program gives."""
+    match node:
+        case ir.Call(kernel=ir.KernelUse() as use):
+            return kernels.run_kernel(use, *buffers)
+        case ir.Product(rows=ir.Wide() as rows):
+            return wide.sum_bytes(rows, *buffers)
+        case ir.Product(rescale=ir.Rescale() as rescale):
+            data, kernel, *_ = *buffers, node.kernel
+            return rescaled(exact_product(data, kernel).astype(np.int64), rescale)
+    raise TypeError(f"{node} is not driven")
+
+
+def results(node: Driven, output: Array, *facts: Array) -> Array:
+    match node:
+        case ir.Call(kernel=ir.KernelUse() as use):
+            return output.reshape(use.shapes[-1]) * np.float32(use.scales[-1])
+        case ir.Product(rows=ir.Fixed(_, scale, shape)):
+            return output.reshape(shape) * np.float32(scale)
+        case ir.Product(rows=ir.Wide() as rows):
+            return _from_rows(node, rows, wide.sums_of(rows, output, *facts))
+    raise TypeError(f"{node} is not driven")
+
+
+def run(node: Driven, *inputs: Array) -> Array:
+    given, count = operands(node, *inputs), len(buffer_names(node))
+    return results(node, emulated(node, *given[:count]), *given[count:])
+
+
+def unrounded(node: ir.Product, x: Array, *other: Array) -> Array:
+    match node.rows, node.rescale:
+        case ir.Wide(grids=(_, *_)), _:  # The model's own rounding stays.
+            return run(node, x, *other)
+        case ir.Wide() as rows, _ if not other:
+            return _from_rows(node, rows, wide.unrounded(rows, *_as_rows(node, rows, x)))
+        case ir.Fixed((step,), scale), ir.Rescale(shifts=np.ndarray() as shifts, shift=shift):
+            other = ((node.kernel.T * (scale / step * 0.5 ** (shifts + shift))).astype("f"),)
+    return np.asarray(x @ other[0])
+
+
+def unrounded_call(node: ir.Call, use: ir.KernelUse, *inputs: Array) -> Array:
+    """Without its operator's floats, there is only the kernel, and whether its inputs survive."""
+    if use.image:
+        given = zip(inputs, use.shapes, use.scales, strict=False)
+        inputs = tuple(x.reshape(shape) * np.float32(scale) for x, shape, scale in given)
+    if kernels.has_floats(node):
+        computed = iter(inputs)
+        result = kernels.in_floats(
+            node, *(next(computed) if x is None else x for x in use.arguments)
+        )
+    else:
+        result = run(node, *inputs)
+        for x, scale in zip(inputs, use.scales, strict=False):
+            if np.linalg.norm(x - to_int8(x, scale) * scale) > _LOST_INPUT * np.linalg.norm(x):
+                result = np.full_like(result, np.nan)
+    return result.reshape(use.image) / np.float32(use.scales[-1]) if use.image else result
+
+
+def _stacked(a: Array, b: Array) -> tuple[Array, ...]:
+    """Both as [stack, rows, depth]: the second operand takes the place of a kernel."""
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return tuple(
+        np.broadcast_to(x, (*stack, *x.shape[-2:])).reshape(-1, *x.shape[-2:])
+        for x in (a, b.swapaxes(-1, -2))
+    )
+
+
+def _as_rows(node: ir.Product, rows: ir.Wide, x: Array, *other: Array) -> tuple[Array, ...]:
+    if node.form == "matmul":
+        return _stacked(x, *other)
+    if node.form == "conv":
+        x = np.ascontiguousarray(windows.unfold(x, node.window).transpose(0, 2, 3, 1, 4, 5))
+    elif node.form == "transposed":
+        x = x.reshape(ir.as_image(x.shape)).transpose(0, 2, 3, 1)
+    stack, _, depth, _ = rows.sizes
+    return (x.reshape(-1, stack, depth).swapaxes(0, 1),)
+
+
+def _from_rows(node: ir.Product, rows: ir.Wide, sums: Array) -> Array:
+    """As float32, or as int32 that wraps as ONNX's does."""
+    if node.is_convolution:
+        sums = sums.swapaxes(0, 1).reshape(*rows.pixels, len(node.bias), -1)
+        is_plain = node.form == "conv"
+        sums = (
+            sums[..., 0].transpose(0, 3, 1, 2) if is_plain else windows.overlap(sums, node.window)
+        )
+    if node.bias.size:
+        sums = sums + (ir.along(node.bias, 1, 4) if node.is_convolution else node.bias)
+    typed = sums if rows.dtype == "float32" else sums.astype(np.int64)
+    return np.ascontiguousarray(typed, rows.dtype).reshape(rows.shape)

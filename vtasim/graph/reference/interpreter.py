@@ -1,0 +1,174 @@
+"""Runs a graph, float or quantised, node by node and with no device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from vtasim.errors import InputError, ModelError
+from vtasim.graph import ir
+from vtasim.graph.ir import Array, Arrays, Graph, Node
+from vtasim.graph.ir.loops import unrolled
+from vtasim.graph.reference import driven, kernels, layers, noise, recurrence, windows
+from vtasim.graph.reference.integer import to_int8
+from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, run_node
+
+
+def evaluate(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequence[Array]:
+    try:
+        with np.errstate(all="ignore"):  # ONNX has infinities and NaNs, and no warnings.
+            return _results(node, inputs, rounds)
+    except IndexError as error:
+        raise InputError(f"{node}: {error}; give indices that are within the table") from None
+    except OnnxRuntimeError as error:
+        raise InputError(f"{node} cannot run on these inputs: {error}") from None
+    except InputError as error:
+        raise InputError(f"{node}: {error}") from None
+
+
+#: With no rounding or saturation but for a pre-quantised model's own.
+unrounded = functools.partial(evaluate, rounds=False)
+
+
+def _results(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequence[Array]:
+    result = _computed(node, inputs, rounds)
+    return result if isinstance(result, tuple) else (np.asarray(result),)
+
+
+def _computed(node: Node, inputs: Sequence[Array], rounds: bool) -> Any:
+    match node:
+        case ir.Host(ir.Onnx() as onnx) | ir.Pool(onnx=ir.Onnx() as onnx):
+            return run_node(onnx, *inputs)
+        case ir.Host(ir.Gates() as gates):
+            return recurrence.run_gates(gates, *inputs)
+        case ir.Host(ir.Draw() as draw):
+            return noise.drawn(draw, *inputs)
+        case ir.Host(ir.PythonFunction() as function):
+            return function(*inputs)
+        case ir.Convert():
+            return _converted(node, rounds, *inputs)
+        case ir.Move():
+            return layers.moved(node, *inputs)
+        case ir.Scan():
+            return _scanned(node, inputs, rounds)
+        case ir.Call(kernel=None):
+            return kernels.in_floats(node, *inputs)
+        case ir.Call(kernel=ir.KernelUse() as use) if not rounds:
+            return driven.unrounded_call(node, use, *inputs)
+        case ir.Call(kernel=ir.KernelUse() as use) if use.image:
+            return kernels.run_kernel(use, *inputs).reshape(use.image)
+        case ir.Product() if node.rows and not rounds:
+            return driven.unrounded(node, *inputs)
+        case ir.Product() | ir.Call() if node.is_driven:
+            return driven.run(node, *inputs)
+        case ir.Activated(rescale=ir.Rescale()):
+            return layers.int8_layer(node, *inputs, rounds=rounds or node.precision == ir.EXACT)
+        case ir.Pool("max", window):
+            return windows.max_pool(inputs[0], window)
+        case ir.Product():
+            return layers.float_product(node, *inputs)
+        case ir.Elementwise(function):
+            x = layers.ARITHMETIC[function](*inputs) if function in ir.ARITHMETIC else inputs[0]
+            return _activated(x, node.activation)
+    raise ModelError(f"{node} is malformed; compile the model again")
+
+
+def _activated(x: Array, activation: ir.Activation) -> Array:
+    if activation.slope:
+        x = np.maximum(x, x * np.float32(activation.slope))
+    if activation.curve:
+        x = on_curve(activation.curve, x.ravel()).reshape(x.shape)
+    is_unbounded = activation.bounds == ir.UNBOUNDED
+    return x if is_unbounded else np.asarray(x.clip(*activation.bounds), x.dtype)
+
+
+def on_curve(curve: ir.Curve, points: Array) -> Array:
+    given = {**dict(curve.constants), curve.source: ir.along(points.astype("f"), 0, curve.rank)}
+    with np.errstate(all="ignore"):
+        return _follow(curve.nodes, given)[curve.nodes[-1].output].ravel()
+
+
+def _follow(nodes: Iterable[Node], live: dict[str, Array], rounds: bool = True) -> dict[str, Array]:
+    for node in nodes:
+        results = _results(node, [live[name] for name in node.inputs], rounds)
+        live.update(zip(node.outputs, results, strict=True))
+    return live
+
+
+def _converted(node: ir.Convert, rounds: bool, x: Array, *others: Array) -> Any:
+    match node.how:
+        case ir.Operands(of):
+            return driven.operands(of, x, *others)
+        case ir.Results(of):
+            return driven.results(of, x, *others)
+        case ir.Snap((scale, zero, least, most)):
+            return np.rint(x / scale).clip(least - zero, most - zero).astype(np.float32) * scale
+        case ir.Quantise(shape, scales, zero, is_exact, is_lenient):
+            x, scales = x.reshape(shape), ir.along(scales, 1, 4)
+            return to_int8(x, scales, zero, is_lenient) if rounds or is_exact else x / scales
+        case ir.Dequantise(shape, scales, zero, recipe):
+            if rounds and recipe and (x.max() == ir.INT8_MAX or x.min() == ir.INT8_MIN):
+                given = {n: y.astype("f") for n, y in zip(node.inputs[1:], others, strict=True)}
+                unclipped = _follow(recipe, given, rounds=False)[recipe[-1].output]
+                is_at_an_end = (x == ir.INT8_MAX) | (x == ir.INT8_MIN)
+                x = np.where(is_at_an_end & (np.abs(unclipped - x) > 1), unclipped, x)
+            return ((x - np.float32(zero) if zero else x) * ir.along(scales, 1, 4)).reshape(shape)
+
+
+def _scanned(node: ir.Scan, inputs: Sequence[Array], rounds: bool) -> tuple[Array, ...]:
+    names = ir.Names({*node.inputs, *node.outputs})
+    loop, peaks = unrolled(node, inputs[0].shape, inputs[2].shape, names), np.zeros(2, np.float32)
+    live = _follow([loop.start], dict(zip(node.inputs, inputs, strict=True)))
+    for turn in recurrence.turns(live[loop.length], node.cell.reverse):
+        live[loop.turn] = turn
+        for inner in loop.body:
+            _follow([inner], live, rounds)
+            if isinstance(inner, ir.Product) and not node.is_driven:
+                sizes = [np.abs(live[name]).max() for name in (*inner.inputs, inner.output)]
+                np.maximum(peaks, sizes, out=peaks)
+    results = (*(live[name] for name in loop.start.outputs[1:]), *map(np.array, peaks))
+    return results[: len(node.outputs)]
+
+
+def seeded(constants: Container[str], feed: dict[str, Array], seed: int) -> dict[str, Array]:
+    """The feed, with the seed of a model's random nodes if it has any."""
+    return feed | {ir.NOISE_SEED: np.array(seed)} if ir.NOISE_SEED in constants else feed
+
+
+def require_shape(node: Node, value: ir.Value, result: Array) -> None:
+    """Everything after the node was compiled for the shape that import found."""
+    if value.fixed and isinstance(result, np.ndarray) and result.shape != value.shape:
+        raise ModelError(
+            f"{node} gave {result.shape} where it was compiled for {value.shape}; "
+            "export the model with shapes that do not depend on its inputs' values"
+        )
+
+
+def tensors(
+    graph: Graph,
+    feed: Arrays,
+    compute: Callable[[Node, Sequence[Array]], Sequence[Array]] = evaluate,
+) -> Iterator[tuple[str, Array]]:
+    """Every tensor with its name, as it is computed. None is kept beyond its last use."""
+    live = {**graph.constants, **feed}
+    yield from live.items()
+    last_reader = {name: node for node in graph.nodes for name in node.inputs}
+    for node in graph.nodes:
+        results = compute(node, [live[name] for name in node.inputs])
+        for name in node.inputs:
+            if last_reader[name] is node:
+                live.pop(name, None)
+        for name, result in zip(node.outputs, results, strict=True):
+            require_shape(node, graph.values[name], result)
+            if name in last_reader:
+                live[name] = result
+            yield name, result
+
+
+def run(graph: Graph, feed: Arrays) -> dict[str, Array]:
+    wanted = set(graph.outputs.values())
+    found = {name: array for name, array in tensors(graph, feed) if name in wanted}
+    return {public: found[name] for public, name in graph.outputs.items()}

@@ -1,0 +1,74 @@
+"""Products, pools, sums and moves: in floats, and in int8 on tensors in device memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from vtasim.graph import ir
+from vtasim.graph.ir import Array
+from vtasim.graph.reference import windows
+from vtasim.graph.reference.integer import by_channel, rescaled
+
+ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+
+
+def _sums(node: ir.Product, x: Array) -> Array:
+    if node.form == "dense":
+        return np.asarray(x @ node.kernel.astype(x.dtype, copy=False).T)
+    convolve = windows.convolve if node.form == "conv" else windows.convolve_transposed
+    return convolve(x, node.kernel, node.window, node.groups)
+
+
+def float_product(node: ir.Product, x: Array, *other: Array) -> Any:
+    if node.form == "matmul":
+        whole = node.is_whole
+        return (
+            (x.astype(np.int64) @ other[0].astype(np.int64)).astype("i") if whole else x @ other[0]
+        )
+    if node.is_whole:
+        return _sums(node, x.astype(np.float64)).astype(np.int64).astype(np.int32)
+    return _sums(node, x) + ir.along(node.bias, node.channel_axis % x.ndim, x.ndim)
+
+
+def int8_layer(node: ir.Activated, x: Array, *others: Array, rounds: bool) -> Array:
+    """Taking the pad value off the input makes the pads zeros. Its share is then added back."""
+    assert node.rescale
+    total: Any = np.int64 if rounds else np.float32
+    if isinstance(node, ir.Elementwise):
+        terms = [f * each.astype(total) for f, each in zip(node.factors, (x, *others), strict=True)]
+        return rescaled(np.add.reduce(terms), node.rescale)
+    if isinstance(node, ir.Pool):
+        sums = windows.sum_pool(x.astype(total) - node.pad_value, node.window)
+        sums += math.prod(node.window.size) * node.pad_value
+        return rescaled(sums * node.factor, node.rescale)
+    assert isinstance(node, ir.Product)
+    x = x.astype(np.float64 if rounds else np.float32) - node.pad_value  # Exact for every sum.
+    sums = _sums(node, x if node.is_convolution else x.reshape(len(x), -1))
+    sums = np.asarray(sums, total).reshape(ir.as_image(sums.shape))
+    if node.pad_value:
+        weights = node.kernel.reshape(len(node.kernel), -1).sum(1, np.int64)
+        sums += by_channel(node.pad_value * weights, sums)
+    return rescaled(sums, node.rescale, *others)
+
+
+def moved(node: ir.Move, x: Array, *others: Array) -> Array:
+    match node.how:
+        case ir.Reshape(shape):
+            return x.reshape(shape)
+        case ir.Transpose(order):
+            return x.transpose(order)
+        case ir.Concat(axis):
+            return np.concatenate((x, *others), axis)
+        case ir.Channels(start, stop):
+            return x[:, start:stop]
+        case ir.Upsample(factors):
+            return x.repeat(factors[0], 2).repeat(factors[1], 3)
+        case ir.Pad(pads):
+            return np.pad(x, [(0, 0), (0, 0), *(pads[0::2], pads[1::2])[4 - x.ndim :]])
+        case ir.Unfold(window):
+            return windows.unfold(x, window).transpose(0, 2, 3, 1, 4, 5)
+        case ir.Overlap(window):
+            return windows.overlap(x, window)

@@ -1,0 +1,190 @@
+"""A network compiled for one design: programs, constants, a layout of memory, and steps."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from vtasim.caching import cached_property
+from vtasim.compiler import Operator
+from vtasim.graph import ir
+from vtasim.isa import Config, Program, Tensor, count
+from vtasim.isa.terms import Terms
+from vtasim.timing import PynqTiming, RtlTiming, profile
+
+
+class Memory(enum.StrEnum):
+    """The classes of memory."""
+
+    #: Written once, when a session opens. Each has an allocation of its own.
+    CONSTANT = "constant"
+    #: On the device. It starts as zeros, and lasts from run to run.
+    STATE = "state"
+    #: On the device, and shared by tensors whose lives do not overlap.
+    SCRATCH = "scratch"
+    HOST = "host"
+
+
+class Slot(NamedTuple):
+    """Where a tensor lies. On the device it has a `layout`, and perhaps `terms` on its values."""
+
+    value: ir.Value
+    memory: Memory
+    offset: int = 0
+    layout: Tensor | None = None
+    terms: Terms = Terms()
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.nbytes if self.layout else math.prod(self.value.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A node of the user's model, by which steps are reported, and on VTA, its own program.
+
+    `task` is its operator as tuning logs know it. A layer on VTA with no program has nothing to
+    copy, since its tensors share their bytes.
+    """
+
+    node: ir.Node
+    program: Program | None = None
+    task: Operator | None = None
+    schedule: str | None = None
+    operations: int = 0
+
+    @property
+    def needs_host(self) -> bool:
+        return self.node.is_on_host or self.node.is_driven
+
+    @cached_property
+    def counters(self) -> dict[str, int]:
+        return count(self.program) if self.program else {}
+
+
+class Binding(NamedTuple):
+    """A buffer's place: a tensor, from `stride` bytes in for each unit of the dimension `dim`."""
+
+    tensor: str
+    dim: str = ""
+    stride: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One start of the device. Where the dimension `dim` is no larger than a size in `smaller`,
+    the first such program runs instead, with the same bindings."""
+
+    layers: tuple[Layer, ...]
+    program: Program
+    bindings: Mapping[str, Binding]
+    dim: str = ""
+    smaller: tuple[tuple[int, Program], ...] = ()
+
+    @property
+    def tensors(self) -> list[str]:
+        return [binding.tensor for binding in self.bindings.values()]
+
+    def program_for(self, sizes: Mapping[str, int]) -> Program:
+        return next((one for most, one in self.smaller if sizes[self.dim] <= most), self.program)
+
+    @cached_property
+    def last_stores(self) -> ir.Array:
+        """Each layer's, as an index into the program."""
+        counts = [len(_stores(layer.program or self.program)) for layer in self.layers]
+        return np.asarray(_stores(self.program)[np.cumsum(counts) - 1])
+
+    def ends(self, timing: RtlTiming | PynqTiming) -> list[float]:
+        """How far through the launch each layer's last store ends, by the timing model."""
+        return self._ends(timing) if self.layers[1:] else [1.0]
+
+    @cached_property
+    def _ends(self) -> functools._lru_cache_wrapper[list[float]]:
+        def find(timing: RtlTiming | PynqTiming) -> list[float]:
+            ends = profile(self.program, timing).timeline.end[self.last_stores]
+            return list((ends / ends[-1]).tolist())
+
+        return functools.cache(find)
+
+
+def _stores(program: Program) -> ir.Array:
+    return program.transfers.instruction[program.transfers.is_store]
+
+
+@dataclass(frozen=True, eq=False)
+class _OnHost:
+    layer: Layer
+    node: ir.Node
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        return *self.node.inputs, *self.node.outputs
+
+
+class Conversion(_OnHost):
+    """The host takes tensors to device memory or from it, in the form that each side needs."""
+
+    node: ir.Convert
+
+
+class HostStep(_OnHost):
+    """The host computes a node: ONNX, a user's function, or a layer that VTA could not hold."""
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`body` runs as often as the tensor `count` says, which is `most` at most. The tensor `index`
+    numbers its turns. What it carries from turn to turn are tensors that it writes again."""
+
+    body: tuple[Step, ...]
+    count: str
+    most: int
+    index: str
+    reverse: bool = False
+
+    @property
+    def tensors(self) -> list[str]:
+        return [self.count, self.index, *(name for step in self.body for name in step.tensors)]
+
+
+Step = Launch | Conversion | HostStep | Loop
+
+
+def flattened(
+    steps: Iterable[Step], runs: int = 1
+) -> Iterator[tuple[Launch | Conversion | HostStep, int]]:
+    """Those within loops too, each with the most times that it runs."""
+    for step in steps:
+        if isinstance(step, Loop):
+            yield from flattened(step.body, runs * step.most)
+        else:
+            yield step, runs
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """`outputs` maps the model's own names to tensors, and `layers` are in the model's order."""
+
+    config: Config
+    inputs: tuple[str, ...] = ()
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    layers: tuple[Layer, ...] = ()
+    steps: tuple[Step, ...] = ()
+    tensors: Mapping[str, Slot] = field(default_factory=dict)
+    #: The one pool: arrays that the host reads, and bytes that the device does.
+    constants: Mapping[str, ir.Array] = field(default_factory=dict)
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step, _ in flattened(self.steps) if isinstance(step, Launch)]
+
+    def device_bytes(self, memory: Memory) -> int:
+        slots = [slot for slot in self.tensors.values() if slot.memory is memory and slot.layout]
+        ends = [slot.offset + slot.nbytes for slot in slots]
+        return sum(ends) if memory is Memory.CONSTANT else max(ends, default=0)
