@@ -31,6 +31,10 @@ class DeviceError(VtaError):
     """A device cannot do what was asked of it."""
 
 
+class TuningError(VtaError):
+    """A job is malformed, has nowhere to run, or found no schedule that works."""
+
+
 def cause_of(error: OSError) -> str:
     """Why a file could not be used. Libraries raise some of these with no number or text."""
     return (error.strerror or str(error) or type(error).__name__) + _WAYS_OUT.get(

@@ -23,7 +23,8 @@ from vtasim.cli.output import note
 from vtasim.errors import VtaError
 from vtasim.estimate.area import FITTED, PRICES, Area, parts
 from vtasim.isa import Config
-from vtasim.workers import in_threads, local_cores
+from vtasim.parallel.cores import local_cores
+from vtasim.parallel.threads import in_threads
 
 AREAS = Path(__file__).with_name("areas.csv")
 _DIGITS = 3

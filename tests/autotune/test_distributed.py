@@ -14,7 +14,8 @@ from tests.autotune.test_job import DiesOnTheDefault
 from tests.support.services import VTASIM, Service, dask_cluster, living_processes, process, until
 from tests.support.shared import ROOT
 from tests.support.tuning import LAYER, WORKLOAD, logged_schedules
-from vtasim.autotune import TuningError, cluster, tune
+from vtasim.autotune import TuningError, tune
+from vtasim.parallel import cluster
 from vtasim.rpc import status
 
 LOG = Path("tuning.jsonl")

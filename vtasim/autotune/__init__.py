@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from vtasim.autotune.errors import TuningError
 from vtasim.autotune.measurement import Measurement, measure
 from vtasim.autotune.outcome import Outcome
 from vtasim.autotune.plot import plot_convergence
 from vtasim.autotune.search import Search, Tuner
+from vtasim.errors import TuningError
 from vtasim.schedules import Record, best_schedule, read_log
 
 if TYPE_CHECKING:

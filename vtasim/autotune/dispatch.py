@@ -14,15 +14,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
-from vtasim.autotune.errors import TuningError
 from vtasim.autotune.objective import Profile
-from vtasim.autotune.runners import Runner, WorkerDied
 from vtasim.autotune.standing import Standing
 from vtasim.autotune.station import LOCAL, DeviceFactory
 from vtasim.autotune.trial import TIMED_OUT, Attempt, Order, Setup, Venue, probe, run_trial
 from vtasim.compiler import Schedule
-from vtasim.errors import VtaError
+from vtasim.errors import TuningError, VtaError
 from vtasim.isa import Config
+from vtasim.parallel.runners import Runner, WorkerDied
 from vtasim.rpc import RemoteError
 from vtasim.rpc.errors import WaitedOut
 from vtasim.rpc.roster import Roster

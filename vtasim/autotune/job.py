@@ -14,17 +14,19 @@ from dataclasses import dataclass, field
 from vtasim.autotune import trial
 from vtasim.autotune import warm_start as earlier
 from vtasim.autotune.dispatch import Dispatcher, OtherVenue
-from vtasim.autotune.errors import TuningError
 from vtasim.autotune.outcome import Outcome
-from vtasim.autotune.runners import Runner, open_runner
 from vtasim.autotune.search import Search, Tuner
 from vtasim.autotune.spaces import searchable
+from vtasim.autotune.station import release_device
 from vtasim.autotune.tuners import tuner_named
 from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.lang.fingerprint import forget_traces
+from vtasim.errors import TuningError
 from vtasim.files import PathLike, require_appendable
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device
+from vtasim.parallel.choice import open_runner
+from vtasim.parallel.runners import Runner
 from vtasim.schedules import autotvm
 from vtasim.schedules.log import LogWriter
 from vtasim.schedules.lookup import MOST_RETIMED
@@ -92,6 +94,7 @@ def tune(
     for operator in dict.fromkeys(operators.values()):  # Find now what would fail in an hour.
         searchable(operator, config, asked or "rtl", tvm_knobs)
     with contextlib.ExitStack() as stack:
+        stack.callback(release_device)  # With one worker, the trials ran in this thread.
         runner = stack.enter_context(contextlib.closing(open_runner(workers, cluster)))
         dispatcher = Dispatcher(runner, on_notice or logging.getLogger("vtasim.autotune").warning)
         venue = dispatcher.find_venue(device, asked, config)

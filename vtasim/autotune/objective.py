@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from vtasim.autotune.errors import TuningError
-from vtasim.errors import ConfigError
+from vtasim.errors import ConfigError, TuningError
 from vtasim.isa import Device, traits_of
 from vtasim.schedules.records import BOARD, UNSTATED, Objective
 from vtasim.timing import PynqTiming, RtlTiming, state_timing, timing_of

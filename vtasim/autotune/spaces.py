@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from vtasim.autotune.errors import TuningError
 from vtasim.compiler import Operator
 from vtasim.compiler.schedule import KNOBS
 from vtasim.compiler.space import Space
+from vtasim.errors import TuningError
 from vtasim.isa import Config
 from vtasim.schedules import autotvm
 from vtasim.schedules.rates import rates_for

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtasim.autotune.errors import TuningError
 from vtasim.autotune.objective import Profile, objective_on, require_comparable
 from vtasim.autotune.station import LOCAL, DeviceFactory, Station, WrongOutput, station_for
 from vtasim.compiler import KernelError, Operator, Schedule
 from vtasim.compiler.lang import Kernel
 from vtasim.compiler.lang.definition import agrees_with
 from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in, require_unedited
-from vtasim.errors import ProgramError, VtaError
+from vtasim.errors import ProgramError, TuningError, VtaError
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device, Loaded, Program, traits_of
 from vtasim.rpc import ConnectionLost, RemoteTimeout

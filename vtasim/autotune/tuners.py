@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from vtasim.autotune.boosting import BlindBoostedTuner, BoostedTuner
-from vtasim.autotune.errors import TuningError
 from vtasim.autotune.search import Tuner
+from vtasim.errors import TuningError
 
 
 class RandomTuner(Tuner):

@@ -23,7 +23,8 @@ from vtasim.graph.model import CompiledModel
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.scaling import Scaling
 from vtasim.isa import Config, Device
-from vtasim.workers import in_threads, worker_count
+from vtasim.parallel.cores import worker_count
+from vtasim.parallel.threads import in_threads
 
 if TYPE_CHECKING:
     from onnx import ModelProto

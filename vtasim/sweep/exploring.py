@@ -7,7 +7,6 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from vtasim.autotune.runners import WorkerDied, open_runner
 from vtasim.compiler import Operator
 from vtasim.compiler.lang.fingerprint import forget_traces
 from vtasim.errors import ConfigError
@@ -16,6 +15,8 @@ from vtasim.files import PathLike
 from vtasim.graph import Network
 from vtasim.graph.ir import Names
 from vtasim.isa import Config
+from vtasim.parallel.choice import open_runner
+from vtasim.parallel.runners import WorkerDied
 from vtasim.schedules import Record
 from vtasim.sweep.grid import Grid
 from vtasim.sweep.jobs import Job, issuing, own_kernels

@@ -216,8 +216,8 @@ def _for_workers(devices: DeviceOptions) -> DeviceOptions:
 
 
 def _workers(options: TuneOptions, devices: DeviceOptions) -> int | None:
+    from vtasim.parallel.cores import local_cores
     from vtasim.rpc import RemoteError, status
-    from vtasim.workers import local_cores
 
     if devices.backend == Backend.PYNQ and not devices.is_remote:
         return 1  # There is one FPGA, and no server to take turns at.

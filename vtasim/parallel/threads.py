@@ -1,8 +1,7 @@
-"""Spreading work over this machine's cores."""
+"""Spreading work over threads, each with a device of its own."""
 
 from __future__ import annotations
 
-import os
 import queue
 import threading
 from collections import deque
@@ -10,27 +9,11 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from vtasim.errors import VtaError
 from vtasim.isa.stopping import stopped_by
 
 Tool = TypeVar("Tool")
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-
-MAX_WORKERS = 256
-
-
-def local_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return min(MAX_WORKERS, len(affinity(0)) if affinity else os.cpu_count() or 1)
-
-
-def worker_count(asked: int | None, error: type[VtaError] = VtaError) -> int:
-    """By default, one for each core."""
-    workers = local_cores() if asked is None else asked
-    if not 1 <= workers <= MAX_WORKERS:
-        raise error(f"cannot use {workers} workers; give 1 to {MAX_WORKERS}")
-    return workers
 
 
 def in_threads(

@@ -18,9 +18,8 @@ from concurrent import futures
 from typing import Any
 
 from vtasim import __version__
-from vtasim.autotune.errors import TuningError
-from vtasim.autotune.runners import Item, Processes, Runner, Value, WorkerDied
-from vtasim.errors import VtaError
+from vtasim.errors import TuningError, VtaError
+from vtasim.parallel.runners import Item, Processes, Runner, Value, WorkerDied
 
 _CLUSTER_SECONDS = 10.0
 _NO_WORKERS_SECONDS = 30.0

@@ -1,4 +1,4 @@
-"""Where trials run: in this process, on this machine's cores, or on a Dask cluster."""
+"""Running calls as workers come free: in this process, or in processes of their own."""
 
 from __future__ import annotations
 
@@ -16,9 +16,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import TypeVar
 
-from vtasim.autotune.errors import TuningError
-from vtasim.autotune.station import release_device
-from vtasim.workers import worker_count
+from vtasim.errors import TuningError
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -91,7 +89,7 @@ class InProcess(Runner):
         return future
 
     def close(self) -> None:
-        release_device()
+        pass
 
 
 class Processes(Runner):
@@ -147,14 +145,3 @@ def _follow_parent(hearing: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=exit_when_alone, daemon=True).start()
-
-
-def open_runner(workers: int | None, cluster: str | None) -> Runner:
-    if cluster is not None:
-        if workers is not None:
-            raise TuningError("a cluster has its own workers; give --workers or --cluster")
-        from vtasim.autotune.cluster import Cluster
-
-        return Cluster(cluster)
-    workers = worker_count(workers, TuningError)
-    return InProcess() if workers == 1 else Processes(workers)
