@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from benchmarks.harness import Figure, report
-from vtasim.cli.output import note
+from vtasim.cli.reports.terminal import note
 from vtasim.compiler import (
     RESNET18_LAYERS,
     Concat,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from vtasim.cli.output import print_table
+from vtasim.cli.reports.tables import print_table
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 #: The exit status of a benchmark that is nothing but a comparison with absent reference data.

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.harness import Figure, report
 from tests.support.convolutions import divisor_schedules, gives_expected, ragged_schedule
 from vtasim.check import check
-from vtasim.cli.output import note
+from vtasim.cli.reports.terminal import note
 from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
 from vtasim.fsim import Fsim
 from vtasim.isa import Config

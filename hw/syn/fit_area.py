@@ -19,7 +19,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from hw.syn.synthesise import synthesise
-from vtasim.cli.output import note
+from vtasim.cli.reports.terminal import note
 from vtasim.errors import VtaError
 from vtasim.estimate.area import FITTED, PRICES, Area, parts
 from vtasim.isa import Config

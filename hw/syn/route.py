@@ -15,7 +15,8 @@ from typing import NamedTuple
 from hw.syn.synthesise import parser_for
 from hw.syn.wide_products import TO_WORDS, retime
 from hw.syn.yosys import find_yosys, map_design, run
-from vtasim.cli.output import note, print_table
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import note
 from vtasim.errors import VtaError
 from vtasim.isa import Config
 from vtasim.tsim.sources import sources

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from hw.syn import delays
 from hw.syn.netlist import area_of
 from hw.syn.yosys import map_design
-from vtasim.cli.output import print_table
+from vtasim.cli.reports.tables import print_table
 from vtasim.errors import VtaError
 from vtasim.estimate import CHIPS, Area
 from vtasim.isa import Config

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from vtasim.cli.output import note
+from vtasim.cli.reports.terminal import note
 from vtasim.tsim.cache import cache_root, locked
 from vtasim.tsim.conda import install_packages, restore_replaced
 from vtasim.tsim.sources import write_sources

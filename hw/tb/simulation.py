@@ -12,7 +12,7 @@ from cocotb_tools.runner import get_runner
 
 from tests.support.designs import DEFAULT, SMALL_PLUS
 from tests.support.verilator import modern_verilator
-from vtasim.cli.output import note
+from vtasim.cli.reports.terminal import note
 from vtasim.isa import Config
 from vtasim.tsim.cache import cached
 from vtasim.tsim.sources import sources, write_sources

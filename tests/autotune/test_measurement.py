@@ -3,7 +3,7 @@ import pytest
 
 from tests.support.tuning import LAYER, WORKLOAD, Corrupting
 from vtasim.autotune import measure
-from vtasim.cli.devices import DeviceOptions
+from vtasim.cli.flags.devices import DeviceOptions
 from vtasim.compiler import Conv2D
 from vtasim.errors import VtaError
 from vtasim.fsim import Fsim

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vtasim.cli.commands.bench import app as bench_app
-from vtasim.cli.output import print_table
+from vtasim.cli.reports.tables import print_table
 from vtasim.compiler import Schedule
 from vtasim.fsim import Fsim
 from vtasim.isa import assemble

@@ -13,9 +13,9 @@ import pytest
 from tests.support.designs import BATCHED
 from vtasim import files
 from vtasim.cli.main import main
-from vtasim.cli.streams import SafeStream
 from vtasim.errors import FileError
 from vtasim.isa import Builder, Image, Memory
+from vtasim.streams import SafeStream
 
 BENCH = "bench conv2d --workload height=2,width=2,in_filter=1,out_filter=1,hkernel=1,wkernel=1"
 

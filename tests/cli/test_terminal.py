@@ -21,8 +21,9 @@ from tests.cli.test_files import LAYER, folder  # noqa: F401
 from vtasim.cli import commands
 from vtasim.cli.commands import bench, log
 from vtasim.cli.main import main
-from vtasim.cli.output import fitting_the_terminal, print_table
-from vtasim.cli.topics import TOPICS
+from vtasim.cli.reports.help_topics import TOPICS
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import fitting_the_terminal
 
 WIDTH = 80
 COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]

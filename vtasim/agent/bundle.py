@@ -15,18 +15,15 @@ _MODULES = (
     "display.py",
     "errors.py",
     "files.py",
+    "streams.py",
     "isa/*.py",
     "board/*.py",
     "rpc/*.py",
     "agent/__init__.py",
     "agent/choice.py",
+    "agent/flashing.py",
     "agent/remote.py",
     "agent/service.py",
-    "cli/__init__.py",
-    "cli/flashing.py",
-    "cli/on_board.py",
-    "cli/services.py",
-    "cli/streams.py",
 )
 
 # Older Pythons must be able to parse this.
@@ -36,7 +33,7 @@ import sys
 if sys.version_info < (3, 8):
     sys.exit("error: the agent needs Python 3.8 or later; use a PYNQ image from 2.7 on")
 
-from vtasim.cli.on_board import main
+from agent_main import main
 
 main()
 """
@@ -46,6 +43,8 @@ def write_agent(path: PathLike) -> None:
     """The same sources give the same bytes."""
     package = Path(vtasim.__file__).parent
     sources = {"__main__.py": _MAIN.encode()}
+    # Outside its package, which imports NumPy, it can still say that NumPy is missing.
+    sources["agent_main.py"] = (package / "agent" / "main.py").read_bytes()
     for pattern in _MODULES:
         for source in sorted(package.glob(pattern)):
             sources[f"vtasim/{source.relative_to(package).as_posix()}"] = source.read_bytes()

@@ -15,11 +15,11 @@ import typer
 
 from vtasim import __version__
 from vtasim.cli import commands
-from vtasim.cli.output import fitting_the_terminal, show_everything
-from vtasim.cli.streams import safe_streams
-from vtasim.cli.topics import ByTopic
+from vtasim.cli.reports.help_topics import ByTopic
+from vtasim.cli.reports.terminal import fitting_the_terminal, show_everything
 from vtasim.errors import VtaError
 from vtasim.files import guarding_inputs, note_arguments
+from vtasim.streams import safe_streams
 
 _WIDE = inspect.Parameter(
     "wide",

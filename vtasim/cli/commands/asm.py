@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from vtasim.cli.options import ConfigOption, load_config
-from vtasim.cli.output import note
+from vtasim.cli.flags.common import ConfigOption, load_config
+from vtasim.cli.reports.terminal import note
 from vtasim.display import counted
 from vtasim.errors import FileError, ProgramError
 from vtasim.files import read_lines, read_standard_input, require_writable

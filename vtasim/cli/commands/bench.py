@@ -1,13 +1,28 @@
-from typing import Annotated
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.benchmark import BenchOptions, run_benchmark
-from vtasim.cli.devices import DeviceOptions
-from vtasim.cli.examples import EXAMPLES, Example
-from vtasim.cli.kernels import KERNEL_METAVAR, WorkloadsOption, kernels_in
-from vtasim.cli.layers import LayerOptions
-from vtasim.cli.options import grouped_options, load_config
+from vtasim.cli.flags.benchmarks import BenchOptions, image_paths
+from vtasim.cli.flags.common import load_config
+from vtasim.cli.flags.devices import Backend, DeviceOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KERNEL_METAVAR, WorkloadsOption, kernels_in
+from vtasim.cli.flags.layers import LayerOptions
+from vtasim.cli.flags.logs import aimed_at, read_logs
+from vtasim.cli.flags.named_operators import EXAMPLES, Example
+from vtasim.cli.reports.benchmarks import describe_measurement, note_passes, print_measurements
+from vtasim.cli.reports.devices import describe_device, note_if_virtual
+from vtasim.cli.reports.logs import note_look_up, note_usage
+from vtasim.cli.reports.profiles import print_profile, save_profiles
+from vtasim.cli.reports.terminal import note, print_json
+from vtasim.files import require_writable
+
+if TYPE_CHECKING:
+    from vtasim.compiler import Operator
+    from vtasim.isa import Config
 
 app = typer.Typer(help="Compile an operator, run it and verify it.", no_args_is_help=True)
 
@@ -17,7 +32,7 @@ app = typer.Typer(help="Compile an operator, run it and verify it.", no_args_is_
 def conv2d(layers: LayerOptions, options: BenchOptions, devices: DeviceOptions) -> None:
     """Convolution: ResNet-18's layers, or any shape."""
     config = load_config(options.config)
-    run_benchmark(layers.convolutions(config), config, options, devices)
+    _run(layers.convolutions(config), config, options, devices)
 
 
 @app.command("kernel")
@@ -31,7 +46,7 @@ def kernel(
     workload: WorkloadsOption = None,
 ) -> None:
     """Your own kernels, written in the tile language."""
-    run_benchmark(kernels_in(source, workload), load_config(options.config), options, devices)
+    _run(kernels_in(source, workload), load_config(options.config), options, devices)
 
 
 def _add_subcommand(name: str, example: Example) -> None:
@@ -47,7 +62,75 @@ def _add_subcommand(name: str, example: Example) -> None:
         operators = [example.amended(text) for text in workload or [""]]
         names = [f"W{n}" for n in range(1, len(operators) + 1)] if workload else [name]
         layers = dict(zip(names, operators, strict=True))
-        run_benchmark(layers, load_config(options.config), options, devices)
+        _run(layers, load_config(options.config), options, devices)
+
+
+def _run(
+    layers: Mapping[str, "Operator"],
+    config: "Config",
+    options: BenchOptions,
+    devices: DeviceOptions,
+) -> None:
+    """Exits 1 if any output is wrong."""
+    from vtasim.autotune import measure
+    from vtasim.compiler import ScheduleError
+    from vtasim.schedules import best_schedule
+    from vtasim.schedules.usage import Usage, records_in
+    from vtasim.timing import profile
+
+    schedule_type = next(iter(layers.values())).schedule_type
+    given = None if options.schedule is None else schedule_type.parse(options.schedule)
+    logs = read_logs(options.log, options.config)
+    images = image_paths(options.save_program, list(layers))
+    require_writable(*images.values(), options.html, options.trace, devices.waves)
+    repeat = options.repeat or (
+        3 if devices.backend == Backend.FSIM and not devices.is_remote else 1
+    )
+    rows, profiles = [], {}
+    with devices.open(config) as device:
+        timing = devices.timing_of(device)
+        config, logs = aimed_at(device, config, logs)
+        records, about = records_in(logs), describe_device(device)
+        label = {"design": config.name, "device": about}
+        note_if_virtual(about)
+        for name, operator in layers.items():
+            try:
+                start = time.perf_counter()
+                schedule = given or best_schedule(operator, config, timing, records)
+                choice_seconds = time.perf_counter() - start
+                if options.explain:
+                    note_passes(name, operator, config, schedule)
+                found = measure(
+                    operator, device, schedule, seed=options.seed, repeat=repeat, config=config
+                )
+            except ScheduleError as error:
+                raise ScheduleError(f"{name}: {error}") from None
+            rows.append(
+                {"layer": name, **label, **describe_measurement(found, schedule, choice_seconds)}
+            )
+            if options.profile or options.html or options.trace:
+                profiles[name] = profile(found.program, timing)
+                rows[-1]["profile"] = profiles[name].summary()
+            if images:
+                found.image().save(images[name])
+    if given:
+        for log in logs:
+            note_usage(Usage(log, config, 0, Counter({"--schedule overrides it": len(layers)})))
+    else:
+        note_look_up(logs, layers.values(), config, timing)
+    if options.as_json:
+        print_json(rows)
+    else:
+        print_measurements(rows)
+        for name in profiles if options.profile else ():
+            print()
+            print_profile(name, profiles[name])
+    save_profiles(profiles, options.html, options.trace)
+    wrong = [row for row in rows if not row["correct"]]
+    for row in wrong:
+        note(f"error: {row['layer']} differs from NumPy: {row['mismatch']}")
+    if wrong:
+        raise typer.Exit(1)
 
 
 for _name, _example in EXAMPLES.items():

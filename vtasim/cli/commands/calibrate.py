@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from vtasim.cli.options import JsonFlag
-from vtasim.cli.output import note, print_json, print_table
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.reports.calibrations import show_fit
+from vtasim.cli.reports.terminal import note
 from vtasim.files import require_writable
 
 
@@ -40,33 +41,6 @@ def command(
     )
     if out:
         fit.save(out)
-    errors, terms = fit.errors(), vars(fit.tvm) if fit.tvm else {}
-    results = list(
-        zip((row.name for row in rows), fit.measured, fit.fitted, fit.left_out, strict=True)
-    )
-    if as_json:
-        keys = ("program", "measured_cycles", "fitted_cycles", "left_out_cycles")
-        listed = [dict(zip(keys, result, strict=True)) for result in results]
-        print_json({"parameters": vars(fit.timing), **terms, **errors, "programs": listed})
-        return
-    print_table(
-        ["program", "measured cycles", "fitted", "error", "error when left out"],
-        [
-            (
-                name,
-                round(real),
-                round(fitted),
-                f"{fitted / real - 1:+.1%}",
-                f"{blind / real - 1:+.1%}",
-            )
-            for name, real, fitted, blind in results
-        ],
-    )
-    print()
-    values = vars(fit.timing) | terms
-    print_table(["parameter", "value"], [(name, f"{v:,.2f}") for name, v in values.items()])
-    print(
-        f"\nmean error {errors['mean_error']:.1%}; leave-one-out mean error "
-        f"{errors['leave_one_out_mean_error']:.1%}, worst {errors['leave_one_out_worst_error']:.1%}"
-    )
-    note(f"use it with --timing {out}" if out else "add --out FILE to keep this fit")
+    show_fit(fit, [row.name for row in rows], as_json)
+    if not as_json:
+        note(f"use it with --timing {out}" if out else "add --out FILE to keep this fit")

@@ -1,14 +1,13 @@
-import dataclasses
 import enum
 from typing import Annotated
 
 import typer
 
-from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.options import JsonFlag, grouped_options
-from vtasim.cli.output import print_json
-from vtasim.cli.stored import ProgramOption, StoredArgument, images_in
-from vtasim.display import cell, counted
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions
+from vtasim.cli.flags.stored_programs import ProgramOption, StoredArgument, images_in
+from vtasim.cli.reports.findings import show_findings
 
 
 class Target(enum.StrEnum):
@@ -35,23 +34,6 @@ def command(
     own.load()
     images = images_in(path, program)
     reports = {title: check(image.program, target) for title, image in images.items()}
-    findings = [(title, one) for title, report in reports.items() for one in report.findings]
-    omitted, ok = sum(r.omitted for r in reports.values()), all(r.ok for r in reports.values())
-    is_model = "" not in images
-    if as_json and is_model:
-        described = [{"program": title, **dataclasses.asdict(one)} for title, one in findings]
-        print_json({"ok": ok, "findings": described, "omitted": omitted, "programs": [*images]})
-    elif as_json:
-        print_json({"ok": ok, **dataclasses.asdict(reports[""])})
-    else:
-        for title, finding in findings:
-            where = f" in {cell(title)}" * is_model
-            print(f"{finding.kind}{where}: {finding.message}\n  fix: {finding.fix}")
-        faults = len(findings) + omitted
-        summary = counted(faults, "fault") if faults else "no faults"
-        size = counted(sum(len(image.program) for image in images.values()), "instruction")
-        size += f" of {counted(len(images), 'program')}" * is_model
-        rest = f", of which {omitted:,} like these are not shown" if omitted else ""
-        print(f"{summary} in {size}{rest}")
-    if not ok:
+    show_findings(images, reports, as_json)
+    if not all(report.ok for report in reports.values()):
         raise typer.Exit(1)

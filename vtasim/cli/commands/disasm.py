@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.options import grouped_options
-from vtasim.cli.stored import ProgramOption, StoredArgument, images_in
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions
+from vtasim.cli.flags.stored_programs import ProgramOption, StoredArgument, images_in
 from vtasim.display import cell
 from vtasim.files import replacing, require_writable
 

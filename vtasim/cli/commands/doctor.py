@@ -3,8 +3,9 @@ from collections.abc import Callable, Iterator
 import typer
 
 from vtasim import __version__
-from vtasim.cli.options import JsonFlag
-from vtasim.cli.output import print_json, print_table
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import print_json
 from vtasim.errors import VtaError
 
 #: Each package that only some commands import: its module, its use, and how to get it.

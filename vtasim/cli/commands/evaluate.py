@@ -7,18 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.compiling import CompileOptions
-from vtasim.cli.devices import Backend, DeviceOptions
-from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.labels import describe_device, heading
-from vtasim.cli.networks import noting_warnings, parse_dims, print_scaling
-from vtasim.cli.options import JsonFlag, grouped_options
-from vtasim.cli.output import note, print_json, print_table
-from vtasim.display import cell, counted
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.flags.compiling import CompileOptions
+from vtasim.cli.flags.devices import Backend, DeviceOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions
+from vtasim.cli.flags.networks import parse_dims
+from vtasim.cli.reports.devices import describe_device, heading
+from vtasim.cli.reports.evaluations import print_evaluation
+from vtasim.cli.reports.inferences import noting_warnings
+from vtasim.cli.reports.terminal import note, print_json
+from vtasim.display import cell
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
-    from vtasim.graph import CompiledModel, Evaluation
+    from vtasim.graph import CompiledModel
     from vtasim.graph.datasets import Dataset
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.pictures import Preprocessing
@@ -102,7 +105,7 @@ def command(
         label = {"design": model.config.name, "devices": [*used.values()]}
         print_json({**label, **dataclasses.asdict(result)})
     else:
-        _print(result, heading(model.config.name, ", ".join(used)))
+        print_evaluation(result, heading(model.config.name, ", ".join(used)))
     if names and result.accuracy is None:
         note(f"{labels} was not used, since no classes were read from the data")
     if source is None:
@@ -140,24 +143,3 @@ def _progress_bar(total: int) -> Iterator[Callable[[int, int], None]]:
     hidden = not sys.stderr.isatty()
     with typer.progressbar(length=total, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
         yield lambda done, _: bar.update(done - bar.pos)
-
-
-def _print(result: "Evaluation", title: str) -> None:
-    shares = {
-        "accuracy on VTA": result.accuracy,
-        "accuracy in float": result.float_accuracy,
-        "agreement": result.agreement,
-    }
-    cosines = {"mean cosine": result.cosine, "worst cosine": result.worst_cosine}
-    cosines |= {f"mean cosine of {name}": mean for name, mean in [*result.outputs.items()][1:]}
-    rows = [(name, f"{share:.2%}") for name, share in shares.items() if share is not None]
-    rows += [(name, f"{cosine:.4f}") for name, cosine in cosines.items() if cosine is not None]
-    print(f"{cell(title)}, {counted(result.samples, 'sample')}")
-    print_table(["measure", "value"], rows)
-    if result.held_out:
-        print(f"held out: {counted(result.held_out, 'sample')} that the model was calibrated on")
-    print_scaling(result.scaling)
-    if result.worst_sample:
-        print(f"the worst sample is {cell(result.worst_sample)}")
-    if result.labelled_by:
-        print(f"the classes are from {cell(result.labelled_by)}")

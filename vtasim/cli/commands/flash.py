@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.devices import RemoteOptions
-from vtasim.cli.options import ConfigOption, JsonFlag, grouped_options, load_config
-from vtasim.cli.output import note, print_json, print_table
+from vtasim.cli.flags.common import ConfigOption, JsonFlag, load_config
+from vtasim.cli.flags.devices import RemoteOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.reports.bitstreams import facts_of, show_upload
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import note, print_json
 from vtasim.display import counted
 from vtasim.errors import VtaError
 
@@ -66,15 +69,14 @@ def command(
     With --tracker, every board under the key is flashed, and it exits 1 if any fails. With
     neither that nor --remote, the board is this machine.
     """
-    from vtasim.agent import default_bitstream
+    from vtasim.agent import default_bitstream, flashing
     from vtasim.board.boards import require_fit
-    from vtasim.cli import flashing
 
     given = flashing.read_bitstream(path, sha256) if path else None
     if info:
         if given is None:
             raise VtaError("--info describes a file; name one")
-        facts = flashing.facts_of(given)
+        facts = facts_of(given)
         print_json(facts) if as_json else print_table(["field", "value"], facts.items())
         return
     if given:
@@ -86,7 +88,7 @@ def command(
     def flash(board: "Board | RemoteBoard", row: _Row) -> None:
         row.board, row.virtual = board.facts.name, board.virtual
         row.bitstream = given or default_bitstream(
-            board, design, mirror=mirror, sha256=sha256, progress=flashing.say
+            board, design, mirror=mirror, sha256=sha256, progress=note
         )
         row.flashed = board.flash(row.bitstream, design, force, assume_vta=True)
         row.outcome = flashing.outcome(board, design, row.flashed)
@@ -96,7 +98,7 @@ def command(
         used = next((row.bitstream for row in reversed(rows) if row.bitstream), given)
         keys = ("server", "board", "virtual", "flashed", "error")
         boards = [{key: getattr(row, key) for key in keys} for row in rows]
-        about = flashing.facts_of(used) if used else {}
+        about = facts_of(used) if used else {}
         print_json({**about, "config": design.to_dict(), "boards": boards})
     else:
         for row in rows:
@@ -109,7 +111,6 @@ def command(
 def _flash_one(where: RemoteOptions, flash: Flasher) -> _Row:
     from vtasim.agent import RemoteBoard
     from vtasim.board import Board
-    from vtasim.cli.flashing import show_upload
 
     row = _Row(None)
     if where.is_remote:
@@ -125,7 +126,6 @@ def _flash_one(where: RemoteOptions, flash: Flasher) -> _Row:
 def _flash_pool(where: RemoteOptions, flash: Flasher) -> list[_Row]:
     from vtasim.agent import RemoteBoard
     from vtasim.agent.pool import each_server
-    from vtasim.cli.flashing import show_upload
     from vtasim.rpc.errors import RemoteError, cause_of
 
     rows = []

@@ -1,95 +1,36 @@
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.compiling import CompileOptions
-from vtasim.cli.devices import DeviceOptions
-from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.labels import describe_device, note_if_virtual
-from vtasim.cli.networks import (
-    ForceFlag,
+from vtasim.cli.flags.compiling import CompileOptions
+from vtasim.cli.flags.devices import DeviceOptions
+from vtasim.cli.flags.gradients import GradientOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions
+from vtasim.cli.flags.networks import parse_dims
+from vtasim.cli.reports.devices import describe_device, note_if_virtual
+from vtasim.cli.reports.inferences import (
     describe_accuracy,
     describe_costs,
     describe_scaling,
     noting_warnings,
-    parse_dims,
     print_report,
     print_scaling,
     write_outputs,
 )
-from vtasim.cli.options import JsonFlag, grouped_options
-from vtasim.cli.output import note, print_json
+from vtasim.cli.reports.terminal import note, print_json
 from vtasim.errors import VtaError
-from vtasim.files import note_input, replacing, require_writable
+from vtasim.files import replacing, require_writable
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
-    from vtasim.graph.ir import Array
     from vtasim.graph.pictures import Preprocessing
-    from vtasim.graph.signature import Input
-
-
-@dataclass(frozen=True)
-class GradientOptions:
-    wrt: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="An input, weight or other tensor; repeatable. [default: every float input]",
-        ),
-    ] = None
-    index: Annotated[
-        int | None, typer.Option("--class", metavar="N", help="Sum only this class of the output.")
-    ] = None
-    seed: Annotated[
-        Path | None, typer.Option(metavar="F.npy", help="Multiply the output by this, then sum.")
-    ] = None
-    out: Annotated[
-        Path | None, typer.Option(metavar="G.npz", help="Write each gradient under its name.")
-    ] = None
-    saliency: Annotated[
-        Path | None, typer.Option(metavar="F.png", help="Draw the gradient of a picture.")
-    ] = None
-    save: Annotated[
-        Path | None, typer.Option(metavar="F.vta", help="Write the compiled gradient model.")
-    ] = None
-    export: Annotated[
-        Path | None, typer.Option(metavar="F.onnx", help="Write it as ONNX, to tune or profile.")
-    ] = None
-    force: ForceFlag = False
-    as_json: JsonFlag = False
-
-    def seed_for(self, wanted: "Input") -> "Array":
-        from vtasim.graph.gradient.runs import class_seed
-        from vtasim.graph.input_files import read_npy
-        from vtasim.graph.signature import checked
-
-        if not self.seed:
-            return class_seed(wanted.fixed_shape(), self.index)
-        if self.index is not None:
-            raise VtaError("--seed and --class both say what to sum; give one of them")
-        note_input(self.seed)
-        if (array := read_npy(self.seed)) is None:
-            raise VtaError(f"{self.seed} is not a .npy array; give one of {wanted.shape}")
-        return checked([wanted], array)[wanted.name]
-
-    def picture_among(self, model: "CompiledModel | OnnxModel") -> "Input | None":
-        """The input that --saliency draws."""
-        from vtasim.graph.gradient.runs import gradient_names
-
-        if not self.saliency:
-            return None
-        for one in model.inputs:
-            is_picture = len(one.shape) == 4 and {1, 3} & {one.shape[1], one.shape[3]}
-            if is_picture and one.name in gradient_names(model.metadata):
-                return one
-        raise VtaError("--saliency needs an input that is a picture; name one with --wrt")
 
 
 @grouped_options

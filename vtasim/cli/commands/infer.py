@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.compiling import CompileOptions
-from vtasim.cli.devices import DeviceOptions
-from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.labels import describe_device, note_if_virtual
-from vtasim.cli.networks import (
-    ForceFlag,
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.flags.compiling import CompileOptions
+from vtasim.cli.flags.devices import DeviceOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions
+from vtasim.cli.flags.networks import ForceFlag, parse_dims
+from vtasim.cli.reports.devices import describe_device, note_if_virtual
+from vtasim.cli.reports.inferences import (
     describe_accuracy,
     describe_costs,
     describe_scaling,
     noting_warnings,
-    parse_dims,
     print_report,
     print_scaling,
     write_outputs,
 )
-from vtasim.cli.options import JsonFlag, grouped_options
-from vtasim.cli.output import note, print_json
+from vtasim.cli.reports.terminal import note, print_json
 from vtasim.errors import VtaError
 from vtasim.files import require_writable
 

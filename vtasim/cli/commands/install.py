@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from vtasim.cli.options import JsonFlag
-from vtasim.cli.output import note, print_json
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.reports.terminal import note, print_json
 
 
 class Tool(enum.StrEnum):

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.logs import note_skipped, read_logs
-from vtasim.cli.options import JsonFlag
-from vtasim.cli.output import print_json, print_table
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.flags.logs import read_logs
+from vtasim.cli.reports.logs import note_skipped, print_best
+from vtasim.cli.reports.terminal import print_json
 from vtasim.errors import FileError
 from vtasim.files import require_writable, write_text
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Read, merge and convert tuning logs.", no_args_is_help=True)
 
-_BODY_DIGITS = 6
 
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Ours or AutoTVM's.")]
 Design = Annotated[
@@ -35,20 +35,8 @@ def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
     best = [(min(task, key=by_cost), len(task)) for task in tasks]
     if as_json:
         print_json([{**dataclasses.asdict(record), "trials": n} for record, n in best])
-        return
-    headers = ["design", "backend", "timing", "revision", "board", "kernel", "trials", "best"]
-    print_table(
-        [*headers, "workload", "schedule"],
-        [
-            [
-                *(r.design, r.backend, r.timing, r.objective.revision or None),
-                *(str(r.objective) if r.board else None, r.body and r.body[:_BODY_DIGITS]),
-                *(n, r.cost_text, f"{r.kind}:{r.workload}", r.schedule),
-            ]
-            for r, n in best
-        ],
-        spare=["schedule", "revision", "trials", "kernel", "backend", "timing"],
-    )
+    else:
+        print_best(best)
 
 
 @app.command("import")

@@ -4,28 +4,29 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.kernels import (
-    KERNEL_METAVAR,
-    KernelOptions,
-    WorkloadsOption,
-    kernels_in,
-    names_kernels,
-)
-from vtasim.cli.logs import note_look_up, read_logs
-from vtasim.cli.options import (
+from vtasim.cli.flags.common import (
     ConfigOption,
     HtmlOption,
     JsonFlag,
     LogsOption,
     TimingOptions,
     TraceOption,
-    grouped_options,
     load_config,
 )
-from vtasim.cli.output import print_json
-from vtasim.cli.profiles import print_profile, save_profiles, show_network
-from vtasim.cli.stored import holds_model, stored_format
-from vtasim.cli.studying import NETWORK_HELP, CostsOption, NetworkOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import (
+    KERNEL_METAVAR,
+    KernelOptions,
+    WorkloadsOption,
+    kernels_in,
+    names_kernels,
+)
+from vtasim.cli.flags.logs import read_logs
+from vtasim.cli.flags.networks import NETWORK_HELP, CostsOption, NetworkOptions
+from vtasim.cli.flags.stored_programs import holds_model, stored_format
+from vtasim.cli.reports.logs import note_look_up
+from vtasim.cli.reports.profiles import print_profile, save_profiles, show_network
+from vtasim.cli.reports.terminal import print_json
 from vtasim.display import joules
 from vtasim.errors import ProgramError, VtaError
 from vtasim.files import require_writable

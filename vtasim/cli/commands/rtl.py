@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from vtasim.cli.options import ConfigOption, load_config
+from vtasim.cli.flags.common import ConfigOption, load_config
 
 
 def command(

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.devices import DeviceOptions
-from vtasim.cli.labels import describe_device, heading, note_if_virtual
-from vtasim.cli.options import ConfigOption, JsonFlag, grouped_options, load_config
-from vtasim.cli.output import note, print_json, print_table
+from vtasim.cli.flags.common import ConfigOption, JsonFlag, load_config
+from vtasim.cli.flags.devices import DeviceOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.reports.devices import describe_device, heading, note_if_virtual
+from vtasim.cli.reports.runs import print_run
+from vtasim.cli.reports.terminal import note, print_json
 from vtasim.errors import ProgramError
 from vtasim.files import require_writable
 
@@ -51,15 +53,7 @@ def command(
         verdict = {"correct": correct, "mismatches": mismatches}
         print_json({"design": design, "device": about, **dataclasses.asdict(result), **verdict})
     else:
-        rows = [
-            ("instructions", len(image.program)),
-            *result.counters.items(),
-            ("cycles", result.cycles),
-            ("milliseconds", f"{result.seconds * 1e3:.3f}"),
-            ("as expected", correct),
-        ]
-        print(heading(design, about["name"]))
-        print_table(["measure", "value"], rows)
+        print_run(heading(design, about["name"]), image.program, result, correct)
     for mismatch in mismatches:
         note(f"error: {mismatch}")
     if mismatches:

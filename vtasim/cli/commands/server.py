@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.devices import Backend, BackendOptions, TokenOption
-from vtasim.cli.options import ConfigOption, grouped_options, load_config
+from vtasim.cli.flags.common import ConfigOption, load_config
+from vtasim.cli.flags.devices import Backend, BackendOptions, TokenOption
+from vtasim.cli.flags.grouping import grouped_options
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
@@ -75,9 +76,9 @@ def command(
 ) -> None:
     """Serve a device to other processes and machines."""
     from vtasim.agent import board_server
-    from vtasim.cli.services import serving
     from vtasim.rpc import Server, ServerSettings
     from vtasim.rpc.address import bound_address
+    from vtasim.rpc.foreground import serving
     from vtasim.rpc.workers import serve_in_workers
 
     if simulated != VirtualOptions() and not (

@@ -1,14 +1,12 @@
 import dataclasses
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from vtasim.cli.options import JsonFlag
-from vtasim.cli.output import print_json, print_table
-
-if TYPE_CHECKING:
-    from vtasim.rpc.tracker_link import ServerStatus
+from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.reports.terminal import print_json
+from vtasim.cli.reports.trackers import print_status
 
 
 def command(
@@ -29,19 +27,5 @@ def command(
     found = status(tracker)
     if as_json:
         print_json(dataclasses.asdict(found))
-    elif not found.keys:
-        print("The tracker has no servers. Start one with `vtasim server --tracker ... --key ...`.")
     else:
-        print_table(["key", "devices", "free", "waiting"], map(dataclasses.astuple, found.keys))
-        print()
-        headers = ["key", "server", "backend", "design", "held by"]
-        rows = [(s.key, s.address, _backend(s), s.design, s.holder) for s in found.servers]
-        print_table(headers, rows)
-
-
-def _backend(server: "ServerStatus") -> str | None:
-    from vtasim.board.boards import board_text
-
-    if not server.board:
-        return server.backend
-    return f"{server.backend}: {board_text(server.board, server.virtual, server.bitstream)}"
+        print_status(found)

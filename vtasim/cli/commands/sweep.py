@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.grids import GridOptions, MemoryOptions, grid_and_timings
-from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.layers import LayerOptions, OperatorsOption, parse_operators
-from vtasim.cli.logs import note_look_up, read_logs
-from vtasim.cli.networks import noting_warnings
-from vtasim.cli.options import ConfigOption, JsonFlag, LogsOption, grouped_options, load_config
-from vtasim.cli.output import note, print_json
-from vtasim.cli.studying import NETWORK_HELP, CostsOption, NetworkOptions
-from vtasim.cli.sweeping import print_sweep, showing_progress
+from vtasim.cli.flags.common import ConfigOption, JsonFlag, LogsOption, load_config
+from vtasim.cli.flags.grids import GridOptions, MemoryOptions, grid_and_timings
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions
+from vtasim.cli.flags.layers import LayerOptions, OperatorsOption, parse_operators
+from vtasim.cli.flags.logs import read_logs
+from vtasim.cli.flags.networks import NETWORK_HELP, CostsOption, NetworkOptions
+from vtasim.cli.reports.inferences import noting_warnings
+from vtasim.cli.reports.logs import note_look_up
+from vtasim.cli.reports.sweeps import print_sweep, showing_progress
+from vtasim.cli.reports.terminal import note, print_json
 from vtasim.display import cell, counted
 from vtasim.errors import ConfigError, VtaError
 from vtasim.files import require_writable, write_text

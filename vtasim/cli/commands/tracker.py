@@ -8,8 +8,8 @@ def command(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free port.")] = 9190,
 ) -> None:
     """Lease devices to clients, in TVM's tracker protocol."""
-    from vtasim.cli.services import serving
     from vtasim.rpc import Tracker
+    from vtasim.rpc.foreground import serving
 
     with serving():
         tracker = Tracker(host, port)

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.devices import Backend, DeviceOptions
-from vtasim.cli.kernels import KernelOptions, kernels_in, names_kernels
-from vtasim.cli.layers import LayerOptions, OperatorsOption, parse_operators
-from vtasim.cli.logs import read_logs
-from vtasim.cli.options import ConfigOption, JsonFlag, TimingOptions, grouped_options, load_config
-from vtasim.cli.output import note, print_json
-from vtasim.cli.stored import holds_model
-from vtasim.cli.studying import NETWORK_HELP, NetworkOptions
+from vtasim.cli.flags.common import ConfigOption, JsonFlag, TimingOptions, load_config
+from vtasim.cli.flags.devices import Backend, DeviceOptions
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions, kernels_in, names_kernels
+from vtasim.cli.flags.layers import LayerOptions, OperatorsOption, parse_operators
+from vtasim.cli.flags.logs import read_logs
+from vtasim.cli.flags.networks import NETWORK_HELP, NetworkOptions
+from vtasim.cli.flags.stored_programs import holds_model
+from vtasim.cli.reports.terminal import note, print_json
 from vtasim.errors import VtaError
 from vtasim.files import require_appendable
 
@@ -72,7 +73,7 @@ class TuneOptions:
 
 def _is_network(job: Path) -> bool:
     """A file or a shipped job comes before a built-in network of the same name."""
-    from vtasim.cli.jobs import shipped_jobs
+    from vtasim.cli.flags.job_files import shipped_jobs
     from vtasim.graph.sources import TOPOLOGY_SUFFIXES, built_in_name
 
     if job.suffix.lower() in (".onnx", ".vta", *TOPOLOGY_SUFFIXES):
@@ -83,7 +84,7 @@ def _is_network(job: Path) -> bool:
 
 
 def _load_job(context: typer.Context, job: Path | None) -> Path | None:
-    from vtasim.cli.jobs import apply_job, find_job
+    from vtasim.cli.flags.job_files import apply_job, find_job
 
     if job is not None and not _is_network(Path(job)) and not names_kernels(job):
         apply_job(context, find_job(Path(job)))
@@ -111,7 +112,7 @@ def command(
     """Search for each layer's fastest schedule."""
     from vtasim.autotune import plot_convergence, tune
     from vtasim.autotune.plot import require_plot_path
-    from vtasim.cli.tuning import Progress, describe, note_caveats, note_logs, print_summary
+    from vtasim.cli.reports.tuning import Progress, describe, note_caveats, note_logs, print_summary
     from vtasim.schedules.usage import records_in
 
     own.load()

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from vtasim.cli.labels import heading
-from vtasim.cli.logs import note_usage
-from vtasim.cli.output import note, print_table
+from vtasim.cli.reports.devices import heading
+from vtasim.cli.reports.logs import note_usage
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import note
 from vtasim.display import cell
 
 if TYPE_CHECKING:

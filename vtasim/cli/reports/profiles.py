@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vtasim.cli.output import is_fitted, note, print_json, print_table
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import is_fitted, note, print_json
 from vtasim.display import cell
 from vtasim.errors import VtaError
 

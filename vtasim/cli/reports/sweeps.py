@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from vtasim.cli.output import is_fitted, note, print_table
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import is_fitted, note
 from vtasim.display import cell, counted
 
 if TYPE_CHECKING:

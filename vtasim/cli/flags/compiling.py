@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.devices import Backend, DeviceOptions
-from vtasim.cli.logs import aimed_at, note_look_up, read_logs
-from vtasim.cli.networks import DimOption, PinOption, Precision, parse_dims, parse_pins
-from vtasim.cli.options import ConfigOption, LogsOption, load_config
-from vtasim.cli.output import note
+from vtasim.cli.flags.common import ConfigOption, LogsOption, load_config
+from vtasim.cli.flags.devices import Backend, DeviceOptions
+from vtasim.cli.flags.logs import aimed_at, read_logs
+from vtasim.cli.flags.networks import DimOption, PinOption, Precision, parse_dims, parse_pins
+from vtasim.cli.reports.logs import note_look_up
+from vtasim.cli.reports.terminal import note
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from vtasim.cli.output import note
+from vtasim.cli.reports.terminal import note
 
 if TYPE_CHECKING:
     from vtasim.isa import Device

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.options import TimingOption, TimingOptions
+from vtasim.cli.flags.common import TimingOption, TimingOptions
 from vtasim.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -1,21 +1,17 @@
-"""The flags that size a network and set its precision, and printing what its inferences gave."""
+"""What a network's inferences gave: its costs, its accuracy and its outputs."""
 
 import collections
 import contextlib
 import dataclasses
-import enum
 import math
-import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from vtasim.cli.labels import heading
-from vtasim.cli.output import is_fitted, note, print_table
+from vtasim.cli.reports.devices import heading
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import is_fitted, note
 from vtasim.display import cell, counted, percent
-from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
     from vtasim.graph import Accuracy, Inference
@@ -25,51 +21,6 @@ if TYPE_CHECKING:
 
 #: How many layers a terminal is shown.
 _COSTLIEST = 10
-
-DimOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=N", help="Size a model's symbolic dimension; repeatable."),
-]
-PinOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="LAYER=P",
-        help="Fix a layer, or those that match a pattern with *, at int8, wide, int16, exact "
-        "or host; repeatable.",
-    ),
-]
-
-
-ForceFlag = Annotated[
-    bool, typer.Option("--force", help="Run even an input for which the model does not hold.")
-]
-
-
-class Precision(enum.StrEnum):
-    AUTO = "auto"
-    FAST = "fast"
-    EXACT = "exact"
-
-
-def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
-    dims = {}
-    for text in texts or []:
-        found = re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,12})\s*", text)
-        if not found:
-            raise VtaError(f"--dim is {text!r}; write NAME=N, such as batch=1")
-        dims[found[1]] = int(found[2])
-    return dims
-
-
-def parse_pins(texts: Sequence[str] | None) -> dict[str, str]:
-    pins: dict[str, str] = {}
-    for text in texts or []:
-        layer, _, choice = (part.strip() for part in text.rpartition("="))
-        if not layer:
-            raise VtaError(f"--pin is {text!r}; write LAYER=PRECISION, such as fc=exact")
-        pins.pop(layer, None)  # So that the last one given comes last.
-        pins[layer] = choice.lower()
-    return pins
 
 
 @contextlib.contextmanager

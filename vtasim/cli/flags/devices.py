@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vtasim.caching import cached_property
-from vtasim.cli.options import TimingOptions
-from vtasim.cli.output import note
+from vtasim.cli.flags.common import TimingOptions
+from vtasim.cli.reports.terminal import note
 from vtasim.errors import DeviceError, VtaError
 
 if TYPE_CHECKING:

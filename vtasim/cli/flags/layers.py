@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.examples import EXAMPLES
+from vtasim.cli.flags.named_operators import EXAMPLES
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What the commands that run until stopped have in common."""
+"""Running a tracker or a server in the foreground, until it is stopped."""
 
 from __future__ import annotations
 

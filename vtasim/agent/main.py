@@ -8,9 +8,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from vtasim import __version__
-from vtasim.cli.services import serving
-from vtasim.cli.streams import safe_streams
 from vtasim.errors import VtaError
+from vtasim.streams import safe_streams
 
 if TYPE_CHECKING:
     from vtasim.rpc import ServerSettings
@@ -98,6 +97,7 @@ def _print_unit(options: argparse.Namespace) -> None:
 def _serve(options: argparse.Namespace) -> None:
     from vtasim.agent import board_server
     from vtasim.board.device import STATE_FOLDER, Board
+    from vtasim.rpc.foreground import serving
 
     settings = _settings(options, options.token or os.environ.get("VTASIM_TOKEN"))
     with serving(), settings.listen() as listener:
@@ -109,17 +109,20 @@ def _serve(options: argparse.Namespace) -> None:
         server.serve_forever()
 
 
+def _note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
 def _flash(options: argparse.Namespace) -> None:
-    from vtasim.agent import default_bitstream
+    from vtasim.agent import default_bitstream, flashing
     from vtasim.board.device import STATE_FOLDER, Board
-    from vtasim.cli import flashing
     from vtasim.isa import Config
 
     given = flashing.read_bitstream(options.file, options.sha256) if options.file else None
     config = Config.load(options.config) if options.config else Config()
     with Board(state=options.state or STATE_FOLDER) as board:
         chosen = given or default_bitstream(
-            board, config, mirror=options.mirror, sha256=options.sha256, progress=flashing.say
+            board, config, mirror=options.mirror, sha256=options.sha256, progress=_note
         )
         board.flash(chosen, config, force=True, assume_vta=options.assume_vta or not given)
         print(flashing.outcome(board, config, flashed=True))

@@ -1,11 +1,8 @@
 """Flags that several commands share."""
 
 import dataclasses
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -69,26 +66,3 @@ def load_config(source: str | None) -> "Config":
     from vtasim.isa import Config
 
     return Config() if source is None else Config.load(source)
-
-
-def grouped_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn each parameter whose type is a dataclass into one flag for each of its fields."""
-    groups: dict[str, Any] = {}
-    parameters: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-            parameters += inspect.signature(groups[name], eval_str=True).parameters.values()
-        else:
-            parameters.append(parameter)
-
-    @functools.wraps(command)
-    def flattened(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
-        command(**values)
-
-    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
-    flattened.__dict__["__signature__"] = signature
-    flattened.__annotations__ = {p.name: p.annotation for p in parameters}
-    return flattened

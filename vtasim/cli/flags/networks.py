@@ -1,0 +1,99 @@
+"""The flags that name a network, size it and set its precision."""
+
+import enum
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vtasim.cli.reports.terminal import note
+from vtasim.display import cell
+from vtasim.errors import VtaError
+
+if TYPE_CHECKING:
+    from vtasim.graph import Network
+
+NETWORK_HELP = (
+    "An ONNX file, a saved model, a SCALE-Sim topology, or one of resnet18, resnet50, "
+    "mobilenet_v2, yolov3_tiny, vit_tiny and vit_small."
+)
+CostsOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Your own costs of energy and time; see `vtasim costs`."),
+]
+
+
+DimOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=N", help="Size a model's symbolic dimension; repeatable."),
+]
+
+PinOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="LAYER=P",
+        help="Fix a layer, or those that match a pattern with *, at int8, wide, int16, exact "
+        "or host; repeatable.",
+    ),
+]
+
+ForceFlag = Annotated[
+    bool, typer.Option("--force", help="Run even an input for which the model does not hold.")
+]
+
+
+class Precision(enum.StrEnum):
+    AUTO = "auto"
+    FAST = "fast"
+    EXACT = "exact"
+
+
+def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
+    dims = {}
+    for text in texts or []:
+        found = re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,12})\s*", text)
+        if not found:
+            raise VtaError(f"--dim is {text!r}; write NAME=N, such as batch=1")
+        dims[found[1]] = int(found[2])
+    return dims
+
+
+def parse_pins(texts: Sequence[str] | None) -> dict[str, str]:
+    pins: dict[str, str] = {}
+    for text in texts or []:
+        layer, _, choice = (part.strip() for part in text.rpartition("="))
+        if not layer:
+            raise VtaError(f"--pin is {text!r}; write LAYER=PRECISION, such as fc=exact")
+        pins.pop(layer, None)  # So that the last one given comes last.
+        pins[layer] = choice.lower()
+    return pins
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    dim: DimOption = None
+    precision: Annotated[
+        Precision | None,
+        typer.Option(help="Of a network's layers. Only tuning can take auto. [default: fast]"),
+    ] = None
+    pin: PinOption = None
+
+    def open(self, source: Path) -> "Network":
+        from vtasim.graph import Network
+
+        precision = self.precision and self.precision.value
+        network = Network(
+            source, dims=parse_dims(self.dim), precision=precision, pins=parse_pins(self.pin)
+        )
+        for text in network.notes:
+            note(cell(text))
+        return network
+
+    def require_none(self) -> None:
+        """For when the command is given no network."""
+        for flag, value in vars(self).items():
+            if value:
+                raise VtaError(f"--{flag} is for a network; give MODEL.onnx or a name, or drop it")
