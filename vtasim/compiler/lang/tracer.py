@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import math
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, overload
+from typing import ClassVar, Protocol, overload
 
 import numpy as np
 
 from vtasim import isa
 from vtasim.compiler.errors import KernelError, Line, ScheduleError, WorkloadError
 from vtasim.compiler.lang.indices import Choice, Index, Span, Split
-from vtasim.compiler.lang.ir import Array, Load, Loop, Role, Slice, Store, Trace
+from vtasim.compiler.lang.inlining import Bindings, Handover, loop_bindings
+from vtasim.compiler.lang.ir import Array, Load, Loop, Ref, Role, Slice, Store, Trace
 from vtasim.compiler.lang.recorder import Recorder, current_line, is_in_language, whole_number
 from vtasim.compiler.lang.scratchpads import (
     Accumulator,
@@ -28,9 +31,6 @@ from vtasim.isa import Config, Memory
 from vtasim.isa.table import RECORD_BYTES
 from vtasim.isa.terms import USE_PARAMETERS
 
-if TYPE_CHECKING:
-    from vtasim.compiler.lang.definition import Kernel
-
 MAX_AXES = 8
 #: Five axes have 120 orders. More would swamp a tuner.
 MAX_REORDERED = 5
@@ -39,6 +39,14 @@ MAX_NESTED_AXES = 32
 _WEIGHT_AXES, _DATA_AXES = "OIHWDEFG", "NCHWDEFG"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,63}")
 _RESERVED = re.compile(rf"{OUTPUT}|micro_ops|constant_.*")
+
+
+class Traceable(Protocol):
+    """What tracing needs of a `Kernel`."""
+
+    kind: ClassVar[str]
+
+    def define(self, k: Tracer) -> None: ...
 
 
 class Tracer:
@@ -163,7 +171,7 @@ class Tracer:
         for spans in self._visit(units, order):
             yield spans[0] if len(spans) == 1 else tuple(spans)
 
-    def call(self, kernel: Kernel, *, prefix: str = "", **tensors: Tensor) -> None:
+    def call(self, kernel: Traceable, *, prefix: str = "", **tensors: Tensor) -> None:
         """Traces another kernel here, so that its output is this one's.
 
         `tensors` stand in for its inputs, by name. Its other inputs, with `prefix` before their
@@ -172,18 +180,16 @@ class Tracer:
         Tracer(self._recorder, tensors, prefix).run(kernel)
 
     def inline(
-        self, kernel: Kernel, *, prefix: str = "", wide: bool = False, **tensors: Tensor
+        self, kernel: Traceable, *, prefix: str = "", wide: bool = False, **tensors: Tensor
     ) -> Tensor:
         """Another kernel's output, which never reaches DRAM. The arguments are those of `call`.
 
         Wherever a slice of it is loaded, that kernel computes the slice in the accumulator. With
         `wide`, its values keep all 32 bits, not only the eight that a store would.
         """
-        from vtasim.compiler.lang.inlining import inlined
+        return _inlined(self._recorder, kernel, tensors, prefix, wide)
 
-        return inlined(self._recorder, kernel, tensors, prefix, wide)
-
-    def run(self, kernel: Kernel) -> None:
+    def run(self, kernel: Traceable) -> None:
         kernel.define(self)
         if self._given:
             raise KernelError(f"{kernel.kind} has no input named {min(self._given)!r}")
@@ -251,7 +257,61 @@ class Tracer:
         return Tensor(self._recorder, self._recorder.array(array))
 
 
-def trace(kernel: Kernel, config: Config) -> Trace:
+class _Inliner(Tracer):
+    """Traces a kernel for one slice of its output, as `inlining.py` describes."""
+
+    handover: Handover
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        inputs: Mapping[str, Tensor],
+        bindings: Bindings,
+        covers: tuple[Span, ...],
+        wide: bool,
+    ) -> None:
+        super().__init__(recorder, inputs)
+        self._wide = wide
+        self._bindings, self._covers, self._loops = bindings, covers, itertools.count()
+
+    def _visit(self, units: list[tuple[Split, ...]], order: Choice) -> Iterator[list[Span]]:
+        axes = self._bindings.get(next(self._loops))
+        if axes is None:
+            yield from super()._visit(units, order)
+        else:
+            yield [self.span(1) if axis is None else self._covers[axis] for axis in axes]
+
+    def output(self, shape: Sequence[int], *, blocked: tuple[int, int] = (0, 1)) -> Tensor:
+        array = self._array(OUTPUT, shape, Memory.OUT, blocked, None)
+        self.handover = Handover(self._recorder, array, self._covers, self._wide)
+        return self.handover
+
+
+def _inlined(
+    recorder: Recorder, kernel: Traceable, tensors: Mapping[str, Tensor], prefix: str, wide: bool
+) -> Tensor:
+    alone = trace(kernel, recorder.trace.config)
+    bindings = loop_bindings(kernel.kind, alone)
+    # Its inputs are declared once, however many times it is sliced.
+    declarer = Tracer(recorder, tensors, prefix)
+    inputs = {
+        name: declarer._declare(dataclasses.replace(array))
+        for name, array in alone.arrays.items()
+        if name != OUTPUT and array.data is None
+    }
+
+    def produce(covers: tuple[Span, ...]) -> Ref:
+        tracer = _Inliner(recorder, {**tensors, **inputs}, bindings, covers, wide)
+        tracer.run(kernel)
+        return tracer.handover.result
+
+    result = dataclasses.replace(alone.arrays[OUTPUT], name=kernel.kind, memory=Memory.INP)
+    if wide:
+        result.memory, result.tensor = Memory.ACC, dataclasses.replace(result.tensor, dtype="int32")
+    return Tensor(recorder, result, produce)
+
+
+def trace(kernel: Traceable, config: Config) -> Trace:
     """Runs the kernel's function once. Whatever goes wrong in it is reported at its own line."""
     recorder = Recorder(config)
     try:
