@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from rich.console import Console
+from rich.table import Column, Table
 from sklearn.datasets import load_digits
 
 from vtasim.fsim import Fsim
@@ -112,9 +114,11 @@ def main() -> None:
     if arguments.steps < 1 or arguments.seed < 0:
         parser.error("--steps must be at least 1, and --seed at least 0")
     on_vta, in_floats, step = compare(arguments.steps, arguments.seed)
+    table = Table("layer", "precision", Column("cycles", justify="right"), box=None, pad_edge=False)
     for layer in step.layers:
         if layer.runs:
-            print(f"{layer.name:30} {layer.precision} {layer.cycles:9,} cycles")
+            table.add_row(layer.name, layer.precision, f"{layer.cycles:,}")
+    Console(markup=False).print(table)
     print(f"a step of {BATCH} digits takes {step.cycles:,} cycles")
     for where, (losses, accuracy, seconds) in {"on VTA": on_vta, "in floats": in_floats}.items():
         print(

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
@@ -18,8 +17,8 @@ from vtasim.display import escaped
 from vtasim.errors import cause_of
 
 _LAYOUT = "\n\t"
-#: A line that is drawn over the last, as ours and Click's are, or the end of Click's.
-_PROGRESS = re.compile(r"(\r(?:\x1b\[\?25l)?|\x1b\[\?25h(?=\n\Z))(.*?)(\x1b\[K)?", re.DOTALL)
+#: A line of progress stands between these, so that it is drawn over the last.
+_RETURN, _ERASE = "\r", "\x1b[K"
 #: Whoever was reading has had enough.
 _READER_LEFT = (errno.EPIPE, errno.ECONNRESET)
 
@@ -27,6 +26,7 @@ _READER_LEFT = (errno.EPIPE, errno.ECONNRESET)
 class SafeStream:
     def __init__(self, stream: TextIO, shows_progress: bool = False) -> None:
         self._stream, self._shows_progress = stream, shows_progress and stream.isatty()
+        self._is_drawn = False
         self.failure: OSError | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -35,9 +35,13 @@ class SafeStream:
     def write(self, text: str) -> int:
         if not isinstance(text, str):  # Click finds out in this way whether a stream takes bytes.
             raise TypeError("this stream takes text")
-        line = _PROGRESS.fullmatch(text) if self._shows_progress else None
-        before, body, after = line.groups("") if line else ("", text, "")
-        self._attempt(self._stream.write, before + escaped(body, _LAYOUT) + after)
+        if self._shows_progress and text.startswith(_RETURN) and text.endswith(_ERASE):
+            line = escaped(text[len(_RETURN) : -len(_ERASE)])
+            self._attempt(self._stream.write, _RETURN + line + _ERASE)
+            self._is_drawn = bool(line)
+        elif text:
+            erased, self._is_drawn = (_RETURN + _ERASE) * self._is_drawn, False
+            self._attempt(self._stream.write, erased + escaped(text, _LAYOUT))
         return len(text)
 
     def writelines(self, texts: Iterable[str]) -> None:

@@ -22,8 +22,10 @@ from vtasim.cli import commands
 from vtasim.cli.commands import bench, log
 from vtasim.cli.main import main
 from vtasim.cli.reports.help_topics import TOPICS
+from vtasim.cli.reports.progress import progress_bar
 from vtasim.cli.reports.tables import print_table
-from vtasim.cli.reports.terminal import fitting_the_terminal
+from vtasim.cli.reports.terminal import fitting_the_terminal, note
+from vtasim.streams import safe_streams
 
 WIDTH = 80
 COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
@@ -194,3 +196,43 @@ def test_a_table_wraps_its_text_and_loses_none(width):
     assert_fits(text, width)
     assert LONG in "".join(line.split()[0] for line in text.splitlines())
     assert ("1,234,567" if width > 20 else "adds:") in text
+
+
+@pytest.mark.parametrize("width", [20, 45, 80])
+def test_a_table_loses_no_wide_character(width):
+    name = "\u5c42" * 60
+    show = fitting_the_terminal()(lambda: print_table(["name", "n"], [["a", 1], [name, 2]]))
+    text, _ = on_terminal(show, width)
+    assert text.count(name[0]) == len(name)
+    assert all(len(line) + line.count(name[0]) <= width for line in text.splitlines())
+
+
+def test_a_piped_table_is_plain_and_whole(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "dumb")
+    print_table(["[b]name", "n", "why"], [["[/x] :cat: \x1b", 1234, LONG], ["", None, ""]])
+    assert capsys.readouterr().out.splitlines() == [
+        "[b]name" + " " * 14 + "n  why",
+        "---------------  -----  " + "-" * len(LONG),
+        f"[/x] :cat: \\x1b  1,234  {LONG}",
+        " " * 21 + "-",
+    ]
+
+
+@pytest.mark.parametrize("width", [20, 80])
+def test_a_bar_fits_keeps_names_as_text_and_gives_way_to_a_note(width):
+    def work():
+        with safe_streams(), fitting_the_terminal(), progress_bar("trials") as show:
+            show(1000, 2000, f"[/x] :cat: \x1b {LONG}")
+            note("a remark")
+
+    text, _ = on_terminal(work, width)
+    assert_fits(text, width)
+    assert "\x1b" not in text and text.endswith("\ra remark\n\r")
+    assert width < 80 or re.search(r"1,000/2,000 trials .* \[/x\] :cat: \\x1b", text)
+
+
+def test_a_pipe_gets_no_bar(capsys):
+    with progress_bar("trials") as show:
+        show(1, 2)
+    assert capsys.readouterr() == ("", "")

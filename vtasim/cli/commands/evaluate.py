@@ -1,7 +1,4 @@
-import contextlib
 import dataclasses
-import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +13,7 @@ from vtasim.cli.flags.networks import parse_dims
 from vtasim.cli.reports.devices import describe_device, heading
 from vtasim.cli.reports.evaluations import print_evaluation
 from vtasim.cli.reports.inferences import noting_warnings
+from vtasim.cli.reports.progress import progress_bar
 from vtasim.cli.reports.terminal import note, print_json
 from vtasim.display import cell
 from vtasim.errors import VtaError
@@ -89,7 +87,7 @@ def command(
         used[about["name"]] = about
         return device
 
-    with noting_warnings(), _progress_bar(len(samples)) as on_progress:
+    with noting_warnings(), progress_bar("samples") as on_progress:
         result = evaluate(
             model,
             source,
@@ -136,10 +134,3 @@ def _compile(
         )
     note(f"calibrating on {count:,} of the samples, which are not scored; --calibrate gives others")
     return options.compile(source, samples.feeds(count), devices)
-
-
-@contextlib.contextmanager
-def _progress_bar(total: int) -> Iterator[Callable[[int, int], None]]:
-    hidden = not sys.stderr.isatty()
-    with typer.progressbar(length=total, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
-        yield lambda done, _: bar.update(done - bar.pos)

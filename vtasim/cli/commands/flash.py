@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from vtasim.cli.flags.common import ConfigOption, JsonFlag, load_config
 from vtasim.cli.flags.devices import RemoteOptions
 from vtasim.cli.flags.grouping import grouped_options
 from vtasim.cli.reports.bitstreams import facts_of, show_upload
+from vtasim.cli.reports.progress import progress_bar
 from vtasim.cli.reports.tables import print_table
 from vtasim.cli.reports.terminal import note, print_json
 from vtasim.display import counted
@@ -19,6 +21,7 @@ from vtasim.errors import VtaError
 if TYPE_CHECKING:
     from vtasim.agent import RemoteBoard
     from vtasim.board import Bitstream, Board
+    from vtasim.rpc import RemoteDevice
 
 #: The tracker has heard of a flash within this time.
 _NEWS_SECONDS, _LOOK_SECONDS = 2.0, 0.05
@@ -108,15 +111,21 @@ def command(
         raise VtaError(f"{len(failed)} of {counted(len(rows), 'board')} failed: {names}")
 
 
-def _flash_one(where: RemoteOptions, flash: Flasher) -> _Row:
+def _flash_remote(device: "RemoteDevice", flash: Flasher, row: _Row) -> None:
     from vtasim.agent import RemoteBoard
+
+    with progress_bar("bytes") as show:
+        flash(RemoteBoard(device, functools.partial(show_upload, show)), row)
+
+
+def _flash_one(where: RemoteOptions, flash: Flasher) -> _Row:
     from vtasim.board import Board
 
     row = _Row(None)
     if where.is_remote:
         with where.reach(None) as device:
             row.server = str(device.address)
-            flash(RemoteBoard(device, show_upload), row)
+            _flash_remote(device, flash, row)
     else:
         with Board() as board:
             flash(board, row)
@@ -124,7 +133,6 @@ def _flash_one(where: RemoteOptions, flash: Flasher) -> _Row:
 
 
 def _flash_pool(where: RemoteOptions, flash: Flasher) -> list[_Row]:
-    from vtasim.agent import RemoteBoard
     from vtasim.agent.pool import each_server
     from vtasim.rpc.errors import RemoteError, cause_of
 
@@ -137,7 +145,7 @@ def _flash_pool(where: RemoteOptions, flash: Flasher) -> list[_Row]:
         if visit.device:
             note(f"flashing {visit.server}")
             try:
-                flash(RemoteBoard(visit.device, show_upload), row)
+                _flash_remote(visit.device, flash, row)
             except VtaError as failure:
                 error = failure
         if error:

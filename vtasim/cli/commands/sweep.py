@@ -13,8 +13,10 @@ from vtasim.cli.flags.layers import LayerOptions, OperatorsOption, parse_operato
 from vtasim.cli.flags.logs import read_logs
 from vtasim.cli.flags.networks import NETWORK_HELP, CostsOption, NetworkOptions
 from vtasim.cli.reports.inferences import noting_warnings
+from vtasim.cli.reports.interruptions import noting_interruption
 from vtasim.cli.reports.logs import note_look_up
-from vtasim.cli.reports.sweeps import print_sweep, showing_progress
+from vtasim.cli.reports.progress import progress_bar
+from vtasim.cli.reports.sweeps import print_sweep
 from vtasim.cli.reports.terminal import note, print_json
 from vtasim.display import cell, counted
 from vtasim.errors import ConfigError, VtaError
@@ -107,7 +109,8 @@ def command(
     single_layers = functools.partial(_single_layers, layers, options.operator)
     single_layers(base)  # A mistyped layer is an error even if no design encodes.
 
-    with noting_warnings(), showing_progress(options.resume) as progress:
+    way_on = "the same command resumes" * options.resume
+    with noting_warnings(), noting_interruption(way_on), progress_bar("points") as progress:
         result = explore(
             opened or single_layers,
             grid,

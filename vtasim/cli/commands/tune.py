@@ -1,7 +1,6 @@
-import contextlib
 import dataclasses
+import functools
 import shlex
-import signal
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,7 +15,11 @@ from vtasim.cli.flags.layers import LayerOptions, OperatorsOption, parse_operato
 from vtasim.cli.flags.logs import read_logs
 from vtasim.cli.flags.networks import NETWORK_HELP, NetworkOptions
 from vtasim.cli.flags.stored_programs import holds_model
+from vtasim.cli.reports.interruptions import noting_interruption
+from vtasim.cli.reports.progress import progress_bar
 from vtasim.cli.reports.terminal import note, print_json
+from vtasim.cli.reports.tuning import describe, note_caveats, note_logs, print_summary, show_trials
+from vtasim.display import cell
 from vtasim.errors import VtaError
 from vtasim.files import require_appendable
 
@@ -112,7 +115,6 @@ def command(
     """Search for each layer's fastest schedule."""
     from vtasim.autotune import plot_convergence, tune
     from vtasim.autotune.plot import require_plot_path
-    from vtasim.cli.reports.tuning import Progress, describe, note_caveats, note_logs, print_summary
     from vtasim.schedules.usage import records_in
 
     own.load()
@@ -128,30 +130,24 @@ def command(
         require_plot_path(plot)
     warm_start = read_logs(options.warm_start, options.config)
     resumed = read_logs([log] if log.is_file() and log.stat().st_size else [], None)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with contextlib.closing(Progress()) as progress:
-            outcomes = tune(
-                operators,
-                config,
-                device=_for_workers(devices).create,
-                timing=_asked_timing(devices),
-                tuner=options.tuner,
-                trials=options.trials,
-                log=log,
-                warm_start=records_in(warm_start),
-                tvm_knobs=options.tvm_knobs,
-                seed=options.seed,
-                workers=options.workers if options.cluster else _workers(options, devices),
-                cluster=options.cluster,
-                on_trial=progress,
-                on_notice=progress.note,
-            )
-    except KeyboardInterrupt:
-        note(f"interrupted; the trials so far are in {log}, and the same command resumes")
-        raise typer.Exit(130) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    way_on = f"the trials so far are in {log}, and the same command resumes"
+    with noting_interruption(way_on), progress_bar("trials") as show:
+        outcomes = tune(
+            operators,
+            config,
+            device=_for_workers(devices).create,
+            timing=_asked_timing(devices),
+            tuner=options.tuner,
+            trials=options.trials,
+            log=log,
+            warm_start=records_in(warm_start),
+            tvm_knobs=options.tvm_knobs,
+            seed=options.seed,
+            workers=options.workers if options.cluster else _workers(options, devices),
+            cluster=options.cluster,
+            on_trial=functools.partial(show_trials, show),
+            on_notice=lambda message: note(cell(message)),
+        )
     if options.as_json:
         print_json([describe(outcome) for outcome in outcomes])
     else:

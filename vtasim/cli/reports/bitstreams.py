@@ -1,7 +1,9 @@
 """What a bitstream is, and how its upload goes."""
 
-import sys
 from typing import TYPE_CHECKING
+
+from vtasim.cli.reports.progress import ShowProgress
+from vtasim.cli.reports.terminal import note
 
 if TYPE_CHECKING:
     from vtasim.board import Bitstream
@@ -23,11 +25,7 @@ def facts_of(bitstream: "Bitstream") -> dict[str, object]:
     }
 
 
-def show_upload(sent: int, total: int) -> None:
+def show_upload(show: ShowProgress, sent: int, total: int) -> None:
+    show(sent, total)
     if sent == total:
-        print(
-            "\r" * sys.stderr.isatty() + f"uploaded {total:,} bytes; loading and testing",
-            file=sys.stderr,
-        )
-    elif sys.stderr.isatty():
-        print(f"\ruploading {100 * sent // total}%", end="", file=sys.stderr, flush=True)
+        note(f"uploaded {total:,} bytes; loading and testing")

@@ -1,17 +1,10 @@
-"""A sweep's progress and its results."""
+"""A sweep's results."""
 
-import contextlib
 import json
-import signal
-import sys
-import time
-from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-import typer
-
 from vtasim.cli.reports.tables import print_table
-from vtasim.cli.reports.terminal import is_fitted, note
+from vtasim.cli.reports.terminal import is_fitted
 from vtasim.display import cell, counted
 
 if TYPE_CHECKING:
@@ -19,34 +12,6 @@ if TYPE_CHECKING:
 
 #: How many designs a terminal is shown.
 _MOST_SHOWN = 24
-_SECONDS_BETWEEN_LINES = 5.0
-_INTERRUPTED = 130
-
-
-@contextlib.contextmanager
-def showing_progress(resumes: bool) -> Iterator[Callable[[int, int], None]]:
-    """A line that is redrawn on a terminal, and elsewhere repeated now and then."""
-    shown_at, is_terminal = time.monotonic(), sys.stderr.isatty()
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown_at
-        line = f"{done:,} of {total:,} points"
-        if is_terminal:
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-        elif time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
-            shown_at = time.monotonic()
-            note(line)
-
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        try:
-            yield show
-        finally:
-            signal.signal(signal.SIGTERM, previous)
-            print("\r\x1b[K" * is_terminal, end="", file=sys.stderr, flush=True)
-    except KeyboardInterrupt:
-        note("interrupted" + "; the same command resumes" * resumes)
-        raise typer.Exit(_INTERRUPTED) from None
 
 
 def print_sweep(result: "Sweep") -> None:

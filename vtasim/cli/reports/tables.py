@@ -1,27 +1,21 @@
-"""Tables on standard output."""
+"""Tables on standard output. This file chooses the columns, and rich lays them out."""
 
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from vtasim.cli.reports.terminal import _GAP, _Terminal, _wrap
+from vtasim.cli.reports.terminal import fitted_width, wrap
 from vtasim.display import cell
 
+if TYPE_CHECKING:
+    from rich.console import Console, ConsoleOptions
+    from rich.measure import Measurement
+    from rich.segment import Segment
+
+_GAP = 2
 #: A column of text wraps to no less than this, which holds a design's name.
 _NARROWEST_TEXT = 29
-
-
-class _Column:
-    def __init__(self, header: str, texts: list[str], is_spare: bool) -> None:
-        self.header, self.texts = header, texts
-        self.is_numeric = all(not text.strip("0123456789,.-+%x ") for text in texts)
-        widest = max(map(len, texts), default=0)
-        self.width = max(len(header), widest)
-        kept = widest if self.is_numeric or is_spare else min(widest, _NARROWEST_TEXT)
-        self.least = max(1, kept, *map(len, header.split()))
-
-    def aligned(self, text: str) -> str:
-        return text.rjust(self.width) if self.is_numeric else text.ljust(self.width)
 
 
 def print_table(
@@ -37,32 +31,89 @@ def print_table(
         _Column(cell(header), [row[at] for row in cells], header in spare)
         for at, header in enumerate(headers)
     ]
-    shown = _fit(columns, spare, sys.stdout.width) if isinstance(sys.stdout, _Terminal) else columns
-    _print_row(shown, [column.header for column in shown])
-    _print_row(shown, ["-" * column.width for column in shown])
-    for texts in zip(*(column.texts for column in shown), strict=True):
-        _print_row(shown, texts)
+    width = fitted_width() or sys.maxsize
+    shown = list(columns)
+    dispensable = [column for name in spare for column in columns if column.header == name]
+    for column in dict.fromkeys([*dispensable, *reversed(columns[1:])]):
+        if not _fits([column.least for column in shown], width):
+            shown.remove(column)
+    print("\n".join(_lines(shown, width)))
     if left_out := [column.header for column in columns if column not in shown]:
         print(f"(--wide adds: {', '.join(left_out)})")
 
 
-def _fit(columns: list[_Column], spare: Sequence[str], width: int) -> list[_Column]:
-    def too_wide(widths: list[int]) -> bool:
-        return sum(widths) + len(_GAP) * (len(widths) - 1) > width
-
-    shown = list(columns)
-    dispensable = [column for name in spare for column in columns if column.header == name]
-    for column in dict.fromkeys([*dispensable, *reversed(columns[1:])]):
-        if too_wide([column.least for column in shown]):
-            shown.remove(column)
-    for column in shown:
-        column.width = min(column.width, width)
-    while too_wide([column.width for column in shown]):
-        max(shown, key=lambda column: column.width - column.least).width -= 1
-    return shown
+class _Column:
+    def __init__(self, header: str, texts: list[str], is_spare: bool) -> None:
+        self.header, self.texts = header, texts
+        self.is_numeric = all(not text.strip("0123456789,.-+%x ") for text in texts)
+        widest = max(map(_width, texts), default=0)
+        kept = widest if self.is_numeric or is_spare else min(widest, _NARROWEST_TEXT)
+        self.least = max(1, kept, *map(_width, header.split()))
+        self.most = max(1, widest, _width(header))
+        self.wraps = widest > self.least
 
 
-def _print_row(columns: Sequence[_Column], texts: Sequence[str]) -> None:
-    wrapped = [_wrap(text, column.width) for column, text in zip(columns, texts, strict=True)]
-    for line in itertools.zip_longest(*wrapped, fillvalue=""):
-        print(_GAP.join(map(_Column.aligned, columns, line)).rstrip())
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _fits(widths: list[int], width: int) -> bool:
+    return sum(widths) + _GAP * (len(widths) - 1) <= width
+
+
+def _lines(columns: list[_Column], width: int) -> list[str]:
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.rule import Rule
+    from rich.table import Table
+
+    is_tight = not _fits([column.most for column in columns], width)
+    table = Table(box=None, padding=0)  # Cells bring their gap, which saves a pass over them all.
+    for column in columns:
+        narrowed = None if column.wraps else min(column.least, width) + _GAP
+        table.add_column(
+            _Cells([column.header]),
+            justify="right" if column.is_numeric else "left",
+            width=narrowed if is_tight else column.most + _GAP,
+        )
+    table.add_row(*[Padding(Rule(characters="-"), (0, _GAP, 0, 0))] * len(columns))
+
+    def may_wrap(row: Sequence[str]) -> bool:
+        pairs = zip(row, columns, strict=True)
+        return is_tight and any(_width(text) > min(column.least, width) for text, column in pairs)
+
+    # rich takes seconds over thousands of rows, so a run of one-line rows goes to it as one.
+    for apart, run in itertools.groupby(zip(*(c.texts for c in columns), strict=True), may_wrap):
+        for rows in ([row] for row in run) if apart else [list(run)]:
+            table.add_row(*map(_Cells, zip(*rows, strict=True)))
+    # Only the text is taken, so no setting of the terminal or the environment can style it.
+    segments = Console(width=width + _GAP, height=1).render(table)
+    return [line.rstrip() for line in "".join(part.text for part in segments).splitlines()]
+
+
+class _Cells(NamedTuple):
+    """Texts one below another. Unlike rich's own, they have no markup and may break at a comma."""
+
+    texts: Sequence[str]
+
+    def __rich_measure__(self, console: "Console", options: "ConsoleOptions") -> "Measurement":
+        from rich.measure import Measurement
+
+        return Measurement(1, max(map(_width, self.texts)) + _GAP)
+
+    def __rich_console__(
+        self, console: "Console", options: "ConsoleOptions"
+    ) -> Iterator["Segment"]:
+        from rich.cells import chop_cells
+        from rich.segment import Segment
+
+        width, is_right, end = options.max_width - _GAP, options.justify == "right", Segment.line()
+        for text in self.texts:
+            for line in [text] if _width(text) <= width else wrap(text, width):
+                for part in [line] if _width(line) <= width else chop_cells(line, width):
+                    yield Segment(part.rjust(width) if is_right else part)
+                    yield end

@@ -16,7 +16,7 @@ from typing import Any, TextIO
 from vtasim.display import escaped
 
 _USUAL_WIDTH, _LEAST_WIDTH = 80, 20
-_GAP = "  "
+_HANGING_INDENT = "  "
 
 
 class _Wrapper(textwrap.TextWrapper):
@@ -24,10 +24,14 @@ class _Wrapper(textwrap.TextWrapper):
     wordsep_simple_re = re.compile(r"( +)|(?<=,)(?=[a-z])")
 
 
-def _wrap(text: str, width: int, indent: str = "") -> list[str]:
+def wrap(text: str, width: int, indent: str = "") -> list[str]:
     if len(text) <= width:
         return [text]
     return _Wrapper(width, subsequent_indent=indent, break_on_hyphens=False).wrap(text) or [""]
+
+
+def width_of(terminal: TextIO) -> int:
+    return max(_LEAST_WIDTH, os.get_terminal_size(terminal.fileno())[0] or _USUAL_WIDTH)
 
 
 class _Terminal:
@@ -35,7 +39,7 @@ class _Terminal:
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
-        self.width = max(_LEAST_WIDTH, os.get_terminal_size(stream.fileno())[0] or _USUAL_WIDTH)
+        self.width = width_of(stream)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
@@ -46,7 +50,7 @@ class _Terminal:
         lines = []
         for line in text.split("\n"):
             indent = min(len(line) - len(line.lstrip()), self.width // 2)
-            lines += _wrap(line, self.width, " " * indent + _GAP)
+            lines += wrap(line, self.width, " " * indent + _HANGING_INDENT)
         return "\n".join(lines)
 
     def write(self, text: str) -> int:
@@ -79,9 +83,14 @@ def _bare(stream: Any) -> Any:
     return stream.stream if isinstance(stream, _Terminal) else stream
 
 
+def fitted_width() -> int | None:
+    """The width that standard output is kept to, if it is."""
+    return sys.stdout.width if isinstance(sys.stdout, _Terminal) else None
+
+
 def is_fitted() -> bool:
     """Whether standard output is being kept short, for someone at a terminal."""
-    return isinstance(sys.stdout, _Terminal)
+    return fitted_width() is not None
 
 
 def print_json(document: object) -> None:
@@ -89,5 +98,5 @@ def print_json(document: object) -> None:
 
 
 def note(message: str) -> None:
-    """Progress and remarks, kept out of standard output so that `--json` stays one document."""
+    """Remarks, kept out of standard output so that `--json` stays one document."""
     print(escaped(message, "\n\t"), file=sys.stderr, flush=True)

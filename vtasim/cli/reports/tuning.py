@@ -1,14 +1,12 @@
 """A tuning job's progress and summary."""
 
-import shutil
-import sys
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from vtasim.cli.reports.devices import heading
 from vtasim.cli.reports.logs import note_usage
+from vtasim.cli.reports.progress import ShowProgress
 from vtasim.cli.reports.tables import print_table
 from vtasim.cli.reports.terminal import note
 from vtasim.display import cell
@@ -18,47 +16,19 @@ if TYPE_CHECKING:
     from vtasim.isa import Config
     from vtasim.schedules.usage import Log
 
-_TERMINAL_SECONDS, _FILE_SECONDS = 0.1, 5.0
 
-
-class Progress:
-    """One line for each operator: redrawn on a terminal, and elsewhere repeated now and then."""
-
-    def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
-        self._shown_at = time.monotonic()
-        self._unfinished = False
-
-    def __call__(self, outcome: "Outcome") -> None:
-        done, now = len(outcome.records), time.monotonic()
-        finished = done >= outcome.planned
-        pause = _TERMINAL_SECONDS if self._terminal else _FILE_SECONDS
-        if not finished and now - self._shown_at < pause:
-            return
-        self._shown_at = now
-        parts = [f"{cell(outcome.name)}: {done:,}/{outcome.planned:,} trials"]
-        if outcome.resumed:
-            parts.append(f"{outcome.resumed:,} from the log")
-        if outcome.best:
-            parts.append(f"best {outcome.best.cost_text}")
-        if outcome.failures:
-            parts.append(f"{outcome.failures.total():,} failed")
-        line = ", ".join(parts)
-        if self._terminal:
-            fitted = line[: shutil.get_terminal_size().columns - 1]
-            print(f"\r{fitted}\x1b[K", end="\n" * finished, file=sys.stderr, flush=True)
-            self._unfinished = not finished
-        else:
-            note(line)
-
-    def note(self, message: str) -> None:
-        self.close()
-        self._unfinished = False
-        note(cell(message))
-
-    def close(self) -> None:
-        if self._unfinished:
-            note("")
+def show_trials(show: ShowProgress, outcome: "Outcome") -> None:
+    """A bar while an operator is tuned, and then a line that stays."""
+    name, done, parts = cell(outcome.name), len(outcome.records), []
+    if outcome.resumed:
+        parts.append(f"{outcome.resumed:,} from the log")
+    if outcome.best:
+        parts.append(f"best {outcome.best.cost_text}")
+    if outcome.failures:
+        parts.append(f"{outcome.failures.total():,} failed")
+    show(done, outcome.planned, ", ".join([name, *parts]))
+    if done >= outcome.planned:
+        note(", ".join([f"{name}: {done:,}/{outcome.planned:,} trials", *parts]))
 
 
 def describe(outcome: "Outcome") -> dict[str, Any]:
