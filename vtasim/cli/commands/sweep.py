@@ -5,15 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.grids import GridOptions, MemoryOptions, grid_and_timings
-from vtasim.cli.kernels import KernelOptions
-from vtasim.cli.layers import LayerOptions, OperatorsOption, parse_operators
-from vtasim.cli.logs import note_look_up, read_logs
-from vtasim.cli.networks import noting_warnings
-from vtasim.cli.options import ConfigOption, JsonFlag, LogsOption, grouped_options, load_config
-from vtasim.cli.output import note, print_json
-from vtasim.cli.studying import NETWORK_HELP, CostsOption, NetworkOptions
-from vtasim.cli.sweeping import print_sweep, showing_progress
+from vtasim.cli.flags.common import ConfigOption, JsonFlag, LogsOption, load_config
+from vtasim.cli.flags.grids import GridOptions, MemoryOptions, grid_and_timings
+from vtasim.cli.flags.grouping import grouped_options
+from vtasim.cli.flags.kernels import KernelOptions
+from vtasim.cli.flags.layers import LayerOptions, OperatorsOption, parse_operators
+from vtasim.cli.flags.logs import read_logs
+from vtasim.cli.flags.networks import NETWORK_HELP, CostsOption, NetworkOptions
+from vtasim.cli.reports.inferences import noting_warnings
+from vtasim.cli.reports.interruptions import noting_interruption
+from vtasim.cli.reports.logs import note_look_up
+from vtasim.cli.reports.progress import progress_bar
+from vtasim.cli.reports.sweeps import print_sweep
+from vtasim.cli.reports.terminal import note, print_json
 from vtasim.display import cell, counted
 from vtasim.errors import ConfigError, VtaError
 from vtasim.files import require_writable, write_text
@@ -105,7 +109,8 @@ def command(
     single_layers = functools.partial(_single_layers, layers, options.operator)
     single_layers(base)  # A mistyped layer is an error even if no design encodes.
 
-    with noting_warnings(), showing_progress(options.resume) as progress:
+    way_on = "the same command resumes" * options.resume
+    with noting_warnings(), noting_interruption(way_on), progress_bar("points") as progress:
         result = explore(
             opened or single_layers,
             grid,

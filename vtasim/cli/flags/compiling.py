@@ -1,0 +1,141 @@
+"""The flags with which commands compile a network, or load one that is compiled."""
+
+import enum
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vtasim.cli.flags.common import ConfigOption, LogsOption, load_config
+from vtasim.cli.flags.devices import Backend, DeviceOptions
+from vtasim.cli.flags.logs import aimed_at, read_logs
+from vtasim.cli.flags.networks import DimOption, PinOption, Precision, parse_dims, parse_pins
+from vtasim.cli.reports.logs import note_look_up
+from vtasim.cli.reports.terminal import note
+from vtasim.errors import VtaError
+
+if TYPE_CHECKING:
+    from vtasim.data.arrays import Array
+    from vtasim.data.pictures import Preprocessing
+    from vtasim.data.signature import Input
+    from vtasim.graph import CompiledModel
+    from vtasim.graph.frontend.onnx_file import OnnxModel
+    from vtasim.timing import Timing
+
+
+class Channels(enum.StrEnum):
+    RGB = "rgb"
+    BGR = "bgr"
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    calibrate: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Quantise on this folder or .npz of samples. [default: the inputs]"
+        ),
+    ] = None
+    dim: DimOption = None
+    precision: Annotated[
+        Precision | None,
+        typer.Option(help="auto widens the layers that need it; fast is all int8. [default: auto]"),
+    ] = None
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="How far auto may be from float. [default: 0.05, or 0.1 for a gradient]",
+        ),
+    ] = None
+    pin: PinOption = None
+    log: LogsOption = None
+    config: ConfigOption = None
+    mean: Annotated[
+        str | None,
+        typer.Option(
+            metavar="R,G,B", help="Taken from pixels of 0 to 1. [default: the model's metadata]"
+        ),
+    ] = None
+    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="Divides them after.")] = None
+    channels: Annotated[
+        Channels | None,
+        typer.Option(
+            case_sensitive=False, help="The model's order. [default: its metadata, or rgb]"
+        ),
+    ] = None
+
+    def preprocessing(self, model: "CompiledModel | OnnxModel") -> "Preprocessing":
+        """How to read pictures for this model, whose metadata then remembers it for --save."""
+        from vtasim.data.pictures import Preprocessing
+        from vtasim.data.signature import with_dims
+        from vtasim.graph import CompiledModel
+
+        pictures = Preprocessing.from_metadata(model.metadata, self.mean, self.std, self.channels)
+        if (self.mean or self.std) and not any(map(pictures.scales, model.inputs)):
+            note("warning: --mean and --std do nothing, since the model takes pixels as they are")
+        is_bound = isinstance(model, CompiledModel)
+        inputs = model.inputs if is_bound else with_dims(model.inputs, parse_dims(self.dim))
+        model.metadata |= pictures.to_remember(inputs)
+        return replace(pictures, metadata=model.metadata)
+
+    def calibration(
+        self, inputs: Sequence["Input"], preprocessing: "Preprocessing"
+    ) -> Iterator[dict[str, "Array"]] | None:
+        """The samples of --calibrate, if it is given. The first sizes any unbound dimension."""
+        from vtasim.data.arrays import is_archive
+        from vtasim.data.datasets import open_dataset
+        from vtasim.data.input_files import InputFiles, files_in
+
+        if not self.calibrate:
+            return None
+        if self.calibrate.is_file() and is_archive(self.calibrate):
+            rows = open_dataset(self.calibrate, inputs, preprocessing)
+            return rows.feeds(len(rows))
+        fitting = replace(preprocessing, keeps_sizes=False)  # A crop shows the ranges as well.
+        files = InputFiles(files_in(self.calibrate), fitting, regroup=True)
+        return files.feeds(files.bind(inputs))
+
+    def load_saved(self, path: Path) -> "CompiledModel":
+        from vtasim.graph import CompiledModel
+
+        for name in ("calibrate", "dim", "precision", "tolerance", "pin", "log"):
+            if getattr(self, name) not in (None, []):
+                raise VtaError(
+                    f"--{name} cannot change a compiled model; give the ONNX file instead"
+                )
+        model = CompiledModel.load(path)
+        if self.config and load_config(self.config) != model.config:
+            raise VtaError(
+                f"{path} was compiled for {model.config.name}; give the ONNX file instead"
+            )
+        return model
+
+    def compile(
+        self, source: "OnnxModel", calibration: Iterable[dict[str, "Array"]], devices: DeviceOptions
+    ) -> "CompiledModel":
+        from vtasim.graph import compile_model
+        from vtasim.schedules.usage import records_in
+
+        config, logs = load_config(self.config), read_logs(self.log, self.config)
+        timing: Timing = devices.timing_parameters()
+        if devices.is_remote or devices.backend == Backend.PYNQ:  # Only it knows what it is.
+            with devices.open(config) as device:
+                timing = devices.timing_of(device)
+                config, logs = aimed_at(device, config, logs)
+                devices.keep_to(device)
+        model = compile_model(
+            source,
+            calibration,
+            config,
+            dims=parse_dims(self.dim),
+            timing=timing,
+            records=records_in(logs),
+            precision=self.precision or Precision.AUTO,
+            pins=parse_pins(self.pin),
+            tolerance=self.tolerance,
+        )
+        note_look_up(logs, model.operators, config, timing)
+        return model

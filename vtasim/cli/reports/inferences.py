@@ -1,0 +1,156 @@
+"""What a network's inferences gave: its costs, its accuracy and its outputs."""
+
+import collections
+import contextlib
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from vtasim.cli.reports.devices import heading
+from vtasim.cli.reports.tables import print_table
+from vtasim.cli.reports.terminal import is_fitted, note
+from vtasim.display import cell, counted, percent
+
+if TYPE_CHECKING:
+    from vtasim.data.arrays import Array
+    from vtasim.data.output_files import OutputFiles
+    from vtasim.data.scaling import Scaling
+    from vtasim.graph import Accuracy, Inference
+
+#: How many layers a terminal is shown.
+_COSTLIEST = 10
+
+
+@contextlib.contextmanager
+def noting_warnings() -> Iterator[None]:
+    """Python's warnings as the command's own, each once, when the work is done."""
+    from vtasim.graph import AccuracyWarning
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", AccuracyWarning)
+        yield
+    for text in dict.fromkeys(str(warning.message) for warning in caught):
+        note(f"warning: {text}")
+
+
+def describe_accuracy(accuracy: "Accuracy | None") -> dict[str, Any]:
+    if not accuracy:
+        return {"float_error": None, "accuracy": None}
+    blamed = [layer.name for layer in accuracy.blamed]
+    details = {**dataclasses.asdict(accuracy), "blamed": blamed, "warning": accuracy.warning}
+    return {"float_error": accuracy.error, "accuracy": details}
+
+
+def describe_costs(inference: "Inference") -> dict[str, Any]:
+    layers = inference.layers
+    return {
+        "layers": [dataclasses.asdict(layer) for layer in layers],
+        "cycles": inference.cycles,
+        "launches": inference.launches,
+        "seconds": math.fsum(layer.seconds for layer in layers),
+        "host_seconds": math.fsum(layer.host_seconds for layer in layers),
+        "host_bytes": sum(layer.host_bytes for layer in layers),
+    }
+
+
+def describe_scaling(used: "Mapping[str, Scaling]") -> dict[str, Any]:
+    return {"scaling": {name: dataclasses.asdict(scaling) for name, scaling in used.items()}}
+
+
+def print_scaling(used: "Mapping[str, Scaling]") -> None:
+    for name, scaling in used.items():
+        print(cell(f"pictures reach {name!r} in {scaling}"))
+
+
+def write_outputs(files: "OutputFiles | None", arrays: "Mapping[str, Array]") -> dict[str, Any]:
+    """For --out. Gives the report's entry, and says where they are if the flag does not."""
+    if not files:
+        return {"written": {}}
+    files.write(arrays)
+    if len(set(files.paths.values())) > 1:
+        for name, path in files.paths.items():
+            note(cell(f"{name!r} is in {path}"))
+    return {"written": {name: str(path) for name, path in files.paths.items()}}
+
+
+def _amounts(row: dict[str, Any]) -> list[object]:
+    return [
+        row["cycles"],
+        percent(row.get("utilisation")),
+        *(f"{row[key] * 1e3:.2f}" if row[key] else None for key in ("seconds", "host_seconds")),
+        row["host_bytes"] or None,
+    ]
+
+
+def _layer_rows(report: dict[str, Any]) -> Iterator[list[object]]:
+    # A fused pool has an error and no row. A recurrent layer's products share a name.
+    errors = collections.defaultdict(list)
+    for error in report["accuracy"]["layers"] if report["accuracy"] else ():
+        errors[error["name"]].append(error)
+    for layer in report["layers"]:
+        named = errors[layer["name"]]
+        own = named.pop(0) if named and layer["precision"] != "float" else {}
+        yield [
+            *(layer[key] for key in ("name", "operator", "placement", "precision")),
+            *(percent(own.get(key)) for key in ("error", "channel_error", "accumulated")),
+            *_amounts(layer),
+            layer["reason"],
+        ]
+
+
+def _print_accuracy(accuracy: dict[str, Any]) -> None:
+    count = accuracy["samples"]
+    floats = "that it was quantised from" if accuracy["is_unrounded"] else "in onnxruntime"
+    print(f"\nagainst the float model {floats}, on {count} input{'s' * (count > 1)}")
+    print_table(
+        ["output", "error", "worst input", "cosine", "worst channel", "its error"],
+        [
+            [
+                *(one["name"], percent(one["error"]), percent(one["worst_error"])),
+                *(f"{one['cosine']:.4f}", one["channel"], percent(one["channel_error"])),
+            ]
+            for one in accuracy["outputs"]
+        ],
+    )
+    if accuracy["blamed"]:
+        print(f"the layers with the most error: {', '.join(map(cell, accuracy['blamed']))}")
+
+
+def _print_layers(report: dict[str, Any]) -> None:
+    from vtasim.graph.runtime.report import LayerReport, costliest_first, placements
+
+    layers, rows = [LayerReport(**layer) for layer in report["layers"]], list(_layer_rows(report))
+    cycles = "" if report["cycles"] is None else f", {counted(report['cycles'], 'cycle')}"
+    print(cell(heading(report["design"], report["device"]["name"])))
+    print(f"{placements(layers)}{cycles}, {report['host_seconds'] * 1e3:.2f} ms on the host\n")
+    if is_fitted() and len(rows) > _COSTLIEST:
+        print(f"the {_COSTLIEST} costliest layers (--wide lists all, in order)")
+        rows = [rows[place] for place in costliest_first(layers)[:_COSTLIEST]]
+    # Where cycles are not counted, the device's time is the only measure of a layer's cost.
+    lesser_cost = "cycles" if report["cycles"] is None else "device ms"
+    print_table(
+        [
+            *("layer", "operator", "placement", "precision", "error", "by channel", "so far"),
+            *("cycles", "utilisation", "device ms", "host ms", "host bytes", "why"),
+        ],
+        [*rows, ["total", "", "", "", None, None, None, *_amounts(report), ""]],
+        spare=["why", "host bytes", "by channel", "so far", lesser_cost, "utilisation", "operator"],
+    )
+
+
+def print_report(report: dict[str, Any]) -> None:
+    _print_layers(report)
+    if report["accuracy"]:
+        _print_accuracy(report["accuracy"])
+    if not report["predictions"]:
+        print()
+        for name, shape in report["outputs"].items():
+            print(f"output {cell(name)} has the shape {tuple(shape)}")
+    for prediction in report["predictions"]:
+        print(f"\n{cell(prediction['input'])}")
+        print_table(
+            ["class", "probability", "label"],
+            [[str(g["index"]), f"{g['probability']:.1%}", g["label"]] for g in prediction["top"]],
+        )
