@@ -20,13 +20,19 @@ plugins:
         python:
           options:
             extensions: [griffe_sphinx]
-            filters: ["!^_"]
+            # A class shows only the members, constructor and bases that docs/api.md asks for.
+            filters: ["!.*"]
+            inherited_members: true
+            merge_init_into_class: false
+            show_bases: false
+            group_by_category: false
+            heading_level: 3
             show_root_heading: true
             show_if_no_docstring: true
             show_source: false
+            separate_signature: true
             show_signature_annotations: true
-            merge_init_into_class: true
-            inherited_members: true
+            line_length: 88
 
 nav:
   - index.md

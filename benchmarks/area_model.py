@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.harness import Figure, report
 from hw.syn.fit_area import read_samples
 from hw.syn.synthesise import RESOURCES
-from vtasim.estimate import estimate_area
+from vtasim.estimate.area import estimate_area
 
 MOST_ERRORS = (10, None, 5, 5)
 

@@ -8,7 +8,8 @@ from tests.support.convolutions import gives_expected
 from tests.support.designs import BATCHED, DEFAULT, SMALL
 from tests.support.random_programs import random_image
 from vtasim.check import check
-from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
+from vtasim.compiler import resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim
 
 SEEDS = 40

@@ -10,7 +10,8 @@ import tracemalloc
 from pathlib import Path
 
 from benchmarks.harness import Figure, best_seconds, report, scalar_seconds
-from vtasim.compiler import RESNET18_LAYERS, Conv2D, resnet18_layer
+from vtasim.compiler import Conv2D, resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, execute
 

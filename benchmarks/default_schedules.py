@@ -11,7 +11,6 @@ import numpy as np
 from benchmarks.harness import Figure, report
 from vtasim.cli.output import note
 from vtasim.compiler import (
-    RESNET18_LAYERS,
     Concat,
     Conv2D,
     Conv2DTranspose,
@@ -25,6 +24,7 @@ from vtasim.compiler import (
     Upsample,
     resnet18_layer,
 )
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.compiler.schedule import KNOBS, MAX_BUFFERS
 from vtasim.isa import Config
 from vtasim.timing import cycles

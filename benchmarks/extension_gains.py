@@ -5,7 +5,8 @@ from benchmarks.whole_networks import GOALS
 from hw.syn.fit_area import read_samples
 from hw.syn.synthesise import RESOURCES, XC7Z020
 from vtasim.graph import Network
-from vtasim.isa import EXTENSIONS, Config
+from vtasim.isa import Config
+from vtasim.isa.table import EXTENSIONS
 
 
 def measure() -> list[Figure]:

@@ -15,7 +15,8 @@ from benchmarks.harness import (
     run_yardstick,
     yardstick,
 )
-from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
+from vtasim.compiler import Schedule, resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim, kernels
 from vtasim.isa import Config, Image, Loaded, count
 from vtasim.schedules import best_schedule

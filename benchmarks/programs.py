@@ -4,7 +4,8 @@ import statistics
 import sys
 
 from benchmarks.harness import Figure, report, shared
-from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
+from vtasim.compiler import resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device, Image, execute
 from vtasim.schedules import best_schedule

@@ -7,7 +7,8 @@ from benchmarks.harness import Figure, report
 from tests.support.convolutions import divisor_schedules, gives_expected, ragged_schedule
 from vtasim.check import check
 from vtasim.cli.output import note
-from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
+from vtasim.compiler import resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim
 from vtasim.isa import Config
 

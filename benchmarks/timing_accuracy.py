@@ -9,7 +9,8 @@ from benchmarks.harness import Figure, best_seconds, report
 from benchmarks.tsim_speed import ten_layers
 from tests.support.designs import BATCHED, DEFAULT, SMALL
 from tests.support.random_programs import random_image
-from vtasim.compiler import RESNET18_LAYERS, Schedule, ScheduleError, resnet18_layer
+from vtasim.compiler import Schedule, ScheduleError, resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.isa import Config, Program, execute
 from vtasim.timing import RtlTiming, cycles
 from vtasim.tsim import Tsim

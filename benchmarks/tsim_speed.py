@@ -12,7 +12,8 @@ from pathlib import Path
 
 from benchmarks.harness import Figure, recorded_layers, report, scalar_seconds
 from vtasim import autotune
-from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
+from vtasim.compiler import resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Image, Loaded, count
 from vtasim.schedules import best_schedule

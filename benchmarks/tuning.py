@@ -21,11 +21,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Figure, best_seconds, report, scalar_seconds
-from vtasim.autotune import Search, best_schedule, read_log, tune
+from vtasim.autotune import Search, tune
 from vtasim.autotune.search import History
 from vtasim.autotune.tuners import TUNERS
-from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
+from vtasim.compiler import resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.isa import Config
+from vtasim.schedules import best_schedule, read_log
 from vtasim.timing import cycles
 from vtasim.tsim import Tsim
 

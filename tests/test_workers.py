@@ -4,7 +4,8 @@ import pytest
 
 from vtasim.errors import DeviceError
 from vtasim.fsim import Fsim
-from vtasim.isa import assemble, execute
+from vtasim.isa import execute
+from vtasim.isa.assembler import assemble
 from vtasim.workers import in_threads
 
 HOURS = assemble("ALU MUL uop_end=8192 iter_out=16383 iter_in=16383\nFINISH").program

@@ -6,10 +6,12 @@ The present schedules, and the best of each LOG, are measured first, so none get
 import dataclasses
 import sys
 
-from vtasim.autotune import read_log, tune
-from vtasim.compiler import RESNET18_LAYERS, resnet18_layer
+from vtasim.autotune import tune
+from vtasim.compiler import resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.files import write_text
 from vtasim.isa import Config
+from vtasim.schedules import read_log
 from vtasim.schedules.lookup import SHIPPED
 
 BATCHED = Config.from_name("4x8_i8w8a32_15_16_16_18")

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from vtasim.errors import VtaError
-from vtasim.estimate import Area
+from vtasim.estimate.area import Area
 
 # How many LUTs each kind of cell takes. Yosys leaves some inverters as cells of their own.
 _LUTS = {

@@ -18,7 +18,8 @@ from hw.syn.netlist import area_of
 from hw.syn.yosys import map_design
 from vtasim.cli.output import print_table
 from vtasim.errors import VtaError
-from vtasim.estimate import CHIPS, Area
+from vtasim.estimate import CHIPS
+from vtasim.estimate.area import Area
 from vtasim.isa import Config
 from vtasim.timing.parameters import BUS_WIDTHS
 from vtasim.tsim.sources import TOP, sources

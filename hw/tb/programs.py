@@ -6,7 +6,8 @@ import numpy as np
 
 from vtasim.board.registers import Fault
 from vtasim.compiler import insert_tokens
-from vtasim.isa import AluOp, Builder, Memory, Opcode, Unit, encode_micro_ops
+from vtasim.isa import AluOp, Builder, Memory, Opcode, Unit
+from vtasim.isa.codec import encode_micro_ops
 
 PAGE = 4096
 NEGATIVE_IMMEDIATES = (-1, -5, -128, -129, -32768)

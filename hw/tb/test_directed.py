@@ -12,8 +12,9 @@ from tests.support.random_programs import PADS, random_image
 from vtasim.check import check
 from vtasim.errors import ProgramError
 from vtasim.fsim import Fsim
-from vtasim.isa import Image, Opcode, Program, decode, describe
+from vtasim.isa import Image, Opcode, Program, decode
 from vtasim.isa.codec import deposit, words_of
+from vtasim.isa.disassembler import describe
 from vtasim.isa.fields import KINDS, layout
 from vtasim.tsim import Tsim
 

@@ -5,7 +5,8 @@ import pytest
 from tests.support.designs import BATCHED, DEFAULT
 from tests.support.shared import SHARED, needs_shared
 from tests.support.tuning import LAYER, WORKLOAD, record, write_log
-from vtasim.compiler import RESNET18_LAYERS, Conv2DTranspose, Schedule, resnet18_layer
+from vtasim.compiler import Conv2DTranspose, Schedule, resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.compiler.registry import parse_operator
 from vtasim.errors import FileError
 from vtasim.isa import Config

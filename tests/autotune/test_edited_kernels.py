@@ -11,9 +11,10 @@ from tests.autotune.test_own_kernels import in_a_new_process
 from tests.support.designs import DEFAULT
 from tests.support.services import dask_cluster
 from tests.support.tuning import record, write_log
-from vtasim.autotune import best_schedule, tune
+from vtasim.autotune import tune
 from vtasim.compiler.lang import kernel
 from vtasim.compiler.lang.fingerprint import fingerprint, forget_traces
+from vtasim.schedules import best_schedule
 from vtasim.schedules.records import DOUBTED, WRONG, schedule_of
 
 KERNEL = """

@@ -7,13 +7,14 @@ import pytest
 
 from tests.support.designs import BATCHED, DEFAULT
 from tests.support.tuning import LAYER, TINY, Corrupting, logged_schedules, record
-from vtasim.autotune import Tuner, TuningError, best_schedule, read_log, tune
+from vtasim.autotune import Tuner, TuningError, tune
 from vtasim.autotune.spaces import searchable
 from vtasim.compiler import Conv2D, Epilogue, Schedule
 from vtasim.compiler.registry import parse_operator
 from vtasim.errors import DeviceError, ProgramError
 from vtasim.fsim import Fsim
 from vtasim.isa.program import MAX_INSTRUCTIONS
+from vtasim.schedules import best_schedule, read_log
 from vtasim.schedules.records import DOUBTED
 from vtasim.timing import RtlTiming, cycles
 from vtasim.tsim import Tsim

@@ -20,10 +20,11 @@ from tests.support.services import living_processes, process, until
 from tests.support.tuning import LAYER, WORKLOAD, Corrupting, logged_schedules
 from vtasim import rpc
 from vtasim.agent.virtual import VirtualBoard
-from vtasim.autotune import TuningError, best_schedule, read_log, standing, tune
+from vtasim.autotune import TuningError, standing, tune
 from vtasim.errors import FileError
 from vtasim.fsim import Fsim
 from vtasim.rpc import channel, leasing
+from vtasim.schedules import best_schedule, read_log
 from vtasim.schedules.records import DOUBTED
 from vtasim.timing import RtlTiming, cycles
 

@@ -8,7 +8,7 @@ import pytest
 from tests.autotune.test_distributed import serve
 from tests.support.services import VTASIM, Service, dask_cluster
 from tests.support.shared import ROOT
-from vtasim.compiler.lang import KernelError
+from vtasim.compiler import KernelError
 from vtasim.compiler.registry import restore
 
 FILE = ROOT / "examples" / "matmul.py"

@@ -1,6 +1,7 @@
 """Small programs for the checker's tests."""
 
-from vtasim.isa import Program, assemble, decode, encode
+from vtasim.isa import Program, decode, encode
+from vtasim.isa.assembler import assemble
 
 MEMORY = """
 .buffer code address=0x1000 bytes=16

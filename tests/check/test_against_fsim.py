@@ -11,7 +11,8 @@ from tests.support.convolutions import gives_expected, ragged_schedule
 from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL, WIDE
 from tests.support.random_programs import random_image
 from vtasim.check import check
-from vtasim.compiler import RESNET18_LAYERS, Conv2D, resnet18_layer
+from vtasim.compiler import Conv2D, resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import DeadlockError, Fsim
 from vtasim.isa import Program, execute
 

@@ -18,7 +18,8 @@ from tests.check.programs import (
 from tests.support.shared import recorded
 from vtasim.check import check
 from vtasim.errors import ConfigError
-from vtasim.isa import AluOp, Builder, Image, Memory, disassemble
+from vtasim.isa import AluOp, Builder, Image, Memory
+from vtasim.isa.disassembler import disassemble
 
 NOTHING = "LOAD UOP"
 

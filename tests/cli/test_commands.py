@@ -11,7 +11,7 @@ from vtasim.cli.commands.bench import app as bench_app
 from vtasim.cli.output import print_table
 from vtasim.compiler import Schedule
 from vtasim.fsim import Fsim
-from vtasim.isa import assemble
+from vtasim.isa.assembler import assemble
 
 SMALL = "height=5,width=6,in_filter=20,out_filter=16,hkernel=3,wkernel=3,hpad=1"
 

@@ -16,7 +16,8 @@ from tests.support.tuning import TINY, record, write_log
 from vtasim.cli import commands
 from vtasim.errors import FileError
 from vtasim.files import read_text, replacing, write_text
-from vtasim.isa import Image, assemble
+from vtasim.isa import Image
+from vtasim.isa.assembler import assemble
 
 LAYER = f"--workload {TINY}"
 

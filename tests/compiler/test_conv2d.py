@@ -11,7 +11,6 @@ from tests.support.designs import BATCHED, DEFAULT, SMALL, WIDE
 from tests.support.operators import FEW_MICRO_OPS, designs, schedules, verify
 from vtasim.check import check
 from vtasim.compiler import (
-    RESNET18_LAYERS,
     Conv2D,
     Epilogue,
     Schedule,
@@ -20,6 +19,7 @@ from vtasim.compiler import (
     conv2d,
     resnet18_layer,
 )
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Memory, Opcode, count, decode
 

@@ -5,7 +5,8 @@ import textwrap
 import pytest
 
 from tests.support.designs import DEFAULT
-from vtasim.compiler.lang import KernelError, load_kernels
+from vtasim.compiler import KernelError
+from vtasim.compiler.lang import load_kernels
 
 HEAD = """\
 from vtasim.compiler import Conv2DTranspose, Dense

@@ -4,8 +4,8 @@ import pytest
 
 from hw.syn.fit_area import fit, read_samples
 from vtasim.errors import ConfigError
-from vtasim.estimate import CHIPS, Area, Chip, estimate_area
-from vtasim.estimate.area import PRICES
+from vtasim.estimate import CHIPS, Chip
+from vtasim.estimate.area import PRICES, Area, estimate_area
 
 UNSEEN = [sample for sample in read_samples() if sample.use == "test"]
 

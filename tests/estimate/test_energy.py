@@ -5,7 +5,9 @@ import pytest
 from tests.check.programs import program
 from vtasim.compiler import Conv2D
 from vtasim.errors import FileError
-from vtasim.estimate import Costs, estimate_area, estimate_energy
+from vtasim.estimate import Costs
+from vtasim.estimate.area import estimate_area
+from vtasim.estimate.energy import estimate_energy
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, execute
 

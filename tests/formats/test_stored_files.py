@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from tests.formats.stored_kernel import stored_product
-from vtasim.autotune import best_schedule, read_log
 from vtasim.compiler import Conv2D, Schedule
 from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.estimate import Costs
 from vtasim.fsim import Fsim
 from vtasim.graph import AccuracyError, CompiledModel
-from vtasim.isa import Config, Image, assemble
+from vtasim.isa import Config, Image
+from vtasim.isa.assembler import assemble
+from vtasim.schedules import best_schedule, read_log
 from vtasim.timing import load_timing
 
 HERE = Path(__file__).parent

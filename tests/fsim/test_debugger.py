@@ -6,7 +6,8 @@ from tests.support.interpreter import Interpreter
 from tests.support.random_programs import random_image
 from vtasim.errors import DeviceError, ProgramError
 from vtasim.fsim import DeadlockError, Fsim, kernels
-from vtasim.isa import Builder, Loaded, Memory, Program, Unit, count, decode_micro_ops
+from vtasim.isa import Builder, Loaded, Memory, Program, Unit, count
+from vtasim.isa.codec import decode_micro_ops
 
 
 def debug(program, **options):

@@ -16,7 +16,8 @@ from tests.support.networks import (
 )
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel, compile_model
-from vtasim.isa import EXTENSIONS, Config
+from vtasim.isa import Config
+from vtasim.isa.table import EXTENSIONS
 from vtasim.tsim import Tsim
 
 PLUS = Config.load("plus")

@@ -8,8 +8,9 @@ from tests.support.tuning import LAYER
 from vtasim.compiler import Schedule
 from vtasim.errors import ProgramError
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, Image, Program, assemble, disassemble, disassembler, execute
-from vtasim.isa.assembler import assemble_lines
+from vtasim.isa import Config, Image, Program, disassembler, execute
+from vtasim.isa.assembler import assemble, assemble_lines
+from vtasim.isa.disassembler import disassemble
 
 SOURCE = """\
 .buffer code bytes=4

@@ -5,17 +5,10 @@ from hypothesis import strategies as st
 
 from tests.support.designs import BATCHED, DEFAULT, OLD, PLUS, SMALL, SMALL_PLUS
 from vtasim.errors import ProgramError
-from vtasim.isa import (
-    Memory,
-    Opcode,
-    Program,
-    assemble,
-    decode,
-    decode_micro_ops,
-    disassemble,
-    encode,
-    encode_micro_ops,
-)
+from vtasim.isa import Memory, Opcode, Program, decode, encode
+from vtasim.isa.assembler import assemble
+from vtasim.isa.codec import decode_micro_ops, encode_micro_ops
+from vtasim.isa.disassembler import disassemble
 from vtasim.isa.fields import KINDS, layout
 
 designs = st.sampled_from([DEFAULT, BATCHED, SMALL, OLD])

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.designs import BATCHED, DEFAULT, OLD
 from vtasim.errors import ConfigError, FileError
-from vtasim.isa import Config, Memory, assemble
+from vtasim.isa import Config, Memory
+from vtasim.isa.assembler import assemble
 
 
 def test_the_default_design():

@@ -19,7 +19,6 @@ from vtasim.compiler import insert_tokens
 from vtasim.errors import ConfigError, DeviceError, FileError, ProgramError, VtaError
 from vtasim.fsim import Fsim, kernels
 from vtasim.isa import (
-    EXTENSIONS,
     AluOp,
     Builder,
     Config,
@@ -28,15 +27,16 @@ from vtasim.isa import (
     Memory,
     Opcode,
     Program,
-    assemble,
     decode,
     depthwise_weights,
-    disassemble,
     encode,
     execute,
     requant_records,
     scale_weights,
 )
+from vtasim.isa.assembler import assemble
+from vtasim.isa.disassembler import disassemble
+from vtasim.isa.table import EXTENSIONS
 from vtasim.rpc import connect
 from vtasim.timing import cycles, profile
 

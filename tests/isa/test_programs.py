@@ -8,18 +8,9 @@ import pytest
 from tests.support.designs import BATCHED, DEFAULT
 from vtasim.errors import ConfigError, FileError, ProgramError
 from vtasim.fsim import Fsim
-from vtasim.isa import (
-    AluOp,
-    Builder,
-    Image,
-    Memory,
-    Tensor,
-    assemble,
-    count,
-    decode,
-    disassemble,
-    execute,
-)
+from vtasim.isa import AluOp, Builder, Image, Memory, Tensor, count, decode, execute
+from vtasim.isa.assembler import assemble
+from vtasim.isa.disassembler import disassemble
 
 
 def increment(rows=2, **load):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from tests.support.shared import recorded
-from vtasim.isa import Image, assemble, count, decode, disassemble, encode
+from vtasim.isa import Image, count, decode, encode
+from vtasim.isa.assembler import assemble
+from vtasim.isa.disassembler import disassemble
 
 
 @pytest.mark.parametrize("path", recorded())

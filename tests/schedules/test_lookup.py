@@ -7,7 +7,8 @@ import pytest
 from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL, WIDE
 from tests.support.tuning import LAYER, TINY, WORKLOAD, record, write_log
 from vtasim.check import check
-from vtasim.compiler import RESNET18_LAYERS, Schedule, resnet18_layer
+from vtasim.compiler import Schedule, resnet18_layer
+from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.schedules import best_schedule, read_log
 from vtasim.schedules.lookup import SHIPPED
 from vtasim.schedules.rates import rates_for

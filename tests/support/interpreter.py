@@ -8,7 +8,8 @@ import itertools
 
 import numpy as np
 
-from vtasim.isa import AluOp, Memory, Opcode, decode, decode_micro_ops
+from vtasim.isa import AluOp, Memory, Opcode, decode
+from vtasim.isa.codec import decode_micro_ops
 
 
 def shift_right(values, amounts):

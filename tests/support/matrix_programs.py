@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from vtasim.isa import AluOp, Builder, Memory, encode_micro_ops
+from vtasim.isa import AluOp, Builder, Memory
+from vtasim.isa.codec import encode_micro_ops
 
 SCRATCHPADS = (Memory.ACC, Memory.INP, Memory.WGT)
 # Which of dst, src and wgt each kind of loop moves: pixels, output blocks, the reduction, groups.

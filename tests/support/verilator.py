@@ -10,7 +10,7 @@ from functools import cache
 
 import pytest
 
-from vtasim.tsim import install_verilator
+from vtasim.tsim.install import install_verilator
 from vtasim.tsim.verilator import SETTING, ToolError, find_verilator
 
 COCOTB_NEEDS = "5.036"

@@ -11,9 +11,11 @@ from tests.support.networks import Net, small_resnet
 from tests.support.services import process
 from vtasim.compiler import Dense
 from vtasim.graph import Network, compile_model
-from vtasim.isa import EXTENSIONS, Config
-from vtasim.sweep import Grid, explore, sweep
+from vtasim.isa import Config
+from vtasim.isa.table import EXTENSIONS
+from vtasim.sweep import Grid, explore
 from vtasim.sweep.jobs import Job
+from vtasim.sweep.single_layers import sweep
 
 GRID = ("--block", "8,16,32", "--scale", "0.0625,0.25")
 ALONE = ("--workers", 1)

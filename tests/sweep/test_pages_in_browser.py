@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 from tests.support.browser import AWKWARD_NAME, browser, visit  # noqa: F401
 from vtasim.graph import Network
 from vtasim.isa import Config
-from vtasim.sweep import Grid, explore, write_html
+from vtasim.sweep import Grid, explore
+from vtasim.sweep.html_page import write_html
 
 LAYERS = f"{AWKWARD_NAME}, 14, 14, 3, 3, 3, 32, 1,\nsecond, 8, 8, 1, 1, 64, 64, 1,\n"
 

@@ -5,7 +5,9 @@ import pytest
 
 from vtasim.compiler import Conv2D, Schedule, resnet18_layer
 from vtasim.isa import Config
-from vtasim.sweep import Grid, sweep, write_csv
+from vtasim.sweep import Grid
+from vtasim.sweep.output import write_csv
+from vtasim.sweep.single_layers import sweep
 from vtasim.timing import RtlTiming, cycles
 
 SHAPE = "height=14,width=14,in_filter=64,out_filter=64,hkernel=3,wkernel=3,hpad=1,wpad=1"

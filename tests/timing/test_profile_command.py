@@ -7,7 +7,8 @@ from tests.support.designs import DEFAULT
 from tests.support.random_programs import random_image
 from vtasim.isa import Image, decode
 from vtasim.isa.tokens import token_queues
-from vtasim.timing import RtlTiming, cycles, profile, write_trace
+from vtasim.timing import RtlTiming, cycles, profile
+from vtasim.timing.trace import write_trace
 
 
 @pytest.fixture

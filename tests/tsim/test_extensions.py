@@ -9,7 +9,8 @@ from tests.support.designs import DEFAULT, PLUS
 from tests.support.random_programs import random_image
 from vtasim.errors import DeviceError, ProgramError
 from vtasim.fsim import Fsim
-from vtasim.isa import Builder, Memory, Program, assemble, execute
+from vtasim.isa import Builder, Memory, Program, execute
+from vtasim.isa.assembler import assemble
 from vtasim.timing import cycles
 from vtasim.tsim import Tsim
 

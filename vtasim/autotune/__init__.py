@@ -7,7 +7,6 @@ from vtasim.autotune.measurement import Measurement, measure
 from vtasim.autotune.outcome import Outcome
 from vtasim.autotune.plot import plot_convergence
 from vtasim.autotune.search import Search, Tuner
-from vtasim.schedules import Record, best_schedule, read_log
 
 if TYPE_CHECKING:
     from vtasim.autotune.job import tune
@@ -24,13 +23,10 @@ else:
 __all__ = [
     "Measurement",
     "Outcome",
-    "Record",
     "Search",
     "Tuner",
     "TuningError",
-    "best_schedule",
     "measure",
     "plot_convergence",
-    "read_log",
     "tune",
 ]

@@ -36,6 +36,7 @@ class History:
             self.costs[row] = cost
 
     def untried(self) -> NDArray[np.intp]:
+        """The rows of the space that have not been measured."""
         left = np.ones(len(self.space), bool)
         left[list(self.costs)] = False
         return np.flatnonzero(left)
@@ -65,6 +66,7 @@ class Tuner(ABC):
     usual_trials: ClassVar[int | None] = 64
 
     def __init__(self, search: Search) -> None:
+        #: The search that it serves.
         self.search = search
 
     @abstractmethod

@@ -2,17 +2,21 @@
 
 from vtasim.board.bitfile import Bitstream, BitstreamError
 from vtasim.board.device import Board, SelfTestError
-from vtasim.board.driver import Driver, HangError
+from vtasim.board.driver import Allocator, Block, Driver, HangError
 from vtasim.board.host import LoadError
-from vtasim.board.registers import identify
+from vtasim.board.registers import Identity, RegisterPort, identify
 
 __all__ = [
+    "Allocator",
     "Bitstream",
     "BitstreamError",
+    "Block",
     "Board",
     "Driver",
     "HangError",
+    "Identity",
     "LoadError",
+    "RegisterPort",
     "SelfTestError",
     "identify",
 ]

@@ -46,6 +46,7 @@ class Bitstream:
 
     @classmethod
     def load(cls, path: PathLike) -> Bitstream:
+        """From a `.bit` or a `.bin` file."""
         return cls.parse(read_bytes(path, MAX_FILE_BYTES), str(path))
 
     @classmethod

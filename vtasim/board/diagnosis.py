@@ -8,7 +8,8 @@ import numpy as np
 
 from vtasim.board.registers import Fault, Status
 from vtasim.errors import DeviceError, ProgramError, VtaError
-from vtasim.isa import AluOp, Program, Unit, decode, describe
+from vtasim.isa import AluOp, Program, Unit, decode
+from vtasim.isa.disassembler import describe
 from vtasim.isa.table import TOKEN_QUEUE_DEPTH
 from vtasim.isa.tokens import token_queues, units
 

@@ -20,13 +20,14 @@ from vtasim.board.registers import (
     read_status,
 )
 from vtasim.errors import ConfigError, DeviceError
-from vtasim.isa import COUNTERS, Config, Device, Memory, Program, Region, Result, Unit, count
+from vtasim.isa import Config, Device, Memory, Program, Region, Result, Unit, count
 from vtasim.isa.config import PAGE_BYTES
 from vtasim.isa.device import FOREIGN_REGION, require_runnable
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.guard import Guard, new_handle
 from vtasim.isa.program import MAX_BUFFER_BYTES, raw_bytes
 from vtasim.isa.stopping import raise_if_stopped
+from vtasim.isa.table import COUNTERS
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
@@ -48,10 +49,13 @@ class Block(NamedTuple):
 
 
 class Allocator(Protocol):
+    """A source of physical memory for a `Driver`."""
+
     def allocate(self, nbytes: int, /) -> Block:
         """At least `nbytes`, with any contents. Raises `DeviceError` if there is no room."""
 
-    def free(self, block: Block, /) -> None: ...
+    def free(self, block: Block, /) -> None:
+        """Take back a block from `allocate`."""
 
 
 class _Allocation(NamedTuple):

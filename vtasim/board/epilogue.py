@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vtasim.errors import ProgramError
-from vtasim.isa import Config, Memory, Opcode, Program, Unit, decode, describe
+from vtasim.isa import Config, Memory, Opcode, Program, Unit, decode
 from vtasim.isa.codec import from_numbers, pack
+from vtasim.isa.disassembler import describe
 from vtasim.isa.table import TOKEN_FIELDS
 from vtasim.isa.tokens import token_queues
 

@@ -84,9 +84,11 @@ class Fault(IntEnum):
 class RegisterPort(Protocol):
     """Aligned 32-bit words at byte offsets, as `pynq.MMIO` has them."""
 
-    def read(self, offset: int, /) -> int: ...
+    def read(self, offset: int, /) -> int:
+        """The word at this offset."""
 
-    def write(self, offset: int, value: int, /) -> None: ...
+    def write(self, offset: int, value: int, /) -> None:
+        """Set the word at this offset."""
 
 
 class Status(NamedTuple):
@@ -97,6 +99,8 @@ class Status(NamedTuple):
 
 
 class Identity(NamedTuple):
+    """The design and the bus's width that our RTL reports."""
+
     config: Config
     bus_bits: int
 

@@ -15,7 +15,8 @@ import numpy as np
 from vtasim.board.driver import Allocator
 from vtasim.board.epilogue import no_op, through_every_unit
 from vtasim.board.registers import Register, RegisterPort, launch
-from vtasim.isa import AluOp, Buffer, Builder, Config, Memory, Unit, encode_micro_ops
+from vtasim.isa import AluOp, Buffer, Builder, Config, Memory, Unit
+from vtasim.isa.codec import encode_micro_ops
 from vtasim.isa.program import raw_bytes
 
 if TYPE_CHECKING:

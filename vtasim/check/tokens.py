@@ -6,8 +6,9 @@ import numpy as np
 
 from vtasim._native import check as native
 from vtasim.check.findings import Finding
-from vtasim.isa import Program, Unit, describe
+from vtasim.isa import Program, Unit
 from vtasim.isa.codec import extract, words_of
+from vtasim.isa.disassembler import describe
 from vtasim.isa.fields import layout
 from vtasim.isa.table import COMMAND_QUEUE_DEPTH, TOKEN_QUEUE_DEPTH
 from vtasim.isa.tokens import TokenQueue, token_queues, units

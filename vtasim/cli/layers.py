@@ -57,7 +57,8 @@ class LayerOptions:
 
     def convolutions(self, config: "Config") -> dict[str, "Conv2D"]:
         """By name. ResNet-18's layers take the design's batch."""
-        from vtasim.compiler import RESNET18_LAYERS, Conv2D, resnet18_layer
+        from vtasim.compiler import Conv2D, resnet18_layer
+        from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 
         workloads = self.workload or []
         names = [name.strip().upper() for given in self.layer or [] for name in given.split(",")]

@@ -30,7 +30,8 @@ def print_profile(name: str, profile: "Profile") -> None:
 
 
 def save_profiles(profiles: Mapping[str, "Profile"], html: Path | None, trace: Path | None) -> None:
-    from vtasim.timing import write_report, write_trace
+    from vtasim.timing import write_report
+    from vtasim.timing.trace import write_trace
 
     if html:
         write_report(profiles, html)

@@ -11,15 +11,15 @@ from vtasim.compiler.ops.epilogue import Epilogue
 from vtasim.compiler.ops.pool import Pool2D
 from vtasim.compiler.ops.pooled import PooledConv2D
 from vtasim.compiler.ops.requantised_sum import RequantisedSum
-from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS, resnet18_layer
+from vtasim.compiler.ops.resnet18 import resnet18_layer
 from vtasim.compiler.ops.transposed import Conv2DTranspose
 from vtasim.compiler.ops.upsample import Upsample
 from vtasim.compiler.ops.wide_matmul import WideMatMul
 from vtasim.compiler.schedule import Schedule
+from vtasim.compiler.space import Space
 from vtasim.compiler.tokens import insert_tokens
 
 __all__ = [
-    "RESNET18_LAYERS",
     "Concat",
     "Conv2D",
     "Conv2DTranspose",
@@ -33,6 +33,7 @@ __all__ = [
     "RequantisedSum",
     "Schedule",
     "ScheduleError",
+    "Space",
     "Upsample",
     "WideMatMul",
     "WorkloadError",

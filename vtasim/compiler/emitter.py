@@ -19,9 +19,9 @@ from vtasim.compiler.errors import CopyError, ScheduleError
 from vtasim.compiler.folding import Axis, Kernel, fold
 from vtasim.compiler.micro_op_cache import MicroOpCache
 from vtasim.compiler.tokens import insert_tokens
-from vtasim.isa import AluOp, Buffer, Config, Memory, Opcode, Program, encode_micro_ops
+from vtasim.isa import AluOp, Buffer, Config, Memory, Opcode, Program
 from vtasim.isa.builder import AddressSpace
-from vtasim.isa.codec import deposit, from_numbers, pack, words_of
+from vtasim.isa.codec import deposit, encode_micro_ops, from_numbers, pack, words_of
 from vtasim.isa.fields import INSTRUCTION_BYTES, layout
 from vtasim.isa.program import MAX_INSTRUCTIONS
 

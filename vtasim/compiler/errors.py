@@ -19,6 +19,7 @@ class CopyError(VtaError):
 
     def __init__(self, message: str, loop: str | None = None) -> None:
         super().__init__(message)
+        #: The name of the loop at fault, or None.
         self.loop = loop
 
 

@@ -80,6 +80,7 @@ class Operator(ABC):
         """The schedules worth trying. Raises `ScheduleError` if none fits."""
 
     def default_schedule(self, config: Config, rates: Rates | None = None) -> Schedule:
+        """The schedule that `compile` takes if it is given none."""
         return self.space(config, rates).best()
 
     @abstractmethod

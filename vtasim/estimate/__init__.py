@@ -1,8 +1,7 @@
 """Estimates of a design's area, and of the energy that a program takes on it."""
 
-from vtasim.estimate.area import Area, estimate_area
 from vtasim.estimate.chips import CHIPS, Chip
 from vtasim.estimate.costs import Costs
-from vtasim.estimate.energy import Energy, estimate_energy
+from vtasim.estimate.energy import Energy
 
-__all__ = ["CHIPS", "Area", "Chip", "Costs", "Energy", "estimate_area", "estimate_energy"]
+__all__ = ["CHIPS", "Chip", "Costs", "Energy"]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vtasim.errors import DeviceError, ProgramError
-from vtasim.isa import Memory, Program, Unit, decode, decode_micro_ops
-from vtasim.isa.codec import lacks_extension
+from vtasim.isa import Memory, Program, Unit, decode
+from vtasim.isa.codec import decode_micro_ops, lacks_extension
 from vtasim.isa.extensions import RECORD
 from vtasim.isa.tokens import units
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from vtasim._native import design
 from vtasim._native import fsim as native
 from vtasim.errors import DeviceError, ProgramError
-from vtasim.isa import COUNTERS, Config, Program, Unit, describe
+from vtasim.isa import Config, Program, Unit
+from vtasim.isa.disassembler import describe
 from vtasim.isa.stopping import raise_if_stopped
+from vtasim.isa.table import COUNTERS
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
@@ -24,6 +26,7 @@ class DeadlockError(ProgramError):
 
     def __init__(self, message: str, blocked: dict[Unit, int] | None = None) -> None:
         super().__init__(message)
+        #: The index of each blocked instruction, by `Unit`.
         self.blocked = blocked or {}
 
 

@@ -1,8 +1,7 @@
 """The instruction set: designs, programs, their files, and what a device is."""
 
-from vtasim.isa.assembler import assemble
 from vtasim.isa.builder import Builder
-from vtasim.isa.codec import decode, decode_micro_ops, encode, encode_micro_ops
+from vtasim.isa.codec import decode, encode
 from vtasim.isa.config import Config
 from vtasim.isa.counters import count
 from vtasim.isa.device import (
@@ -15,16 +14,13 @@ from vtasim.isa.device import (
     execute,
     traits_of,
 )
-from vtasim.isa.disassembler import describe, disassemble
 from vtasim.isa.extensions import depthwise_weights, requant_records, scale_weights
 from vtasim.isa.image import Image
 from vtasim.isa.program import Buffer, Program
-from vtasim.isa.table import COUNTERS, EXTENSIONS, AluOp, Memory, Opcode, Unit
+from vtasim.isa.table import AluOp, Memory, Opcode, Unit
 from vtasim.isa.tensor import Tensor
 
 __all__ = [
-    "COUNTERS",
-    "EXTENSIONS",
     "AluOp",
     "Buffer",
     "Builder",
@@ -41,15 +37,10 @@ __all__ = [
     "Tensor",
     "Traits",
     "Unit",
-    "assemble",
     "count",
     "decode",
-    "decode_micro_ops",
     "depthwise_weights",
-    "describe",
-    "disassemble",
     "encode",
-    "encode_micro_ops",
     "execute",
     "requant_records",
     "scale_weights",

@@ -54,6 +54,7 @@ class Builder(AddressSpace):
         self._instructions: list[int] = []
 
     def instruction(self, opcode: Opcode, **fields: int) -> int:
+        """Any instruction, with just these fields."""
         self._instructions.append(pack(self.config, Opcode(opcode), fields))
         return len(self._instructions) - 1
 
@@ -73,6 +74,7 @@ class Builder(AddressSpace):
         return self._transfer(Opcode.LOAD, memory, buffer, offset, fields)
 
     def store(self, buffer: Buffer, offset: int = 0, **fields: int) -> int:
+        """A STORE from OUT to the buffer."""
         return self._transfer(Opcode.STORE, Memory.OUT, buffer, offset, fields)
 
     def micro_ops(self, micro_ops: Sequence[Sequence[int]], **fields: int) -> range:
@@ -85,12 +87,15 @@ class Builder(AddressSpace):
         return range(start, start + len(bits))
 
     def gemm(self, micro_ops: range, **fields: int) -> int:
+        """A GEMM over a range from `micro_ops`."""
         return self.instruction(Opcode.GEMM, **{**_loops(micro_ops), **fields})
 
     def depthwise(self, micro_ops: range, **fields: int) -> int:
+        """As `gemm`, for the extension `depthwise`."""
         return self.instruction(Opcode.DEPTHWISE, **{**_loops(micro_ops), **fields})
 
     def scale(self, micro_ops: range, **fields: int) -> int:
+        """As `gemm`, for the extension `scale`."""
         return self.instruction(Opcode.SCALE, **{**_loops(micro_ops), **fields})
 
     def alu(self, op: AluOp, micro_ops: range, imm: int | None = None, **fields: int) -> int:
@@ -99,9 +104,11 @@ class Builder(AddressSpace):
         return self.instruction(Opcode.ALU, **{**_loops(micro_ops), **operands, **fields})
 
     def finish(self, **fields: int) -> int:
+        """The FINISH that ends a program."""
         return self.instruction(Opcode.FINISH, **fields)
 
     def build(self) -> Program:
+        """The program of all the instructions and buffers so far."""
         return Program(self.config, from_numbers(self._instructions), tuple(self.buffers))
 
 

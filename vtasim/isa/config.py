@@ -161,6 +161,7 @@ class Config:
         return {"TARGET": self.target, "HW_VER": self.hw_ver, **widths, **sizes, **extensions}
 
     def to_json(self) -> str:
+        """The text of this design's `vta_config.json`."""
         return json.dumps(self.to_dict())
 
     def differences(self, other: Config) -> dict[str, tuple[int | str, int | str]]:

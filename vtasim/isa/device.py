@@ -25,6 +25,7 @@ class Region(NamedTuple):
     nbytes: int
 
     def slice(self, offset: int, nbytes: int) -> Region:
+        """A view of `nbytes` of it, from `offset` on."""
         if offset < 0 or nbytes < 0 or offset + nbytes > self.nbytes:
             raise DeviceError(f"bytes {offset}..{offset + nbytes} are not within {self.nbytes}")
         return Region(self.handle, self.offset + offset, nbytes)
@@ -105,7 +106,8 @@ class Device(Protocol):
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         """Run with each buffer in the region of its name. `Buffer.data` is not written here."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the device and its memory."""
 
 
 class Traits(NamedTuple):
@@ -175,8 +177,10 @@ class Loaded:
     def __init__(
         self, device: Device, program: Program, regions: Mapping[str, Region] | None = None
     ) -> None:
+        #: The device that holds the buffers.
         self.device = device
         self.program = program
+        #: Each buffer's region, by name.
         self.regions = dict(regions or {})
         self._owned: list[Region] = []
         self._inputs = [buffer for buffer in program.buffers if buffer.terms]
@@ -202,14 +206,17 @@ class Loaded:
         return self.regions[name].slice(0, nbytes)
 
     def write(self, name: str, values: ArrayLike) -> None:
+        """Fill the buffer of this name."""
         data = self.program.buffer(name).pack(values)
         self.device.write(self.region(name), data)
 
     def read(self, name: str) -> NDArray[Any]:
+        """The buffer of this name, as its tensor or else as bytes."""
         return self.program.buffer(name).unpack(self.device.read(self.region(name)))
 
     def run(self) -> Result:
         # Zeros do not stand for zeros in a rearranged form. A run with no data at all only counts.
+        """Run once, on the buffers as they stand."""
         if len(self._empty) < len(self._inputs):
             for buffer in self._empty.values():
                 if buffer.terms and buffer.terms.form:
@@ -217,6 +224,7 @@ class Loaded:
         return self.device.run(self.program, self.regions)
 
     def close(self) -> None:
+        """Free the regions that it allocated. The device stays open."""
         while self._owned:
             self.device.free(self._owned.pop())
 

@@ -103,6 +103,7 @@ class Image:
         return found
 
     def save(self, path: PathLike) -> None:
+        """Write it as a `.npz`, which `vtasim run` takes."""
         program = self.program
         buffers = [buffer for buffer in stored_buffers(self) if buffer.nbytes]
         beside_memory = program.insn.nbytes + sum(data.size for data in self.expected.values())
@@ -126,6 +127,7 @@ class Image:
 
     @classmethod
     def load(cls, path: PathLike) -> Image:
+        """From a `.npz` of any release."""
         arrays = read_npz(path, MAX_IMAGE_BYTES, _defined_key, _UNREADABLE)
         try:
             return _from_arrays(arrays)

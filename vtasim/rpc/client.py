@@ -44,6 +44,7 @@ class RemoteDevice(Device):
         self.address = address
         self.key: str | None = None
         self.backend = plain(channel.field("open", welcome, "backend", str))
+        #: The bytes of data and instructions that had to travel.
         self.bytes_sent = 0
         self._guard, self._inspector = Guard(), Inspector()
         #: The server's handle for each of ours. Its own start afresh in every session.

@@ -11,7 +11,9 @@ class RemoteError(DeviceError):
 
     def __init__(self, server: str, step: str, cause: str) -> None:
         super().__init__(server, step, cause)
-        self.server, self.step, self.cause = server, step, cause
+        self.server: str = server
+        self.step: str = step
+        self.cause: str = cause
 
     def __str__(self) -> str:
         return f"{self.server}, step '{self.step}': {self.cause}"

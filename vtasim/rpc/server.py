@@ -75,6 +75,7 @@ class Server(Service):
         self._settings = settings = settings or ServerSettings()
         self._listener, self._owns_listener = listener or settings.listen(), not listener
         super().__init__()
+        #: The host and the port that it listens on.
         self.address = bound_address(self._listener)
         self.device, self._backend, self._commands = device, backend, commands or {}
         self._on_overrun = on_overrun

@@ -28,6 +28,7 @@ class Service(abc.ABC):
     def _release(self) -> None: ...
 
     def serve_forever(self) -> None:
+        """Serve in this thread until `stop`. A `with` block serves in another."""
         try:
             self._serve()
         finally:

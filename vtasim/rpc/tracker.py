@@ -51,6 +51,7 @@ class Tracker(Service):
     ) -> None:
         super().__init__()
         self._listener = listen(host, port)
+        #: The host and the port that it listens on.
         self.address = bound_address(self._listener)
         self.stop_key = f"tracker:{secrets.token_hex(16)}"
         self._silence_seconds = silence_seconds

@@ -81,7 +81,9 @@ class KeyStatus:
 class Status:
     """A tracker's servers, and the keys that have a server or a waiter."""
 
+    #: Each has a `key`, `address`, `backend`, `design` and `holder`.
     servers: tuple[ServerStatus, ...]
+    #: Each has a `key`, its `total` and `free` devices, and its `pending` requests.
     keys: tuple[KeyStatus, ...]
     #: The keys whose servers have all left. TVM's tracker does not say.
     departed: tuple[str, ...] = ()

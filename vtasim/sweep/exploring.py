@@ -50,9 +50,10 @@ def explore(
 ) -> Sweep:
     """Compiles the work for each design and timing, and ranks what that costs.
 
-    `work` is a network, several, or single layers as `sweep` takes them. `chip` is as for
-    `Chip.parse`. `records` come from tuning logs. With `resume`, points are kept in the cache, and
-    taken from it. `on_progress` hears how many points are done, and how many there are.
+    `work` is a network, several, or a function from a `Config` to its single layers by name.
+    `chip` is as for `Chip.parse`. `records` come from tuning logs. With `resume`, points are kept
+    in the cache, and taken from it. `on_progress` hears how many points are done, and how many
+    there are.
     """
     chip, costs = Chip.parse(chip) if isinstance(chip, str) else chip, costs or Costs.load()
     parameters, logged = list(dict.fromkeys(map(load_timing, timings))), list(records)

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from vtasim.estimate import Area, Costs, Energy, estimate_area
+from vtasim.estimate import Costs, Energy
+from vtasim.estimate.area import Area, estimate_area
 from vtasim.graph import LayerProfile
 from vtasim.graph.profiling.host_work import HostWork
 from vtasim.graph.profiling.layers import total_energy
-from vtasim.isa import EXTENSIONS, Config, Memory
+from vtasim.isa import Config, Memory
+from vtasim.isa.table import EXTENSIONS
 from vtasim.timing import PynqTiming, RtlTiming
 
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)

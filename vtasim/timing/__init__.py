@@ -1,19 +1,19 @@
 """A program's cycles from its instructions alone, and where they go."""
 
-from vtasim.timing.accounting import Profile, profile
+from vtasim.timing.accounting import Profile, Timeline, profile
 from vtasim.timing.calibration import Calibration, TvmTerms, calibrate
 from vtasim.timing.model import cycles
 from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
 from vtasim.timing.plot import plot_timeline
 from vtasim.timing.report import write_report
 from vtasim.timing.stated import state_timing, timing_of
-from vtasim.timing.trace import write_trace
 
 __all__ = [
     "Calibration",
     "Profile",
     "PynqTiming",
     "RtlTiming",
+    "Timeline",
     "Timing",
     "TvmTerms",
     "calibrate",
@@ -24,5 +24,4 @@ __all__ = [
     "state_timing",
     "timing_of",
     "write_report",
-    "write_trace",
 ]

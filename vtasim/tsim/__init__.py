@@ -3,8 +3,7 @@
 from vtasim.tsim.core import Core
 from vtasim.tsim.cosim import DivergenceError
 from vtasim.tsim.device import Tsim
-from vtasim.tsim.install import install_verilator
 from vtasim.tsim.session import Session
 from vtasim.tsim.verilator import ToolError
 
-__all__ = ["Core", "DivergenceError", "Session", "ToolError", "Tsim", "install_verilator"]
+__all__ = ["Core", "DivergenceError", "Session", "ToolError", "Tsim"]

@@ -119,6 +119,7 @@ class Core:
         progress: Progress | None = None,
     ) -> None:
         self.config = config or Config()
+        #: The most cycles that a read of the done flag or of the status runs.
         self.poll_cycles = 1 << 17
         RtlTiming(latency, bus_bits, bandwidth)  # Refuses what the timing model would.
         if not 0 <= stalls <= MAX_STALLS:
@@ -179,11 +180,13 @@ class Core:
         return self._call("vta_advance", cycles)
 
     def read(self, offset: int) -> int:
+        """The register at this byte offset."""
         if offset in (Register.DONE, Register.STATUS):
             self.advance(self.poll_cycles)
         return self._access("vta_read", offset)
 
     def write(self, offset: int, value: int) -> None:
+        """Set the register at this byte offset."""
         self._access("vta_write", offset, value)
 
     def allocate(self, nbytes: int) -> Block:
@@ -209,6 +212,7 @@ class Core:
         self._blocks[block.address] = block
 
     def free(self, block: Block) -> None:
+        """Unmap a block from `allocate`."""
         mapped = self._blocks.pop(block.address, None)
         if mapped:
             self._call("vta_map", mapped.address, mapped.data.size, None)
@@ -253,5 +257,6 @@ class Core:
         self._call("vta_observe", self._observer)
 
     def close(self) -> None:
+        """Release the simulation and its memory."""
         self._close()
         self._blocks.clear()

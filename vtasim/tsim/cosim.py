@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from vtasim.errors import DeviceError, ProgramError
 from vtasim.fsim import Fsim
-from vtasim.isa import Memory, Program, Region, Unit, decode_micro_ops, describe
+from vtasim.isa import Memory, Program, Region, Unit
+from vtasim.isa.codec import decode_micro_ops
+from vtasim.isa.disassembler import describe
 from vtasim.tsim.core import Core
 
 # Only one unit writes each scratchpad, so its contents are settled when that unit retires.

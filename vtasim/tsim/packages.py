@@ -7,10 +7,10 @@ from enum import IntEnum
 
 from vtasim.board import registers
 from vtasim.errors import ConfigError
-from vtasim.isa import EXTENSIONS, AluOp, Config, Memory, Opcode
+from vtasim.isa import AluOp, Config, Memory, Opcode
 from vtasim.isa.extensions import to_bits
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, Field, layout
-from vtasim.isa.table import EXTRA_FIELDS, TOKEN_FIELDS
+from vtasim.isa.table import EXTENSIONS, EXTRA_FIELDS, TOKEN_FIELDS
 
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 _BANKED_INP_ELEMENTS = 8  # Two in each of four banks.

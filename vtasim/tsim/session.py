@@ -90,6 +90,7 @@ class Session:
             def _sim_init(self) -> None:
                 """pyverilator would drive every input low, and those belong to the harness."""
 
+        #: The `Core` that runs the program.
         self.core = _VisibleCore(
             program.config,
             bus_bits=bus_bits,
@@ -104,6 +105,7 @@ class Session:
         driver = Driver(program.config, self.core, self.core)
         self._loaded = Loaded(driver, program)
         driver.start(program, self._loaded.regions)
+        #: How many cycles the clock has run.
         self.cycle = 0
 
     @property

@@ -21,7 +21,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Install Verilator, which tsim needs, into your cache. This needs no root."""
-    from vtasim.tsim import install_verilator
+    from vtasim.tsim.install import install_verilator
     from vtasim.tsim.verilator import SETTING
 
     verilator = install_verilator(channel, force=force, progress=note)

@@ -66,7 +66,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Show where the cycles and energy of a network or a program go."""
-    from vtasim.estimate import Costs, estimate_energy
+    from vtasim.estimate import Costs
+    from vtasim.estimate.energy import estimate_energy
     from vtasim.timing import profile
 
     parameters, prices = timing.timing_parameters(), Costs.load(costs)

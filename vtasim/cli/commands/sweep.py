@@ -175,7 +175,8 @@ def _note_logs(
 
 
 def _write(result: "Sweep", outputs: Outputs) -> None:
-    from vtasim.sweep import write_csv, write_html, write_plot
+    from vtasim.sweep.html_page import write_html
+    from vtasim.sweep.output import write_csv, write_plot
 
     if outputs.csv:
         write_csv(result.points, outputs.csv)

@@ -1,6 +1,6 @@
 """The tile language, in which every operator is written. docs/kernels.md teaches it."""
 
-from vtasim.compiler.errors import KernelError, ScheduleError, WorkloadError
+from vtasim.compiler.errors import WorkloadError
 from vtasim.compiler.lang.definition import Kernel, kernel
 from vtasim.compiler.lang.indices import Index, Span, Split
 from vtasim.compiler.lang.linking import Within, link
@@ -30,13 +30,11 @@ __all__ = [
     "Index",
     "InputTile",
     "Kernel",
-    "KernelError",
     "Knobs",
     "LookupTable",
     "Outgoing",
     "RecordTile",
     "Schedule",
-    "ScheduleError",
     "Span",
     "Split",
     "Tensor",

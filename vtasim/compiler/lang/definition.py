@@ -30,7 +30,8 @@ from vtasim.compiler.space import Rates, Space
 from vtasim.display import Listing, Table, card
 from vtasim.errors import VtaError
 from vtasim.fsim import Fsim
-from vtasim.isa import EXTENSIONS, Config, Device, Memory, Opcode, Program, execute
+from vtasim.isa import Config, Device, Memory, Opcode, Program, execute
+from vtasim.isa.table import EXTENSIONS
 from vtasim.isa.terms import Terms
 
 _MAX_SETTING = (1 << 31) - 1

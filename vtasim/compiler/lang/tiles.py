@@ -134,6 +134,7 @@ class Outgoing(NamedTuple):
     table: Ref | None = None
 
     def lookup(self, table: LookupTable) -> Outgoing:
+        """To store: the table's entry for each requantised value."""
         if not isinstance(table, LookupTable) or self.table:
             raise KernelError("a store can go through one table, which comes from k.table")
         return self._replace(table=table._ref)

@@ -49,9 +49,14 @@ class Tracer:
     ) -> None:
         self._recorder, self._given, self._prefix = recorder, dict(given or {}), prefix
         self.config: Config = recorder.trace.config
+        #: `k.inp(slice, buffers=, keep=, gather=, pad=)` loads int8 data as an `InputTile`.
         self.inp = InputScratchpad(recorder)
+        #: `k.wgt(slice, buffers=, keep=)` loads weights, or a constant matrix, as a `WeightTile`.
         self.wgt = WeightScratchpad(recorder)
+        #: `k.acc(slice, buffers=, keep=, pad=, whole=)` loads an `AccTile`. A new one comes from
+        #: `k.acc.zeros(*spans, buffers=)` or `k.acc.full(value, *spans, buffers=)`.
         self.acc = Accumulator(recorder)
+        #: `k.requant(slice, buffers=, keep=, whole=)` loads from `k.records` as a `RecordTile`.
         self.requant = RecordScratchpad(recorder)
 
     def input(

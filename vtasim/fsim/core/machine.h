@@ -17,7 +17,7 @@ struct Fault : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// In the order of `vtasim.isa.COUNTERS`, and then a place for whatever none of them counts.
+// In the order of `vtasim.isa.table.COUNTERS`, and then a place for whatever none of them counts.
 using Counters = std::array<uint64_t, kNoCounter + 1>;
 
 // Calls `poll`, which may throw, every few milliseconds of work. One instruction can take days.

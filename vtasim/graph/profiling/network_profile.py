@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vtasim.display import Table, card, counted, joules, milliseconds, percent
-from vtasim.estimate import Costs, Energy, estimate_area
+from vtasim.estimate import Costs, Energy
+from vtasim.estimate.area import estimate_area
 from vtasim.files import PathLike
 from vtasim.graph.ir import Graph
 from vtasim.graph.profiling.layers import Accountant, LayerProfile, total_energy

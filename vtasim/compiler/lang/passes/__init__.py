@@ -14,7 +14,8 @@ from vtasim.compiler.lang.passes.expand import Expansion, format_expansion
 from vtasim.compiler.lang.printing import format_trace
 from vtasim.compiler.space import require_fit
 from vtasim.compiler.tokens import insert_tokens
-from vtasim.isa import Program, disassemble
+from vtasim.isa import Program
+from vtasim.isa.disassembler import disassemble
 
 
 class Scheduled(NamedTuple):
