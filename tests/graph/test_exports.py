@@ -21,6 +21,7 @@ from vtasim.graph import (
     Network,
     compile_model,
     differentiate,
+    ir,
 )
 from vtasim.graph.frontend.onnx_file import OnnxModel
 from vtasim.graph.ir import NOISE_SEED
@@ -50,7 +51,16 @@ def assert_imports_as(model, feed, expected=None):
     graph, expected = imported(model), expected or run_onnxruntime(model, feed)
     for actual, wanted in zip(interpreter.run(graph, feed).values(), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-4, strict=True)
-    return [node.op for node in graph.nodes]
+    return [*map(kind_of, graph.nodes)]
+
+
+def kind_of(node):
+    match node:
+        case ir.Product(word) | ir.Pool(word) | ir.Elementwise(word):
+            return word
+        case ir.Move(how):
+            return type(how).__name__
+    return type(node).__name__
 
 
 def test_nodes_are_sorted_in_the_graph_its_branches_and_its_functions():
@@ -153,7 +163,7 @@ def test_a_chain_of_constants_may_pass_through_any_type(kind):
     weights = net.DequantizeLinear(net.Transpose(net.Identity(narrow)), F(0.4))
     model = net.model(net.MatMul(net.input(2, 8), weights))
     expected = ReferenceEvaluator(model).run(None, net.feed)
-    assert assert_imports_as(model, net.feed, expected) == ["Dense"]
+    assert assert_imports_as(model, net.feed, expected) == ["dense"]
 
 
 def emptied(model):
@@ -212,7 +222,7 @@ def test_a_fused_convolution(activation, parameters):
     x, kernel = net.input(1, 4, 5, 5), net.normal(4, 4, 3, 3, spread=0.2)
     y = net.FusedConv(x, kernel, **attrs, **MICROSOFT)
     model = net.model(net.FusedConv(y, kernel, net.normal(4), x, **attrs, **MICROSOFT))
-    assert assert_imports_as(model, net.feed).count("Conv") == 2
+    assert assert_imports_as(model, net.feed).count("conv") == 2
 
 
 @pytest.mark.parametrize(
@@ -230,7 +240,7 @@ def test_a_fused_gemm(activation, settings):
     attrs = {f"activation_{name}": value for name, value in zip(settings, (0.3, 0.7), strict=False)}
     attrs |= {"activation": activation, "alpha": 0.5, "beta": 2.0, "transB": 1}
     y = net.FusedGemm(net.input(3, 8), net.normal(5, 8), net.normal(5), **attrs, **MICROSOFT)
-    assert "Dense" in assert_imports_as(net.model(y), net.feed)
+    assert "dense" in assert_imports_as(net.model(y), net.feed)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +268,7 @@ def test_a_product_with_weights_in_blocks(bits, zeros, grouped):
         block_size=16,
         **MICROSOFT,
     )
-    assert assert_imports_as(net.model(y), net.feed) == ["Dense", "Add"]
+    assert assert_imports_as(net.model(y), net.feed) == ["dense", "add"]
 
 
 @pytest.mark.parametrize("code", [0, 1])
@@ -266,7 +276,7 @@ def test_a_product_with_weights_in_four_bit_floats(code):
     net, attrs = Net(), {"K": 24, "N": 6, "block_size": 16, "quant_type": code}
     packed = net.random.integers(256, size=72, dtype=np.uint8)
     y = net.MatMulBnb4(net.input(2, 24), packed, net.normal(9), **attrs, **MICROSOFT)
-    assert assert_imports_as(net.model(y), net.feed) == ["Dense"]
+    assert assert_imports_as(net.model(y), net.feed) == ["dense"]
 
 
 def optimised(model, level, path):
@@ -288,8 +298,8 @@ def test_convolutions_laid_out_for_this_processor_run_on_vta(tmp_path):
     model = net.model(x, net.Transpose(other, perm=[0, 2, 3, 1]))
     laid_out = optimised(model, "ORT_ENABLE_ALL", tmp_path / "m.onnx")
     operators = assert_imports_as(laid_out, net.feed, run_onnxruntime(model, net.feed))
-    assert operators.count("Conv") == 7
-    assert {"MaxPool", "Upsample", "Concat"} <= {*operators}
+    assert operators.count("conv") == 7
+    assert {"max", "Upsample", "Concat"} <= {*operators}
 
 
 def test_what_onnxruntimes_optimiser_writes_costs_the_same_cycles(tmp_path):
