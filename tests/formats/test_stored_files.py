@@ -23,7 +23,7 @@ WRITERS = [
     "isa.disassembler",
     "schedules.records",
     "timing.parameters",
-    "graph.archive",
+    "graph.formats.archive",
 ]
 
 

@@ -6,7 +6,8 @@ import pytest
 from tests.support.designs import DEFAULT
 from tests.support.networks import Net, relative_error, run_onnxruntime, small_resnet
 from vtasim.fsim import Fsim
-from vtasim.graph import AccuracyError, CompiledModel, InputError, compile_model, samples
+from vtasim.graph import AccuracyError, CompiledModel, InputError, compile_model
+from vtasim.graph.accuracy import samples
 from vtasim.isa import Config
 
 F = np.float32

@@ -13,8 +13,8 @@ from vtasim.graph import (
     AccuracyWarning,
     CompiledModel,
     compile_model,
-    validity,
 )
+from vtasim.graph.accuracy import validity
 from vtasim.graph.reference import interpreter
 from vtasim.isa import Config, execute
 
