@@ -169,7 +169,7 @@ def test_the_float_graph_is_onnxruntimes(case):
     net, model = build(case)
     source, expected = OnnxModel(model), run_onnxruntime(model, net.feed)
     imported = source.graph(source.inputs)
-    for graph in (imported, fold(Job(imported, Config(), "fast", {}, is_gradient=False)).graph):
+    for graph in (imported, fold(Job(imported, Config(), "fast")).graph):
         results = interpreter.run(graph, net.feed)
         for (name, actual), wanted in zip(results.items(), expected, strict=True):
             value = graph.values[graph.outputs[name]]

@@ -7,6 +7,7 @@ import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from vtasim.data.signature import Feed, Input, checked, fitted, named_arrays, with_dims
@@ -21,12 +22,11 @@ from vtasim.graph.accuracy.validity import Validity
 from vtasim.graph.auto.widening import WORST_OVER_MEAN, ever_wider, excess, widen
 from vtasim.graph.errors import AccuracyError, AccuracyWarning
 from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.ir import EXACT, INT8, WIDE, Array, Graph, Product, Scan
+from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Product, Scan
 from vtasim.graph.model import CompiledModel, Original, listed
 from vtasim.graph.plan.state import Choices
-from vtasim.graph.quantise import passes
 from vtasim.graph.quantise.job import Job, can_keep_integers, require_mode
-from vtasim.graph.quantise.passes import quantised
+from vtasim.graph.quantise.passes import calibrated, quantised
 from vtasim.graph.reference import interpreter
 from vtasim.isa import Config
 from vtasim.schedules import Record, best_schedule
@@ -48,20 +48,12 @@ _GRADIENT_TOLERANCE = 0.1
 _VANISHED = 1e-5
 
 
-def calibrated(
-    source: OnnxModel,
-    inputs: Sequence[Input],
-    mode: str,
-    config: Config,
-    pins: Mapping[str, str],
-    feeds: Iterable[Mapping[str, Array]] | None = None,
-) -> Job:
-    """Imported, and through the passes that do not depend on the layers' precisions."""
+def imported(source: OnnxModel, inputs: Sequence[Input], mode: str, config: Config) -> Job:
     if mode == "exact":
         graph = source.graph(inputs, "on device" if can_keep_integers(config) else "on host")
     else:
         graph = source.graph(inputs)
-    return passes.calibrated(Job(graph, config, mode, pins, GRADIENTS in source.metadata, feeds))
+    return Job(graph, config, mode, GRADIENTS in source.metadata)
 
 
 def compile_model(
@@ -159,27 +151,26 @@ class _Trial(NamedTuple):
     promised: Mapping[str, Comparison]
 
 
+@dataclass
 class _Compilation:
-    def __init__(
-        self,
-        source: OnnxModel,
-        inputs: Sequence[Input],
-        config: Config,
-        picks: Choices,
-        pins: Mapping[str, str],
-        tolerance: float,
-    ) -> None:
-        self._source, self._inputs, self._config, self._picks = source, inputs, config, picks
-        self._pins, self._tolerance = pins, tolerance
-        self._is_gradient = GRADIENTS in source.metadata
+    _source: OnnxModel
+    _inputs: Sequence[Input]
+    _config: Config
+    _picks: Choices
+    _pins: Mapping[str, str]
+    _tolerance: float
+
+    def __post_init__(self) -> None:
+        self._is_gradient = GRADIENTS in self._source.metadata
         self.samples, self._digests, self._batch = Samples(), Digests(), 1
         #: The samples' outputs, as exported and as the float graph gives them.
         self._expected = {False: Samples(), True: Samples()}
 
-    def calibrated(self, precision: str, feeds: Iterable[Mapping[str, Array]]) -> Job:
+    def calibrated(self, precision: str, feeds: Iterable[Arrays]) -> Job:
         if not self.samples:
             feeds = self.samples.keeping(self._digests.noting(feeds))
-        job = calibrated(self._source, self._inputs, precision, self._config, self._pins, feeds)
+        job = imported(self._source, self._inputs, precision, self._config)
+        job = calibrated(job, self._pins, feeds)
         first_axes = [one.shape[:1] for one in self._source.inputs[:1]]
         is_named = any(isinstance(size, str) for axis in first_axes for size in axis)
         # One sample's gradient may vanish, and a weight's has no row for each.
@@ -230,7 +221,7 @@ class _Compilation:
         trial = self._measure(kept, quantised(exact, EXACT), has_floats=False)
         return trial if self._holds(trial) else self._search(job, plain, narrowest)
 
-    def _floats(self, original: Original, at: int) -> Mapping[str, Array]:
+    def _floats(self, original: Original, at: int) -> Arrays:
         known = self._expected[original.is_unrounded]
         if at == len(known):
             known.append(original.target(self.samples[at]))
@@ -249,7 +240,8 @@ class _Compilation:
         them. Without `has_floats`, later runs are checked as a saved model's are."""
         outputs = OutputComparisons(original.graph, self._batch)
         metadata = self._source.metadata | self._digests.as_metadata()
-        model = CompiledModel(graph, self._config, metadata, self._picks, original)
+        model = CompiledModel(graph, self._config, metadata, self._picks)
+        model._original = original
         if all(node.is_on_host for node in graph.nodes):  # Nothing was quantised.
             return _Trial(graph, model, outputs, {})
         floats = original.tensors if has_floats else None

@@ -17,17 +17,11 @@ from vtasim.errors import ConfigError, FileError, InputError, ModelError, VtaErr
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
-from vtasim.graph.accuracy.measuring import (
-    MAX_LAYER_SAMPLES,
-    Accuracy,
-    LayerError,
-    OutputComparisons,
-    affordable,
-    layer_errors,
-)
+from vtasim.graph.accuracy import measuring
+from vtasim.graph.accuracy.measuring import Accuracy, LayerError, OutputComparisons
 from vtasim.graph.accuracy.validity import Validity
 from vtasim.graph.formats.archive import SavedModel, read_model, task_key, write_model
-from vtasim.graph.ir import Array, Call, Graph, Names, Node
+from vtasim.graph.ir import Array, Arrays, Call, Graph, Names, Node
 from vtasim.graph.plan.passes import planned
 from vtasim.graph.plan.state import Choices
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
@@ -51,14 +45,14 @@ class Original(NamedTuple):
     graph: Graph
     is_unrounded: bool = False
 
-    def outputs(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+    def outputs(self, feed: Arrays) -> dict[str, Array]:
         return self.onnx.run(feed) or interpreter.run(self.graph, feed)
 
-    def target(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+    def target(self, feed: Arrays) -> dict[str, Array]:
         """The outputs that the compiled model is held to."""
         return interpreter.run(self.graph, feed) if self.is_unrounded else self.outputs(feed)
 
-    def tensors(self, feed: Mapping[str, Array], names: frozenset[str]) -> dict[str, Array]:
+    def tensors(self, feed: Arrays, names: frozenset[str]) -> dict[str, Array]:
         """onnxruntime is the quicker, but gives only outputs."""
         public = {own: name for name, own in self.graph.outputs.items()}
         if names.issubset(public):
@@ -74,14 +68,9 @@ class CompiledModel:
     """
 
     def __init__(
-        self,
-        graph: Graph,
-        config: Config,
-        metadata: Mapping[str, str],
-        choices: Choices,
-        original: Original | None = None,
+        self, graph: Graph, config: Config, metadata: Mapping[str, str], choices: Choices
     ) -> None:
-        self._original = original
+        self._original: Original | None = None
         #: None if runs are not checked: at the precision fast, or if nothing was quantised.
         self._validity: Validity | None = None
         #: Gives the model to save, if this one suits only the inputs that it was compiled on.
@@ -176,9 +165,10 @@ class CompiledModel:
                 meter.add(feed, session._infer(self._feed(feed, 0))[0])
         return meter.accuracy(layers)
 
-    def _layer_errors(self, feeds: Sequence[Mapping[str, Array]]) -> list[LayerError]:
+    def _layer_errors(self, feeds: Sequence[Arrays]) -> list[LayerError]:
         graph = self._require_original().graph
-        return layer_errors(graph, self._graph, feeds[: affordable(graph, len(feeds))])
+        count = measuring.affordable(graph, len(feeds))
+        return measuring.layer_errors(graph, self._graph, feeds[:count])
 
     def save(self, path: PathLike) -> None:
         """If `auto` had too few samples to fix its ranges for other inputs, the model first
@@ -223,14 +213,14 @@ class AccuracyMeter:
     def __init__(self, model: CompiledModel) -> None:
         self._model, self._original = model, model._require_original()
         self._outputs = OutputComparisons(self._original.graph)
-        self._first: list[Mapping[str, Array]] = []
+        self._first: list[Arrays] = []
 
     def add(self, inputs: Feed, inference: Inference) -> float:
         """Gives the worst error of this run, by what calibration says each output is judged by."""
         feed = self._model._feed(inputs, inference.seed)
         wanted = self._original.target(feed)
         self._outputs.add(feed, wanted, inference.outputs)
-        if len(self._first) < MAX_LAYER_SAMPLES:  # A stream may use its arrays again.
+        if len(self._first) < measuring.MAX_LAYER_SAMPLES:  # A stream may use its arrays again.
             self._first.append({name: array.copy() for name, array in feed.items()})
         validity = self._model._validity
         return validity.worst_output(feed, wanted, inference.outputs) if validity else 0.0
@@ -252,7 +242,8 @@ def _as_scheduled(node: Node, schedules: Mapping[str, str]) -> Node:
 
 
 def _warn_of_edits(graph: Graph) -> None:
-    for kind in sorted({use.kind for use in kernels.without_source(graph)} & OPERATORS.keys()):
+    lacking = {kind for kind, source in kernels.sources_in(graph) if not source}
+    for kind in sorted(lacking & OPERATORS.keys()):
         warnings.warn(
             f"the kernel {kind!r} has been edited since the model was saved, and runs as it was "
             "then; compile the ONNX file again to use the edit",

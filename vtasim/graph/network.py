@@ -17,10 +17,10 @@ from vtasim.errors import ConfigError, InputError
 from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.graph.ir import Names
-from vtasim.graph.plan.passes import UNLINKED, planned
+from vtasim.graph.plan.passes import planned
 from vtasim.graph.plan.state import Choices, Compiler
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
-from vtasim.graph.reference.kernels import REGISTERED, source_of, uses_in
+from vtasim.graph.reference.kernels import REGISTERED, sources_in
 from vtasim.graph.sources import Options, Saved, open_source
 from vtasim.isa import Config
 from vtasim.schedules import Record, best_schedule
@@ -117,7 +117,7 @@ class Network:
         names = Names(tasks)
         choices = Choices(lambda task: task.default_schedule(design), bare=self._compiler(design))
         for graph in self._source.graphs(design):
-            for layer in planned(graph, design, choices, UNLINKED).layers:
+            for layer in planned(graph, design, choices, alone=True).layers:
                 if layer.task and layer.task not in seen:
                     seen.add(layer.task)
                     tasks[names.unused(layer.node.name)] = layer.task
@@ -131,8 +131,7 @@ class Network:
             graphs = self._source.graphs(config)
         except ConfigError:
             return []
-        uses = (use for graph in graphs for use in uses_in(graph))
-        kernels = filter(None, map(source_of, uses))
+        kernels = (kernel for graph in graphs for _, kernel in sources_in(graph) if kernel)
         return [(kernel.kind, str(kernel), fingerprint(kernel, config)) for kernel in kernels]
 
     def _compiler(self, config: Config) -> Compiler:

@@ -16,15 +16,15 @@ from vtasim.data.arrays import is_archive
 from vtasim.data.signature import Input, with_dims
 from vtasim.errors import ConfigError, FileError, InputError
 from vtasim.files import PathLike
-from vtasim.graph.compilation import calibrated
+from vtasim.graph.compilation import imported
 from vtasim.graph.frontend.shapes.topology_file import read_topology
 from vtasim.graph.ir import EXACT, INT8, WIDE, Graph, quantising
 from vtasim.graph.model import CompiledModel
-from vtasim.graph.plan.passes import UNLINKED, planned
+from vtasim.graph.plan.passes import planned
 from vtasim.graph.plan.state import Choices, Compiler
 from vtasim.graph.quantise.job import require_mode
-from vtasim.graph.quantise.passes import quantised
-from vtasim.graph.reference.kernels import REGISTERED, without_source
+from vtasim.graph.quantise.passes import calibrated, quantised
+from vtasim.graph.reference.kernels import REGISTERED, sources_in
 from vtasim.graph.runtime.executable import Conversion, Executable
 from vtasim.graph.topology import topology_graph
 from vtasim.isa import Config, Program
@@ -84,7 +84,7 @@ class Exported(Source):
         return self._quantised(config if REGISTERED else Config(extensions=config.extensions))
 
     def _quantise(self, config: Config) -> list[Graph]:
-        job = calibrated(self._model, self.inputs, self._mode, config, self._pins)
+        job = calibrated(imported(self._model, self.inputs, self._mode, config), self._pins)
         modes = _OF_A_GRADIENT if job.is_gradient else _PRECISIONS_OF_MODES
         return [quantised(job, usual) for usual in modes[self._mode]]
 
@@ -96,9 +96,10 @@ class Saved(Source):
         super().__init__(Path(path).stem)
         self._model = CompiledModel.load(path)
         self.config, self.inputs = self._model.config, self._model.inputs
+        lacking = {kind for kind, source in sources_in(self._model._graph) if not source}
         self.notes = [
             f"the kernel {kind!r} keeps its saved program; to tune it, name it with --kernels"
-            for kind in sorted({use.kind for use in without_source(self._model._graph)})
+            for kind in sorted(lacking)
         ]
 
     def graphs(self, config: Config) -> list[Graph]:
@@ -127,13 +128,10 @@ class Listed(Source):
     def executable(self, config: Config, choices: Choices) -> Executable:
         assert choices.bare
         choices = choices._replace(bare=_within_limit(choices.bare))
-        alone = planned(self.graphs(config)[0], config, choices, UNLINKED)
+        alone = planned(self.graphs(config)[0], config, choices, alone=True)
         # Only the rearranging of a narrow input is work that the file's network would need.
-        given = {
-            s
-            for s in alone.steps
-            if isinstance(s, Conversion) and (how := quantising(s.node)) and not how.folds
-        }
+        writes = (step for step in alone.steps if isinstance(step, Conversion))
+        given = {step for step in writes if (how := quantising(step.node)) and not how.folds}
         return dataclasses.replace(alone, steps=tuple(s for s in alone.steps if s not in given))
 
 

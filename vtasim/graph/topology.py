@@ -4,8 +4,6 @@ Every weight is the same number, and takes no memory, so a language model costs 
 than a small network.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -44,23 +42,14 @@ def topology_graph(layers: Sequence[Layer], config: Config) -> ir.Graph:
 
 def _product(layer: Layer) -> tuple[ir.Product, ir.Shape, ir.Shape]:
     """With the shapes of its data and of its output."""
-    groups, window = (
-        layer.channels if layer.is_depthwise else 1,
-        ir.Window(layer.window or (1, 1), layer.strides),
-    )
+    groups = layer.channels if layer.is_depthwise else 1
+    window = ir.Window(layer.window or (1, 1), layer.strides)
     # SCALE-Sim counts a last window that hangs over the edge. The input grows to hold it.
     axes = zip(layer.size, window.size, layer.strides, strict=True)
     positions = tuple(1 - (taps - size) // stride for size, taps, stride in axes)
     shape = (groups * layer.filters, layer.channels // groups, *(layer.window or ()))
-    node = ir.Product(
-        "conv" if layer.window else "dense",
-        np.broadcast_to(np.int8(1), shape),
-        window=window,
-        groups=groups,
-        label="Conv" if layer.window else "MatMul",
-    )
-    return (
-        node,
-        (layer.batch, layer.channels, *window.covered(positions)),
-        (layer.batch, shape[0], *positions),
-    )
+    node = ir.Product("dense", np.broadcast_to(np.int8(1), shape), label="MatMul")
+    if layer.window:
+        node = replace(node, form="conv", window=window, groups=groups, label="Conv")
+    data = (layer.batch, layer.channels, *window.covered(positions))
+    return node, data, (layer.batch, shape[0], *positions)

@@ -1,7 +1,5 @@
 """Seeing what a pass has made."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 
@@ -22,9 +20,8 @@ def print_after(name: str, show: Callable[[str], object] = print) -> Iterator[No
     """
     wanted, shown = name.strip().lower().replace("-", "_"), []
     if wanted not in (*PASS_NAMES, _ALL):
-        raise InputError(
-            f"there is no pass {name!r}; choose {_ALL}, or one of {', '.join(PASS_NAMES)}"
-        )
+        names = ", ".join(PASS_NAMES)
+        raise InputError(f"there is no pass {name!r}; choose {_ALL}, or one of {names}")
 
     def watch(finished: str, result: object) -> None:
         if wanted in (finished, _ALL):

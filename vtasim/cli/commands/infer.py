@@ -11,7 +11,7 @@ from vtasim.cli.flags.compiling import CompileOptions
 from vtasim.cli.flags.devices import DeviceOptions
 from vtasim.cli.flags.grouping import grouped_options
 from vtasim.cli.flags.kernels import KernelOptions
-from vtasim.cli.flags.networks import ForceFlag, parse_dims
+from vtasim.cli.flags.networks import ForceFlag, PrintAfterOption, parse_dims, printing_after
 from vtasim.cli.reports.devices import describe_device, note_if_virtual
 from vtasim.cli.reports.inferences import (
     describe_accuracy,
@@ -68,6 +68,7 @@ def command(
     results: ResultOptions,
     devices: DeviceOptions,
     own: KernelOptions,
+    print_after: PrintAfterOption = None,
 ) -> None:
     """Run a network, and show where each layer ran and what it cost."""
     from vtasim.data.arrays import is_archive
@@ -78,15 +79,16 @@ def command(
     paths = inputs or []
     require_writable(results.out, results.save, devices.waves)
     labels = read_labels(results.labels) if results.labels else []
-    if is_archive(path):
-        model = options.load_saved(path)
-        pictures = options.preprocessing(model)
-    else:
-        from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
+    with printing_after(print_after, results.as_json):
+        if is_archive(path):
+            model = options.load_saved(path)
+            pictures = options.preprocessing(model)
+        else:
+            from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model needs no onnx.
 
-        source = OnnxModel(path)
-        pictures = options.preprocessing(source)
-        model = _compile(source, paths, pictures, options, devices)
+            source = OnnxModel(path)
+            pictures = options.preprocessing(source)
+            model = _compile(source, paths, pictures, options, devices)
     if not paths and (results.out or results.verify or not results.save):
         raise VtaError("there is nothing to run the model on; give pictures, .npy or .npz files")
     if results.save:

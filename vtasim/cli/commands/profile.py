@@ -22,7 +22,13 @@ from vtasim.cli.flags.kernels import (
     names_kernels,
 )
 from vtasim.cli.flags.logs import read_logs
-from vtasim.cli.flags.networks import NETWORK_HELP, CostsOption, NetworkOptions
+from vtasim.cli.flags.networks import (
+    NETWORK_HELP,
+    CostsOption,
+    NetworkOptions,
+    PrintAfterOption,
+    printing_after,
+)
 from vtasim.cli.flags.stored_programs import holds_model, stored_format
 from vtasim.cli.reports.logs import note_look_up
 from vtasim.cli.reports.profiles import print_profile, save_profiles, show_network
@@ -64,6 +70,7 @@ def command(
     costs: CostsOption = None,
     html: HtmlOption = None,
     trace: TraceOption = None,
+    print_after: PrintAfterOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show where the cycles and energy of a network or a program go."""
@@ -75,10 +82,13 @@ def command(
     require_writable(html, trace)
     own.load()
     if not names_kernels(path) and _is_network(path):
-        whole = _of_network(networks.open(path), options, parameters, prices)
+        with printing_after(print_after, as_json):
+            whole = _of_network(networks.open(path), options, parameters, prices)
         show_network(whole, as_json, html, trace)
         return
     networks.require_none()
+    if print_after is not None:
+        raise VtaError("--print-after is for a network; give MODEL.onnx or a name, or drop it")
     if names_kernels(path):
         name, program = _compiled(str(path), options, parameters)
     else:

@@ -4,10 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    pass
+from typing import Any
 
 
 def grouped_options(command: Callable[..., None]) -> Callable[..., None]:

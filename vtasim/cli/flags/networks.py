@@ -1,5 +1,6 @@
 """The flags that name a network, size it and set its precision."""
 
+import contextlib
 import enum
 import re
 from collections.abc import Sequence
@@ -40,6 +41,13 @@ PinOption = Annotated[
     ),
 ]
 
+PrintAfterOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PASS", help="Print the graph after this pass, or all; link gives the executable."
+    ),
+]
+
 ForceFlag = Annotated[
     bool, typer.Option("--force", help="Run even an input for which the model does not hold.")
 ]
@@ -49,6 +57,15 @@ class Precision(enum.StrEnum):
     AUTO = "auto"
     FAST = "fast"
     EXACT = "exact"
+
+
+def printing_after(name: str | None, as_json: bool) -> contextlib.AbstractContextManager[None]:
+    """For `--print-after`. With `--json`, the text goes to standard error."""
+    if name is None:
+        return contextlib.nullcontext()
+    from vtasim.graph import print_after
+
+    return print_after(name, note if as_json else print)
 
 
 def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:

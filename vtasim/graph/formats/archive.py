@@ -1,7 +1,5 @@
 """The compiled model's file: a NumPy `.npz` of one JSON document and the arrays it refers to."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -54,14 +52,10 @@ def write_model(path: PathLike, model: SavedModel) -> None:
             case np.generic():
                 return value.item()
             case np.ndarray() | bytes():
-                place, is_bytes = (
-                    places.setdefault(id(value), len(places)),
-                    isinstance(value, bytes),
-                )
-                array = arrays[f"array_{place}"] = (
-                    np.frombuffer(value, np.uint8) if is_bytes else value
-                )
-                return {"bytes" if is_bytes else "array": place, "shape": np.shape(array)}
+                place = places.setdefault(id(value), len(places))
+                array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
+                arrays[f"array_{place}"] = array
+                return {"array" if array is value else "bytes": place, "shape": array.shape}
             case None | str() | int() | float():
                 return value
         raise FileError(
@@ -70,13 +64,9 @@ def write_model(path: PathLike, model: SavedModel) -> None:
         )
 
     document = model._asdict() | {"graph": encode(model.graph), "config": model.config.to_json()}
+    text = np.frombuffer(json.dumps(document).encode(), np.uint8)
     with replacing(path) as file:
-        np.savez(
-            file,
-            format=FORMAT,
-            model=np.frombuffer(json.dumps(document).encode(), np.uint8),
-            **arrays,
-        )
+        np.savez(file, format=FORMAT, model=text, **arrays)
 
 
 def read_model(path: PathLike) -> SavedModel:

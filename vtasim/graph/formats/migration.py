@@ -3,8 +3,6 @@
 The second may hold the first's nodes, if it was saved from a model that was loaded.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -26,35 +24,20 @@ from vtasim.isa import Config
 
 Attributes = dict[str, Any]
 _FIRST, _ = FORMATS = ("vta-model-1", "vta-model-2")
-_FORMS: Attributes = {
-    "Conv": "conv",
-    "ConvTranspose": "transposed",
-    "Dense": "dense",
-    "MatMul": "matmul",
-}
-_MOVES: Attributes = {
-    move.__name__: move for move in (ir.Channels, ir.Concat, ir.Reshape, ir.Transpose, ir.Upsample)
-}
+_FORMS: Any = {"Conv": "conv", "ConvTranspose": "transposed", "Dense": "dense", "MatMul": "matmul"}
+_MOVES = ("Channels", "Concat", "Reshape", "Transpose", "Upsample")
 #: About what a value is, on average, if calibration's peak is 127.
 _TYPICAL_STEPS = 40
 
 
 def upgraded(found: str, document: Attributes, decode: Callable[[Any], Any]) -> Graph:
     values = {name: _value(*value) for name, value in decode(document["values"])}
-    graph = Graph(
-        tuple(document["inputs"]),
-        dict(document["outputs"]),
-        [],
-        values,
-        dict(decode(document["constants"])),
-    )
+    graph = Graph(tuple(document["inputs"]), dict(document["outputs"]), [], values)
+    graph.constants = dict(decode(document["constants"]))
     computed = values.keys() - {*graph.inputs, *graph.constants}
     has_own_ranges = any(values[name].grid and not values[name].is_on_device for name in computed)
     for entry in document["nodes"]:
-        op, attrs = (
-            entry.pop("op"),
-            {key: decode(value) for key, value in entry.pop("attrs").items()},
-        )
+        op, attrs = entry.pop("op"), {k: decode(value) for k, value in entry.pop("attrs").items()}
         header = Node(**{key: decode(value) for key, value in entry.items()})
         if found == _FIRST:  # It had host operators of its own, and let infinities saturate.
             header = replace(header, precision=ir.INT8)
@@ -65,25 +48,18 @@ def upgraded(found: str, document: Attributes, decode: Callable[[Any], Any]) -> 
             if op not in ("Released", "Dequantise", "QMatMul", "QScan"):
                 values[header.output] = values[header.output]._replace(place=ir.Place.DEVICE)
         # Neither said whether a clip at an end of int8 is the model's own.
-        if (
-            header.precision == ir.INT8
-            and not header.reason
-            and (has_own_ranges or "Clip" in header.label)
-        ):
+        is_int8 = header.precision == ir.INT8 and not header.reason
+        if is_int8 and (has_own_ranges or "Clip" in header.label):
             attrs["limits"] = (ir.INT8_MIN, ir.INT8_MAX)
-        node = (
-            _on_host(op, attrs) if header.reason else _on_vta(op, attrs, header, graph)
-        ).standing_for(header)
+        node = _on_host(op, attrs) if header.reason else _on_vta(op, attrs, header, graph)
+        node = node.standing_for(header)
         graph.nodes.append(node.on_host(node.reason) if node.reason else node)
     return graph
 
 
-def _value(
-    shape: ir.Shape, dtype: str, grid: Any = None, packed: bool = False, *rest: Any
-) -> ir.Value:
-    return ir.Value(
-        shape, dtype, grid and ir.Grid(*grid), ir.Place.DEVICE if packed else ir.Place.HOST, *rest
-    )
+def _value(shape: ir.Shape, dtype: str, grid: Any = None, packed: Any = 0, *rest: Any) -> ir.Value:
+    place = ir.Place.DEVICE if packed else ir.Place.HOST
+    return ir.Value(shape, dtype, grid and ir.Grid(*grid), place, *rest)
 
 
 def _cell(attrs: Attributes) -> ir.Cell:
@@ -101,10 +77,8 @@ def _on_host(op: str, attrs: Attributes) -> Node:
         case _ if onnx:
             return ir.Host(onnx)
         case "Quantise":
-            zero, lenient = attrs.get("zero", 0), attrs.get("lenient", False)
-            return ir.Convert(
-                ir.Quantise(attrs["shape"], attrs["scales"], zero, "zero" in attrs, lenient)
-            )
+            given = attrs["shape"], attrs["scales"], attrs.get("zero", 0)
+            return ir.Convert(ir.Quantise(*given, "zero" in attrs, "lenient" in attrs))
         case "Dequantise":
             return ir.Convert(ir.Dequantise(**attrs))
         case "Snap":
@@ -112,19 +86,12 @@ def _on_host(op: str, attrs: Attributes) -> Node:
         case "Unfold" | "Overlap":
             return ir.Move((ir.Unfold if op == "Unfold" else ir.Overlap)(window_of(**attrs)))
         case "Scan":
-            return ir.Scan(
-                _cell(attrs),
-                ir.Product("dense", attrs["kernel"], np.zeros(len(attrs["kernel"]), "f")),
-            )
+            kernel = attrs["kernel"]
+            return ir.Scan(_cell(attrs), ir.Product("dense", kernel, np.zeros(len(kernel), "f")))
         case _ if op in _MOVES:
-            return ir.Move(_MOVES[op](**attrs))
+            return ir.Move(getattr(ir, op)(**attrs))
         case _ if op in _FORMS:
-            return replace(
-                _product(op, attrs),
-                bias=attrs.get("bias", np.zeros(0)),
-                steps=attrs.get("steps"),
-                is_whole=attrs.get("whole", False),
-            )
+            return replace(_product(op, attrs), steps=attrs.get("steps"), is_whole="whole" in attrs)
     function: Any = op.lower()
     if function not in (*ir.ARITHMETIC, "clip", "leak"):
         raise ValueError(f"it has the unknown operator {op!r}")
@@ -133,17 +100,11 @@ def _on_host(op: str, attrs: Attributes) -> Node:
 
 
 def _product(op: str, attrs: Attributes) -> ir.Product:
-    kernel = attrs.get("kernel", np.zeros(0))
-    window = (
-        window_of(**{"window": kernel.shape[2:], **attrs}) if "strides" in attrs else ir.Window()
-    )
-    return ir.Product(
-        _FORMS[op],
-        kernel,
-        window=window,
-        groups=attrs.get("groups", 1),
-        pad_value=attrs.get("pad_value", 0),
-    )
+    kernel, bias = (attrs.get(key, np.zeros(0)) for key in ("kernel", "bias"))
+    window = ir.Window()
+    if "strides" in attrs:
+        window = window_of(**{"window": kernel.shape[2:], **attrs})
+    return ir.Product(_FORMS[op], kernel, bias, window, attrs.get("groups", 1))
 
 
 def _rescale(attrs: Attributes) -> ir.Rescale:
@@ -162,9 +123,10 @@ def _on_vta(op: str, attrs: Attributes, header: Node, graph: Graph) -> Node:
     lenient, (count, shift) = attrs.get("lenient", False), attrs.get("read_out", (0, 0))
     match op:
         case "QConv" | "QConvTranspose" | "QDense":
-            return replace(_product(op[1:], attrs), rescale=_rescale(attrs))
+            layer = replace(_product(op[1:], attrs), bias=np.zeros(0))
+            return replace(layer, rescale=_rescale(attrs), pad_value=attrs.get("pad_value", 0))
         case "QChannels" | "QConcat" | "QUpsample":
-            return ir.Move(_MOVES[op[1:]](**{k: v for k, v in attrs.items() if k != "limits"}))
+            return ir.Move(getattr(ir, op[1:])(**{k: v for k, v in attrs.items() if k != "limits"}))
         case "QMaxPool":
             return ir.Pool("max", window_of(**attrs))
         case "QElementwise" | "QSum" if op == "QElementwise" or header.inputs[1:]:
@@ -177,10 +139,8 @@ def _on_vta(op: str, attrs: Attributes, header: Node, graph: Graph) -> Node:
             return ir.Product("matmul", rows=fixed, rescale=_rescale(attrs))
         case "QScan":
             fixed = ir.Fixed((attrs["hidden_scale"],), attrs["scale"], first[1:], lenient)
-            return ir.Scan(
-                _cell(attrs),
-                ir.Product("dense", attrs["kernel"], rows=fixed, rescale=_rescale(attrs)),
-            )
+            layer = ir.Product("dense", attrs["kernel"], rows=fixed, rescale=_rescale(attrs))
+            return ir.Scan(_cell(attrs), layer)
         case "WideMatMul":
             sizes = math.prod(result[:-2]), result[-2], first[-1], result[-1]
             wide = ir.Wide(attrs["bits"], sizes, count, shift, result, attrs["dtype"])
@@ -191,9 +151,7 @@ def _on_vta(op: str, attrs: Attributes, header: Node, graph: Graph) -> Node:
             layer = _product(attrs["layer"], attrs)
             image = ir.as_image(result if layer.form == "conv" else first)
             pixels = (image[0], *image[2:]) if layer.is_convolution else ()
-            return replace(
-                layer, bias=attrs["bias"], rows=_by_weights(attrs, result)._replace(pixels=pixels)
-            )
+            return replace(layer, rows=_by_weights(attrs, result)._replace(pixels=pixels))
         case "Kernel":
             return _call(attrs, (*map(graph.shape, header.inputs), result))
     raise ValueError(f"it has the unknown operator {op!r}")
@@ -202,16 +160,13 @@ def _on_vta(op: str, attrs: Attributes, header: Node, graph: Graph) -> Node:
 def _by_weights(attrs: Attributes, shape: ir.Shape) -> ir.Wide:
     weights, bits = ir.Operand(*attrs["weights"]), attrs["bits"]
     stack, columns, _ = weights.totals.shape
-    sizes, (count, shift) = (
-        (stack, attrs["sizes"][1] * 8 // bits[0], weights.depth, columns),
-        attrs["read_out"],
-    )
+    sizes = stack, attrs["sizes"][1] * 8 // bits[0], weights.depth, columns
+    count, shift = attrs["read_out"]
     wide = ir.Wide(bits, sizes, count, shift, shape, attrs.get("dtype", "float32"), weights=weights)
     if "grid" in attrs:
         return wide._replace(grids=(attrs["grid"],))
-    return wide._replace(
-        balance=ir.Balance(attrs["balance"], attrs["centres"], attrs["offsets"], False)
-    )
+    balance = ir.Balance(attrs["balance"], attrs["centres"], attrs["offsets"], False)
+    return wide._replace(balance=balance)
 
 
 def _call(attrs: Attributes, shapes: tuple[ir.Shape, ...]) -> Node:
@@ -221,9 +176,8 @@ def _call(attrs: Attributes, shapes: tuple[ir.Shape, ...]) -> Node:
         raise ModelError(kernels.missing_source(kind, module))
     buffers, _, scales = zip(*attrs["sources"], (OUTPUT, (), attrs["scale"]), strict=True)
     design = Config.from_name(attrs["design"])
-    return ir.Call(
-        "", kernel=kernels.use_of(kernel, design, attrs["constants"], buffers, shapes, scales)
-    )
+    use = kernels.use_of(kernel, design, attrs["constants"], buffers, shapes, scales)
+    return ir.Call("", kernel=use)
 
 
 def validity(graph: Graph, metadata: Mapping[str, str]) -> Attributes | None:

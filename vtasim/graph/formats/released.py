@@ -4,8 +4,6 @@ Those files must keep their outputs, and a float's last bit can decide an int8 s
 arithmetic here must never change.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -40,9 +40,6 @@ class Graph:
             if needed.intersection(node.outputs):
                 nodes.append(node)
                 needed.update(node.inputs, node.outputs)
-        return replace(
-            self,
-            nodes=nodes[::-1],
-            values={name: value for name, value in self.values.items() if name in needed},
-            constants={name: array for name, array in self.constants.items() if name in needed},
-        )
+        values = {name: value for name, value in self.values.items() if name in needed}
+        constants = {name: array for name, array in self.constants.items() if name in needed}
+        return Graph(self.inputs, self.outputs, nodes[::-1], values, constants)

@@ -1,9 +1,7 @@
 """A scan, spelt out as a loop of plain nodes. The reference and the executable both run this."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from vtasim.graph import ir
 
@@ -19,20 +17,17 @@ class Unrolled(NamedTuple):
     own: dict[str, ir.Value]
 
 
-def unrolled(
-    scan: ir.Scan, gates_shape: ir.Shape, state_shape: ir.Shape, names: ir.Names
-) -> Unrolled:
+def unrolled(scan: ir.Scan, shares: ir.Shape, state: ir.Shape, names: ir.Names) -> Unrolled:
+    """`shares` is the shape of its first input, and `state` that of one hidden state."""
     gates, lengths, *first, weights = scan.inputs
     carried = scan.outputs[: 1 + len(first)]
-    number, hidden = ir.Value((), "int64"), ir.Value(state_shape, "float32")
-    sums = ir.Value(gates_shape[1:], "float32")
+    number, hidden = ir.Value((), "int64"), ir.Value(state, "float32")
+    sums = ir.Value(shares[1:], "float32")
     values = {"count": number, "index": number, "sums": sums, "kept": hidden, "again": sums}
     own = {names.unused(f"{scan.output}.{name}"): value for name, value in values.items()}
     count, index, recurrent, kept, again = own
 
-    def host(
-        stage: Literal["start", "reset", "step"], *inputs: str, to: tuple[str, ...]
-    ) -> ir.Node:
+    def host(stage: ir.Stage, *inputs: str, to: tuple[str, ...]) -> ir.Node:
         node = ir.Host(ir.Gates(scan.cell, stage)).standing_for(scan)
         return replace(node, inputs=inputs, outputs=to)
 

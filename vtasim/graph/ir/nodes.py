@@ -99,6 +99,10 @@ class Activated(Node):
     def bounds(self) -> tuple[float, float]:
         return self.activation.bounds
 
+    @property
+    def is_bare(self) -> bool:
+        return self.activation == Activation()
+
     def clipped_to(self, low: float, high: float) -> Self:
         return replace(self, activation=self.activation._replace(bounds=(low, high)))
 
@@ -158,16 +162,7 @@ class Elementwise(Activated):
 class Move(Node):
     """It rearranges, repeats or picks values."""
 
-    how: (
-        records.Reshape
-        | records.Transpose
-        | records.Concat
-        | records.Channels
-        | records.Upsample
-        | records.Pad
-        | records.Unfold
-        | records.Overlap
-    )
+    how: records.Movement
 
 
 @dataclass(frozen=True, eq=False)

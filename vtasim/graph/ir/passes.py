@@ -1,7 +1,5 @@
 """Running a list of passes. A pass is a function from one state to the next, known by its name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Protocol, TypeVar

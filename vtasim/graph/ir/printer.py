@@ -1,13 +1,12 @@
 """A graph as text, a line for each node. Fields that have their defaults are left out."""
 
-from __future__ import annotations
-
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from vtasim.display import escaped
 from vtasim.graph import ir
 
 _HEADER = ir.Node.__dataclass_fields__.keys()
@@ -20,7 +19,12 @@ def format_graph(graph: ir.Graph, notes: Mapping[ir.Node, str] | None = None) ->
         placed = node.reason if node.is_on_host else node.precision
         about = filter(None, (node.label, placed, (notes or {}).get(node)))
         lines.append(f"{outputs} = {format_node(node)}  # {'; '.join(about)}")
-    return "\n".join(lines + [f"output {public} = {own}" for public, own in graph.outputs.items()])
+    return listing(lines, graph.outputs)
+
+
+def listing(lines: Iterable[str], outputs: Mapping[str, str]) -> str:
+    last = (f"output {public} = {own}" for public, own in outputs.items())
+    return "\n".join(map(escaped, (*lines, *last)))
 
 
 def format_tensor(name: str, value: ir.Value) -> str:

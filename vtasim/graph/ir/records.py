@@ -9,6 +9,7 @@ from vtasim.graph.ir.tensors import INT8_MAX, INT8_MIN, Array, Grid, Shape
 from vtasim.isa import Program
 
 NO_PADS = (0, 0, 0, 0)
+Stage = Literal["start", "reset", "step"]
 
 
 class Window(NamedTuple):
@@ -154,7 +155,7 @@ class Gates(NamedTuple):
     """The host's part of a scan: before the first step, between a GRU's two products, or after."""
 
     cell: Cell
-    stage: Literal["start", "reset", "step"]
+    stage: Stage
 
 
 class KernelUse(NamedTuple):
@@ -217,6 +218,9 @@ class Overlap(NamedTuple):
     """From NHWC and an axis of taps to NCHW, adding up the shares that meet."""
 
     window: Window
+
+
+Movement = Reshape | Transpose | Concat | Channels | Upsample | Pad | Unfold | Overlap
 
 
 class Fold(NamedTuple):

@@ -1,7 +1,5 @@
 """The shapes that each node gives, and what every graph must keep to. Both raise `ValueError`."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

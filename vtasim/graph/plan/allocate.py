@@ -1,7 +1,5 @@
 """Laying out device memory. Tensors whose lives do not overlap share their scratch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple

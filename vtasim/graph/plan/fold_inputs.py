@@ -5,8 +5,6 @@ of pixels, which leaves the input no larger and the kernel that many times small
 under the kernel, which leaves one tap but repeats pixels.
 """
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import replace
 from typing import NamedTuple
@@ -46,13 +44,10 @@ def fold_inputs(plan: Plan) -> Plan:
                 (rows, columns), kernel = ways, _folded_kernel(conv, *ways)
                 shape = (how.shape[0], kernel.shape[1], rows.fold.size, columns.fold.size)
                 values[source.output] = ir.Value(shape, "int8", place=ir.Place.DEVICE)
-                reason = (
-                    f"{source.reason}; {how.shape[1]} channels become {shape[1]} to fill its lanes"
-                )
+                gain = f"{how.shape[1]} channels become {shape[1]} to fill its lanes"
                 how = how._replace(folds=(rows.fold, columns.fold))
-                nodes[source.output] = replace(
-                    source, how=how, label="quantise+fold", reason=reason
-                )
+                folding = replace(source, how=how, label="quantise+fold")
+                nodes[source.output] = folding.on_host(f"{source.reason}; {gain}")
                 pads = (rows.before, columns.before, rows.after, columns.after)
                 window = ir.Window(kernel.shape[2:], pads=pads)
                 nodes[conv.output] = replace(conv, kernel=kernel, window=window)
@@ -91,9 +86,8 @@ def _ways(conv: ir.Product, graph: ir.Graph, axis: int) -> list[_Way]:
 
 def _folded_kernel(conv: ir.Product, rows: _Way, columns: _Way) -> ir.Array:
     (outputs, inputs, height, width), (down, across) = conv.kernel.shape, conv.window.dilations
-    split = np.zeros(
-        (outputs, inputs, rows.taps, rows.fold.pixels, columns.taps, columns.fold.pixels), np.int8
-    )
+    sizes = rows.taps, rows.fold.pixels, columns.taps, columns.fold.pixels
+    split = np.zeros((outputs, inputs, *sizes), np.int8)
     spread = split.reshape(outputs, inputs, rows.taps * rows.fold.pixels, -1)
     spread[..., ::down, ::across][..., :height, :width] = conv.kernel
     return split.transpose(0, 5, 3, 1, 2, 4).reshape(outputs, -1, rows.taps, columns.taps)

@@ -18,14 +18,8 @@ def fuse_pools(plan: Plan) -> Plan:
                 ir.Pool("max", window) as pool
             ] if _keeps_order(table):
                 label = f"{conv.label}+{pool.label}"
-                both = replace(
-                    conv,
-                    pool=window,
-                    outputs=pool.outputs,
-                    label=label,
-                    place=ir.Place.DEVICE,
-                    reason="",
-                )
+                both = replace(conv, pool=window, outputs=pool.outputs, label=label)
+                both = replace(both, place=ir.Place.DEVICE, reason="")  # Alone, it may not fit.
                 fused, apart = selector.layer(both), [layers[node].program for node in (conv, pool)]
                 cost_apart = sum(plan.choices.cost(one) if one else math.inf for one in apart)
                 if fused.program and plan.choices.cost(fused.program) < cost_apart:

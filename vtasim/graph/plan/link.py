@@ -1,7 +1,5 @@
 """Each run of layers that needs no host becomes one program, and all their data joins the pool."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -51,9 +49,8 @@ class _Linker:
         def place(binding: Binding) -> lang.Within:
             return lang.Within(ACTIVATIONS, self.slots[binding.tensor].offset)
 
-        program = lang.link(
-            [(x.program, {b: place(to) for b, to in x.bindings.items()}) for x in run]
-        )
+        parts = [(one.program, {b: place(to) for b, to in one.bindings.items()}) for one in run]
+        program = lang.link(parts)
         scratch = self._new(ACTIVATIONS, program.buffer(ACTIVATIONS), Memory.SCRATCH)
         return Launch(tuple(one.layers[0] for one in run), program, {ACTIVATIONS: scratch})
 
@@ -63,9 +60,7 @@ class _Linker:
         owners = {f"part{at}": layer.node.name for at, layer in enumerate(launch.layers)}
         for buffer in (buffer for buffer in others if buffer not in self._bound):
             part, _, name = buffer.name.partition(".")
-            stem = (
-                f"{owners[part]}.{name}" if part in owners else f"{owners['part0']}.{buffer.name}"
-            )
+            stem = f"{owners.get(part) or owners['part0']}.{name or part}"
             if buffer.data is None:
                 offset = -(-self._scratch_end // self._alignment) * self._alignment
                 self._bound[buffer] = self._new(stem, buffer, Memory.SCRATCH, offset)
@@ -73,9 +68,8 @@ class _Linker:
             else:
                 self._bound[buffer] = self._new(stem, buffer, Memory.CONSTANT)
                 self.constants[self._bound[buffer].tensor] = buffer.data
-        return replace(
-            launch, bindings={**launch.bindings, **{b.name: self._bound[b] for b in others}}
-        )
+        bindings = {buffer.name: self._bound[buffer] for buffer in others}
+        return replace(launch, bindings={**launch.bindings, **bindings})
 
     def _new(self, stem: str, buffer: Buffer, memory: Memory, offset: int = 0) -> Binding:
         layout, name = buffer.tensor or Tensor((buffer.nbytes,), "uint8"), self._names.unused(stem)

@@ -1,7 +1,5 @@
 """From nodes to steps. A node that the host drives becomes a launch between two conversions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,18 +11,8 @@ from vtasim.graph.ir.loops import unrolled
 from vtasim.graph.plan.operators import input_buffers
 from vtasim.graph.plan.state import Plan
 from vtasim.graph.reference.driven import buffer_names
-from vtasim.graph.runtime.executable import (
-    Binding,
-    Conversion,
-    Executable,
-    HostStep,
-    Launch,
-    Layer,
-    Loop,
-    Memory,
-    Slot,
-    Step,
-)
+from vtasim.graph.runtime import executable as ex
+from vtasim.graph.runtime.executable import Layer, Memory, Slot, Step
 from vtasim.isa import Buffer
 from vtasim.isa.terms import Terms
 
@@ -33,12 +21,8 @@ def lower(plan: Plan) -> Plan:
     graph, lowering = plan.graph, _Lowering(plan)
     steps = tuple(step for node in graph.nodes for step in lowering.steps(plan.layers[node], node))
     layers, slots = tuple(plan.layers.values()), lowering.slots
-    return replace(
-        plan,
-        executable=Executable(
-            plan.config, graph.inputs, graph.outputs, layers, steps, slots, graph.constants
-        ),
-    )
+    ends = plan.config, graph.inputs, graph.outputs
+    return replace(plan, executable=ex.Executable(*ends, layers, steps, slots, graph.constants))
 
 
 class _Lowering:
@@ -47,10 +31,8 @@ class _Lowering:
         used = (name for node in graph.nodes for name in (*node.inputs, *node.outputs))
         self.slots: dict[str, Slot] = {}
         for name in (*graph.inputs, *graph.constants, *used):
-            value, memory = (
-                graph.values[name],
-                Memory.CONSTANT if name in graph.constants else Memory.HOST,
-            )
+            value = graph.values[name]
+            memory = Memory.CONSTANT if name in graph.constants else Memory.HOST
             layout = ir.layout_of(value.shape, plan.config) if value.is_on_device else None
             self.slots[name] = Slot(value, Memory.SCRATCH if layout else memory, 0, layout)
         self._names = ir.Names(self.slots)
@@ -58,9 +40,9 @@ class _Lowering:
     def steps(self, layer: Layer, node: ir.Node) -> Iterator[Step]:
         match node:
             case ir.Convert():
-                yield Conversion(layer, node)
+                yield ex.Conversion(layer, node)
             case ir.Host() | ir.Node(is_on_host=True):
-                yield HostStep(layer, node)
+                yield ex.HostStep(layer, node)
             case ir.Scan():
                 yield from self._loop(layer, node)
             case ir.Product() | ir.Call() if node.is_driven:
@@ -69,7 +51,9 @@ class _Lowering:
                 use = node.kernel if isinstance(node, ir.Call) else None
                 buffers = use.buffers if use else input_buffers(layer.task)
                 tensors = dict(zip(buffers, node.inputs, strict=False)) | {OUTPUT: node.output}
-                yield Launch((layer,), layer.program, {b: Binding(n) for b, n in tensors.items()})
+                yield ex.Launch(
+                    (layer,), layer.program, {b: ex.Binding(n) for b, n in tensors.items()}
+                )
 
     def _loop(self, layer: Layer, scan: ir.Scan) -> Iterator[Step]:
         (gates, lengths, hidden, *_), graph = scan.inputs, self._graph
@@ -77,8 +61,8 @@ class _Lowering:
         self.slots |= {name: Slot(value, Memory.HOST) for name, value in loop.own.items()}
         body = tuple(step for node in loop.body for step in self.steps(layer, node))
         most = int(np.max(graph.constants.get(lengths, graph.shape(gates)[0])))
-        yield HostStep(layer, loop.start)
-        yield Loop(body, loop.length, most, loop.turn, scan.cell.reverse)
+        yield ex.HostStep(layer, loop.start)
+        yield ex.Loop(body, loop.length, most, loop.turn, scan.cell.reverse)
 
     def _driven(self, layer: Layer, node: ir.Product | ir.Call) -> Iterator[Step]:
         assert layer.program
@@ -88,12 +72,13 @@ class _Lowering:
         is_wide = isinstance(node, ir.Product) and isinstance(node.rows, ir.Wide)
         facts = [self._names.unused(f"{name}.rows") for name in operands if is_wide]
         self.slots |= dict.fromkeys(facts, Slot(ir.Value((), "float64", fixed=False), Memory.HOST))
-        first, last = (
-            ir.Convert(how(node)).standing_for(node) for how in (ir.Operands, ir.Results)
+        first = ir.Convert(ir.Operands(node)).standing_for(node)
+        last = ir.Convert(ir.Results(node)).standing_for(node)
+        yield ex.Conversion(layer, replace(first, outputs=(*operands, *facts)))
+        yield ex.Launch(
+            (layer,), layer.program, {b: ex.Binding(name) for b, name in tensors.items()}
         )
-        yield Conversion(layer, replace(first, outputs=(*operands, *facts)))
-        yield Launch((layer,), layer.program, {b: Binding(name) for b, name in tensors.items()})
-        yield Conversion(layer, replace(last, inputs=(output, *facts)))
+        yield ex.Conversion(layer, replace(last, inputs=(output, *facts)))
 
     def _for_buffer(self, node: ir.Node, buffer: Buffer) -> str:
         assert buffer.tensor

@@ -1,7 +1,5 @@
 """Which of the compiler's operators runs each integer node. No other file chooses that."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -17,6 +15,7 @@ from vtasim.graph.quantise.rules.rescaling import FACTOR_SHIFT
 from vtasim.graph.reference.wide import pieces_shape
 from vtasim.isa import Config
 
+Weighted = Conv2D | Conv2DTranspose | Dense
 _USUAL_WIDE_SHIFT = 6
 
 
@@ -56,21 +55,14 @@ def operator_for(node: ir.Node, graph: Graph, config: Config) -> Selected:
         case ir.Pool() | ir.Elementwise():
             return _sum(node, image | {"channels": channels})
         case ir.Move(ir.Concat()):
-            operator = compiler.Concat(
-                **image, channels=tuple(graph.shape(n)[1] for n in node.inputs)
-            )
+            widths = tuple(graph.shape(name)[1] for name in node.inputs)
+            operator = compiler.Concat(**image, channels=widths)
         case ir.Move(ir.Upsample(factors)):
             operator = compiler.Upsample(**image, channels=channels, **_pairs("factor", factors))
         case ir.Move(ir.Channels(start, stop)):  # Weights of ones move them between the lanes.
             picks = np.eye(channels, dtype=np.int8)[start:stop, :, None, None]
-            conv = Conv2D(
-                **image,
-                in_filter=channels,
-                out_filter=len(picks),
-                hkernel=1,
-                wkernel=1,
-                epilogue=Epilogue(clip_min=ir.INT8_MIN),
-            )
+            image |= {"in_filter": channels, "out_filter": len(picks), **_pairs("kernel", (1, 1))}
+            conv = Conv2D(**image, epilogue=Epilogue(clip_min=ir.INT8_MIN))
             return Selected(conv, conv, lambda: conv.parameters(config, picks))
         case _:
             raise ValueError(f"VTA has no operator for {node}")
@@ -84,12 +76,8 @@ def _pairs(name: str, values: Shape) -> dict[str, Any]:
 
 def _sliding(window: ir.Window) -> dict[str, Any]:
     ends = _pairs("pad_end", tuple(max(pad, 0) for pad in window.pads[2:]))
-    return (
-        _pairs("kernel", window.size)
-        | _pairs("stride", window.strides)
-        | _pairs("pad", window.pads)
-        | ends
-    )
+    starts = _pairs("stride", window.strides) | _pairs("pad", window.pads)
+    return _pairs("kernel", window.size) | starts | ends
 
 
 def _sum(node: ir.Pool | ir.Elementwise, image: dict[str, Any]) -> Selected:
@@ -98,73 +86,40 @@ def _sum(node: ir.Pool | ir.Elementwise, image: dict[str, Any]) -> Selected:
     factors = (node.factor,) if isinstance(node, ir.Pool) else node.factors
     if rescale.multipliers is not None:
         exact = compiler.RequantisedSum(**image, **window, scales=factors, pad_value=node.pad_value)
-        constants = exact.parameters(
-            float(rescale.multipliers),
-            bias=int(rescale.bias),
-            zero_point=rescale.zero_point,
-            low=rescale.low,
-            high=rescale.high,
-        )
-        return Selected(
-            exact, replace(exact, scales=tuple(range(1, count + 1)), pad_value=0), lambda: constants
-        )
+        record = {"zero_point": rescale.zero_point, "low": rescale.low, "high": rescale.high}
+        constants = exact.parameters(float(rescale.multipliers), bias=int(rescale.bias), **record)
+        task = replace(exact, scales=tuple(range(1, count + 1)), pad_value=0)
+        return Selected(exact, task, lambda: constants)
     if isinstance(node, ir.Pool):
         pool = compiler.Pool2D(**image, **window, average=int(node.kind == "average"))
-        return Selected(
-            replace(pool, multiplier=node.factor * pool.average, shift=rescale.shift), pool
-        )
-    usual = compiler.Elementwise(
-        **image,
-        scales=(64, 63)[:count],
-        shift=FACTOR_SHIFT,
-        clip_min=0,
-        clip_max=127,
-        leak=rescale.leak,
-    )
-    return Selected(
-        replace(
-            usual, scales=factors, shift=rescale.shift, clip_min=rescale.low, clip_max=rescale.high
-        ),
-        usual,
-    )
+        actual = replace(pool, multiplier=node.factor * pool.average, shift=rescale.shift)
+        return Selected(actual, pool)
+    image |= {"leak": rescale.leak}
+    usual = compiler.Elementwise(**image, scales=(64, 63)[:count], shift=FACTOR_SHIFT, clip_min=0)
+    clipped = replace(usual, clip_min=rescale.low, clip_max=rescale.high)
+    return Selected(replace(clipped, scales=factors, shift=rescale.shift), usual)
 
 
-def _weighted(
-    operator: Conv2D | Conv2DTranspose | Dense,
-    node: ir.Product,
-    config: Config,
-    kernel: Callable[[], Array],
-) -> Selected:
+def _weighted(operator: Weighted, node: ir.Product, config: Config, kernel: Array) -> Selected:
     """With the epilogue that the node's rescale describes."""
     rescale = node.rescale
     assert rescale
     bias, residual = np.asarray(rescale.bias), int(rescale.residual_factors is not None)
-    usual = Epilogue(
-        residual=residual,
-        leak=rescale.leak,
-        lookup=int(rescale.table is not None),
-        requantise=int(rescale.shifts is None),
-        per_channel=int(rescale.shifts is not None),
-        shift=0 if rescale.shifts is None else FACTOR_SHIFT * residual,
-    )
+    form = {"residual": residual, "leak": rescale.leak, "lookup": int(rescale.table is not None)}
+    usual = Epilogue(requantise=1, **form)
+    if rescale.shifts is not None:
+        usual = Epilogue(shift=FACTOR_SHIFT * residual, per_channel=1, **form)
     epilogue = replace(usual, shift=rescale.shift, clip_min=rescale.low, clip_max=rescale.high)
     actual = replace(operator, epilogue=epilogue)
     if node.form != "matmul" and rescale.shifts is not None:
-        actual = actual.lifted(kernel(), bias, rescale.shifts)
+        actual = actual.lifted(kernel, bias, rescale.shifts)
     if isinstance(actual, Conv2D):
         actual = replace(actual, pad_value=node.pad_value)
 
     def constants() -> Arrays:
-        found = actual.parameters(
-            config,
-            kernel(),
-            bias,
-            rescale.shifts,
-            rescale.residual_factors,
-            multipliers=rescale.multipliers,
-            zero_point=rescale.zero_point,
-            table=rescale.table,
-        )
+        vectors = bias, rescale.shifts, rescale.residual_factors
+        named = {key: getattr(rescale, key) for key in ("multipliers", "zero_point", "table")}
+        found = actual.parameters(config, kernel, *vectors, **named)
         return {name: x for name, x in found.items() if (name, node.form) != ("kernel", "matmul")}
 
     return Selected(actual, replace(operator, epilogue=usual), constants)
@@ -172,26 +127,18 @@ def _weighted(
 
 def _convolution(node: ir.Product, shape: Shape, config: Config) -> Selected:
     (batch, channels, height, width), kernel, window = shape, node.kernel, node.window
-    settings: dict[str, Any] = (
-        _sliding(window)
-        | _pairs("dilation", window.dilations)
-        | {"batch": batch, "height": height, "width": width}
-    )
+    settings = _sliding(window) | _pairs("dilation", window.dilations)
+    settings |= {"batch": batch, "height": height, "width": width}
     settings |= {"in_filter": channels, "out_filter": len(kernel), "groups": node.groups}
+    if node.pool:
+        settings |= {f"pool_{name}": size for name, size in _sliding(node.pool).items()}
+        return _weighted(compiler.PooledConv2D(**settings), node, config, kernel)
     if node.form == "conv":
-        settings |= (
-            {f"pool_{name}": n for name, n in _sliding(node.pool).items()} if node.pool else {}
-        )
-        return _weighted(
-            (compiler.PooledConv2D if node.pool else Conv2D)(**settings),
-            node,
-            config,
-            lambda: kernel,
-        )
+        return _weighted(Conv2D(**settings), node, config, kernel)
     extended = _pairs("output_pad", tuple(max(-pad, 0) for pad in window.pads[2:]))
     operator = Conv2DTranspose(**settings, **extended)
     grouped = kernel.reshape(node.groups, -1, *kernel.shape[1:]).swapaxes(1, 2)
-    return _weighted(operator, node, config, lambda: grouped.reshape(operator.kernel_shape))
+    return _weighted(operator, node, config, grouped.reshape(operator.kernel_shape))
 
 
 def _dense(node: ir.Product, shape: Shape, config: Config) -> Selected:
@@ -202,7 +149,7 @@ def _dense(node: ir.Product, shape: Shape, config: Config) -> Selected:
         blocks = images.reshape(len(kernel), -1, config.block, images.shape[2])
         kernel = blocks.swapaxes(2, 3).reshape(len(kernel), -1)
     operator = Dense(rows=rows, in_features=kernel.shape[1], out_features=len(kernel))
-    return _weighted(operator, node, config, lambda: kernel)
+    return _weighted(operator, node, config, kernel)
 
 
 def _fixed(node: ir.Product, fixed: ir.Fixed, graph: Graph, config: Config) -> Selected:
@@ -210,7 +157,7 @@ def _fixed(node: ir.Product, fixed: ir.Fixed, graph: Graph, config: Config) -> S
     if node.form == "dense":
         return _dense(node, (rows, node.kernel.shape[1]), config)
     operator = Dense(rows=rows, in_features=graph.shape(node.inputs[0])[-1], out_features=columns)
-    one = _weighted(operator, node, config, lambda: np.zeros(operator.kernel_shape, np.int8))
+    one = _weighted(operator, node, config, np.zeros(operator.kernel_shape, np.int8))
     return one._replace(stack=math.prod(stack))
 
 
@@ -218,14 +165,7 @@ def _wide(wide: ir.Wide) -> Selected:
     (stack, rows, depth, columns), weights = wide.sizes, wide.weights
     _, columns, _ = pieces_shape(stack, columns, depth, wide.bits[1])
     stack, rows, depth = pieces_shape(stack, rows, depth, wide.bits[0])
-    task = compiler.WideMatMul(
-        stack=stack,
-        rows=rows,
-        depth=depth,
-        columns=columns,
-        bytes=wide.sum_bytes,
-        shift=_USUAL_WIDE_SHIFT,
-    )
-    return Selected(
-        replace(task, shift=wide.shift), task, lambda: {"kernel": weights.pieces} if weights else {}
-    )
+    sizes = {"stack": stack, "rows": rows, "depth": depth, "columns": columns}
+    task = compiler.WideMatMul(**sizes, bytes=wide.sum_bytes, shift=_USUAL_WIDE_SHIFT)
+    constants = {"kernel": weights.pieces} if weights else {}
+    return Selected(replace(task, shift=wide.shift), task, lambda: constants)

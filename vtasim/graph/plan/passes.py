@@ -1,9 +1,6 @@
 """The planning passes, in their order."""
 
-from __future__ import annotations
-
 import functools
-from collections.abc import Callable, Iterable
 
 from vtasim.graph.ir import Graph
 from vtasim.graph.ir.passes import run_passes
@@ -20,15 +17,10 @@ from vtasim.graph.runtime.executable import Executable
 from vtasim.isa import Config
 
 PASSES = (fold_inputs, share_bytes, select, fuse_pools, order, lower, allocate, link)
-#: For layers that are each to be timed alone, in the model's order. The result cannot be run.
-UNLINKED = (fold_inputs, share_bytes, select, fuse_pools, lower)
 
 
-def planned(
-    graph: Graph,
-    config: Config,
-    choices: Choices,
-    passes: Iterable[Callable[[Plan], Plan]] = PASSES,
-) -> Executable:
+def planned(graph: Graph, config: Config, choices: Choices, alone: bool = False) -> Executable:
+    """With `alone`, each layer keeps its own launch. That can be timed, but not run."""
+    passes = [one for one in PASSES if not alone or one not in (order, allocate, link)]
     choices = choices._replace(schedule=functools.cache(choices.schedule))
     return run_passes(passes, Plan(graph, config, choices, Executable(config))).executable

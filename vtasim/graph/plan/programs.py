@@ -1,7 +1,5 @@
 """Programs that are made of an operator's own, run several times or after a preparation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -16,9 +14,8 @@ from vtasim.isa import Program, Tensor
 def _repeated(program: Program, offsets: Iterable[Mapping[str, int]]) -> Program:
     """Once for each set of offsets into some of its buffers. All runs share the others."""
     shared: dict[str, str | Within] = {buffer.name: buffer.name for buffer in program.buffers}
-    return link(
-        [(program, shared | {n: Within(n, at) for n, at in one.items()}) for one in offsets]
-    )
+    places = ({name: Within(name, at) for name, at in one.items()} for one in offsets)
+    return link([(program, shared | one) for one in places])
 
 
 def _with_tensors(program: Program, tensors: Mapping[str, Tensor | None]) -> Program:
@@ -44,16 +41,14 @@ def among_layers(program: Program, use: KernelUse, layouts: Sequence[Tensor]) ->
         last = layouts[-1].nbytes - size
         if last < 0:
             raise ScheduleError(f"on this design, {use.kind} has more padding than its input")
-        return _repeated(
-            raw, (dict.fromkeys(use.buffers, at) for at in (*range(0, last, size), last))
-        )
+        starts = *range(0, last, size), last
+        return _repeated(raw, (dict.fromkeys(use.buffers, start) for start in starts))
     names, parts = {buffer.name: buffer.name for buffer in program.buffers}, []
     for name, layout in zip(use.buffers[:-1], layouts, strict=False):
         terms = program.buffer(name).terms
         if layout.is_padded and not (terms and terms.ignores_padding):  # It is promised zeros.
-            copy = _with_tensors(
-                clearing(layout, program.config, False), {SOURCE: None, OUTPUT: None}
-            )
+            copy = clearing(layout, program.config, in_place=False)
+            copy = _with_tensors(copy, {SOURCE: None, OUTPUT: None})
             names[name] = f"{name}.cleared"
             parts.append((copy, {SOURCE: name, OUTPUT: names[name]}))
     return link([*parts, (raw, names)]) if parts else raw

@@ -3,8 +3,6 @@
 A node that VTA cannot hold goes to the host, which computes the very same integers.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 
@@ -28,9 +26,8 @@ class Selector:
 
     def __init__(self, plan: Plan) -> None:
         self._graph, self._config, self._choices = plan.graph, plan.config, plan.choices
-        self._compiled = plan.choices.bare or functools.cache(
-            lambda op, how: op.compile(plan.config, how)
-        )
+        compile_once = functools.cache(lambda op, schedule: op.compile(plan.config, schedule))
+        self._compiled = plan.choices.bare or compile_once
         self._stacked = functools.cache(programs.stacked)
 
     def layer(self, node: ir.Node) -> Layer:
@@ -58,13 +55,11 @@ class Selector:
             chosen = self._choices.schedule(kernel)
             program, schedule = self._compiled(kernel, chosen), str(chosen)
         elif program.config != self._config:
-            raise ModelError(
-                f"for {self._config.name}, {kernels.missing_source(use.kind, use.module)}"
-            )
+            why = kernels.missing_source(use.kind, use.module)
+            raise ModelError(f"for {self._config.name}, {why}")
         program = program.with_data(kernels.for_buffers(program, use.constants))
         if use.image:
-            images = [self._graph.shape(name) for name in (*node.inputs, node.output)]
-            program = programs.among_layers(
-                program, use, [ir.layout_of(x, self._config) for x in images]
-            )
+            images = map(self._graph.shape, (*node.inputs, node.output))
+            layouts = [ir.layout_of(image, self._config) for image in images]
+            program = programs.among_layers(program, use, layouts)
         return Layer(node, program, kernel, schedule, use.operations)

@@ -43,24 +43,17 @@ class Statistics:
             channels, after = array.shape[axis], math.prod(array.shape[axis % array.ndim + 1 :])
         values = array.reshape(-1, channels, after)
         with np.errstate(all="ignore"):
-            found = (
-                np.maximum(values.max((0, 2)), -values.min((0, 2))),
-                values.sum((0, 2)),
-                np.einsum("ncv,ncv->c", values, values),
-                np.count_nonzero(values, (0, 2)),
-            )
+            peaks = np.maximum(values.max((0, 2)), -values.min((0, 2)))
+            sums, squares = values.sum((0, 2)), np.einsum("ncv,ncv->c", values, values)
+        found = peaks, sums, squares, np.count_nonzero(values, (0, 2))
         peaks, sums, squares, nonzero = (vector.astype(np.float64) for vector in found)
         return cls(peaks, sums, squares, nonzero, array.size // channels)
 
     def __add__(self, other: Statistics) -> Statistics:
         with np.errstate(all="ignore"):
-            return Statistics(
-                np.maximum(self.peaks, other.peaks),
-                self.sums + other.sums,
-                self.squares + other.squares,
-                self.nonzero + other.nonzero,
-                self.count + other.count,
-            )
+            sums = self.sums + other.sums, self.squares + other.squares
+        counts = self.nonzero + other.nonzero, self.count + other.count
+        return Statistics(np.maximum(self.peaks, other.peaks), *sums, *counts)
 
     @property
     def means(self) -> Array:

@@ -4,8 +4,6 @@ Exporters spell SiLU, GELU and HardSwish as several nodes, so a curve is found a
 that depend on one tensor, value by value.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -27,20 +25,14 @@ def find_curves(job: Job) -> Job:
     replaced: dict[Node, Node | None] = {}
     for curve in _curves(job.graph):
         last, seen = curve.nodes[-1], job.calibration
-        peak = (
-            seen.of(curve.source).peak
-            if seen.has(curve.source) and seen.has(last.output)
-            else np.inf
-        )
+        is_seen = seen.has(curve.source) and seen.has(last.output)
+        peak = seen.of(curve.source).peak if is_seen else np.inf
         if np.isfinite(peak) and np.isfinite(on_curve(curve, np.linspace(-peak, peak, 257))).all():
-            whole = ir.Elementwise(
-                "curve", activation=ir.Activation(curve=curve), precision=ir.INT8
-            )
+            whole = ir.Elementwise("curve", activation=ir.Activation(curve=curve), name=last.name)
+            whole = replace(whole, inputs=(curve.source,), outputs=last.outputs, precision=ir.INT8)
             label = "+".join(dict.fromkeys(node.label for node in curve.nodes))
             replaced |= dict.fromkeys(curve.nodes)
-            replaced[last] = replace(
-                whole, name=last.name, label=label, inputs=(curve.source,), outputs=last.outputs
-            )
+            replaced[last] = replace(whole, label=label)
     return job.with_nodes(filter(None, (replaced.get(node, node) for node in job.graph.nodes)))
 
 

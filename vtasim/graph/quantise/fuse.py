@@ -1,7 +1,5 @@
 """Fusing residual adds, arithmetic with constants and activations into the int8 layers before."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -32,11 +30,9 @@ class _Fusion(Rewriter):
     def add(self, node: Node) -> None:
         if not self.same.keys().isdisjoint(node.inputs):
             node = replace(node, inputs=tuple(self.same.get(n, n) for n in node.inputs))
-        fused = (
-            self._fused(node)
-            if isinstance(node, ir.Elementwise) and node.precision == ir.INT8
-            else node
-        )
+        fused: Node | None = node
+        if isinstance(node, ir.Elementwise) and node.precision == ir.INT8:
+            fused = self._fused(node)
         if fused is None:
             self.same[node.output] = node.inputs[0]
             self.readers[node.inputs[0]] += self.readers[node.output] - 1
@@ -55,18 +51,15 @@ class _Fusion(Rewriter):
     def _fused(self, node: ir.Elementwise) -> Node | None:
         """None if it has nothing to do."""
         if x := affine_input(node, self.graph):
-            layer = self.unfinished(x) or identity_layer(
-                replace(node, inputs=(x,)), self.graph.shape(x)[1]
-            )
+            identity = identity_layer(replace(node, inputs=(x,)), self.graph.shape(x)[1])
+            layer = self.unfinished(x) or identity
             return self.with_affine(layer, node) or node.on_host("no layer can take its constant")
         if node.function == "add":
             return self._residual(node)
         if node.function == "clip":
             return self._clip(node)
         source = self.sole_source(node.inputs[0])
-        if (
-            ir.has_kernel(source) or ir.does(source, "add")
-        ) and source.activation == ir.Activation():
+        if (ir.has_kernel(source) or ir.does(source, "add")) and source.is_bare:
             return self.merged(replace(source, activation=node.activation), node)
         return node
 

@@ -24,9 +24,9 @@ class Job:
     graph: Graph
     config: Config
     mode: str
+    is_gradient: bool = False
     #: By pattern, and after `match_pins` by layer.
-    pins: Mapping[str, str]
-    is_gradient: bool
+    pins: Mapping[str, str] = field(default_factory=dict)
     #: The samples. Without any, a calibration is assumed.
     feeds: Iterable[Arrays] | None = None
     calibration: Calibration = field(default_factory=lambda: Calibration(Graph()))

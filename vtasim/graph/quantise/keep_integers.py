@@ -4,8 +4,6 @@ Each takes in the clip and the rounding after it, and gets the precision `OWN`. 
 unsigned tensor is held as int8, with its zero point 128 lower.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -20,17 +20,14 @@ def match_pins(job: Job) -> Job:
         if choice not in (*PRECISIONS, HOST):
             choices = ", ".join((*PRECISIONS, HOST))
             raise InputError(f"{pattern!r} is pinned to {choice!r}; choose from {choices}")
-        found = (
-            [pattern] if pattern in names else [n for n in names if fnmatch.fnmatchcase(n, pattern)]
-        )
+        alike = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        found = [pattern] if pattern in names else alike
         if not found:
             near = difflib.get_close_matches(pattern, names, 1)
             hint = f"did you mean {near[0]!r}?" if near else "use a name from the table of layers"
             raise InputError(f"the model has no layer {pattern!r} to pin; {hint}")
         if choice != HOST and hosted.issuperset(found):
-            warnings.warn(
-                f"pinning {pattern!r} to {choice} does nothing, since onnxruntime runs it",
-                stacklevel=3,
-            )
+            remark = f"pinning {pattern!r} to {choice} does nothing, since onnxruntime runs it"
+            warnings.warn(remark, stacklevel=3)
         matched |= dict.fromkeys(found, choice)
     return replace(job, pins=matched)

@@ -1,11 +1,9 @@
 """The quantising passes, in their order."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from vtasim.graph.ir import Graph
+from vtasim.graph.ir import Arrays, Graph
 from vtasim.graph.ir.passes import run_passes
 from vtasim.graph.quantise.calibrate import calibrate
 from vtasim.graph.quantise.choose_precisions import choose_precisions
@@ -38,8 +36,8 @@ PASSES = (
 _ONCE = PASSES.index(choose_precisions)
 
 
-def calibrated(job: Job) -> Job:
-    return run_passes(PASSES[:_ONCE], job)
+def calibrated(job: Job, pins: Mapping[str, str], feeds: Iterable[Arrays] | None = None) -> Job:
+    return run_passes(PASSES[:_ONCE], replace(job, pins=pins, feeds=feeds))
 
 
 def quantised(job: Job, usual: str, chosen: Mapping[str, str] | None = None) -> Graph:

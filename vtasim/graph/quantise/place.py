@@ -4,8 +4,6 @@ Products go there. Other work follows only where that saves a trip through the h
 otherwise cost cycles, and round floats that the host has whole.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
@@ -44,12 +42,8 @@ class _Placement:
         verdicts: dict[str, bool] = {}
         for node in reversed(graph.nodes):
             part = None if self._obstacles[node] else role(node)
-            is_affine = (
-                ir.does(node, *ir.ARITHMETIC)
-                and node.precision != ir.OWN
-                and not graph.constants.keys().isdisjoint(node.inputs)
-            )
-            passes = part is Role.GLUE or is_affine
+            has_constant = not graph.constants.keys().isdisjoint(node.inputs)
+            passes = part is Role.GLUE or (has_constant and ir.does(node, *ir.ARITHMETIC))
             is_layer = part is Role.LAYER and node.precision == ir.INT8
             if is_layer:
                 self._layer_inputs.update(node.inputs)
@@ -122,9 +116,8 @@ class _Placement:
                 is_range = self._graph.values[node.output].grid
                 return "" if is_range else "the host reads it, and int8 would round its bounds"
             case ir.Elementwise(activation=ir.Activation(curve=ir.Curve() as curve)):
-                return (
-                    "" if is_for_layer or is_scale_free(curve) else "the host reads it, in floats"
-                )
+                is_useful = is_for_layer or is_scale_free(curve)
+                return "" if is_useful else "the host reads it, in floats"
         return ""
 
     def _bounds_on_vta(self, clip: Node) -> tuple[float, float]:

@@ -1,7 +1,5 @@
 """What `fold`, `place` and `fuse` share: merging a node into the one that feeds it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from typing import TypeVar
@@ -59,8 +57,7 @@ class Rewriter:
     def unfinished(self, name: str) -> ir.Product | None:
         """The same, if that is a layer with neither a residual nor an activation yet."""
         layer = self.sole_source(name)
-        is_bare = ir.has_kernel(layer) and layer.activation == ir.Activation()
-        return layer if is_bare and ir.has_kernel(layer) and len(layer.inputs) == 1 else None
+        return layer if ir.has_kernel(layer) and layer.is_bare and not layer.inputs[1:] else None
 
     def merged(self, source: _Node, node: Node) -> _Node:
         """`source` moved to where `node` is, and giving its output."""

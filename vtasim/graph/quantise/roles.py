@@ -1,7 +1,5 @@
 """What VTA can do with each float node, taken by itself."""
 
-from __future__ import annotations
-
 import enum
 import math
 
@@ -58,10 +56,8 @@ def misfit(node: Node, graph: Graph) -> str:
         case ir.Product() if node.is_convolution and node.precision != ir.INT8:
             shape = graph.shape(node.output if node.form == "conv" else node.inputs[0])
             channels = graph.shape(node.inputs[0])[1] if node.form == "conv" else len(node.kernel)
-            if (
-                math.prod((shape[0], *shape[2:], channels, *node.window.size))
-                > ir.MAX_TENSOR_VALUES
-            ):
+            unfolded = math.prod((shape[0], *shape[2:], channels, *node.window.size))
+            if unfolded > ir.MAX_TENSOR_VALUES:
                 return "its input is too large to unfold for a wide product"
         case ir.Elementwise("add") if len(computed) <= len(node.inputs):
             return "it adds a constant that no layer on VTA can absorb"

@@ -17,9 +17,8 @@ def unclip_scores(job: Job) -> Job:
     last = {node for node in last_layers(graph) if node.precision == ir.INT8}
     last -= {node for node in last if node.is_driven or isinstance(node, ir.Call)}
     # The host has the floats that it sent, so it need not read those back.
-    makers = [
-        n for n in graph.nodes if n in last or ((how := ir.quantising(n)) and not how.is_exact)
-    ]
+    last |= {node for node in graph.nodes if (how := ir.quantising(node)) and not how.is_exact}
+    makers = [node for node in graph.nodes if node in last]
 
     def with_recipe(conversion: Node) -> Node:
         if not (isinstance(conversion, ir.Convert) and isinstance(conversion.how, ir.Dequantise)):

@@ -1,7 +1,5 @@
 """Nodes that the host drives, in three parts: their operands, VTA's program, and their results."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from vtasim.graph import ir
@@ -81,9 +79,8 @@ def unrounded_call(node: ir.Call, use: ir.KernelUse, *inputs: Array) -> Array:
         inputs = tuple(x.reshape(shape) * np.float32(scale) for x, shape, scale in given)
     if kernels.has_floats(node):
         computed = iter(inputs)
-        result = kernels.in_floats(
-            node, *(next(computed) if x is None else x for x in use.arguments)
-        )
+        arguments = (next(computed) if x is None else x for x in use.arguments)
+        result = kernels.in_floats(node, *arguments)
     else:
         result = run(node, *inputs)
         for x, scale in zip(inputs, use.scales, strict=False):
@@ -95,10 +92,8 @@ def unrounded_call(node: ir.Call, use: ir.KernelUse, *inputs: Array) -> Array:
 def _stacked(a: Array, b: Array) -> tuple[Array, ...]:
     """Both as [stack, rows, depth]: the second operand takes the place of a kernel."""
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return tuple(
-        np.broadcast_to(x, (*stack, *x.shape[-2:])).reshape(-1, *x.shape[-2:])
-        for x in (a, b.swapaxes(-1, -2))
-    )
+    whole = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b.swapaxes(-1, -2)))
+    return tuple(x.reshape(-1, *x.shape[-2:]) for x in whole)
 
 
 def _as_rows(node: ir.Product, rows: ir.Wide, x: Array, *other: Array) -> tuple[Array, ...]:
@@ -116,10 +111,10 @@ def _from_rows(node: ir.Product, rows: ir.Wide, sums: Array) -> Array:
     """As float32, or as int32 that wraps as ONNX's does."""
     if node.is_convolution:
         sums = sums.swapaxes(0, 1).reshape(*rows.pixels, len(node.bias), -1)
-        is_plain = node.form == "conv"
-        sums = (
-            sums[..., 0].transpose(0, 3, 1, 2) if is_plain else windows.overlap(sums, node.window)
-        )
+    if node.form == "conv":
+        sums = sums[..., 0].transpose(0, 3, 1, 2)
+    elif node.form == "transposed":
+        sums = windows.overlap(sums, node.window)
     if node.bias.size:
         sums = sums + (ir.along(node.bias, 1, 4) if node.is_convolution else node.bias)
     typed = sums if rows.dtype == "float32" else sums.astype(np.int64)

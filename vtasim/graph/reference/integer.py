@@ -5,8 +5,6 @@ stay as they were quantised, so a saved model can do that with no floats of its 
 VTA would hold as int8 is then in float32, and still counts in that tensor's steps.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from vtasim.errors import InputError

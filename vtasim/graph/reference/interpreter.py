@@ -1,7 +1,5 @@
 """Runs a graph, float or quantised, node by node and with no device."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any

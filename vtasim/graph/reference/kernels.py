@@ -4,8 +4,6 @@ A saved model holds a kernel's program and its name, and never code. Its source,
 imported that, lets it be compiled for other designs and schedules.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -102,11 +100,9 @@ def has_floats(node: Call) -> bool:
 def in_floats(node: Call, *inputs: Array) -> Array:
     if node.onnx:
         return np.asarray(run_node(node.onnx, *inputs)[0])
-    floats = REGISTERED[node.operator].floats if has_floats(node) else None
-    if not floats:
-        raise ModelError(
-            f"the model needs the operator {node.operator}; name its module with --kernels"
-        )
+    if not (floats := REGISTERED[node.operator].floats if has_floats(node) else None):
+        way_out = "name its module with --kernels"
+        raise ModelError(f"the model needs the operator {node.operator}; {way_out}")
     return np.asarray(called(node.operator, floats, *inputs, **dict(node.attributes)), np.float32)
 
 
@@ -114,9 +110,8 @@ def use_of(kernel: Kernel, config: Config, *rest: Any) -> KernelUse:
     """With its default schedule. The `rest` are the fields from `constants` on."""
     schedule = kernel.default_schedule(config)
     names = kernel.kind, str(kernel), type(kernel).__module__, fingerprint(kernel, config)
-    return KernelUse(
-        *names, kernel.compile(config, schedule), str(schedule), kernel.operations, *rest
-    )
+    program = kernel.compile(config, schedule)
+    return KernelUse(*names, program, str(schedule), kernel.operations, *rest)
 
 
 def imported(kind: str, settings: str) -> Kernel | None:
@@ -132,12 +127,10 @@ def source_of(use: KernelUse) -> Kernel | None:
     return kernel if kernel and fingerprint(kernel, use.program.config) == use.fingerprint else None
 
 
-def uses_in(graph: Graph) -> list[KernelUse]:
-    return [node.kernel for node in graph.nodes if isinstance(node, Call) and node.kernel]
-
-
-def without_source(graph: Graph) -> list[KernelUse]:
-    return [use for use in uses_in(graph) if not source_of(use)]
+def sources_in(graph: Graph) -> list[tuple[str, Kernel | None]]:
+    """The kind of each kernel that it calls, and its source."""
+    uses = (node.kernel for node in graph.nodes if isinstance(node, Call))
+    return [(use.kind, source_of(use)) for use in uses if use]
 
 
 def missing_source(kind: str, module: str) -> str:

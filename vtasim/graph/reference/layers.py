@@ -1,7 +1,5 @@
 """Products, pools, sums and moves: in floats, and in int8 on tensors in device memory."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -23,13 +21,11 @@ def _sums(node: ir.Product, x: Array) -> Array:
 
 
 def float_product(node: ir.Product, x: Array, *other: Array) -> Any:
+    if node.is_whole:  # float64 holds such sums exactly. They then wrap, as ONNX's do.
+        sums = x.astype(float) @ other[0] if other else _sums(node, x.astype(float))
+        return sums.astype(np.int64).astype(np.int32)
     if node.form == "matmul":
-        whole = node.is_whole
-        return (
-            (x.astype(np.int64) @ other[0].astype(np.int64)).astype("i") if whole else x @ other[0]
-        )
-    if node.is_whole:
-        return _sums(node, x.astype(np.float64)).astype(np.int64).astype(np.int32)
+        return x @ other[0]
     return _sums(node, x) + ir.along(node.bias, node.channel_axis % x.ndim, x.ndim)
 
 

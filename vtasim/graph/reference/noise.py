@@ -1,7 +1,5 @@
 """Random operators. A draw depends only on the run's seed and its node, so runs can be checked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

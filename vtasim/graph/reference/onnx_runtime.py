@@ -1,7 +1,5 @@
 """Running ONNX on the host. This is the only module that knows onnxruntime."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

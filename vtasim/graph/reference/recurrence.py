@@ -4,8 +4,6 @@
 that no sequence has is skipped.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from vtasim.errors import InputError

@@ -6,8 +6,6 @@ VTA gives back several bytes of each sum, and the host puts the pieces together.
 chosen for the largest sum that the operands could make, so nothing saturates or wraps.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from vtasim.graph.ir import Array, Balance, Operand, Wide

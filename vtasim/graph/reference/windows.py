@@ -3,8 +3,6 @@
 Every kernel is OIHW, a transposed convolution's too.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 

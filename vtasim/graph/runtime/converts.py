@@ -1,7 +1,5 @@
 """What a conversion does besides its arithmetic: packing, and noticing saturation."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from vtasim.graph import ir

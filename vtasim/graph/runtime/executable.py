@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -42,7 +40,8 @@ class Slot(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.layout.nbytes if self.layout else math.prod(self.value.shape)
+        """On the device."""
+        return self.layout.nbytes if self.layout else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +85,7 @@ class Launch:
     bindings: Mapping[str, Binding]
     dim: str = ""
     smaller: tuple[tuple[int, Program], ...] = ()
+    _ends: dict[object, list[float]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def tensors(self) -> list[str]:
@@ -102,15 +102,10 @@ class Launch:
 
     def ends(self, timing: RtlTiming | PynqTiming) -> list[float]:
         """How far through the launch each layer's last store ends, by the timing model."""
-        return self._ends(timing) if self.layers[1:] else [1.0]
-
-    @cached_property
-    def _ends(self) -> functools._lru_cache_wrapper[list[float]]:
-        def find(timing: RtlTiming | PynqTiming) -> list[float]:
+        if self.layers[1:] and timing not in self._ends:
             ends = profile(self.program, timing).timeline.end[self.last_stores]
-            return list((ends / ends[-1]).tolist())
-
-        return functools.cache(find)
+            self._ends[timing] = (ends / ends[-1]).tolist()
+        return self._ends.get(timing, [1.0])
 
 
 def _stores(program: Program) -> ir.Array:
@@ -153,12 +148,11 @@ class Loop:
         return [self.count, self.index, *(name for step in self.body for name in step.tensors)]
 
 
-Step = Launch | Conversion | HostStep | Loop
+Plain = Launch | Conversion | HostStep
+Step = Plain | Loop
 
 
-def flattened(
-    steps: Iterable[Step], runs: int = 1
-) -> Iterator[tuple[Launch | Conversion | HostStep, int]]:
+def flattened(steps: Iterable[Step], runs: int = 1) -> Iterator[tuple[Plain, int]]:
     """Those within loops too, each with the most times that it runs."""
     for step in steps:
         if isinstance(step, Loop):
@@ -185,6 +179,5 @@ class Executable:
         return [step for step, _ in flattened(self.steps) if isinstance(step, Launch)]
 
     def device_bytes(self, memory: Memory) -> int:
-        slots = [slot for slot in self.tensors.values() if slot.memory is memory and slot.layout]
-        ends = [slot.offset + slot.nbytes for slot in slots]
+        ends = [one.offset + one.nbytes for one in self.tensors.values() if one.memory is memory]
         return sum(ends) if memory is Memory.CONSTANT else max(ends, default=0)

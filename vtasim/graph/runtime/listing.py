@@ -1,11 +1,9 @@
 """An executable as text: its memory, and then its steps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from vtasim.display import counted
-from vtasim.graph.ir.printer import format_node, format_tensor
+from vtasim.graph.ir.printer import format_node, format_tensor, listing
 from vtasim.graph.runtime.executable import Conversion, Executable, Launch, Loop, Memory, Step
 
 
@@ -16,12 +14,9 @@ def format_executable(executable: Executable) -> str:
         size = executable.device_bytes(memory)
         lines += [f"{memory} memory{f', {size:,} bytes on the device' * bool(size)}"] * bool(slots)
         for name, slot in slots.items():
-            has_offset = memory in (Memory.STATE, Memory.SCRATCH)
-            lines.append(
-                f"  {format_tensor(name, slot.value)}{f' at {slot.offset:#x}' * has_offset}"
-            )
-    outputs = [f"output {public} = {own}" for public, own in executable.outputs.items()]
-    return "\n".join([*lines, "steps", *_steps(executable.steps, "  "), *outputs])
+            where = f" at {slot.offset:#x}" if memory in (Memory.STATE, Memory.SCRATCH) else ""
+            lines.append(f"  {format_tensor(name, slot.value)}{where}")
+    return listing([*lines, "steps", *_steps(executable.steps, "  ")], executable.outputs)
 
 
 def _steps(steps: Iterable[Step], indent: str) -> Iterator[str]:

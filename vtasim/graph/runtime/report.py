@@ -1,7 +1,5 @@
 """What an inference gives back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -150,9 +148,8 @@ class Reports:
 
 def blank_report(layer: Layer) -> LayerReport:
     node = layer.node
-    report = LayerReport(
-        node.name, node.label, "vta", node.reason, layer.schedule, precision=node.precision
-    )
+    report = LayerReport(node.name, node.label, "vta", node.reason, layer.schedule)
+    report.precision = node.precision
     if node.is_on_host:
         report.placement = "host"
     elif not layer.program:

@@ -1,9 +1,7 @@
 """What an executable keeps on a device: its constants, its state, and room for its scratch."""
 
-from __future__ import annotations
-
-import contextlib
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 
 from vtasim.errors import DeviceError
 from vtasim.graph.ir import Array
@@ -14,9 +12,7 @@ from vtasim.isa import Device, Region, Result
 class Residence:
     """Closing `cleanup` frees it all."""
 
-    def __init__(
-        self, executable: Executable, device: Device, cleanup: contextlib.ExitStack
-    ) -> None:
+    def __init__(self, executable: Executable, device: Device, cleanup: ExitStack) -> None:
         self._device, self._slots = device, executable.tensors
 
         def allocate(nbytes: int) -> Region:
@@ -25,14 +21,12 @@ class Residence:
             @cleanup.push
             def release(failure: object, *_: object) -> None:
                 # A dead device must not hide the error that killed it.
-                with contextlib.suppress(*([DeviceError] if failure else [])):
+                with suppress(*([DeviceError] if failure else [])):
                     device.free(region)
 
             return region
 
-        sizes = {
-            memory: executable.device_bytes(memory) for memory in (Memory.SCRATCH, Memory.STATE)
-        }
+        sizes = {one: executable.device_bytes(one) for one in (Memory.SCRATCH, Memory.STATE)}
         stretches = {memory: allocate(size) for memory, size in sizes.items() if size}
         #: Where each tensor of the device lies, while it is alive.
         self.regions: dict[str, Region] = {}

@@ -1,7 +1,5 @@
 """A model whose weights are on a device."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import time
@@ -42,15 +40,12 @@ class _Run(NamedTuple):
 class Session:
     """Made by `CompiledModel.open`. It sends the weights once, and frees them when closed."""
 
-    def __init__(
-        self, executable: Executable, device: Device, validity: Validity | None = None
-    ) -> None:
+    def __init__(self, executable: Executable, device: Device, validity: Validity | None) -> None:
         self._executable, self._slots = executable, executable.tensors
         self._inputs = [Input(name, *self._slots[name].value[:2]) for name in executable.inputs]
         self._timing = timing_of(device) or RtlTiming()
-        self._constants = {
-            n: x for n, x in executable.constants.items() if not self._slots[n].layout
-        }
+        pool = executable.constants
+        self._constants = {name: pool[name] for name in pool if not self._slots[name].layout}
         last_user = {name: step for step in executable.steps for name in step.tensors}
         self._dead_after: dict[Step, list[str]] = defaultdict(list)
         for name in last_user.keys() - executable.outputs.values():

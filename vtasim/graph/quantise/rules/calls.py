@@ -1,7 +1,5 @@
 """A user's kernel. Where its tensors lie as the layers' do, it stays in device memory with them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -31,30 +29,21 @@ def call(q: Quantiser, node: ir.Call) -> None:
     scales = [float(x.scales[0]) if x else q.scale(n) for n, x in zip(names, ready, strict=True)]
     shapes, result = [graph.shape(name) for name in names], graph.shape(node.output)
     constants = list(node.constants) or [x for x in arguments if x is not None]
-    seen = KernelNode(
-        node.name,
-        dict(node.attributes),
-        shapes,
-        scales,
-        constants,
-        result,
-        q.scale(node.output),
-        q.config,
-    )
+    given = dict(node.attributes), shapes, scales, constants
+    seen = KernelNode(node.name, *given, result, q.scale(node.output), q.config)
     wanted = kernels.called(node.operator, kernels.REGISTERED[node.operator].lower, seen)
     if wanted is None:
         return q.add_on_floats(node.on_host("its registered function leaves it to the host"))
     try:
         use = _checked(wanted, seen)._replace(arguments=arguments)
     except (ValueError, WorkloadError) as error:
-        raise ModelError(
-            f"{node}: the function registered for {node.operator} is wrong: {error}"
-        ) from None
-    node, lying = replace(node, inputs=names, constants=()), [x.shape if x else None for x in ready]
-    pointwise = _pointwise_image(wanted.kernel, use, lying, q.config)
+        what = f"the function registered for {node.operator}"
+        raise ModelError(f"{node}: {what} is wrong: {error}") from None
+    node, lying = replace(node, inputs=names, constants=()), [x.shape if x else () for x in ready]
+    pointwise = _pointwise_image(wanted.kernel, use, lying)
     images = [
         pointwise or _image(use.program.buffer(buffer), shape or logical, q.config)
-        for buffer, shape, logical in zip(use.buffers, [*lying, None], use.shapes, strict=True)
+        for buffer, shape, logical in zip(use.buffers, [*lying, ()], use.shapes, strict=True)
     ]
     if not all(images) or not stores_all_its_output(use.program):
         return q.add_on_floats(replace(node, kernel=use))
@@ -75,9 +64,8 @@ def _checked(wanted: KernelCall, node: KernelNode) -> ir.KernelUse:
     scale = float(node.output_scale if wanted.output_scale is None else wanted.output_scale)
     constants = tuple((name, np.asarray(array)) for name, array in wanted.constants.items())
     shapes, scales = (*node.shapes, node.output_shape), (*node.scales, scale)
-    use = kernels.use_of(
-        wanted.kernel, node.config, constants, (*wanted.inputs, OUTPUT), shapes, scales
-    )
+    buffers = *wanted.inputs, OUTPUT
+    use = kernels.use_of(wanted.kernel, node.config, constants, buffers, shapes, scales)
     tensors, zeros = {buffer.name: buffer.tensor for buffer in use.program.buffers}, {}
     for name, shape in zip(use.buffers, shapes, strict=True):
         tensor = tensors.get(name)
@@ -102,11 +90,9 @@ def _image(buffer: Buffer, preferred: Shape, config: Config) -> Shape:
     return (*tensor.shape[:2], 1, math.prod(tensor.shape[2:]))
 
 
-def _pointwise_image(
-    kernel: Kernel, use: ir.KernelUse, lying: list[Shape | None], config: Config
-) -> Shape:
+def _pointwise_image(kernel: Kernel, use: ir.KernelUse, lying: list[Shape]) -> Shape:
     """A kernel that treats every value alike can take its inputs' bytes as they lie."""
-    buffers, shape = [*map(use.program.buffer, use.buffers)], lying[0]
+    buffers, shape, config = [*map(use.program.buffer, use.buffers)], lying[0], use.program.config
     if not shape or set(lying) != {shape} or len(set(use.shapes)) > 1:
         return ()
     fits = all(_image(one, (), config) for one in buffers)

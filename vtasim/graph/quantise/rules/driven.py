@@ -3,8 +3,6 @@
 `reference.wide` has the arithmetic of the last.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -18,6 +16,7 @@ from vtasim.graph.quantise.rules.rescaling import Weights, by_shifts
 from vtasim.graph.reference import wide
 
 #: The bits of the first operand and of the second.
+Bits = tuple[int, int]
 _BITS = {WIDE: (8, 8), INT16: (16, 8), EXACT: (16, 16)}
 #: A longer sum of int8 products, with the half that rounds it, could overflow 32 bits.
 _MAX_INT8_DEPTH = 1 << 16
@@ -36,9 +35,8 @@ def matmul(q: Quantiser, node: ir.Product) -> None:
         a_scale, b_scale, scale = map(q.scale, (*node.inputs, node.output))
         # The three scales must differ by a power of two; the output's gives way.
         shift = min(max(math.ceil(math.log2(scale / a_scale / b_scale)), 0), 2 * MAX_SHIFT)
-        bias, shifts = (
-            np.full(columns, n, np.int32) for n in ((1 << shift) // 2, min(shift, MAX_SHIFT))
-        )
+        shifts = np.full(columns, min(shift, MAX_SHIFT), np.int32)
+        bias = np.full(columns, (1 << shift) // 2, np.int32)
         rescale = ir.Rescale(bias, shifts=shifts, shift=max(shift - MAX_SHIFT, 0))
         fixed = ir.Fixed((a_scale, b_scale), a_scale * b_scale * 2**shift, result.shape)
         return q.add_on_floats(replace(node, rows=fixed, rescale=rescale))
@@ -67,9 +65,8 @@ def wide_layer(q: Quantiser, node: ir.Product) -> None:
         taps = stack * depth // len(centres)
         by_depth = (values.repeat(taps).reshape(stack, 1, depth) for values in (centres, spreads))
         form = _balanced(node.precision, sizes, result, matrices, *by_depth)
-    q.add_on_floats(
-        replace(node, kernel=np.zeros(0), steps=None, rows=form._replace(pixels=pixels))
-    )
+    form = form._replace(pixels=pixels)
+    q.add_on_floats(replace(node, kernel=np.zeros(0), steps=None, rows=form))
 
 
 def scan(q: Quantiser, node: ir.Scan) -> None:
@@ -85,9 +82,8 @@ def scan(q: Quantiser, node: ir.Scan) -> None:
         product = replace(product, kernel=kernel[:, :, 0], rescale=rescale, rows=fixed)
     else:
         alike, sizes = np.ones((1, 1, size)), (1, batch, size, len(kernel))
-        product = replace(
-            product, rows=_balanced(node.precision, sizes, result, kernel[None], 0 * alike, alike)
-        )
+        form = _balanced(node.precision, sizes, result, kernel[None], 0 * alike, alike)
+        product = replace(product, rows=form)
     q.add_on_floats(replace(node, product=product, outputs=tuple(results)))
 
 
@@ -112,11 +108,7 @@ def _matrices(node: ir.Product) -> Array:
 
 
 def _wide(
-    precision: str,
-    bits: tuple[int, int],
-    sizes: Shape,
-    result: ir.Value,
-    weights: ir.Operand | None = None,
+    precision: str, bits: Bits, sizes: Shape, result: ir.Value, weights: ir.Operand | None = None
 ) -> ir.Wide:
     """With the fewest bytes that hold any sum, in steps well below the operands' own rounding."""
     *_, depth = wide.pieces_shape(sizes[0], sizes[1], sizes[2], bits[0])
@@ -143,9 +135,7 @@ def _balanced(
     expected = typical * np.minimum(np.median(shares) / shares.clip(1e-6), 1)
     spreads = np.maximum(spreads, _QUIETEST * expected).clip(1e-6 * typical)
     divisors = np.sqrt(spreads / typical / shares.clip(1e-3)).astype(np.float32)
-    weights, centres = (
-        wide.quantise_rows(matrices * divisors, _BITS[precision][1]),
-        centres.astype("f"),
-    )
+    weights = wide.quantise_rows(matrices * divisors, _BITS[precision][1])
+    centres = centres.astype(np.float32)
     balance = ir.Balance(divisors, centres, centres.astype(float) @ matrices.swapaxes(1, 2))
     return _wide(precision, _BITS[precision], sizes, result, weights)._replace(balance=balance)

@@ -1,7 +1,5 @@
 """The int8 forms of sums, activations by themselves, pools and moves."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -21,19 +19,13 @@ _MAX_POOL_SHIFT = 30
 
 def elementwise(q: Quantiser, node: ir.Elementwise) -> None:
     first = q.stored.get(node.inputs[0]) or q.to_device(node.inputs[0])
-    inputs, leak = (
-        [q.to_device(n, first.shape) for n in node.inputs],
-        leak_of(node.activation.slope),
-    )
-    if (
-        node.function in ("clip", "leak")
-        and node.bounds in SCALE_FREE
-        and not node.activation.curve
-    ):
+    inputs = [q.to_device(name, first.shape) for name in node.inputs]
+    bounds, slope, curve = node.activation
+    if node.function in ("clip", "leak") and bounds in SCALE_FREE:
         factors: ir.Shape = (1,)
         shift, scale = 0, 1.0  # It keeps its input's scales.
         out = q.store(node.output, first.shape, first.scales, first.uniform)
-    elif node.activation.curve or not all(x.uniform for x in inputs):
+    elif curve or not all(x.uniform for x in inputs):
         # Only weights can level scales that differ by channel, and only a layer has a table.
         identity = identity_layer(node, q.graph.shape(node.output)[1])
         return layer(q, replace(identity, activation=node.activation))
@@ -42,7 +34,7 @@ def elementwise(q: Quantiser, node: ir.Elementwise) -> None:
         factors, shift, growth = quantise_ratios([x.scales[0] / scale for x in inputs])
         scale *= growth
         out = q.store(node.output, first.shape, np.full(first.shape[1], scale), uniform=True)
-    rescale = clipped(ir.Rescale.by_shift(shift, leak), node.bounds, scale)
+    rescale = clipped(ir.Rescale.by_shift(shift, leak_of(slope)), bounds, scale)
     q.emit(replace(node, function="add", factors=factors), inputs, out, rescale)
 
 

@@ -1,7 +1,5 @@
 """The int8 form of a layer with constant weights, together with its residual and activation."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -42,11 +40,9 @@ def layer(q: Quantiser, node: ir.Product) -> None:
         groups = vector.astype(np.float32).reshape(-1, kernel.shape[1])
         return groups if len(groups) == 1 else groups.repeat(len(kernel) // len(groups), 0)
 
-    means = (
-        per_weight(q.calibration.of(source, node.channel_axis).means / scales)
-        if node.form != "transposed"
-        else None
-    )
+    means = None
+    if node.form != "transposed":
+        means = per_weight(q.calibration.of(source, node.channel_axis).means / scales)
     wanted, uniform = q.output_scales(node, shape)
     is_plain = not (node.activation.curve or residual) and node.bounds in SCALE_FREE
     if node.form == "dense" and is_plain and q.is_for_host(node.output):
@@ -60,9 +56,7 @@ def layer(q: Quantiser, node: ir.Product) -> None:
     if rescale.residual_factors is not None:
         excess = excess + residual[0].zero * rescale.residual_factors.astype(np.int64)
     rescale = rescale._replace(bias=np.asarray(rescale.bias - excess, np.int32))
-    node = replace(
-        node, kernel=integers.reshape(kernel.shape), bias=np.zeros(0), steps=None, pad_value=x.zero
-    )
+    node = replace(node, kernel=integers.reshape(kernel.shape), pad_value=x.zero)
     q.emit(node, [x, *residual], out, rescale)
 
 
@@ -85,18 +79,18 @@ def _activated(
         reach = INT8_MAX + _STEPS_OFF_AT_THE_LEAST / -float(on_curve(curve, -np.ones(1))[0])
         wanted = wanted * max(1, q.calibration.of(curve.source).peak / reach / step)
         kernel, rescale, scales = integers_for(q.config, weights, wanted, uniform)
-        rescale = _with_table(rescale, curve, 1, 0, 1, bounds)
+        rescale = _with_table(rescale, curve, 1, 0, 1, Rescale())
     elif curve:  # All channels share the table, so they share the scale of what goes into it.
         scale, zero = _table_grid(curve, q.calibration.of(curve.source).peak or 1.0, step)
         # The zero point is a whole number of steps, so the bias can add it.
         raised, uniform = weights._replace(bias=weights.bias + zero * scale), True
         kernel, rescale, scales = integers_for(q.config, raised, np.full(len(wanted), scale), True)
-        rescale = _with_table(rescale, curve, scales[0], zero * scale / scales[0], step, bounds)
+        ends = clipped(Rescale(), bounds, step)
+        rescale = _with_table(rescale, curve, scales[0], zero * scale / scales[0], step, ends)
         scales = np.full(len(wanted), step)
     elif q.can_be_unsigned(node):  # The byte's other half gives it one more bit.
-        kernel, rescale, scales = integers_for(
-            q.config, weights, wanted * INT8_MAX / _UINT8_MAX, uniform
-        )
+        wanted = wanted * INT8_MAX / _UINT8_MAX
+        kernel, rescale, scales = integers_for(q.config, weights, wanted, uniform)
         high = int(min(_UINT8_MAX, np.rint(bounds[1] / scales[0]))) + INT8_MIN
         rescale = rescale._replace(zero_point=INT8_MIN, high=high)
     else:
@@ -119,19 +113,12 @@ def _table_grid(curve: ir.Curve, peak: float, output_step: float) -> tuple[float
 
 
 def _with_table(
-    rescale: Rescale,
-    curve: ir.Curve,
-    scale: float,
-    zero: float,
-    step: float,
-    bounds: tuple[float, float],
+    rescale: Rescale, curve: ir.Curve, scale: float, zero: float, step: float, ends: Rescale
 ) -> Rescale:
-    """From inputs of this `scale` and `zero` to outputs of this `step`."""
-    ends = clipped(Rescale(), bounds, step)
+    """From inputs of this `scale` and `zero` to outputs of this `step`, clipped as `ends` are."""
     inputs = (np.arange(_UINT8_MAX + 1).astype(np.int8).astype(int) - zero) * scale
     table = np.asarray(np.rint(on_curve(curve, inputs) / step).clip(ends.low, ends.high), np.int8)
     values = np.nan_to_num(on_curve(curve, CURVE_POINTS * scale)).astype(float) / step
-    values = values.clip(
-        ends.low if ends.low > INT8_MIN else -_FAR, ends.high if ends.high < INT8_MAX else _FAR
-    )
+    low = ends.low if ends.low > INT8_MIN else -_FAR
+    values = values.clip(low, ends.high if ends.high < INT8_MAX else _FAR)
     return rescale._replace(table=table, sampled=(float(zero), values.astype(np.float32)))

@@ -1,7 +1,5 @@
 """The nodes that `keep_integers` has found, in a pre-quantised model's own integers."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -35,27 +33,21 @@ def keep(q: Quantiser, node: ir.Node) -> None:
         case ir.Product():
             kernel, bias, steps = _integers(node, inputs[0])
             multipliers = steps / out.scales[0]
-            node = replace(node, kernel=kernel, bias=np.zeros(0), steps=None, pad_value=zero)
+            node = replace(node, kernel=kernel, pad_value=zero)
         case ir.Elementwise():
             multipliers = np.array(2.0 ** (math.frexp(max(ratios))[1] - _FACTOR_BITS))
-            node = replace(
-                node, factors=tuple(round(ratio / float(multipliers)) for ratio in ratios)
-            )
+            node = replace(node, factors=tuple(round(r / float(multipliers)) for r in ratios))
             bias = -sum(factor * x.zero for factor, x in zip(node.factors, inputs, strict=True))
         case ir.Pool("average"):
-            multipliers, bias = (
-                np.array(ratios[0] / node.divisor),
-                -math.prod(node.window.size) * zero,
-            )
+            multipliers = np.array(ratios[0] / node.divisor)
+            bias = -math.prod(node.window.size) * zero
             node = replace(node, pad_value=zero)
         case _:
             return q.emit(node, inputs, out)
     ends = np.rint(np.divide(node.bounds, out.scales[0])) + out.zero
     low, high = map(int, ends.clip(ir.INT8_MIN, ir.INT8_MAX))
-    rescale = ir.Rescale(
-        bias, multipliers=multipliers.astype(np.float32), zero_point=out.zero, low=low, high=high
-    )
-    return q.emit(node, inputs, out, rescale)
+    rescale = ir.Rescale(bias, zero_point=out.zero, low=low, high=high)
+    return q.emit(node, inputs, out, rescale._replace(multipliers=multipliers.astype(np.float32)))
 
 
 def _integers(node: ir.Product, x: Stored) -> tuple[Array, Array, Array]:

@@ -1,7 +1,5 @@
 """What the rules work through: the graph so far, and each tensor's range and int8 form."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -65,10 +63,8 @@ class Quantiser:
             elif (peak := self.calibration.of(name).peak) > _SILENT:
                 self._peaks[name] = peak
             else:  # A range of its own could swamp what it is joined to.
-                is_added = name in node.inputs[1:] and (
-                    ir.has_kernel(node) or isinstance(node, ir.Scan)
-                )
-                is_joined = is_added or not ir.is_product(node)
+                has_weights = ir.has_kernel(node) or isinstance(node, ir.Scan)
+                is_joined = not ir.is_product(node) or (has_weights and name in node.inputs[1:])
                 self._peaks[name] = self._peaks.get(node.output, 0.0) if is_joined else 0.0
 
     def scale(self, name: str) -> float:
@@ -94,17 +90,12 @@ class Quantiser:
 
     def can_be_unsigned(self, node: ir.Product) -> bool:
         """Whether its output is never negative, and all its readers can take a zero point."""
-        return (
-            can_keep_integers(self.config)
-            and (node.bounds[0], node.activation.slope) == (0, 0)
-            and node.output not in self.graph.outputs.values()
-            and all(
-                isinstance(reader, ir.Product)
-                and reader.form in ("conv", "dense")
-                and (reader.precision, reader.activation.slope) == (INT8, 0)
-                for reader in self._readers[node.output]
-            )
-        )
+        readers = self._readers[node.output]
+        layers = [one for one in readers if ir.has_kernel(one) and one.form != "transposed"]
+        takers = [one for one in layers if one.precision == INT8 and not one.activation.slope]
+        is_positive = node.bounds[0] == 0 and not node.activation.slope
+        is_taken = takers == readers and node.output not in self.graph.outputs.values()
+        return is_positive and is_taken and can_keep_integers(self.config)
 
     def add_on_floats(self, node: Node) -> None:
         """A node that takes the host's floats, and gives floats."""
@@ -140,11 +131,8 @@ class Quantiser:
         """For a dense layer. Whole images are flattened where they lie."""
         *rows, depth = self.graph.shape(name)
         known, count = (self.own if is_own else self.stored).get(name), int(np.prod(rows))
-        return (
-            known
-            if known and known.shape[0] == count
-            else self.sent(name, (count, depth, 1, 1), is_own)
-        )
+        shape = known.shape if known and known.shape[0] == count else (count, depth, 1, 1)
+        return self.to_device(name, shape, is_own)
 
     def store(self, name: str, shape: Shape, scales: Array, uniform: bool, zero: int = 0) -> Stored:
         """A new int8 tensor in device memory, for the float tensor `name`."""
@@ -170,6 +158,8 @@ class Quantiser:
         bounds = np.clip(grid.bounds, *node.bounds) if grid else node.bounds
         if rescale and node.precision == INT8 and tuple(bounds) not in SCALE_FREE:
             rescale = rescale._replace(limits=tuple(end / out.scales + out.zero for end in bounds))
+        if isinstance(node, ir.Product):
+            node = replace(node, bias=np.zeros(0), steps=None)
         if isinstance(node, ir.Pool):
             node = replace(node, onnx=None, divisor=1)
         if isinstance(node, ir.Activated):

@@ -5,8 +5,6 @@ each channel's weights the output's scale over a power of two makes the rescale 
 design whose stores requantise it is a multiplier, so every channel's weights can use all of int8.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -101,9 +99,8 @@ def _by_multipliers(weights: Weights, scales: Array) -> Integers:
         steps = np.where(ratios < 1, steps, weights.residual_scales / factors.clip(1))
     kernel, rescale = _rounded(weights, steps)
     multipliers = (steps / scales).clip(max=_LARGEST_FACTOR).astype(np.float32)
-    return Integers(
-        kernel, rescale._replace(multipliers=multipliers, residual_factors=factors), scales
-    )
+    rescale = rescale._replace(multipliers=multipliers, residual_factors=factors)
+    return Integers(kernel, rescale, scales)
 
 
 def by_shifts(weights: Weights, scales: Array, uniform: bool, leak: int = 0) -> Integers:
@@ -128,10 +125,8 @@ def by_shifts(weights: Weights, scales: Array, uniform: bool, leak: int = 0) -> 
     # A leak rounds its own result, so the bias then rounds only the shift before it.
     half = (1 << (shifts + (0 if leak else shift))) // 2
     kernel, rescale = _rounded(weights, scales / 2.0 ** (shifts + shift), half)
-    rescale = rescale._replace(
-        shifts=shifts.astype(np.int32), residual_factors=factors, leak=leak, shift=shift
-    )
-    return Integers(kernel, rescale, scales)
+    rescale = rescale._replace(shifts=shifts.astype(np.int32), shift=shift, leak=leak)
+    return Integers(kernel, rescale._replace(residual_factors=factors), scales)
 
 
 def quantise_ratios(
