@@ -8,7 +8,10 @@ import pytest
 
 from tests.support.designs import BATCHED, DEFAULT
 from tests.support.networks import CheckingFsim, Net, placed, relative_error, run_onnxruntime
+from vtasim.check import check
 from vtasim.compiler.lang import kernel
+from vtasim.errors import VtaError
+from vtasim.fsim import Fsim
 from vtasim.graph import (
     AccuracyError,
     CompiledModel,
@@ -17,7 +20,9 @@ from vtasim.graph import (
     compile_model,
     register_operator,
 )
+from vtasim.graph.plan import link
 from vtasim.graph.reference import kernels
+from vtasim.isa import Config
 
 MODULE = """
 import numpy as np
@@ -74,7 +79,8 @@ def test_a_standard_operator_runs_on_vta_where_the_function_takes_it(config):
     compiled = compile_model(model, [net.feed], config, precision="fast")
     with compiled.open(CheckingFsim(config)) as session:
         inference = session.run(net.feed)
-    assert placed(inference, "vta+host") == placed(inference, "host") == ["LeakyRelu"]
+    assert placed(inference, "vta") == ["Conv", "LeakyRelu"]
+    assert placed(inference, "host") == ["LeakyRelu"]
     assert compiled.verify(net.feed, inference)
     assert relative_error(inference.output, run_onnxruntime(model, net.feed)[0]) < 0.05
 
@@ -96,7 +102,7 @@ def test_a_mistake_in_the_function_is_explained(lower, message):
         compile_model(net.model(net.LeakyRelu(net.input(2, 8))), [net.feed])
 
 
-def test_a_custom_operator_needs_its_module_named_even_when_saved(tmp_path):
+def test_a_custom_operator_needs_its_module_named_only_until_it_is_saved(tmp_path):
     def vtasim(*arguments):
         command = [sys.executable, "-c", "from vtasim.cli.main import main; main()"]
         return subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
@@ -112,19 +118,24 @@ def test_a_custom_operator_needs_its_module_named_even_when_saved(tmp_path):
     assert "register a kernel" in infer("model.onnx", "x.npy").stderr
     named = ["--kernels", "mine.py"]
     design = ["--config", BATCHED.name]
-    assert (
-        infer("model.onnx", "x.npy", *named, *design, "--save", "model.vta").stderr.count("\n") == 1
-    )
-    assert "'users_floor' of the module 'mine'" in infer("model.vta", "x.npy").stderr
-    assert "no faults" in vtasim("check", "model.vta", *named).stdout
-    assert "FINISH" in vtasim("disasm", "model.vta", *named).stdout
-    assert "vta+host" in infer("model.vta", "x.npy", *named, "--verify", "--out", "y.npy").stdout
-    assert (
-        relative_error(np.load(tmp_path / "y.npy"), np.maximum(net.feed["x0"], 2 * floors)) < 0.02
-    )
+    saving = infer("model.onnx", "x.npy", *named, *design, "--save", "model.vta", "--out", "a.npy")
+    assert saving.returncode == 0
+    assert "no faults" in vtasim("check", "model.vta").stdout
+    assert "FINISH" in vtasim("disasm", "model.vta").stdout
+    assert "keeps its saved program" in vtasim("profile", "model.vta").stderr
+    for source in ([], named):
+        assert (
+            "verified" in infer("model.vta", "x.npy", *source, "--verify", "--out", "y.npy").stdout
+        )
+        assert np.array_equal(np.load(tmp_path / "y.npy"), np.load(tmp_path / "a.npy"))
+    wanted = np.maximum(net.feed["x0"], 2 * floors)
+    assert relative_error(np.load(tmp_path / "y.npy"), wanted) < 0.02
+    elsewhere = ["profile", "model.vta", "--config", DEFAULT.name]
+    assert "'users_floor' of the module 'mine'" in vtasim(*elsewhere).stderr
+    assert vtasim(*elsewhere, *named).returncode == 0
 
 
-def test_a_saved_model_refuses_a_kernel_that_was_edited(tmp_path):
+def test_a_saved_model_runs_an_edited_kernel_as_it_was_and_says_so(tmp_path):
     net = Net()
     net.save(
         tmp_path / "m.onnx", net.Floor(net.input(4, 40), net.normal(40), gain=1, domain="acme")
@@ -145,9 +156,11 @@ def test_a_saved_model_refuses_a_kernel_that_was_edited(tmp_path):
         ]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    assert infer(MODULE, "m.onnx", "x.npy", "--save", "m.vta").returncode == 0
+    assert infer(MODULE, "m.onnx", "x.npy", "--save", "m.vta", "--out", "a.npy").returncode == 0
     edited = MODULE.replace("k.acc(floors[j]))", "k.acc(floors[j])) >> 1")
-    assert "has been edited since" in infer(edited, "m.vta", "x.npy").stderr
+    done = infer(edited, "m.vta", "x.npy", "--verify", "--out", "b.npy")
+    assert done.returncode == 0 and "warning: the kernel 'users_floor' has been" in done.stderr
+    assert np.array_equal(np.load(tmp_path / "a.npy"), np.load(tmp_path / "b.npy"))
 
 
 def test_a_saved_model_checks_a_kernel_against_its_operator(tmp_path):
@@ -162,3 +175,126 @@ def test_a_saved_model_checks_a_kernel_against_its_operator(tmp_path):
         assert relative_error(forced, run_onnxruntime(model, raised)[0]) > 1 / 3
         with pytest.raises(AccuracyError, match="does not hold"):
             session.run(raised)
+
+
+@kernel
+def channel_floors(k, batch, channels, pixels):
+    x, out = k.input("x", (batch, channels, pixels)), k.output((batch, channels, pixels))
+    floors = k.per_channel("floors", channels)
+    for n, c, p in k.loop(*(k.split(size, f"tile_{at}") for at, size in enumerate(out.blocks))):
+        values = k.acc(x[n, c, p])
+        out[n, c, p] = values.maximise(k.acc(floors[c]))
+
+
+@kernel
+def channel_sums(k, batch, channels, pixels):
+    """It sums whole blocks, so it relies on the zeros in its input's padding."""
+    x, out = k.input("x", (batch, channels, pixels)), k.output((batch, channels, pixels))
+    ones = k.weights("ones", (x.blocks[1] * k.config.block,) * 2)
+    for n, c, p in k.loop(*(k.split(size, f"tile_{at}") for at, size in enumerate(out.blocks))):
+        total = k.acc.zeros(n, c, p)
+        for d in k.loop(k.split(x.blocks[1], "tile_depth")):
+            total += k.inp(x[n, d, p]) @ k.wgt(ones[c, d]).T
+        out[n, c, p] = (total + 4) >> 3
+
+
+@kernel
+def flat_floors(k, rows, columns, limit=127):
+    x, out = k.input("x", (rows, columns), within=(-128, limit)), k.output((rows, columns))
+    floors = k.per_channel("floors", columns)
+    for i, j in k.loop(k.split(out.blocks[0], "tile_rows"), k.split(out.blocks[1], "tile_columns")):
+        out[i, j] = k.acc(x[i, j]).maximise(k.acc(floors[j]))
+
+
+def sizes_of(node):
+    batch, channels, *image = node.shapes[0]
+    return {"batch": batch, "channels": channels, "pixels": int(np.prod(image))}
+
+
+def floors_of(x):
+    return np.maximum(x, np.linspace(-1, 0.5, x.shape[1], dtype="f")[:, None, None])
+
+
+def lower_floors(node, flat=False):
+    (batch, channels, pixels), (scale,) = sizes_of(node).values(), node.scales
+    floors = np.rint(np.linspace(-1, 0.5, channels) / scale).clip(-128, 127).astype(np.int32)
+    if flat:
+        call = flat_floors(rows=batch, columns=channels * pixels)
+        return KernelCall(call, ["x"], {"floors": floors.repeat(pixels)}, scale)
+    return KernelCall(channel_floors(**sizes_of(node)), ["x"], {"floors": floors}, scale)
+
+
+def lower_sums(node):
+    padded = -(-node.shapes[0][1] // node.config.block) * node.config.block
+    ones = {"ones": np.ones((padded, padded), np.int8)}
+    return KernelCall(channel_sums(**sizes_of(node)), ["x"], ones, 8 * node.scales[0])
+
+
+KINDS = {
+    "pointwise": (lower_leaky, lambda x, **_: np.maximum(x, x / 8), 1),
+    "by channel": (lower_floors, lambda x, **_: floors_of(x), 1),
+    "across channels": (lower_sums, lambda x, **_: x.sum(1, keepdims=True) + 0 * x, 1),
+    "of another layout": (lambda n: lower_floors(n, flat=True), lambda x, **_: floors_of(x), 3),
+}
+
+
+@pytest.mark.parametrize("config", [DEFAULT, BATCHED, Config.load("plus")], ids=lambda c: c.name)
+@pytest.mark.parametrize("channels", [5, 16, 20])
+@pytest.mark.parametrize("kind", KINDS)
+def test_between_two_convolutions_a_kernel_shares_their_launch(kind, channels, config, tmp_path):
+    lower, floats, launches = KINDS[kind]
+    register_operator("Mine", lower, domain="acme", floats=floats)
+    net = Net()
+    x = net.Mine(net.conv(net.input(1, 16, 7, 5), 16, channels), alpha=1 / 8, domain="acme")
+    compiled = compile_model(
+        net.model(net.conv(x, channels, 8)), [net.feed], config, precision="fast"
+    )
+    compiled.save(tmp_path / "m.vta")
+    for model in (compiled, CompiledModel.load(tmp_path / "m.vta")):
+        with model.open(Fsim(config) if config.extensions else CheckingFsim(config)) as session:
+            inference = [session.run(net.feed) for _ in range(2)][-1]
+        assert inference.launches == launches and compiled.verify(net.feed, inference)
+        assert inference.cycles == model.profile().cycles
+    assert all(check(program).ok for program in compiled.programs.values())
+    (wanted,) = compiled.float_outputs(net.feed).values()
+    assert relative_error(inference.output, wanted) < 0.06
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["one launch", "two launches"])
+def test_a_kernel_gets_zeros_in_its_padding_where_other_channels_lie(apart, monkeypatch):
+    """The first five channels are read in place, beside the next eleven."""
+    monkeypatch.setattr(link, "_MOST_INSTRUCTIONS", 1 if apart else 1 << 19)
+    register_operator("Mine", lower_sums, domain="acme", floats=KINDS["across channels"][1])
+    net = Net()
+    ends = (np.array([n]) for n in (0, 5, 1))
+    x = net.Mine(net.Slice(net.conv(net.input(1, 16, 4, 4), 16, 16), *ends), domain="acme")
+    compiled = compile_model(net.model(x), [net.feed], precision="fast")
+    with compiled.open(CheckingFsim()) as session:
+        inference = session.run(net.feed)
+    assert inference.launches == 1 + apart and compiled.verify(net.feed, inference)
+
+
+def test_the_host_checks_the_range_that_a_kernel_relies_on():
+    def lower(node):
+        call = flat_floors(rows=4, columns=40, limit=50)
+        return KernelCall(call, ["x"], {"floors": np.zeros(40, np.int32)}, node.scales[0])
+
+    register_operator("Mine", lower, domain="acme", floats=lambda x: np.maximum(x, 0))
+    net = Net()
+    model = net.model(net.Mine(net.input(4, 40), domain="acme"))
+    negative = {"x0": np.minimum(net.feed["x0"], 0.1)}
+    with compile_model(model, [negative], precision="fast").open(CheckingFsim()) as session:
+        assert placed(session.run(negative), "vta+host") == ["Mine"]
+        with pytest.raises(VtaError, match="from -128 to 50"):
+            session.run(net.feed)
+
+
+def test_what_follows_a_kernel_on_the_host_stays_there():
+    register_operator("LeakyRelu", lambda node: None)
+    net = Net()
+    x = net.Relu(net.Flatten(net.LeakyRelu(net.conv(net.input(1, 3, 6, 6), 3, 8))))
+    model = net.model(net.Add(x, x))
+    with compile_model(model, [net.feed], precision="fast").open(CheckingFsim()) as session:
+        inference = session.run(net.feed)
+    assert placed(inference, "vta") == ["Conv"]
+    assert relative_error(inference.output, run_onnxruntime(model, net.feed)[0]) < 0.03

@@ -1,12 +1,12 @@
 """Telling from its statements whether a kernel treats every value alike."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 
-from vtasim.compiler.lang.indices import Index
-from vtasim.compiler.lang.ir import Alu, Assign, Clear, Load, Store, Trace
-from vtasim.isa import Memory
+import numpy as np
+
+from vtasim.compiler.lang.indices import Cover, Index
+from vtasim.compiler.lang.ir import Array, Load, Pad, Product, Ref, Store, Trace
+from vtasim.isa import Memory, Opcode
 
 
 def is_pointwise(trace: Trace, inputs: Container[str]) -> bool:
@@ -14,26 +14,48 @@ def is_pointwise(trace: Trace, inputs: Container[str]) -> bool:
 
     Then the order in which its tensors lie does not matter, so long as they all lie alike.
     """
-    # A table is the same for every place, so it may be loaded anywhere.
-    sites = [site for site in trace.sites() if site.statement.target.tile.memory != Memory.TABLE]
+    sites = trace.sites()
+    loads = [site.statement for site in sites if isinstance(site.statement, Load)]
+    uniform = {load.target.tile for load in loads if _is_uniform(load.source.array)}
     store, loops = sites[-1]
-    if not isinstance(store, Store) or store.records:
+    if not isinstance(store, Store):
         return False
     output, place = store.destination.array.tensor, _spelt(store.destination.indices)
+
+    def is_in_place(ref: Ref) -> bool:
+        if ref.tile in uniform:
+            return not ref.spans
+        return _spelt(ref.indices) == _spelt(ref.tile.dims) == place
+
     for statement, around in sites:
-        is_known = isinstance(statement, Alu | Assign | Clear) or statement is store
-        if isinstance(statement, Load):
-            array, indices, _ = statement.source
-            is_known = array.name in inputs and array.tensor == output and _spelt(indices) == place
-        refs = (ref for ref in statement.refs if ref.tile.memory != Memory.TABLE)
-        if (
-            not is_known
-            or around != loops
-            or any(_spelt(ref.indices) != place or _spelt(ref.tile.dims) != place for ref in refs)
-        ):
+        match statement:
+            case Load(target=ref) if ref.tile in uniform:
+                if statement.source.spans:
+                    return False
+                continue
+            case Load(source=(array, indices, _)):
+                is_alike = array.name in inputs and array.tensor == output
+                is_alike &= _spelt(indices) == place
+            case Product():
+                is_alike = statement.opcode == Opcode.GEMM
+            case Store():
+                is_alike = statement is store
+            case _:
+                is_alike = not isinstance(statement, Pad)
+        if not (is_alike and around == loops and all(map(is_in_place, statement.refs))):
             return False
     return True
 
 
+def _is_uniform(array: Array) -> bool:
+    """Whether it is a table, or the language's own numbers: the same for every lane and row."""
+    if array.data is None:
+        return array.memory == Memory.TABLE
+    elements = array.data.reshape(-1, *array.tensor.packed_shape[-2:])
+    pattern = np.eye(elements.shape[-1]) if array.memory == Memory.WGT else 1
+    return bool((elements == elements[:, :1, :1] * pattern).all())
+
+
 def _spelt(indices: Iterable[Index]) -> list[object]:
-    return [(index.terms, index.constant) for index in indices]
+    plain = (index.index if isinstance(index, Cover) else index for index in indices)
+    return [(index.terms, index.constant) for index in plain]

@@ -106,8 +106,9 @@ def _weighted(operator: Weighted, node: ir.Product, config: Config, kernel: Arra
     assert rescale
     bias, residual = np.asarray(rescale.bias), int(rescale.residual_factors is not None)
     form = {"residual": residual, "leak": rescale.leak, "lookup": int(rescale.table is not None)}
-    usual = Epilogue(requantise=1, **form)
-    if rescale.shifts is not None:
+    if rescale.shifts is None:
+        usual = Epilogue(requantise=1, **form)
+    else:
         usual = Epilogue(shift=FACTOR_SHIFT * residual, per_channel=1, **form)
     epilogue = replace(usual, shift=rescale.shift, clip_min=rescale.low, clip_max=rescale.high)
     actual = replace(operator, epilogue=epilogue)

@@ -1,0 +1,117 @@
+"""The executable: that it is data, and that a session follows all that its types can say."""
+
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+
+from tests.support.networks import CheckingFsim, Net
+from vtasim.compiler import Elementwise
+from vtasim.compiler.lang import link
+from vtasim.graph import Session, compile_model, ir
+from vtasim.graph.runtime import executable as ex
+from vtasim.graph.runtime.listing import format_executable
+from vtasim.isa import Config, Tensor
+
+CONFIG = Config()
+
+
+def recurrent(kind, **attrs):
+    net, gates = Net(), {"GRU": 3, "LSTM": 4}[kind]
+    weights = net.normal(1, gates * 8, 6, spread=0.3), net.normal(1, gates * 8, 8, spread=0.3)
+    states = getattr(net, kind)(net.input(5, 2, 6), *weights, hidden_size=8, **attrs)
+    rows = net.Reshape(states, np.array([10, 8]))
+    return net, net.model(net.MatMul(rows, net.Transpose(rows)))
+
+
+def parts_of(value, seen):
+    if id(value) in seen or isinstance(value, np.ndarray | str | bytes):
+        return
+    seen[id(value)] = value
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    for inner in (
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list | tuple)
+        else ()
+    ):
+        parts_of(inner, seen)
+
+
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+@pytest.mark.parametrize(
+    ("kind", "attrs", "products"),
+    [("LSTM", {}, 1), ("GRU", {"linear_before_reset": 1}, 1), ("GRU", {}, 2)],
+)
+def test_a_scan_is_a_loop_that_the_profile_and_the_session_count_alike(
+    kind, attrs, products, precision
+):
+    net, model = recurrent(kind, **attrs)
+    compiled = compile_model(model, [net.feed], precision=precision)
+    (loop,) = (step for step in compiled._executable.steps if isinstance(step, ex.Loop))
+    assert sum(isinstance(step, ex.Launch) for step in loop.body) == products
+    with compiled.open(CheckingFsim()) as session:
+        inference, profile = session.run(net.feed), compiled.profile()
+    assert inference.launches == profile.launches == 2 + 5 * products
+    assert inference.cycles == profile.cycles and compiled.verify(net.feed, inference)
+
+    parts_of(compiled._executable, seen := {})
+    assert not [x for x in seen.values() if isinstance(x, types.FunctionType | types.MethodType)]
+
+
+def test_every_buffer_has_a_place_and_all_data_is_in_the_pool():
+    net, model = recurrent("LSTM")
+    executable = compile_model(model, [net.feed], precision="fast")._executable
+    for launch in executable.launches:
+        for buffer in launch.program.buffers:
+            name = launch.bindings[buffer.name].tensor
+            assert executable.tensors[name].nbytes >= buffer.nbytes
+            assert executable.constants.get(name) is buffer.data
+
+
+def by_hand(counts):
+    """Adds `row` to the row of a history that `x`'s length says: `counts` times if that is short,
+    or long. It gives all of the history.
+
+    The compiler makes no such executable yet.
+    """
+    length = ir.Dim("length", 1, 4)
+    tensors = {"x": ex.Slot(ir.Value((4, 16), "float32", dims=(length, None)), ex.Memory.HOST)}
+    tensors["row"] = ex.Slot(ir.Value((1, 16), "float32"), ex.Memory.HOST)
+    tensors["y"] = ex.Slot(ir.Value((8, 16), "float32"), ex.Memory.HOST)
+    for name, memory, count in (("sent", ex.Memory.SCRATCH, 1), ("kept", ex.Memory.STATE, 8)):
+        value = ir.Value((count, 16, 1, 1), "int8", place=ir.Place.DEVICE)
+        tensors[name] = ex.Slot(value, memory, 0, ir.layout_of(value.shape, CONFIG))
+
+    def conversion(how, source, result):
+        node = ir.Convert(how, inputs=(source,), outputs=(result,)).on_host("by hand")
+        return ex.Conversion(ex.Layer(node), node)
+
+    add = Elementwise(height=1, width=1, channels=16, scales=(1, 1)).compile(CONFIG)
+    part = add, {buffer.name: buffer.name for buffer in add.buffers} | {"data0": "output"}
+    short, long = (link([part] * count) for count in counts)
+    bindings = {"output": ex.Binding("kept", "length", 16), "data1": ex.Binding("sent")}
+    constants = {buffer.name: buffer.data for buffer in add.buffers if buffer.data is not None}
+    for name, data in constants.items():
+        bindings[name], layout = ex.Binding(name), Tensor(data.shape, "uint8")
+        tensors[name] = ex.Slot(ir.Value(data.shape, "uint8"), ex.Memory.CONSTANT, 0, layout)
+    layer, ones = ex.Layer(ir.Elementwise("add", name="sum"), long), np.ones(16, np.float32)
+    first = conversion(ir.Quantise((1, 16, 1, 1), ones), "row", "sent")
+    last = conversion(ir.Dequantise((8, 16), ones), "kept", "y")
+    steps = first, ex.Launch((layer,), long, bindings, "length", ((2, short),)), last
+    layers = first.layer, layer, last.layer
+    return ex.Executable(CONFIG, ("x", "row"), {"y": "y"}, layers, steps, tensors, constants)
+
+
+def test_state_lasts_and_a_dimension_chooses_the_program_and_the_offset():
+    executable, row, wanted = by_hand((3, 5)), np.ones((1, 16), np.float32), np.zeros((8, 16))
+    with Session(executable, CheckingFsim(), None) as session:
+        for length in (1, 4, 2, 1, 3):
+            wanted[length] += 3 if length <= 2 else 5
+            inference, _ = session._infer({"x": np.zeros((length, 16), np.float32), "row": row})
+            assert np.array_equal(inference.output, wanted)
+    listing = format_executable(executable)
+    assert "x: float32[length=1..4,16]" in listing and "= kept + 16 * length" in listing
