@@ -64,6 +64,7 @@ nav:
       - performance.md
   - Inside vtasim:
       - architecture.md
+      - passes.md
       - extending.md
       - matcher.md
       - hardware.md

@@ -15,8 +15,6 @@ PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"), *(ROOT / "examples")
 GUIDES = sorted(page for page in PAGES if page.name not in NOT_GUIDES)
 #: What only looks like ours: PIL's `Image`, ONNX's metadata, modules to run and a directive.
 FOREIGN = r"\bImage\.(open|Image|\w+Pixel\w+)|\bbenchmarks\.\w+|`\.format\b"
-#: Methods that only their class's docstring and the guides explain.
-UNDOCUMENTED = {"vtasim.graph.CompiledModel.open", "vtasim.graph.Session.close"}
 
 
 def imported_names(text):
@@ -111,4 +109,4 @@ def test_every_entry_is_explained():
             is_plain = found.is_attribute and (found.annotation or member.isupper())
             if not found.docstring and not is_plain:
                 bare.add(f"{name}.{member}")
-    assert sorted(bare - UNDOCUMENTED) == []
+    assert sorted(bare) == []

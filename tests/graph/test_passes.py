@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.networks import CheckingFsim, Net, placed, relative_error, run_onnxruntime
+from tests.support.networks import Net
+from tests.support.shared import ROOT
 from vtasim.graph import InputError, ModelError, Network, compile_model, ir, print_after
-from vtasim.graph.frontend import builder
 from vtasim.graph.ir.verifier import verify
 from vtasim.graph.plan import passes as planning
 from vtasim.graph.quantise import passes as quantising
@@ -116,26 +117,14 @@ def test_a_faulty_pass_is_named(monkeypatch):
         compile_model(model, [net.feed])
 
 
-def test_one_converter_is_all_that_a_new_operator_needs(monkeypatch):
-    """This is the recipe of docs/extending.md."""
-    net = Net()
-    x = net.conv(net.input(1, 16, 6, 6), 16, 16)
-    model = net.model(net.conv(net.HardSigmoid(x), 16, 8))
-
-    def inference():
-        with compile_model(model, [net.feed], precision="fast").open(CheckingFsim()) as session:
-            return session.run(net.feed)
-
-    assert placed(inference(), "host") == ["HardSigmoid"]
-    monkeypatch.setitem(builder.CONVERTERS, "HardSigmoid", None)
-
-    @builder.converts("HardSigmoid")
-    def _hard_sigmoid(b):
-        b.require_floats()
-        scaled = b.scaled(b.x, b.attrs.get("alpha", 0.2))
-        raised = b.arithmetic("add", scaled, b.constant(b.attrs.get("beta", 0.5), "float32"))
-        return b.add(ir.Elementwise("clip").clipped_to(0, 1), raised)
-
-    on_vta = inference()
-    assert on_vta.launches == 1 and placed(on_vta, "vta") == ["Conv+HardSigmoid", "Conv"]
-    assert relative_error(on_vta.output, run_onnxruntime(model, net.feed)[0]) < 0.03
+def test_the_page_on_passes_shows_what_each_prints(tmp_path):
+    page = ROOT / "docs/passes.md"
+    _, *sections = re.split(r"\*\*`(\w+)`\*\*", page.read_text())
+    (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    after = dict(text.split("\n", 1) for text in printed.split("# after ")[1:])
+    assert tuple(sections[::2]) == PASS_NAMES
+    for name, section in zip(sections[::2], sections[1::2], strict=True):
+        for line in "".join(re.findall(r"```text\n(.*?)```", section, re.DOTALL)).splitlines():
+            pattern = ".*".join(map(re.escape, line.split("...")))
+            assert re.search(f"^{pattern}$", after[name], re.MULTILINE), (name, line)

@@ -77,6 +77,7 @@ class CompiledModel:
         self._to_save: Callable[[], CompiledModel] | None = None
         self._graph, self._executable = graph, planned(graph, config, choices)
         self.config, self.metadata = config, dict(metadata)
+        #: Each has a `name`, a `shape` and a `dtype`.
         self.inputs = [Input(name, *graph.values[name][:2]) for name in graph.inputs]
         #: By name. A shape that depends on the inputs' values is None.
         self.output_shapes = {
