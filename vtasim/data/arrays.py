@@ -1,7 +1,5 @@
 """Arrays by name, and the `.npz` files that hold them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Container, Mapping
 from typing import Any

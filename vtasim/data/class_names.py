@@ -1,7 +1,5 @@
 """Which of a model's classes each name in a data set means."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import defaultdict

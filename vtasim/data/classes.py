@@ -1,7 +1,5 @@
 """Reading a classifier's output."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass

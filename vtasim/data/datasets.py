@@ -1,7 +1,5 @@
 """Samples to evaluate a model on: a folder of pictures in class folders, or a file of arrays."""
 
-from __future__ import annotations
-
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,10 +10,10 @@ import numpy as np
 
 from vtasim.data.arrays import Array, is_archive, read_arrays
 from vtasim.data.class_names import BY_ORDER, classes_named
-from vtasim.data.input_files import Batch, InputFiles, files_below, is_sample, read_npy
+from vtasim.data.input_files import InputFiles, files_below, is_sample, read_npy
 from vtasim.data.pictures import Preprocessing
 from vtasim.data.scaling import Scaling
-from vtasim.data.signature import Input, fitted, named_arrays
+from vtasim.data.signature import Batch, Input, fitted, named_arrays
 from vtasim.errors import FileError, InputError
 from vtasim.files import PathLike
 

@@ -1,7 +1,5 @@
 """Which of a model's inputs each file is for: by its name, its arrays' names, or its place."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -13,19 +13,11 @@ import numpy as np
 from vtasim.data import pictures
 from vtasim.data.arrays import Array, Shape, is_archive, read_arrays
 from vtasim.data.file_names import UNNAMED, runs_of
-from vtasim.data.signature import Input, fitted, named_arrays
+from vtasim.data.signature import Batch, Input, fitted, named_arrays
 from vtasim.errors import FileError, InputError
 from vtasim.files import note_input
 
 _SUFFIXES = (*pictures.SUFFIXES, ".npy", ".npz")
-
-
-class Batch(NamedTuple):
-    """One run's inputs. If `padded`, the last row repeats; `sources` names the real ones."""
-
-    feed: dict[str, Array]
-    sources: list[str]
-    padded: bool
 
 
 def joined(outputs: Sequence[Array]) -> Array:

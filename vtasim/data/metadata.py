@@ -1,7 +1,5 @@
 """A model's metadata, however its exporter spelled the keys and the values."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import json

@@ -1,7 +1,5 @@
 """Writing arrays by name, each in its own type: in one `.npz`, or in a `.npy` for each."""
 
-from __future__ import annotations
-
 import re
 import zipfile
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """What the common exporters write about the pictures that a model takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from vtasim.data.metadata import Entries, Entry, numbers_in, plain

@@ -1,10 +1,8 @@
 """From pixels to the numbers that a model means, and what an integer input says about that."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -77,7 +75,7 @@ class Statement(NamedTuple):
     #: The value of white on the scale in which the source wrote them.
     white: float = 1
 
-    def agrees_with(self, other: Statement) -> bool:
+    def agrees_with(self, other: Self) -> bool:
         return all(
             ours is None or theirs is None or are_alike(ours, theirs)
             for ours, theirs in ((self.mean, other.mean), (self.std, other.std))

@@ -1,9 +1,7 @@
 """A model's inputs: their declared shapes, and binding the dimensions that are only named."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +23,7 @@ class Input(NamedTuple):
     def __str__(self) -> str:
         return f"input {self.name!r} of ({', '.join(map(str, self.shape))})"
 
-    def bound(self, dims: Mapping[str, int]) -> Input:
+    def bound(self, dims: Mapping[str, int]) -> Self:
         sizes = (dims.get(size, size) if isinstance(size, str) else size for size in self.shape)
         return self._replace(shape=tuple(sizes))
 
@@ -57,6 +55,14 @@ class Input(NamedTuple):
             if overflowed or (array.dtype.kind != "f" and not np.array_equal(original, array)):
                 raise InputError(f"{self} takes {self.dtype}, which cannot hold the values given")
         return array
+
+
+class Batch(NamedTuple):
+    """One run's inputs. If `padded`, the last row repeats; `sources` names the real ones."""
+
+    feed: dict[str, Array]
+    sources: list[str]
+    padded: bool
 
 
 def with_dims(inputs: Sequence[Input], dims: Mapping[str, int]) -> list[Input]:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from vtasim.data.classes import class_count, labels_in, probabilities
 from vtasim.data.ends import ScoreMeaning
 from vtasim.data.scaling import Scaling
+from vtasim.data.signature import Batch
 from vtasim.errors import InputError, ModelError
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from vtasim.data.datasets import Dataset, Labels
-    from vtasim.data.input_files import Batch
     from vtasim.graph.frontend.onnx_file import OnnxModel
 
 #: The choice among scores that are not numbers.

@@ -1,20 +1,16 @@
 """Leaving out the rows that only fill a batch, and refusing an output that they have changed."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from vtasim.caching import cached_property
+from vtasim.data.signature import Batch
 from vtasim.errors import InputError
 from vtasim.graph.ir import Array, Shape
-
-if TYPE_CHECKING:
-    from vtasim.data.input_files import Batch
-    from vtasim.graph.model import CompiledModel
+from vtasim.graph.model import CompiledModel
 
 #: Values are the same to within this share of the largest.
 _SAME = 1e-5

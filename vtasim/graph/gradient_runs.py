@@ -1,7 +1,5 @@
 """Around the runs of a gradient model: its seeds, its results over several runs, and pictures."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 
@@ -9,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from vtasim.data.classes import class_count
-from vtasim.data.input_files import Batch, joined
+from vtasim.data.input_files import joined
+from vtasim.data.signature import Batch
 from vtasim.errors import InputError, ModelError
 from vtasim.files import PathLike, replacing
 from vtasim.graph.filler import Filler

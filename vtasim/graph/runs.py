@@ -1,7 +1,5 @@
 """A command's runs of a model, each compared with the float model if there is one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from vtasim.data.signature import Feed

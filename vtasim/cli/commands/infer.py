@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from vtasim.data.arrays import Array
-    from vtasim.data.input_files import Batch
     from vtasim.data.pictures import Preprocessing
+    from vtasim.data.signature import Batch
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.isa import Device

@@ -1,9 +1,7 @@
 """The error of a tensor: its distance from the float one, as a share of what it is judged by."""
 
-from __future__ import annotations
-
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -44,7 +42,7 @@ class Distances(NamedTuple):
     least: Array
 
     @classmethod
-    def between(cls, wanted: Array, got: Array, quiet: Array) -> Distances:
+    def between(cls, wanted: Array, got: Array, quiet: Array) -> Self:
         """Among many samples, one will be near zero by chance. So only one whose input is `quiet`
         is judged by a norm far below those of the others in its run."""
         norms = _norms(wanted)

@@ -1,7 +1,5 @@
 """Knowing again the samples that a model was calibrated on, by digests in its metadata."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 

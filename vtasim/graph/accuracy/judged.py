@@ -1,7 +1,5 @@
 """What a model is judged on: which of its tensors, and which of their rows count as samples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How far quantisation has moved a model's outputs, and which layers are to blame."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Arrays by name, kept so that they can be gone through again: they may come from a stream."""
 
-from __future__ import annotations
-
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator

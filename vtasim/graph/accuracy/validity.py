@@ -6,11 +6,9 @@ to be right. Otherwise it is computed again in floats, and the comparison decide
 be jumpy, since that only costs time, and no run is refused on a guess.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -230,7 +228,7 @@ class Validity:
         }
 
     @classmethod
-    def from_json(cls, graph: Graph, saved: Mapping[str, Any]) -> Validity:
+    def from_json(cls, graph: Graph, saved: Mapping[str, Any]) -> Self:
         batch = max(int(saved["batch"]), 1)
         validity = cls(graph, batch, float(saved["tolerance"]), None)
         validity.judged &= frozenset(saved["judged"])

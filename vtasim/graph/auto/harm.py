@@ -5,8 +5,6 @@ others' causes most of the outputs'. So the errors of a run of layers are added 
 tensors, and the runs that do the most harm are halved again and again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

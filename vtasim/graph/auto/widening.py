@@ -1,7 +1,5 @@
 """The search behind the precision `auto`: which layers to widen next, given how far off it is."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """The backward pass: which nodes the gradient passes through, and their rules in reverse order."""
 
-from __future__ import annotations
-
 import difflib
 import json
 from collections.abc import Iterable, Iterator, Sequence

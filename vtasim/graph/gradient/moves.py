@@ -1,7 +1,5 @@
 """Rules for the operators that only move values. A value collects the gradients of its copies."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,9 +1,7 @@
 """Rules for matrix products, convolutions and pools. A product's gradients are products too."""
 
-from __future__ import annotations
-
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -55,7 +53,7 @@ class _Windows(NamedTuple):
     after: Array
 
     @classmethod
-    def of(cls, s: Step, image: Shape, result: Shape, window: Shape) -> _Windows:
+    def of(cls, s: Step, image: Shape, result: Shape, window: Shape) -> Self:
         size, count, axes = np.array(image[2:]), np.array(result[2:]), len(window)
         strides, dilations = (
             np.array(s.attrs.get(name, [1] * axes)) for name in ("strides", "dilations")

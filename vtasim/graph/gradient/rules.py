@@ -1,7 +1,5 @@
 """The table of rules. Each gives the gradient of one input of a node, from that of its output."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
