@@ -26,7 +26,7 @@ REVERSES = "model_info reverse_input_channels"
 
 def pixel(metadata, **flags):
     picture = Image.new("RGB", (1, 1), tuple(RGB))
-    reader = Preprocessing.from_metadata(metadata, **flags)
+    reader = Preprocessing(metadata=metadata, **flags)
     return reader.array(picture, Input("x", (1, 3, 1, 1), "float32")).ravel()
 
 

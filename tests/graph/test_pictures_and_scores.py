@@ -77,7 +77,7 @@ def integers(dtype, grid, **scaling):
     metadata = ends_metadata(net.model(output).graph)
     metadata |= {key: str(value) for key, value in scaling.items()}
     wanted = Input("x0", (1, 2, 3, 3), dtype)
-    return Preprocessing.from_metadata(metadata).array(picture("u1"), wanted)[0, :, :, 0]
+    return Preprocessing(metadata=metadata).array(picture("u1"), wanted)[0, :, :, 0]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def classes_named(
     odd = next(name for name, classes in matches.items() if len(classes) != 1)
     cause = f"{odd!r} is not the name of exactly one class"
     numbers = {name: int(name) for name in given if re.fullmatch(CLASS_NUMBER, name)}
+    are_imagenets = all(re.fullmatch(_WORDNET_ID, name) for name in given)
     if len(numbers) == len(given):
         if class_count is not None and max(numbers.values()) >= class_count:
             cause = f"{max(numbers.values())} is beyond the model's classes, 0 to {class_count - 1}"
@@ -41,7 +42,7 @@ def classes_named(
         cause = f"{odd!r} looks like a part of a data set, and not a class, so give that folder"
     elif not names and list(given) != sorted(given, key=_by_numbers):
         cause = "their names sort one way by letters and another by their numbers"
-    elif not names or (_are_imagenets(given) and not any(matches.values())):
+    elif not names or (are_imagenets and not any(matches.values())):
         return {name: at for at, name in enumerate(given)}, BY_ORDER
     else:
         cause += f", such as {names[0]!r}"
@@ -49,10 +50,6 @@ def classes_named(
         f"cannot tell the classes in {where}: {cause}. List every class with --labels FILE, "
         "name them by their numbers, or give --no-accuracy"
     )
-
-
-def _are_imagenets(given: Sequence[str]) -> bool:
-    return all(re.fullmatch(_WORDNET_ID, name) for name in given)
 
 
 def _by_numbers(name: str) -> str:

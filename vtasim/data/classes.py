@@ -1,14 +1,14 @@
 """Reading a classifier's output."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from vtasim.data.arrays import Array
+from vtasim.data.arrays import Array, Shape
 from vtasim.data.ends import ScoreMeaning
-from vtasim.data.metadata import Entries
+from vtasim.data.metadata import Metadata, entries_in
 from vtasim.errors import FileError
 from vtasim.files import PathLike, read_text
 
@@ -60,9 +60,9 @@ def _in_order(numbers: Collection[object], names: Iterable[object]) -> list[str]
     return [name for _, name in sorted(pairs)]
 
 
-def labels_in(metadata: Mapping[str, str]) -> list[str]:
+def labels_in(metadata: Metadata) -> list[str]:
     """A list, a dictionary of numbers and names, or text. The keys have other uses too."""
-    for key, value in Entries(metadata).all(_LABEL_KEYS):
+    for key, value in entries_in(metadata, _LABEL_KEYS):
         if isinstance(value, list | tuple):
             return [str(label) for label in value]
         if isinstance(value, dict):
@@ -76,14 +76,14 @@ def labels_in(metadata: Mapping[str, str]) -> list[str]:
     return []
 
 
-def class_count(shape: tuple[int, ...]) -> int:
+def class_count(shape: Shape) -> int:
     """Zero unless the shape is of one score per class for each sample."""
     is_scores = len(shape) >= 2 and shape[1] > 1 and set(shape[2:]) <= {1}
     return shape[1] if is_scores else 0
 
 
 def top_classes(
-    scores: Array, labels: Sequence[str], count: int, metadata: Mapping[str, str]
+    scores: Array, labels: Sequence[str], count: int, metadata: Metadata
 ) -> list[Guess]:
     """`metadata` is the model's, which says what its scores mean."""
     values = probabilities(scores, metadata)
@@ -93,7 +93,7 @@ def top_classes(
     return [Guess(at, labels[at] if at < len(labels) else None, float(values[at])) for at in best]
 
 
-def probabilities(scores: Array, metadata: Mapping[str, str]) -> Array:
+def probabilities(scores: Array, metadata: Metadata) -> Array:
     """Of one sample's classes. Scores that are not probabilities already go through softmax."""
     meaning = ScoreMeaning.from_metadata(metadata)
     values = (scores.astype(np.float64).ravel() - meaning.zero_point) * meaning.scale

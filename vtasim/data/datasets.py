@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vtasim.data.arrays import Array, is_archive, read_arrays
+from vtasim.data.arrays import Array
 from vtasim.data.class_names import BY_ORDER, classes_named
-from vtasim.data.input_files import InputFiles, files_below, is_sample, read_npy
+from vtasim.data.input_files import InputFiles, arrays_in, blaming, files_in
 from vtasim.data.pictures import Preprocessing
 from vtasim.data.scaling import Scaling
 from vtasim.data.signature import Batch, Input, fitted, named_arrays
@@ -86,11 +86,7 @@ class _Folder(Dataset):
 
     def __init__(self, folder: Path, inputs: Sequence[Input], preprocessing: Preprocessing) -> None:
         self._folder, self._preprocessing, self.scaling = folder, preprocessing, preprocessing.used
-        files = files_below(folder)
-        self._files = list(filter(is_sample, files))
-        if not self._files:
-            raise FileError(f"{folder} has no pictures, .npy or .npz files; put some there")
-        others = [file for file in files if not is_sample(file)]
+        self._files, others = files_in(folder)
         self.left_out = [f"{file}, which is no picture or array" for file in others]
         self.is_labelled = any(file.parent != folder for file in self._files)
         self.inputs = InputFiles(self._files, preprocessing, regroup=True).bind(inputs)
@@ -130,7 +126,11 @@ class _Arrays(Dataset):
     """An array for each input, with a row for each sample."""
 
     def __init__(self, path: Path, inputs: Sequence[Input]) -> None:
-        self._path, arrays, names = path, _read_arrays(path), [one.name for one in inputs]
+        self._path, arrays, names = path, arrays_in(path), [one.name for one in inputs]
+        if arrays is None:
+            raise FileError(
+                f"{path} is neither a folder nor a .npz or .npy file; give one of those"
+            )
         keys = (key for key in arrays if key.lower() in _LABEL_KEYS and key not in names)
         self._label_key = next(keys, None)
         self._labels = arrays.pop(self._label_key) if self._label_key else None
@@ -171,10 +171,8 @@ class _Arrays(Dataset):
 
     def batch(self, samples: Sequence[int]) -> Batch:
         sources = [f"{self._path}[{sample}]" for sample in samples]
-        try:
+        with blaming(" or ".join(sources)):
             feed = named_arrays(self.inputs, self._rows(samples))
-        except InputError as error:
-            raise InputError(f"{' or '.join(sources)}: {error}") from None
         return Batch(feed, sources, padded=len(samples) < self.batch_size)
 
     def labels(self, class_count: int | None, names: Sequence[str]) -> Labels | None:
@@ -204,14 +202,6 @@ class _Arrays(Dataset):
                 "renumber them, or give --no-accuracy"
             )
         return Labels(labels.astype(int).tolist(), where)
-
-
-def _read_arrays(path: Path) -> dict[str, Array]:
-    if is_archive(path):
-        return read_arrays(path)
-    if (array := read_npy(path)) is None:
-        raise FileError(f"{path} is neither a folder nor a .npz or .npy file; give one of those")
-    return {"arr_0": array}
 
 
 def _is_one_hot(rows: Array) -> bool:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,16 +40,13 @@ def runs_of(paths: Sequence[Path], inputs: Sequence[Input]) -> Iterator[list[Fil
     files = [File(p, _by_keys(p, names) or _by_path(p, names, folders_differ)) for p in paths]
     runs = _by_name(files) if all(file.inputs for file in files) else _by_place(files, names)
     for run in runs:
-        if missing := [one for one in inputs if one.name not in _supplied(run)]:
+        supplied = {name for file in run for name in file.inputs.values()}
+        if missing := [one for one in inputs if one.name not in supplied]:
             raise InputError(
                 f"there is no file for {missing[0]} to go with {run[0].path}, which is for "
                 f"{' and '.join(map(repr, run[0].inputs.values()))}; {_WAY_OUT}"
             )
     yield from runs
-
-
-def _supplied(run: Iterable[File]) -> set[str]:
-    return {name for file in run for name in file.inputs.values()}
 
 
 def _by_name(files: Sequence[File]) -> list[list[File]]:

@@ -1,18 +1,15 @@
 """From files of pictures and arrays to batches of a model's inputs."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from vtasim.data import pictures
-from vtasim.data.arrays import Array, Shape, is_archive, read_arrays
-from vtasim.data.file_names import UNNAMED, runs_of
+from vtasim.data.arrays import Array, is_archive, read_arrays
+from vtasim.data.file_names import UNNAMED, File, runs_of
 from vtasim.data.signature import Batch, Input, fitted, named_arrays
 from vtasim.errors import FileError, InputError
 from vtasim.files import note_input
@@ -35,12 +32,17 @@ def joined(outputs: Sequence[Array]) -> Array:
     return np.concatenate(outputs, uneven[0] if uneven else 0)
 
 
-def files_below(folder: Path) -> list[Path]:
-    """The files in a folder and in those below it, linked ones included and hidden ones aside."""
+def files_in(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The pictures and arrays in a folder and in those below it, and then the other files.
+
+    Linked ones are included, and hidden ones are not.
+    """
 
     def refuse(error: OSError) -> None:
         raise FileError(f"cannot read {error.filename}: {error.strerror}")
 
+    if not folder.is_dir():
+        raise FileError(f"{folder} is not a folder; give one of pictures, .npy or .npz files")
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:  # A link may lead back up.
@@ -49,21 +51,10 @@ def files_below(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(found)
-
-
-def is_sample(path: Path) -> bool:
-    return path.name.lower().endswith(_SUFFIXES)
-
-
-def files_in(folder: Path) -> list[Path]:
-    """The pictures and arrays among `files_below`."""
-    if not folder.is_dir():
-        raise FileError(f"{folder} is not a folder; give one of pictures, .npy or .npz files")
-    found = list(filter(is_sample, files_below(folder)))
-    if not found:
+    samples = {path for path in found if path.name.lower().endswith(_SUFFIXES)}
+    if not samples:
         raise FileError(f"{folder} has no pictures, .npy or .npz files; put some there")
-    return found
+    return sorted(samples), sorted(set(found) - samples)
 
 
 def read_npy(path: Path) -> Array | None:
@@ -78,8 +69,15 @@ def read_npy(path: Path) -> Array | None:
         raise FileError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
 
 
+def arrays_in(path: Path) -> dict[str, Array] | None:
+    """Those of a `.npz`, or the one of a `.npy`. None if it is some other kind of file."""
+    if is_archive(path):
+        return read_arrays(path)
+    return None if (array := read_npy(path)) is None else {UNNAMED: array}
+
+
 @contextlib.contextmanager
-def _blaming(source: object) -> Iterator[None]:
+def blaming(source: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -103,21 +101,22 @@ class InputFiles:
 
     def bind(self, inputs: Sequence[Input]) -> list[Input]:
         """The inputs, with the dimensions that have no size yet taken from the first run."""
-        for run in self._runs(inputs):
-            return run.fitted(inputs)
+        for files in runs_of(self._paths, inputs):
+            _, _, bound = self._read(files, inputs)
+            return bound
         return list(inputs)
 
     def batches(self, inputs: Sequence[Input]) -> Iterator[Batch]:
         """For inputs whose dimensions are all bound."""
         waiting: list[tuple[str, Array]] = []
-        for run in self._runs(inputs):
-            run.fitted(inputs)
+        for files in runs_of(self._paths, inputs):
+            source, arrays, _ = self._read(files, inputs)
             if len(inputs) > 1 or not inputs[0].shape:
-                yield Batch(run.arrays, [run.source], padded=False)
+                yield Batch(arrays, [source], padded=False)
                 continue
-            rows = run.arrays[inputs[0].name]
+            rows = arrays[inputs[0].name]
             for at, row in enumerate(rows):
-                waiting.append((f"{run.source}[{at}]" if len(rows) > 1 else run.source, row))
+                waiting.append((f"{source}[{at}]" if len(rows) > 1 else source, row))
                 if len(waiting) == inputs[0].shape[0]:
                     yield _stacked(inputs[0], waiting)
                     waiting = []
@@ -127,48 +126,31 @@ class InputFiles:
     def feeds(self, inputs: Sequence[Input]) -> Iterator[dict[str, Array]]:
         return (batch.feed for batch in self.batches(inputs))
 
-    def _runs(self, inputs: Sequence[Input]) -> Iterator[_Run]:
-        by_name = {one.name: one for one in inputs}
-        for files in runs_of(self._paths, inputs):
-            feed: dict[str, Array] = {}
-            shapes: dict[str, Shape] = {}
-            loose = self._regroup or inputs[0].shape[:1] == (1,)
-            for path, keys in files:
-                if is_archive(path):
-                    held = read_arrays(path)
-                elif (array := read_npy(path)) is not None:
-                    held = {UNNAMED: array}
-                else:
-                    picture, loose = pictures.read_picture(path), True
-                    with _blaming(path):
-                        held = {UNNAMED: self._preprocessing.array(picture, by_name[keys[UNNAMED]])}
-                for key, name in keys.items():
-                    shapes[name] = held[key].shape
-                    feed[name] = _with_batch_axis(by_name[name], held[key], path)
-            source = ", ".join(str(file.path) for file in files)
-            with _blaming(source):
-                arrays = named_arrays(inputs, feed)
-            yield _Run(
-                source, arrays, [*map(shapes.__getitem__, arrays)], loose and len(inputs) == 1
-            )
-
-
-class _Run(NamedTuple):
-    """The files of one run. `shapes` are as they were saved; if `loose`, any count of rows does."""
-
-    source: str
-    arrays: dict[str, Array]
-    shapes: list[Shape]
-    loose: bool
-
-    def fitted(self, inputs: Sequence[Input]) -> list[Input]:
+    def _read(
+        self, files: Sequence[File], inputs: Sequence[Input]
+    ) -> tuple[str, dict[str, Array], list[Input]]:
+        """One run's files in words, their arrays, and the inputs as those bind them."""
+        by_name, feed, saved_shapes = {one.name: one for one in inputs}, {}, {}
+        loose = self._regroup or inputs[0].shape[:1] == (1,)  # Then any count of rows does.
+        for path, keys in files:
+            if (held := arrays_in(path)) is None:
+                picture, loose = pictures.read_picture(path), True
+                with blaming(path):
+                    held = {UNNAMED: self._preprocessing.array(picture, by_name[keys[UNNAMED]])}
+            for key, name in keys.items():
+                saved_shapes[name] = held[key].shape
+                feed[name] = _with_batch_axis(by_name[name], held[key], path)
+        source = ", ".join(str(file.path) for file in files)
+        with blaming(source):
+            arrays = named_arrays(inputs, feed)
+        to_fit = _one_batch(inputs[0], arrays) if loose and len(inputs) == 1 else arrays
         try:
-            return fitted(inputs, _one_batch(inputs[0], self.arrays) if self.loose else self.arrays)
+            return source, arrays, fitted(inputs, to_fit)
         except InputError:
-            wanted, given = (" and ".join(map(str, side)) for side in (inputs, self.shapes))
+            given = " and ".join(str(saved_shapes[name]) for name in arrays)
             raise InputError(
-                f"{self.source}: the model has {wanted}, but was given "
-                f"{'an array' if len(self.shapes) == 1 else 'arrays'} of {given}"
+                f"{source}: the model has {' and '.join(map(str, inputs))}, but was given "
+                f"{'an array' if len(arrays) == 1 else 'arrays'} of {given}"
             ) from None
 
 

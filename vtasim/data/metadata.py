@@ -13,12 +13,15 @@ import numpy as np
 
 from vtasim.errors import ModelError
 
+Metadata = Mapping[str, str]
+
 #: Keys under which an exporter keeps a whole dictionary of settings.
 _GROUPS = re.compile(
     r"(image_|img_)?(pre_?process|process|normali[sz]|transform)\w*"
     r"|(pretrained|default|data)_(cfg|config)|img_norm_cfg|model_info|config|metadata"
 )
 _UNREADABLE = (ValueError, TypeError, SyntaxError, ArithmeticError, RecursionError, MemoryError)
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _Meaning = TypeVar("_Meaning")
 
 
@@ -68,9 +71,7 @@ class Entry(NamedTuple):
         return meanings[word]
 
     def is_true(self) -> bool:
-        return self.choice(
-            {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-        )
+        return self.choice(_TRUTHS)
 
     def unreadable(self, expected: str) -> ModelError:
         return ModelError(
@@ -79,22 +80,12 @@ class Entry(NamedTuple):
         )
 
 
-class Entries:
-    """The entries that hold something, and those within a dictionary of settings."""
-
-    def __init__(self, metadata: Mapping[str, str]) -> None:
-        self._metadata = metadata
-
-    def all(self, pattern: str) -> Iterator[Entry]:
-        """Those whose `plain` key matches."""
-        for key, text in self._metadata.items():
-            if key.startswith("vtasim."):
-                continue
-            if re.fullmatch(pattern, plain(key)) or _GROUPS.fullmatch(plain(key)):
-                yield from _within(key, parsed(text), pattern)
-
-    def first(self, pattern: str) -> Entry | None:
-        return next(self.all(pattern), None)
+def entries_in(metadata: Metadata, pattern: str) -> Iterator[Entry]:
+    """Those that hold something and whose `plain` key matches, in a dictionary of settings too."""
+    for key, text in metadata.items():
+        is_wanted = re.fullmatch(pattern, plain(key)) or _GROUPS.fullmatch(plain(key))
+        if is_wanted and not key.startswith("vtasim."):
+            yield from _within(key, parsed(text), pattern)
 
 
 def _within(key: str, value: Any, pattern: str) -> Iterator[Entry]:

@@ -2,12 +2,12 @@
 
 import re
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from vtasim.data.arrays import Array, Names
+from vtasim.data.arrays import Arrays, Names
 from vtasim.errors import FileError
 from vtasim.files import replacing, require_writable
 
@@ -36,7 +36,7 @@ class OutputFiles:
             self.paths[name] = path.with_name(f"{path.stem}.{word}.npy")
         require_writable(*self.paths.values())
 
-    def write(self, arrays: Mapping[str, Array]) -> None:
+    def write(self, arrays: Arrays) -> None:
         if not self._is_archive:
             for name, path in self.paths.items():
                 with replacing(path) as file:

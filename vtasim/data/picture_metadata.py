@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from vtasim.data.metadata import Entries, Entry, numbers_in, plain
+from vtasim.data.metadata import Entry, Metadata, entries_in, numbers_in, plain
 from vtasim.data.scaling import (
     BYTES,
     IMAGENET,
@@ -39,9 +39,9 @@ _ORDERS = {
 } | dict.fromkeys(("gray8", "gray", "grey", "grayscale", "l", "srgb"), "RGB")
 
 
-def scaling_in(entries: Entries) -> Statement:
+def scaling_in(metadata: Metadata) -> Statement:
     """Either half is None if the metadata does not give it."""
-    found = [*_mean_and_std(entries), *_openvino(entries)]
+    found = [*_mean_and_std(metadata), *_openvino(metadata)]
     for other in found[1:]:
         if not other.agrees_with(found[0]):
             raise ModelError(
@@ -50,7 +50,8 @@ def scaling_in(entries: Entries) -> Statement:
             )
     if found:
         return found[0]
-    if (author := entries.first("author")) and plain(str(author.value)) == "ultralytics":
+    author = next(entries_in(metadata, "author"), None)
+    if author and plain(str(author.value)) == "ultralytics":
         return Statement(UNIT.mean, UNIT.std, "the model's metadata, as an Ultralytics export")
     return Statement(None, None, "")
 
@@ -60,11 +61,11 @@ def _source(*entries: Entry | None) -> str:
 
 
 def _only(
-    entries: Entries, pattern: str, meaning: Callable[[Entry], Numbers] = Entry.numbers
+    metadata: Metadata, pattern: str, meaning: Callable[[Entry], Numbers] = Entry.numbers
 ) -> Entry | None:
     """The first of those keys, if the others mean the same."""
-    first = entries.first(pattern)
-    for other in entries.all(pattern):
+    first = next(entries_in(metadata, pattern), None)
+    for other in entries_in(metadata, pattern):
         if first and other != first and not are_alike(meaning(first), meaning(other)):
             raise ModelError(
                 f"{_source(first, other)} disagrees; give the right --mean, --std and --channels"
@@ -72,18 +73,18 @@ def _only(
     return first
 
 
-def _switch(entries: Entries, pattern: str) -> Entry | None:
-    return _only(entries, pattern, lambda entry: (entry.is_true(),))
+def _switch(metadata: Metadata, pattern: str) -> Entry | None:
+    return _only(metadata, pattern, lambda entry: (entry.is_true(),))
 
 
-def _mean_and_std(entries: Entries) -> Iterator[Statement]:
+def _mean_and_std(metadata: Metadata) -> Iterator[Statement]:
     """Ours, timm's and Hugging Face's, after a factor or ONNX's range has scaled the pixels."""
-    mean, std = _only(entries, _MEAN), _only(entries, _STD)
-    normalises, rescales = _switch(entries, "do_normalize"), _switch(entries, "do_rescale")
-    factor = _only(entries, "rescale_factor")
-    extent = _only(entries, _RANGE, lambda entry: _scaling_to(entry).span())
+    mean, std = _only(metadata, _MEAN), _only(metadata, _STD)
+    normalises, rescales = _switch(metadata, "do_normalize"), _switch(metadata, "do_rescale")
+    factor = _only(metadata, "rescale_factor")
+    extent = _only(metadata, _RANGE, lambda entry: _scaling_to(entry).span())
     nominal = _scaling_to(extent) if extent else None
-    if (offset := _switch(entries, "rescale_offset")) and offset.is_true():
+    if (offset := _switch(metadata, "rescale_offset")) and offset.is_true():
         raise offset.unreadable("false")
     white, said_by = None, None
     if rescales and not rescales.is_true():
@@ -113,24 +114,24 @@ def _scaling_to(extent: Entry) -> Scaling:
     return Scaling((-black / (white - black) or 0.0,), (1 / (white - black),))
 
 
-def _openvino(entries: Entries) -> Iterator[Statement]:
+def _openvino(metadata: Metadata) -> Iterator[Statement]:
     """Its Model API leaves out a step that it has no numbers for, and counts from 0 to 255."""
-    mean, scale = (_only(entries, f"{_OPENVINO}{half}_values") for half in ("mean", "scale"))
+    mean, scale = (_only(metadata, f"{_OPENVINO}{half}_values") for half in ("mean", "scale"))
     if not (mean or scale):
         return
-    mode = entries.first(f"{_OPENVINO}intensity_mode")
+    mode = next(entries_in(metadata, f"{_OPENVINO}intensity_mode"), None)
     white = mode.choice({"none": WHITE, "scale_to_unit": 1}) if mode else WHITE
     halves = mean.numbers() if mean else UNIT.mean, scale.numbers() if scale else UNIT.std
     yield stated(*halves, _source(mean, scale, mode), white)
 
 
-def channel_order_in(entries: Entries, mean: Numbers) -> str:
+def channel_order_in(metadata: Metadata, mean: Numbers) -> str:
     """Either "RGB" or "BGR". `mean` is the one in use."""
-    if named := _only(entries, _ORDER, lambda entry: (entry.choice(_ORDERS) == "BGR",)):
+    if named := _only(metadata, _ORDER, lambda entry: (entry.choice(_ORDERS) == "BGR",)):
         return named.choice(_ORDERS)
-    if flips := _switch(entries, "do_flip_channel_order"):
+    if flips := _switch(metadata, "do_flip_channel_order"):
         return "BGR" if flips.is_true() else "RGB"
-    reverses = _switch(entries, f"{_OPENVINO}reverse_input_channels|to_rgb|bgr_to_rgb")
+    reverses = _switch(metadata, f"{_OPENVINO}reverse_input_channels|to_rgb|bgr_to_rgb")
     if reverses and reverses.is_true():  # These start from OpenCV's BGR.
         return "RGB"
     is_backwards = are_alike(mean[::-1], IMAGENET.mean, _ROUGHLY)
@@ -146,6 +147,6 @@ def channel_order_in(entries: Entries, mean: Numbers) -> str:
     raise ModelError(f"{doubt}; give --channels bgr or --channels rgb")
 
 
-def crop_in(entries: Entries) -> float:
-    crop = entries.first("crop|crop_pct")
+def crop_in(metadata: Metadata) -> float:
+    crop = next(entries_in(metadata, "crop|crop_pct"), None)
     return crop.positive_number() if crop else 1.0

@@ -1,7 +1,5 @@
 """Turning a picture into the array that a model expects."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import struct
@@ -17,19 +15,9 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageErr
 from vtasim.caching import cached_property
 from vtasim.data.arrays import Array
 from vtasim.data.ends import input_grids
-from vtasim.data.metadata import Entries, numbers_in, parsed
+from vtasim.data.metadata import Metadata, numbers_in, parsed
 from vtasim.data.picture_metadata import channel_order_in, crop_in, scaling_in
-from vtasim.data.scaling import (
-    BYTES,
-    WHITE,
-    InputGrid,
-    Scaling,
-    Statement,
-    are_alike,
-    mixed_scales,
-    stated,
-    usual_flags,
-)
+from vtasim.data.scaling import BYTES, WHITE, InputGrid, Scaling, Statement, stated, usual_flags
 from vtasim.data.signature import Input
 from vtasim.errors import FileError, InputError
 from vtasim.files import PathLike, note_input
@@ -57,9 +45,9 @@ class Preprocessing:
 
     mean: ArrayLike | None = None
     std: ArrayLike | None = None
-    crop: float | None = None
     channels: str | None = None
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=dict)
+    crop: float | None = None
     keeps_sizes: bool = True
     #: The scaling of each input that has been given a picture so far, by name.
     used: dict[str, Scaling] = field(default_factory=dict, compare=False)
@@ -68,17 +56,6 @@ class Preprocessing:
         _given(self._flags, "")
         if self.channels and self.channels.upper() not in ("RGB", "BGR"):
             raise InputError(f"channels is {self.channels!r}; give 'rgb' or 'bgr'")
-
-    @classmethod
-    def from_metadata(
-        cls,
-        metadata: Mapping[str, str],
-        mean: ArrayLike | None = None,
-        std: ArrayLike | None = None,
-        channels: str | None = None,
-    ) -> Preprocessing:
-        """As a model's metadata says, but for the flags that are given."""
-        return cls(mean, std, channels=channels, metadata=metadata)
 
     @property
     def _flags(self) -> dict[str, object]:
@@ -97,7 +74,7 @@ class Preprocessing:
 
     @cached_property
     def _crop(self) -> float:
-        crop = crop_in(Entries(self.metadata)) if self.crop is None else self.crop
+        crop = crop_in(self.metadata) if self.crop is None else self.crop
         if not 0 < crop <= 1:
             raise InputError(f"crop is {crop}; give a share above 0 and up to 1")
         return crop
@@ -176,21 +153,18 @@ class Preprocessing:
         if channels == 1:
             return replace(scaling, channels="grey")
         order = self.channels or self._remembered(_FLAGS).get("channels")
-        order = order or channel_order_in(Entries(self.metadata), scaling.mean)
+        order = order or channel_order_in(self.metadata, scaling.mean)
         return replace(scaling, channels=str(order).upper())
 
     def _stated(self, wanted: Input, channels: int) -> Scaling | None:
         """Each half comes from the first source that has it."""
         said = [_given(self._flags, ""), _given(self._remembered(_FLAGS), ", as it was saved")]
         if not (any(one.mean for one in said) and any(one.std for one in said)):
-            said.append(scaling_in(Entries(self.metadata)))
+            said.append(scaling_in(self.metadata))
         mean = next((one for one in said if one.mean), None)
         std = next((one for one in said if one.std), None)
-        if mean and mean.mean and std and std.std:
-            source = " and ".join(dict.fromkeys((mean.source, std.source)))
-            if any(mean.mean) and not are_alike((mean.white,), (std.white,)):
-                raise mixed_scales(source)
-            return Scaling(mean.mean, std.std, source)
+        if mean and std:
+            return mean.with_std_of(std)
         if half := mean or std:
             raise InputError(
                 f"there is no {'std' if mean else 'mean'} for {wanted} to go with {half.source}; "

@@ -81,6 +81,14 @@ class Statement(NamedTuple):
             for ours, theirs in ((self.mean, other.mean), (self.std, other.std))
         )
 
+    def with_std_of(self, other: Self) -> Scaling:
+        """Its own mean and the other's std, which must both be there, and on one scale."""
+        assert self.mean and other.std
+        source = " and ".join(dict.fromkeys((self.source, other.source)))
+        if any(self.mean) and not are_alike((self.white,), (other.white,)):
+            raise _mixed_scales(source)
+        return Scaling(self.mean, other.std, source)
+
 
 def are_alike(first: Numbers, second: Numbers, share: float = 5e-3) -> bool:
     """By default, to the three digits in which such numbers are usually written."""
@@ -88,7 +96,7 @@ def are_alike(first: Numbers, second: Numbers, share: float = 5e-3) -> bool:
     return can_pair and np.allclose(first, second, rtol=share, atol=1e-6)
 
 
-def mixed_scales(source: str) -> InputError:
+def _mixed_scales(source: str) -> InputError:
     return InputError(
         f"it is not clear whether the numbers in {source} are of pixels from 0 to 1 or from "
         f"0 to {WHITE}; give --mean and --std, both on one of those scales"
@@ -106,7 +114,7 @@ def stated(
     white = white or (WHITE if are_large else 1)
     has_fractions = any(half and 0 < max(map(abs, half)) < 1 for half in (mean, std))
     if has_fractions if white > _LARGEST_OF_UNIT_PIXELS else are_large:
-        raise mixed_scales(source)
+        raise _mixed_scales(source)
     mean, std = (half and tuple(number / white for number in half) for half in (mean, std))
     return Statement(mean, std, source, white)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vtasim.data.arrays import Array, Shape
+from vtasim.data.arrays import Array, Arrays, Shape
 from vtasim.errors import InputError
 
 #: An array for each input by name, or just the array if there is only one input.
@@ -35,14 +35,6 @@ class Input(NamedTuple):
                     f"give an input that has one, or bind it with --dim {size}=N"
                 )
         return tuple(map(int, self.shape))
-
-    def sizes_from(self, shape: Shape) -> dict[str, int]:
-        """The dimensions that an array of this shape binds."""
-        pairs = list(zip(self.shape, shape, strict=False))
-        dims = {name: size for name, size in pairs if isinstance(name, str)}
-        if self.bound(dims).shape != shape or 0 in shape:
-            raise InputError(f"the model has {self}, but was given an array of {shape}")
-        return dims
 
     def converted(self, values: ArrayLike) -> Array:
         array = np.asarray(values)
@@ -88,11 +80,15 @@ def named_arrays(inputs: Sequence[Input], feed: Feed) -> dict[str, Array]:
     return {one.name: one.converted(given[one.name]) for one in inputs}
 
 
-def fitted(inputs: Sequence[Input], arrays: Mapping[str, Array]) -> list[Input]:
+def fitted(inputs: Sequence[Input], arrays: Arrays) -> list[Input]:
     """The inputs with every dimension bound from these arrays, which must agree."""
     dims: dict[str, int] = {}
     for one in inputs:
-        dims |= one.bound(dims).sizes_from(arrays[one.name].shape)
+        known, shape = one.bound(dims), arrays[one.name].shape
+        pairs = zip(known.shape, shape, strict=False)
+        dims |= {name: size for name, size in pairs if isinstance(name, str)}
+        if known.bound(dims).shape != shape or 0 in shape:
+            raise InputError(f"the model has {known}, but was given an array of {shape}")
     return [one.bound(dims) for one in inputs]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from vtasim.data.classes import class_count, labels_in, probabilities
 from vtasim.data.ends import ScoreMeaning
+from vtasim.data.metadata import Metadata
 from vtasim.data.scaling import Scaling
 from vtasim.data.signature import Batch
 from vtasim.errors import InputError, ModelError
@@ -20,7 +21,7 @@ from vtasim.files import PathLike
 from vtasim.fsim import Fsim
 from vtasim.graph.accuracy.digests import Digests
 from vtasim.graph.filler import Filler
-from vtasim.graph.ir import Array
+from vtasim.graph.ir import Array, Arrays
 from vtasim.graph.model import CompiledModel
 from vtasim.graph.runtime.session import Session
 from vtasim.isa import Config, Device
@@ -107,9 +108,13 @@ def evaluate(
         raise ModelError(f"the model is {type(model).__name__}; give one from compile_model")
     threads = worker_count(workers)
     if not isinstance(data, Dataset):
-        pictures = Preprocessing.from_metadata(model.metadata, mean, std, channels)
+        pictures = Preprocessing(mean, std, channels, model.metadata)
         data = open_dataset(data, model.inputs, pictures)
-    scorer, groups = _Scorer(model, original, data), data.groups()
+    if original is not None:
+        from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
+
+        original = original if isinstance(original, OnnxModel) else OnnxModel(original)
+    scorer, groups = _Scorer(model, original, data.batch_size), data.groups()
     report = on_progress or (lambda done, total: None)
     report(0, len(data))
 
@@ -122,7 +127,7 @@ def evaluate(
         raise InputError("there is nothing to measure; give the ONNX model, or data with classes")
     calibrated = Digests(model.metadata)
 
-    def score(at: int, batch: Batch, run: Callable[[], Mapping[str, Array]]) -> dict[int, _Sample]:
+    def score(at: int, batch: Batch, run: Callable[[], Arrays]) -> dict[int, _Sample]:
         """The samples of a run that calibration did not see, by their places in the data."""
         seen = calibrated.among(batch.feed, data.batch_size)
         if all(seen):
@@ -154,10 +159,7 @@ def evaluate(
         )
     if truth:
         _require_enough_classes(truth, scored.values())
-    places = sorted(scored)
-    truth = truth and truth._replace(classes=[truth.classes[place] for place in places])
-    summary = _summary([scored[place] for place in places], truth, data.left_out)
-    return replace(summary, held_out=len(data) - len(scored), scaling=dict(data.scaling))
+    return _summary(scored, truth, data)
 
 
 @contextlib.contextmanager
@@ -169,9 +171,9 @@ def _session(model: CompiledModel, open_device: Callable[[Config], Device]) -> I
 def _truth(
     data: Dataset,
     batch: Batch,
-    outputs: Mapping[str, Array],
+    outputs: Arrays,
     names: Sequence[str],
-    metadata: Mapping[str, str],
+    metadata: Metadata,
 ) -> Labels | None:
     scores = _by_sample(next(iter(outputs.values())), batch, data.batch_size)[0]
     own = labels_in(metadata)
@@ -208,7 +210,7 @@ def _require_enough_classes(truth: Labels, samples: Iterable[_Sample]) -> None:
         )
 
 
-def _is_a_class(scores: Array, metadata: Mapping[str, str]) -> bool:
+def _is_a_class(scores: Array, metadata: Metadata) -> bool:
     """Whether the model has chosen already, as one that ends in `ArgMax` has."""
     is_whole = scores.dtype.kind != "f" and ScoreMeaning.from_metadata(metadata) == ScoreMeaning()
     return is_whole and scores.size == 1
@@ -217,29 +219,19 @@ def _is_a_class(scores: Array, metadata: Mapping[str, str]) -> bool:
 class _Scorer:
     """Compares the outputs of a run with the float model's. Any thread may use it."""
 
-    def __init__(
-        self,
-        model: CompiledModel,
-        original: PathLike | ModelProto | OnnxModel | bytes | None,
-        data: Dataset,
-    ) -> None:
-        self._metadata, self._batch_size, self._original = model.metadata, data.batch_size, None
-        self._model = model
-        if original is not None:
-            from vtasim.graph.frontend.onnx_file import OnnxModel
+    def __init__(self, model: CompiledModel, original: OnnxModel | None, batch_size: int) -> None:
+        self._model, self._original, self._batch_size = model, original, batch_size
 
-            self._original = original if isinstance(original, OnnxModel) else OnnxModel(original)
-
-    def score(self, batch: Batch, outputs: Mapping[str, Array]) -> list[_Sample]:
+    def score(self, batch: Batch, outputs: Arrays) -> list[_Sample]:
         ours = self._split(batch, outputs)
         first = next(iter(ours))
         if self._original is None:
             pairs = zip(batch.sources, ours[first], strict=True)
             return [_Sample(source, self._choice(scores), None, {}) for source, scores in pairs]
-        floats = self._float_outputs(batch, outputs)
+        floats = self._float_outputs(self._original, batch, outputs)
         # A zero point would make any two outputs of integers look alike.
         zeros = dict.fromkeys(ours, 0.0)
-        zeros[first] += ScoreMeaning.from_metadata(self._metadata).zero_point
+        zeros[first] += ScoreMeaning.from_metadata(self._model.metadata).zero_point
         return [
             _Sample(
                 source,
@@ -250,8 +242,8 @@ class _Scorer:
             for at, source in enumerate(batch.sources)
         ]
 
-    def _float_outputs(self, batch: Batch, like: Mapping[str, Array]) -> dict[str, Array]:
-        floats = self._original.run(batch.feed) if self._original else None
+    def _float_outputs(self, original: OnnxModel, batch: Batch, like: Arrays) -> dict[str, Array]:
+        floats = original.run(batch.feed)
         if floats is None and self._model.has_floats:  # It can run them node by node.
             floats = self._model.float_outputs(batch.feed)
         if floats is None:
@@ -269,7 +261,7 @@ class _Scorer:
             )
         return self._split(batch, {name: floats[name] for name in like})
 
-    def _split(self, batch: Batch, outputs: Mapping[str, Array]) -> dict[str, Array]:
+    def _split(self, batch: Batch, outputs: Arrays) -> dict[str, Array]:
         """If a shape depends on the values, each sample answers for all of its batch."""
         split = {}
         for name, array in outputs.items():
@@ -283,10 +275,10 @@ class _Scorer:
         """The place of the highest score. A lone score chooses between classes 0 and 1."""
         if not scores.size or np.isnan(scores).any():
             return _NO_CLASS
-        if _is_a_class(scores, self._metadata):
+        if _is_a_class(scores, self._model.metadata):
             return int(scores.item())
         if scores.size == 1:
-            return int(probabilities(scores, self._metadata)[0] > 0.5)
+            return int(probabilities(scores, self._model.metadata)[0] > 0.5)
         return int(np.argmax(scores))
 
 
@@ -318,10 +310,13 @@ def cosine(first: Array, second: Array) -> float:
     return float(np.clip(first @ second / lengths, -1, 1))
 
 
-def _summary(samples: list[_Sample], truth: Labels | None, left_out: list[str]) -> Evaluation:
+def _summary(scored: Mapping[int, _Sample], truth: Labels | None, data: Dataset) -> Evaluation:
     def share_right(choices: Sequence[int | None], right: Sequence[int | None]) -> float:
         return statistics.fmean(a == b for a, b in zip(choices, right, strict=True))
 
+    places = sorted(scored)
+    samples = [scored[place] for place in places]
+    classes = [truth.classes[place] for place in places] if truth else []
     choices, float_choices = [s.choice for s in samples], [s.float_choice for s in samples]
     names = list(samples[0].cosines)  # There are none without a float model.
     outputs = {name: statistics.fmean(s.cosines[name] for s in samples) for name in names}
@@ -330,11 +325,13 @@ def _summary(samples: list[_Sample], truth: Labels | None, left_out: list[str]) 
         samples=len(samples),
         cosine=outputs[names[0]] if names else None,
         agreement=share_right(choices, float_choices) if names else None,
-        accuracy=share_right(choices, truth.classes) if truth else None,
-        float_accuracy=share_right(float_choices, truth.classes) if truth and names else None,
+        accuracy=share_right(choices, classes) if truth else None,
+        float_accuracy=share_right(float_choices, classes) if truth and names else None,
         worst_cosine=worst.cosines[names[0]] if worst else None,
         worst_sample=worst.source if worst else None,
         outputs=outputs,
         labelled_by=truth.method if truth else None,
-        left_out=left_out,
+        left_out=data.left_out,
+        held_out=len(data) - len(samples),
+        scaling=dict(data.scaling),
     )

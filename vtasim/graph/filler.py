@@ -1,7 +1,7 @@
 """Leaving out the rows that only fill a batch, and refusing an output that they have changed."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from vtasim.caching import cached_property
 from vtasim.data.signature import Batch
 from vtasim.errors import InputError
-from vtasim.graph.ir import Array, Shape
+from vtasim.graph.ir import Array, Arrays, Shape
 from vtasim.graph.model import CompiledModel
 
 #: Values are the same to within this share of the largest.
@@ -30,25 +30,15 @@ class _Place(NamedTuple):
         return np.moveaxis(output.reshape(self.split), self.at, 0)
 
 
-class _Trial(NamedTuple):
-    """The outputs with other filler, and how much of its effect may reach the real rows."""
-
-    outputs: Mapping[str, Array]
-    allowance: float
-
-
 class Filler:
     """Finds what the filler does by running the batch on the host with other filler in its place.
 
     `others` has any inputs that are not the batch's own, alike for every row.
     """
 
-    def __init__(
-        self, model: CompiledModel, batch: Batch, others: Mapping[str, Array] | None = None
-    ) -> None:
+    def __init__(self, model: CompiledModel, batch: Batch, others: Arrays | None = None) -> None:
         run = model.float_outputs if model.has_floats else model.reference
-        self._run: Callable[[Mapping[str, Array]], Mapping[str, Array]]
-        self._run = lambda feed: run({**feed, **(others or {})})
+        self._run: Callable[[Arrays], Arrays] = lambda feed: run({**feed, **(others or {})})
         self._batch, self._real = batch, len(batch.sources)
 
     def removed(self, name: str, output: Array) -> Array:
@@ -70,11 +60,12 @@ class Filler:
         return {name: rows if rows.any() else np.ones_like(rows) for name, rows in feed.items()}
 
     @cached_property
-    def _with_copies(self) -> Mapping[str, Array]:
+    def _with_copies(self) -> Arrays:
         return self._run(self._feed)
 
     @cached_property
-    def _trials(self) -> list[_Trial]:
+    def _trials(self) -> list[tuple[Arrays, float]]:
+        """The outputs with other filler, and how much of its effect may reach the real rows."""
         trials = []
         fillers = (_other_rows(rows[: self._real]) for rows in self._feed.values())
         for at, filler in enumerate(zip(*fillers, strict=True)):
@@ -82,14 +73,14 @@ class Filler:
             for rows, row in zip(feed.values(), filler, strict=True):
                 rows[self._real :] = row
             with contextlib.suppress(InputError):  # Made-up values may be beyond its domain.
-                trials.append(_Trial(self._run(feed), _ROUNDING if at else 0))
+                trials.append((self._run(feed), _ROUNDING if at else 0))
         return trials
 
     def _place(self, name: str, shape: Shape) -> _Place | None:
         """None for an output that has nothing to do with the filler."""
         output, real = self._with_copies[name], self._real
-        if all(trial.outputs[name].shape == output.shape == shape for trial in self._trials):
-            changes = [(_change(output, t.outputs[name]), t.allowance) for t in self._trials]
+        if all(other[name].shape == output.shape == shape for other, _ in self._trials):
+            changes = [(_change(output, other[name]), share) for other, share in self._trials]
             places = [
                 place
                 for place in _places(shape, self._size)

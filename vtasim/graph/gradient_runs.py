@@ -1,26 +1,26 @@
 """Around the runs of a gradient model: its seeds, its results over several runs, and pictures."""
 
 import json
-from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image
 
 from vtasim.data.classes import class_count
 from vtasim.data.input_files import joined
+from vtasim.data.metadata import Metadata
 from vtasim.data.signature import Batch
 from vtasim.errors import InputError, ModelError
 from vtasim.files import PathLike, replacing
 from vtasim.graph.filler import Filler
 from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.ir import Array, Shape
+from vtasim.graph.ir import Array, Arrays, Shape
 from vtasim.graph.model import CompiledModel
 
 #: This share of a picture's pixels is darker than white, so that a few peaks do not hide the rest.
 _BELOW_WHITE = 0.99
 
 
-def gradient_names(metadata: Mapping[str, str]) -> dict[str, bool]:
+def gradient_names(metadata: Metadata) -> dict[str, bool]:
     """What a model gives gradients for, and whether each is a weight."""
     try:
         return dict(json.loads(metadata[GRADIENTS]))
@@ -63,7 +63,7 @@ class Totals:
         self._model, self._seed, self._is_weight = model, seed, gradient_names(model.metadata)
         self._parts: dict[str, list[Array]] = {name: [] for name in self._is_weight}
 
-    def add(self, outputs: Mapping[str, Array], batch: Batch) -> None:
+    def add(self, outputs: Arrays, batch: Batch) -> None:
         seed = self._seed[[0] * len(self._seed)] if batch.padded else self._seed
         filler = Filler(self._model, batch, {self._model.inputs[-1].name: seed})
         # Whatever changes the model's own first output changes the weights' gradients too.

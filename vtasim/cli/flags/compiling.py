@@ -73,7 +73,7 @@ class CompileOptions:
         from vtasim.data.signature import with_dims
         from vtasim.graph import CompiledModel
 
-        pictures = Preprocessing.from_metadata(model.metadata, self.mean, self.std, self.channels)
+        pictures = Preprocessing(self.mean, self.std, self.channels, model.metadata)
         if (self.mean or self.std) and not any(map(pictures.scales, model.inputs)):
             note("warning: --mean and --std do nothing, since the model takes pixels as they are")
         is_bound = isinstance(model, CompiledModel)
@@ -95,7 +95,8 @@ class CompileOptions:
             rows = open_dataset(self.calibrate, inputs, preprocessing)
             return rows.feeds(len(rows))
         fitting = replace(preprocessing, keeps_sizes=False)  # A crop shows the ranges as well.
-        files = InputFiles(files_in(self.calibrate), fitting, regroup=True)
+        paths, _ = files_in(self.calibrate)
+        files = InputFiles(paths, fitting, regroup=True)
         return files.feeds(files.bind(inputs))
 
     def load_saved(self, path: Path) -> "CompiledModel":

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from vtasim.graph.ir import Array
+from vtasim.graph.ir import Arrays
 
 _KEY = "vtasim.calibrated_on"
 _DIGEST_BYTES = 8
 
 
-def row_digests(feed: Mapping[str, Array]) -> list[str]:
+def row_digests(feed: Arrays) -> list[str]:
     """One for each row, or one for it all if the inputs have no first axis in common."""
     arrays = [feed[name] for name in sorted(feed)]
     lengths = {array.shape[:1] for array in arrays}
@@ -30,7 +30,7 @@ class Digests:
     def __init__(self, metadata: Mapping[str, str] | None = None) -> None:
         self._digests = set((metadata or {}).get(_KEY, "").split())
 
-    def noting(self, feeds: Iterable[Mapping[str, Array]]) -> Iterator[Mapping[str, Array]]:
+    def noting(self, feeds: Iterable[Arrays]) -> Iterator[Arrays]:
         for feed in feeds:
             self._digests.update(row_digests(feed))
             yield feed
@@ -38,7 +38,7 @@ class Digests:
     def as_metadata(self) -> dict[str, str]:
         return {_KEY: " ".join(sorted(self._digests))}
 
-    def among(self, feed: Mapping[str, Array], batch_size: int) -> list[bool]:
+    def among(self, feed: Arrays, batch_size: int) -> list[bool]:
         """Whether each sample of a run was noted. With a `batch_size` of 1, the run is one."""
         noted = [digest in self._digests for digest in row_digests(feed)]
         return noted if len(noted) == batch_size else [all(noted)] * batch_size

@@ -1,10 +1,8 @@
 """What a model is judged on: which of its tensors, and which of their rows count as samples."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from vtasim.graph.ir import Array, Graph, Scan, is_product
+from vtasim.graph.ir import Array, Arrays, Graph, Scan, is_product
 
 #: A sample is quiet if its input is below this share of the size of its batch's.
 _QUIET = 0.5
@@ -26,7 +24,7 @@ def by_sample(array: Array, batch: int) -> Array:
     return array.reshape(batch if array.shape[:1] == (batch,) else 1, array.size and -1)
 
 
-def quiet_samples(feed: Mapping[str, Array], batch: int) -> Array:
+def quiet_samples(feed: Arrays, batch: int) -> Array:
     """Whether each is much smaller than the others of its run. One that is all zeros is padding."""
     quiet = np.zeros(batch, bool)
     for array in feed.values() if batch > 1 else ():

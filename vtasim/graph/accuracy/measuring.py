@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -168,13 +167,13 @@ class OutputComparisons(dict[str, Comparison]):
         return list(np.argsort(-errors, kind="stable").tolist())
 
 
-def _source(quantised: Graph, name: str) -> str:
+def source_of(quantised: Graph, name: str) -> str:
     """The float tensor that a tensor of the quantised graph stands for."""
     return quantised.values[name].source or name
 
 
 def _from_floats(quantised: Graph, name: str, floats: Arrays) -> Array:
-    value, array = quantised.values[name], floats[_source(quantised, name)]
+    value, array = quantised.values[name], floats[source_of(quantised, name)]
     return (
         to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero, lenient=True)
         if value.is_on_device and value.grid
@@ -201,27 +200,19 @@ def _channel_axis(node: Node) -> int:
     )
 
 
-class OwnResult(NamedTuple):
-    """What a layer gives for the float model's inputs, beside that model's tensor `source`."""
-
-    node: Node
-    source: str
-    expected: Array
-    result: Array
-
-
-def own_results(graph: Graph, quantised: Graph, feed: Arrays) -> Iterator[OwnResult]:
+def own_results(
+    graph: Graph, quantised: Graph, feed: Arrays
+) -> Iterator[tuple[Node, Array, Array]]:
+    """Each layer, the float model's tensor for it, and what it gives for that model's inputs."""
     layers = [node for node in quantised.nodes if not node.is_on_host]
-    needed = {_source(quantised, name) for node in layers for name in (*node.inputs, node.output)}
+    needed = {source_of(quantised, name) for node in layers for name in (*node.inputs, node.output)}
     tensors = interpreter.tensors(graph, feed) if layers else ()
     floats = {name: x for name, x in tensors if name in needed}
     for node in layers:
         inputs = [_from_floats(quantised, name, floats) for name in node.inputs]
-        source, result = _source(quantised, node.output), interpreter.evaluate(node, inputs)[0]
-        expected = floats[source]
-        yield OwnResult(
-            node, source, expected, _to_floats(quantised, node.output, result, expected)
-        )
+        result = interpreter.evaluate(node, inputs)[0]
+        expected = floats[source_of(quantised, node.output)]
+        yield node, expected, _to_floats(quantised, node.output, result, expected)
 
 
 def compare_layers(
@@ -235,7 +226,7 @@ def compare_layers(
     own: dict[Node, Comparison] = {}
     for feed in samples:
         layers, quiet = {}, quiet_samples(feed, batch)
-        for node, _, expected, result in own_results(graph, quantised, feed):
+        for node, expected, result in own_results(graph, quantised, feed):
             own.setdefault(node, Comparison(_channel_axis(node))).add(expected, result, quiet)
             layers[node.output] = node, expected
         if accumulated is None or not layers:

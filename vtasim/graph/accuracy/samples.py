@@ -1,5 +1,6 @@
 """Arrays by name, kept so that they can be gone through again: they may come from a stream."""
 
+import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -19,11 +20,10 @@ class Samples:
         weakref.finalize(self, self._file.close)
         #: Where each one starts, and the names of its arrays.
         self._index: list[tuple[int, list[str]]] = []
-        self._end = 0
 
     def append(self, arrays: Arrays) -> None:
         try:
-            self._file.seek(self._end)
+            start = self._file.seek(0, os.SEEK_END)
             for array in arrays.values():
                 np.lib.format.write_array(self._file, array, allow_pickle=False)
         except OSError as error:
@@ -31,8 +31,7 @@ class Samples:
                 f"cannot keep the calibration samples in {tempfile.gettempdir()}: "
                 f"{cause_of(error)}; give fewer, or set TMPDIR to a folder with more room"
             ) from None
-        self._index.append((self._end, list(arrays)))
-        self._end = self._file.tell()
+        self._index.append((start, list(arrays)))
 
     def keeping(self, stream: Iterable[Arrays]) -> Iterator[Arrays]:
         for arrays in stream:

@@ -113,10 +113,6 @@ def ever_wider(job: Job) -> Iterator[Graph]:
     yield quantised(job, EXACT)
 
 
-def _is_int8_matmul(node: Node) -> bool:
-    return isinstance(node, ir.Product) and node.form == "matmul" and node.precision == INT8
-
-
 def _is_int8_convolution(node: Node) -> bool:
     return isinstance(node, ir.Product) and node.is_convolution and not node.is_driven
 
@@ -131,7 +127,8 @@ def _can_widen(node: Node, job: Job) -> bool:
 
 def _unbounded_scores(graph: Graph, job: Job) -> list[Node]:
     """A last product of two computed operands would clip, and costs no more when it is wide."""
-    return [n for n in last_layers(graph) if _is_int8_matmul(n) and _can_widen(n, job)]
+    matmuls = (n for n in last_layers(graph) if isinstance(n, ir.Product) and n.form == "matmul")
+    return [node for node in matmuls if node.precision == INT8 and _can_widen(node, job)]
 
 
 def _gifts(errors: Mapping[Node, float], free: Collection[Node]) -> list[Node]:
@@ -170,11 +167,8 @@ def _has_flaws(output: Comparison) -> bool:
     """What the norm hides, and is worth mending where that costs little."""
     if output.is_whole:
         return not output.identical
-    return output.peak_error > _PEAK_ERROR or _has_lost_channel(output)
-
-
-def _has_lost_channel(output: Comparison) -> bool:
-    return max(output.worst_channel[1] or 0, output.flattening) > _CHANNEL_ERROR
+    has_lost_channel = max(output.worst_channel[1] or 0, output.flattening) > _CHANNEL_ERROR
+    return output.peak_error > _PEAK_ERROR or has_lost_channel
 
 
 def _against_flaws(

@@ -19,8 +19,7 @@ from vtasim.graph.gradient.marks import BACKWARD, GRADIENTS
 from vtasim.graph.gradient.rules import FLAT, RULES
 from vtasim.graph.gradient.terms import Step, Term, Writer
 from vtasim.graph.ir import Graph, Value
-from vtasim.graph.reference import walk
-from vtasim.graph.reference.walk import outer_names
+from vtasim.graph.reference.walk import all_nodes, outer_names
 
 #: The rules need `Expand`, and a pool's indices. It changes the meaning of nothing in opset 7.
 _OLDEST_OPSET = 8
@@ -43,9 +42,18 @@ def gradient_model(
     opsets = [one for one in model.opset_import if not one.domain]
     for one in opsets:
         one.version = max(one.version, _OLDEST_OPSET)
-    writer = Writer(opsets[-1].version, {*tensors.values, *_inner_names(graph)})
+    inner_names = (n for one in all_nodes(graph) for n in (one.name, *one.input, *one.output))
+    writer = Writer(opsets[-1].version, {*tensors.values, *inner_names})
     seed = Term(writer, writer.unused("seed"))
-    found = _gradients(writer, tensors, path, {own_outputs[0]: seed})
+    found = {own_outputs[0]: seed}
+    for node, wanted in path:
+        try:
+            _pass_back(writer, tensors, node, wanted, found)
+        except (ValueError, OverflowError) as error:
+            raise ModelError(
+                f"the gradient cannot pass through node {node_name(node)!r} ({node.op_type}): "
+                f"{error}; take it for a later tensor"
+            ) from None
 
     outputs = {}
     for name in names:
@@ -76,11 +84,6 @@ def gradient_model(
     weights = json.dumps({name: name in tensors.constants for name in names})
     helper.set_model_props(model, source.metadata | {GRADIENTS: weights})
     return model
-
-
-def _inner_names(graph: onnx.GraphProto) -> Iterator[str]:
-    for node in walk.all_nodes(graph):
-        yield from (node.name, *node.input, *node.output)
 
 
 def _with_stated_shapes(
@@ -150,42 +153,19 @@ def _path(
     return path
 
 
-def _gradients(
-    writer: Writer,
-    tensors: Graph,
-    path: Sequence[tuple[onnx.NodeProto, list[int]]],
-    seeds: dict[str, Term],
-) -> dict[str, Term]:
-    found = dict(seeds)
-    for node, wanted in path:
-        writer.stem = node_name(node) + BACKWARD
-        writer.dtype = tensors.values[node.output[0]].dtype
-        try:
-            for step in _steps(writer, tensors, node, wanted, found):
-                share, name = RULES[full_type(node)](step), node.input[step.at]
-                if (dtype := tensors.values[name].dtype) != writer.dtype:
-                    share = share.then("Cast", to=types.CODES[dtype])
-                found[name] = found[name] + share if name in found else share
-        except (ValueError, OverflowError) as error:
-            raise ModelError(
-                f"the gradient cannot pass through node {node_name(node)!r} ({node.op_type}): "
-                f"{error}; take it for a later tensor"
-            ) from None
-    return found
-
-
-def _steps(
+def _pass_back(
     writer: Writer, tensors: Graph, node: onnx.NodeProto, wanted: list[int], found: dict[str, Term]
-) -> Iterator[Step]:
+) -> None:
+    """Adds the node's share to the gradient that has been `found` for each `wanted` input."""
+    writer.stem, writer.dtype = node_name(node) + BACKWARD, tensors.values[node.output[0]].dtype
     fixed = all(tensors.values[name].fixed for name in (*node.input, node.output[0]) if name)
     require(fixed, "its shape depends on the inputs' values")
-    outputs = node.output if node.op_type == "Split" else node.output[:1]
-    require(
-        found.keys().isdisjoint(node.output[len(outputs) :]), "only its first output has a rule"
-    )
-    gradients = [found.get(name) or writer.zeros(tensors.shape(name)) for name in outputs]
-    attrs = types.attributes(node)
-    shapes = [tensors.shape(name) if name else () for name in node.input]
-    constants = [tensors.constants.get(name) for name in node.input]
+    count = len(node.output) if node.op_type == "Split" else 1
+    require(found.keys().isdisjoint(node.output[count:]), "only its first output has a rule")
+    gradients = [found.get(n) or writer.zeros(tensors.shape(n)) for n in node.output[:count]]
     for at in wanted:
-        yield Step(writer, node, attrs, at, shapes, constants, tensors.shape(outputs[0]), gradients)
+        name = node.input[at]
+        share = RULES[full_type(node)](Step(writer, tensors, node, at, gradients))
+        if (dtype := tensors.values[name].dtype) != writer.dtype:
+            share = share.then("Cast", to=types.CODES[dtype])
+        found[name] = found[name] + share if name in found else share

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from vtasim.graph.errors import require
-from vtasim.graph.frontend.types import CODES
-from vtasim.graph.ir import Array, Names, Shape
+from vtasim.graph.frontend.types import CODES, attributes
+from vtasim.graph.ir import Array, Graph, Names, Shape
 
 _FIRST_OPSET_WITH_WHERE = 9
 
@@ -138,7 +138,6 @@ class Term:
         return self.sum(at for at, size in enumerate(own) if aligned[at] != size).reshape(*wanted)
 
 
-@dataclass(frozen=True)
 class Step:
     """A node, and `at`, the input whose gradient is wanted.
 
@@ -146,41 +145,23 @@ class Step:
     the first. `shapes` and `constants` are those of its inputs, with None if one is computed.
     """
 
-    writer: Writer
-    node: onnx.NodeProto
-    attrs: dict[str, Any]
-    at: int
-    shapes: Sequence[Shape]
-    constants: Sequence[Array | None]
-    output_shape: Shape
-    gradients: Sequence[Term]
+    def __init__(
+        self, writer: Writer, tensors: Graph, node: onnx.NodeProto, at: int, gradients: list[Term]
+    ) -> None:
+        self.writer, self.node, self.at, self.gradients = writer, node, at, gradients
+        self.attrs = attributes(node)
+        self.x, self.y, self.dy = self.input(0), Term(writer, node.output[0]), gradients[0]
+        self.constants = [tensors.constants.get(name) for name in node.input]
+        self.shapes = [tensors.shape(name) if name else () for name in node.input]
+        #: That of the input whose gradient is wanted.
+        self.shape = self.shapes[at]
+        self.rank, self.output_shape = len(self.shapes[0]), tensors.shape(node.output[0])
 
     def given(self, at: int) -> bool:
         return any(self.node.input[at : at + 1])
 
     def input(self, at: int) -> Term:
         return Term(self.writer, self.node.input[at])
-
-    @property
-    def x(self) -> Term:
-        return self.input(0)
-
-    @property
-    def y(self) -> Term:
-        return Term(self.writer, self.node.output[0])
-
-    @property
-    def dy(self) -> Term:
-        return self.gradients[0]
-
-    @property
-    def shape(self) -> Shape:
-        """That of the input whose gradient is wanted."""
-        return self.shapes[self.at]
-
-    @property
-    def rank(self) -> int:
-        return len(self.shapes[0])
 
     def factor(self, name: str, default: float) -> float:
         return float(self.attrs.get(name, default))
