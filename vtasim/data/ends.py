@@ -110,12 +110,11 @@ def _output_grid(graph: GraphProto) -> tuple[float, int]:
     for node in reversed(graph.node):
         if name not in node.output:
             continue
-        if node.op_type in _SAME_GRID and node.input:
-            name = node.input[0]
-            continue
         if node.op_type in _SCALE_AT:
             return _grid(graph, node, _SCALE_AT[node.op_type]) or (1.0, 0)
-        break
+        if node.op_type not in _SAME_GRID or not node.input:
+            break
+        name = node.input[0]
     return 1.0, 0
 
 

@@ -139,11 +139,9 @@ def channel_order_in(metadata: Metadata, mean: Numbers) -> str:
         return "BGR"
     if not is_backwards and (not reverses or are_alike(mean, IMAGENET.mean, _ROUGHLY)):
         return "RGB"
-    doubt = (
-        f"{_source(reverses)} leaves the channels as they come, which may be BGR or RGB"
-        if reverses
-        else "the mean is ImageNet's backwards, as for a model that takes BGR"
-    )
+    doubt = "the mean is ImageNet's backwards, as for a model that takes BGR"
+    if reverses:
+        doubt = f"{_source(reverses)} leaves the channels as they come, which may be BGR or RGB"
     raise ModelError(f"{doubt}; give --channels bgr or --channels rgb")
 
 

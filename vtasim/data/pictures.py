@@ -88,13 +88,9 @@ class Preprocessing:
         scaling = self.used[wanted.name]
         height, width = self._size(picture, wanted, slice(1, 3) if channels_last else slice(2, 4))
         zoom = min(picture.width / width, picture.height / height) * self._crop
-        left, top = (picture.width - width * zoom) / 2, (picture.height - height * zoom) / 2
-        box = (
-            max(left, 0),
-            max(top, 0),
-            picture.width - max(left, 0),
-            picture.height - max(top, 0),
-        )
+        left = max((picture.width - width * zoom) / 2, 0)
+        top = max((picture.height - height * zoom) / 2, 0)
+        box = left, top, picture.width - left, picture.height - top
         picture, white = _plain(picture, "L" if channels == 1 else "RGB")
         picture = picture.resize((width, height), Image.Resampling.BICUBIC, box)
         pixels = np.clip(np.asarray(picture).reshape(1, height, width, -1) / white, 0, 1)
@@ -102,10 +98,10 @@ class Preprocessing:
         values = scaling(pixels[..., ::-1] if scaling.channels == "BGR" else pixels)
         if grid := self._grid(wanted):
             values = grid.integers(values)
+        elif self.scales(wanted):
+            values = values.astype(np.float32)
         else:
-            values = (
-                values.astype(np.float32) if self.scales(wanted) else np.rint(values).astype("B")
-            )
+            values = np.rint(values).astype("B")
         return np.ascontiguousarray(values if channels_last else values.transpose(0, 3, 1, 2))
 
     def _size(self, picture: Image.Image, wanted: Input, axes: slice) -> tuple[int, int]:

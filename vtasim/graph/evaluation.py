@@ -144,9 +144,8 @@ def evaluate(
 
     scored, done = score(0, first, lambda: outputs), len(groups[0])
     report(done, len(data))
-    runs = in_threads(
-        run_and_score, range(1, len(groups)), lambda: _session(model, device), threads
-    )
+    rest = range(1, len(groups))
+    runs = in_threads(run_and_score, rest, lambda: _session(model, device), threads)
     with contextlib.closing(runs):
         for at, samples in runs:
             scored |= samples
@@ -252,9 +251,7 @@ class _Scorer:
                 "evaluate a saved model for its accuracy alone"
             )
         fixed = self._model.output_shapes
-        if any(
-            name not in floats or fixed[name] not in (None, floats[name].shape) for name in like
-        ):
+        if any(n not in floats or fixed[n] not in (None, floats[n].shape) for n in like):
             raise ModelError(
                 f"the float model's outputs for {batch.sources[0]} differ in name or shape from "
                 "the compiled model's; give the ONNX model that it was compiled from"

@@ -82,7 +82,6 @@ def write_saliency(path: PathLike, gradient: Array, channels_last: bool) -> None
     """A grey PNG of each pixel's largest magnitude, with the samples side by side."""
     sizes = np.nan_to_num(np.abs(gradient).max(3 if channels_last else 1))
     maps = [one / (np.quantile(one, _BELOW_WHITE) or one.max() or 1) for one in sizes]
+    pixels = np.rint(255 * np.hstack(maps).clip(0, 1)).astype(np.uint8)
     with replacing(path) as file:
-        Image.fromarray(np.rint(255 * np.hstack(maps).clip(0, 1)).astype(np.uint8)).save(
-            file, "PNG"
-        )
+        Image.fromarray(pixels).save(file, "PNG")

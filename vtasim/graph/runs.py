@@ -23,9 +23,8 @@ class MeasuredRuns:
         try:
             return self._run(feed)
         except AccuracyError as error:
-            raise AccuracyError(
-                f"{' to '.join(dict.fromkeys((sources[0], sources[-1])))}: {error}"
-            ) from None
+            ends = dict.fromkeys((sources[0], sources[-1]))
+            raise AccuracyError(f"{' to '.join(ends)}: {error}") from None
 
     def _run(self, feed: Feed) -> Inference:
         if not self._meter:

@@ -117,9 +117,8 @@ def multiplications(graph: Graph, node: Node) -> int:
     if not ir.is_product(node):
         return 0
     layer = node.product if isinstance(node, ir.Scan) else node
-    depth = (
-        layer.kernel[0].size if ir.has_kernel(layer) else (graph.shape(node.inputs[0]) or (1,))[-1]
-    )
+    operand = graph.shape(node.inputs[0]) or (1,)
+    depth = layer.kernel[0].size if ir.has_kernel(layer) else operand[-1]
     return math.prod(graph.shape(node.output)) * int(depth)
 
 
@@ -174,30 +173,23 @@ def source_of(quantised: Graph, name: str) -> str:
 
 def _from_floats(quantised: Graph, name: str, floats: Arrays) -> Array:
     value, array = quantised.values[name], floats[source_of(quantised, name)]
-    return (
-        to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero, lenient=True)
-        if value.is_on_device and value.grid
-        else array
-    )
+    if not value.is_on_device or not value.grid:
+        return array
+    return to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero, lenient=True)
 
 
 def _to_floats(quantised: Graph, name: str, array: Array, like: Array) -> Array:
     value = quantised.values[name]
     if not value.is_on_device or not value.grid:
         return array
-    return np.asarray((array - value.grid.zero.astype(np.float32)) * value.grid.scale).reshape(
-        like.shape
-    )
+    steps = array - value.grid.zero.astype(np.float32)
+    return np.asarray(steps * value.grid.scale).reshape(like.shape)
 
 
 def _channel_axis(node: Node) -> int:
-    return (
-        node.channel_axis
-        if isinstance(node, ir.Product)
-        else 1
-        if isinstance(node, ir.Pool | ir.Move)
-        else -1
-    )
+    if isinstance(node, ir.Product):
+        return node.channel_axis
+    return 1 if isinstance(node, ir.Pool | ir.Move) else -1
 
 
 def own_results(

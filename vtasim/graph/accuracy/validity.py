@@ -89,9 +89,8 @@ def _converts(node: ir.Node, *ways: type) -> bool:
 
 def _beside_fixed_ranges(graph: Graph) -> set[str]:
     """The host's tensors that go to an int8 layer, or come from one."""
-    nodes = (
-        n for n in graph.nodes if n.precision == INT8 or _converts(n, ir.Quantise, ir.Dequantise)
-    )
+    nodes = [n for n in graph.nodes if n.precision == INT8]
+    nodes += [n for n in graph.nodes if _converts(n, ir.Quantise, ir.Dequantise)]
     return {name for node in nodes for name in (*node.inputs, *node.outputs)}
 
 
@@ -101,11 +100,8 @@ def _stray_shares(graph: Graph, judged: frozenset[str]) -> dict[str, float]:
     shares = dict.fromkeys(judged, _STRAY_SHARE)
     for node in reversed(graph.nodes):
         after = min(shares.get(name, _STRAY_SHARE) for name in node.outputs)
-        mixes = (
-            is_product(node)
-            or (isinstance(node, ir.Pool) and node.kind == "average")
-            or node.label in _AVERAGING
-        )
+        averages = isinstance(node, ir.Pool) and node.kind == "average"
+        mixes = is_product(node) or averages or node.label in _AVERAGING
         for name in set(node.inputs) - judged:
             kept = math.prod(graph.shape(node.output)) / max(math.prod(graph.shape(name)), 1)
             share = after if mixes or _converts(node, ir.Dequantise) else after * min(kept, 1)
@@ -127,12 +123,9 @@ class Validity:
             for name in {*graph.inputs, *_beside_fixed_ranges(graph)} - graph.constants.keys()
             if graph.values[name].dtype in _MEASURES and not graph.values[name].is_on_device
         }
+        dequantising = (node for node in graph.nodes if _converts(node, ir.Dequantise))
         #: The host computes their saturated values again.
-        self._repaired = {
-            node.inputs[0]
-            for node in graph.nodes
-            if _converts(node, ir.Dequantise) and node.inputs[1:]
-        }
+        self._repaired = {node.inputs[0] for node in dequantising if node.inputs[1:]}
         self._stray = _stray_shares(graph, self.judged)
         self.yardsticks: dict[str, Yardstick] = {}
         self._sizes: dict[str, set[int]] = {name: set() for name in self.watched}

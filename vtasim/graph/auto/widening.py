@@ -142,9 +142,8 @@ def _gifts(errors: Mapping[Node, float], free: Collection[Node]) -> list[Node]:
 def _best_value(errors: Mapping[Node, float], graph: Graph, share: float) -> list[Node]:
     """The layers that take away this share of the squared error at the least price."""
     # A user's kernel would go to the host, and its owner wants it to run.
-    errors = {
-        node: error for node, error in errors.items() if not isinstance(node, ir.Call)
-    } or errors
+    built_in = {node: error for node, error in errors.items() if not isinstance(node, ir.Call)}
+    errors = built_in or errors
     gains = {node: error**2 * _GAINS[node.precision] for node, error in errors.items()}
     work = Counter[str]()
     for node in graph.nodes:

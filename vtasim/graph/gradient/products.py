@@ -55,9 +55,8 @@ class _Windows(NamedTuple):
     @classmethod
     def of(cls, s: Step, image: Shape, result: Shape, window: Shape) -> Self:
         size, count, axes = np.array(image[2:]), np.array(result[2:]), len(window)
-        strides, dilations = (
-            np.array(s.attrs.get(name, [1] * axes)) for name in ("strides", "dilations")
-        )
+        strides = np.array(s.attrs.get("strides", [1] * axes))
+        dilations = np.array(s.attrs.get("dilations", [1] * axes))
         excess = (count - 1) * strides + (np.array(window) - 1) * dilations + 1 - size
         before = np.array(s.attrs.get("pads", [0] * axes)[:axes])
         automatic = s.attrs.get("auto_pad", "NOTSET")
@@ -78,11 +77,9 @@ class _Windows(NamedTuple):
         """Without the last rows and columns, if no window reaches them."""
         if self.after.min() >= 0:
             return image
-        ends, axes = (self.size + self.after).tolist(), [*range(2, 2 + len(self.size))]
         # The windows may lie wholly in the pads. Some pixels stay, and the result is cropped.
-        return image.then(
-            "Slice", starts=[0] * len(ends), ends=[max(n, 1) for n in ends], axes=axes
-        )
+        ends, axes = (self.size + self.after).clip(1).tolist(), [*range(2, 2 + len(self.size))]
+        return image.then("Slice", starts=[0] * len(ends), ends=ends, axes=axes)
 
     def taps(self) -> Array:
         """Where each tap of each window lies, as [windows, taps, axes]."""

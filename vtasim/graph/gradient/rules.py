@@ -30,10 +30,8 @@ def _between(x: Term, low: Term | float, high: Term | float) -> Term:
 
 
 def _clip(s: Step) -> Term:
-    low, high = (
-        s.input(at) if s.given(at) else s.attrs.get(name, default)
-        for at, name, default in ((1, "min", -math.inf), (2, "max", math.inf))
-    )
+    low = s.input(1) if s.given(1) else s.attrs.get("min", -math.inf)
+    high = s.input(2) if s.given(2) else s.attrs.get("max", math.inf)
     if s.at == 0:
         return s.dy.only_if(s.x.then("Greater", low).then("And", s.x.then("Less", high)))
     is_high = 1 - s.y.below(high)

@@ -35,9 +35,8 @@ class Writer:
 
     def constant(self, values: ArrayLike, dtype: str = "") -> Term:
         name = self.unused(f"{self.stem}.constant")
-        self.constants.append(
-            numpy_helper.from_array(np.asarray(values, dtype or self.dtype), name)
-        )
+        array = np.asarray(values, dtype or self.dtype)
+        self.constants.append(numpy_helper.from_array(array, name))
         return Term(self, name)
 
     def zeros(self, shape: Shape) -> Term:
