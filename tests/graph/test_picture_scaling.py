@@ -21,6 +21,7 @@ OPENVINO = {
     "model_info mean_values": "123.675 116.28 103.53",
     "model_info scale_values": "58.395 57.12 57.375",
 }
+INTENSITY = "model_info intensity_mode"
 REVERSES = "model_info reverse_input_channels"
 
 
@@ -59,6 +60,7 @@ def pixel(metadata, **flags):
         ({"model_info mean_values": "", "model_info scale_values": "255"}, RGB / 255),
         ({"mean_values": "104 117 123", REVERSES: "NO"}, RGB[::-1] - (104, 117, 123)),
         ({"scale_values": "1 1 1", "intensity_mode": "scale_to_unit"}, RGB / 255),
+        (OPENVINO | {REVERSES: "True", "intensity_mode": "none", INTENSITY: "NONE"}, IMAGENET),
     ],
 )
 def test_what_exporters_write(metadata, expected):
@@ -80,6 +82,7 @@ def test_what_exporters_write(metadata, expected):
         ({"input_range": "0 1", "pixel_range": "0 255"}, "disagrees"),
         ({"input_range": "0 1", "color_format": "BGR", "channel_order": "RGB"}, "disagrees"),
         ({"do_rescale": "true", "config": '{"do_rescale": false}'}, "disagrees"),
+        (OPENVINO | {"intensity_mode": "none", INTENSITY: "scale_to_unit"}, "disagrees"),
         ({"scale_values": "255", REVERSES: "False"}, "--channels bgr"),
         ({"pixel_mean": "103.53 116.28 123.675", "pixel_std": "1"}, "--channels bgr"),
     ],
@@ -89,6 +92,13 @@ def test_what_leaves_a_doubt_is_refused_until_flags_settle_it(metadata, message)
         pixel(metadata)
     given = pixel(metadata, mean="127.5", std="127.5", channels="rgb")
     np.testing.assert_allclose(given, RGB / 127.5 - 1, rtol=1e-5)
+
+
+def test_two_crops_must_agree():
+    unit = {"input_range": "0 1", "crop": "0.875"}
+    np.testing.assert_allclose(pixel(unit | {"crop_pct": "224/256"}), RGB / 255, rtol=1e-5)
+    with pytest.raises(VtaError, match=r"\(crop, crop_pct\) disagrees; correct it"):
+        pixel(unit | {"crop_pct": "0.95"})
 
 
 def test_a_flag_goes_only_with_metadata_on_its_own_scale():

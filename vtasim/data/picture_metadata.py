@@ -25,6 +25,7 @@ _ORDER = (
     "|(input_)?(colou?r|channel|pixel)_(order|format|space)"
 )
 _OPENVINO = "(model_info_)?"
+_WHITES = {"none": WHITE, "scale_to_unit": 1}
 _STUDIO_BLACK, _STUDIO_RANGE = 16, 235 - 16
 _PIXEL_RANGES = {
     "nominalrange_0_255": BYTES,
@@ -61,16 +62,17 @@ def _source(*entries: Entry | None) -> str:
 
 
 def _only(
-    metadata: Metadata, pattern: str, meaning: Callable[[Entry], Numbers] = Entry.numbers
+    metadata: Metadata,
+    pattern: str,
+    meaning: Callable[[Entry], Numbers] = Entry.numbers,
+    way_out: str = "give the right --mean, --std and --channels",
 ) -> Entry | None:
     """The first of those keys, if the others mean the same."""
-    first = next(entries_in(metadata, pattern), None)
-    for other in entries_in(metadata, pattern):
-        if first and other != first and not are_alike(meaning(first), meaning(other)):
-            raise ModelError(
-                f"{_source(first, other)} disagrees; give the right --mean, --std and --channels"
-            )
-    return first
+    entries = list(entries_in(metadata, pattern))
+    for other in entries[1:]:
+        if other != entries[0] and not are_alike(meaning(entries[0]), meaning(other)):
+            raise ModelError(f"{_source(entries[0], other)} disagrees; {way_out}")
+    return entries[0] if entries else None
 
 
 def _switch(metadata: Metadata, pattern: str) -> Entry | None:
@@ -119,8 +121,8 @@ def _openvino(metadata: Metadata) -> Iterator[Statement]:
     mean, scale = (_only(metadata, f"{_OPENVINO}{half}_values") for half in ("mean", "scale"))
     if not (mean or scale):
         return
-    mode = next(entries_in(metadata, f"{_OPENVINO}intensity_mode"), None)
-    white = mode.choice({"none": WHITE, "scale_to_unit": 1}) if mode else WHITE
+    mode = _only(metadata, f"{_OPENVINO}intensity_mode", lambda entry: (entry.choice(_WHITES),))
+    white = mode.choice(_WHITES) if mode else WHITE
     halves = mean.numbers() if mean else UNIT.mean, scale.numbers() if scale else UNIT.std
     yield stated(*halves, _source(mean, scale, mode), white)
 
@@ -146,5 +148,5 @@ def channel_order_in(metadata: Metadata, mean: Numbers) -> str:
 
 
 def crop_in(metadata: Metadata) -> float:
-    crop = next(entries_in(metadata, "crop|crop_pct"), None)
+    crop = _only(metadata, "crop|crop_pct", way_out="correct it")
     return crop.positive_number() if crop else 1.0
