@@ -1,14 +1,12 @@
 """A model's inputs: their declared shapes, and binding the dimensions that are only named."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vtasim.data.arrays import Array, Shape
+from vtasim.data.arrays import Array, Arrays, Shape
 from vtasim.errors import InputError
 
 #: An array for each input by name, or just the array if there is only one input.
@@ -25,7 +23,7 @@ class Input(NamedTuple):
     def __str__(self) -> str:
         return f"input {self.name!r} of ({', '.join(map(str, self.shape))})"
 
-    def bound(self, dims: Mapping[str, int]) -> Input:
+    def bound(self, dims: Mapping[str, int]) -> Self:
         sizes = (dims.get(size, size) if isinstance(size, str) else size for size in self.shape)
         return self._replace(shape=tuple(sizes))
 
@@ -38,14 +36,6 @@ class Input(NamedTuple):
                 )
         return tuple(map(int, self.shape))
 
-    def sizes_from(self, shape: Shape) -> dict[str, int]:
-        """The dimensions that an array of this shape binds."""
-        pairs = list(zip(self.shape, shape, strict=False))
-        dims = {name: size for name, size in pairs if isinstance(name, str)}
-        if self.bound(dims).shape != shape or 0 in shape:
-            raise InputError(f"the model has {self}, but was given an array of {shape}")
-        return dims
-
     def converted(self, values: ArrayLike) -> Array:
         array = np.asarray(values)
         if array.dtype != self.dtype:
@@ -57,6 +47,14 @@ class Input(NamedTuple):
             if overflowed or (array.dtype.kind != "f" and not np.array_equal(original, array)):
                 raise InputError(f"{self} takes {self.dtype}, which cannot hold the values given")
         return array
+
+
+class Batch(NamedTuple):
+    """One run's inputs. If `padded`, the last row repeats; `sources` names the real ones."""
+
+    feed: dict[str, Array]
+    sources: list[str]
+    padded: bool
 
 
 def with_dims(inputs: Sequence[Input], dims: Mapping[str, int]) -> list[Input]:
@@ -82,11 +80,15 @@ def named_arrays(inputs: Sequence[Input], feed: Feed) -> dict[str, Array]:
     return {one.name: one.converted(given[one.name]) for one in inputs}
 
 
-def fitted(inputs: Sequence[Input], arrays: Mapping[str, Array]) -> list[Input]:
+def fitted(inputs: Sequence[Input], arrays: Arrays) -> list[Input]:
     """The inputs with every dimension bound from these arrays, which must agree."""
     dims: dict[str, int] = {}
     for one in inputs:
-        dims |= one.bound(dims).sizes_from(arrays[one.name].shape)
+        known, shape = one.bound(dims), arrays[one.name].shape
+        pairs = zip(known.shape, shape, strict=False)
+        dims |= {name: size for name, size in pairs if isinstance(name, str)}
+        if known.bound(dims).shape != shape or 0 in shape:
+            raise InputError(f"the model has {known}, but was given an array of {shape}")
     return [one.bound(dims) for one in inputs]
 
 

@@ -1,7 +1,5 @@
 """A command's runs of a model, each compared with the float model if there is one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from vtasim.data.signature import Feed
@@ -25,9 +23,8 @@ class MeasuredRuns:
         try:
             return self._run(feed)
         except AccuracyError as error:
-            raise AccuracyError(
-                f"{' to '.join(dict.fromkeys((sources[0], sources[-1])))}: {error}"
-            ) from None
+            ends = dict.fromkeys((sources[0], sources[-1]))
+            raise AccuracyError(f"{' to '.join(ends)}: {error}") from None
 
     def _run(self, feed: Feed) -> Inference:
         if not self._meter:

@@ -1,11 +1,8 @@
 """How far quantisation has moved a model's outputs, and which layers are to blame."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -120,9 +117,8 @@ def multiplications(graph: Graph, node: Node) -> int:
     if not ir.is_product(node):
         return 0
     layer = node.product if isinstance(node, ir.Scan) else node
-    depth = (
-        layer.kernel[0].size if ir.has_kernel(layer) else (graph.shape(node.inputs[0]) or (1,))[-1]
-    )
+    operand = graph.shape(node.inputs[0]) or (1,)
+    depth = layer.kernel[0].size if ir.has_kernel(layer) else operand[-1]
     return math.prod(graph.shape(node.output)) * int(depth)
 
 
@@ -170,60 +166,45 @@ class OutputComparisons(dict[str, Comparison]):
         return list(np.argsort(-errors, kind="stable").tolist())
 
 
-def _source(quantised: Graph, name: str) -> str:
+def source_of(quantised: Graph, name: str) -> str:
     """The float tensor that a tensor of the quantised graph stands for."""
     return quantised.values[name].source or name
 
 
 def _from_floats(quantised: Graph, name: str, floats: Arrays) -> Array:
-    value, array = quantised.values[name], floats[_source(quantised, name)]
-    return (
-        to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero, lenient=True)
-        if value.is_on_device and value.grid
-        else array
-    )
+    value, array = quantised.values[name], floats[source_of(quantised, name)]
+    if not value.is_on_device or not value.grid:
+        return array
+    return to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero, lenient=True)
 
 
 def _to_floats(quantised: Graph, name: str, array: Array, like: Array) -> Array:
     value = quantised.values[name]
     if not value.is_on_device or not value.grid:
         return array
-    return np.asarray((array - value.grid.zero.astype(np.float32)) * value.grid.scale).reshape(
-        like.shape
-    )
+    steps = array - value.grid.zero.astype(np.float32)
+    return np.asarray(steps * value.grid.scale).reshape(like.shape)
 
 
 def _channel_axis(node: Node) -> int:
-    return (
-        node.channel_axis
-        if isinstance(node, ir.Product)
-        else 1
-        if isinstance(node, ir.Pool | ir.Move)
-        else -1
-    )
+    if isinstance(node, ir.Product):
+        return node.channel_axis
+    return 1 if isinstance(node, ir.Pool | ir.Move) else -1
 
 
-class OwnResult(NamedTuple):
-    """What a layer gives for the float model's inputs, beside that model's tensor `source`."""
-
-    node: Node
-    source: str
-    expected: Array
-    result: Array
-
-
-def own_results(graph: Graph, quantised: Graph, feed: Arrays) -> Iterator[OwnResult]:
+def own_results(
+    graph: Graph, quantised: Graph, feed: Arrays
+) -> Iterator[tuple[Node, Array, Array]]:
+    """Each layer, the float model's tensor for it, and what it gives for that model's inputs."""
     layers = [node for node in quantised.nodes if not node.is_on_host]
-    needed = {_source(quantised, name) for node in layers for name in (*node.inputs, node.output)}
+    needed = {source_of(quantised, name) for node in layers for name in (*node.inputs, node.output)}
     tensors = interpreter.tensors(graph, feed) if layers else ()
     floats = {name: x for name, x in tensors if name in needed}
     for node in layers:
         inputs = [_from_floats(quantised, name, floats) for name in node.inputs]
-        source, result = _source(quantised, node.output), interpreter.evaluate(node, inputs)[0]
-        expected = floats[source]
-        yield OwnResult(
-            node, source, expected, _to_floats(quantised, node.output, result, expected)
-        )
+        result = interpreter.evaluate(node, inputs)[0]
+        expected = floats[source_of(quantised, node.output)]
+        yield node, expected, _to_floats(quantised, node.output, result, expected)
 
 
 def compare_layers(
@@ -237,7 +218,7 @@ def compare_layers(
     own: dict[Node, Comparison] = {}
     for feed in samples:
         layers, quiet = {}, quiet_samples(feed, batch)
-        for node, _, expected, result in own_results(graph, quantised, feed):
+        for node, expected, result in own_results(graph, quantised, feed):
             own.setdefault(node, Comparison(_channel_axis(node))).add(expected, result, quiet)
             layers[node.output] = node, expected
         if accumulated is None or not layers:
