@@ -1,10 +1,8 @@
 """What a converter sees of one ONNX node, and how it adds nodes to the graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +23,7 @@ from vtasim.graph.reference.interpreter import evaluate
 Converter = Callable[["Builder"], str | Sequence[str]]
 CONVERTERS: dict[str, Converter] = {}
 #: These see every node before its converter does, and give None to pass it on.
-REWRITES: list[Callable[[Builder], str | Sequence[str] | None]] = []
+REWRITES: list[Callable[["Builder"], str | Sequence[str] | None]] = []
 #: The opset of the nodes that converters make up.
 STANDARD_OPSET = 17
 #: The ONNX operators that a move or a subtraction is all of. Within any other, such a node is
@@ -168,7 +166,7 @@ class Builder:
             name if factor == 1 else self.arithmetic("mul", name, self.constant(factor, "float32"))
         )
 
-    def standard(self, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> Builder:
+    def standard(self, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> Self:
         proto = helper.make_node(op_type, inputs, ["result"] * outputs, **attrs)
         return replace(self, proto=proto, inputs=[*inputs], attrs=attrs, opset=STANDARD_OPSET)
 

@@ -1,7 +1,5 @@
 """Double precision. The host computes in it, and only the work that VTA takes is narrowed."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """The graph while it is being imported, with what converters remember of its tensors."""
 
-from __future__ import annotations
-
 import itertools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence

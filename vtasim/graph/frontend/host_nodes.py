@@ -1,7 +1,5 @@
 """Leaving a node to onnxruntime: making it a model of its own, and finding its results' shapes."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Mapping, Sequence

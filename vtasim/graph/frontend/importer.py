@@ -1,7 +1,5 @@
 """From ONNX's nodes to the float graph: each by its converter, or else by onnxruntime."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import pkgutil

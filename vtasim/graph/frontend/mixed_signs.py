@@ -5,8 +5,6 @@ or more. Its own cure is a graph optimisation, and those are off. Products of tw
 so int8 weights and their zero point are both raised by 128.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

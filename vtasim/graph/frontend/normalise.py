@@ -1,7 +1,5 @@
 """Giving a model, once, the form that all else assumes: nodes in order, and no functions."""
 
-from __future__ import annotations
-
 import graphlib
 import heapq
 from collections.abc import Iterable, Mapping

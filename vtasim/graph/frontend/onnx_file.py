@@ -1,7 +1,5 @@
 """An ONNX model as it was exported: its inputs, its weights, and what onnxruntime makes of it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

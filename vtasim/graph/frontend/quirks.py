@@ -1,7 +1,5 @@
 """Where onnxruntime departs from ONNX or lacks a kernel: a way around it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

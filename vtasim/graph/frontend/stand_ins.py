@@ -1,7 +1,5 @@
 """Noise for the weights that a workload leaves out. Its cycles hardly depend on their values."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper

@@ -1,7 +1,5 @@
 """Refusing, before any other work, the operators that nothing can run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import onnx

@@ -1,7 +1,5 @@
 """ONNX's types as ours. Half precision is computed as float32."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container
 from typing import Any

@@ -1,7 +1,5 @@
 """How much the host has to do for a layer, and an estimate of how long that takes."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

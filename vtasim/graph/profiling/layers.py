@@ -1,7 +1,5 @@
 """What each layer of a network costs, by the timing model and the estimates."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """A whole network's costs on one design."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

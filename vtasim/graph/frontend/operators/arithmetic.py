@@ -1,7 +1,5 @@
 """Sums, clips, and the arithmetic with constants that layers can absorb."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -5,8 +5,6 @@ Each operator is read as the usual one between two rearrangements, and neighbour
 The model does not say the size of a block, so it is this processor's, as it is to onnxruntime.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping

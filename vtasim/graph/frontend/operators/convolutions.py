@@ -1,7 +1,5 @@
 """Convolutions. If the kernel or the bias is computed, the host arranges one as matrix products."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

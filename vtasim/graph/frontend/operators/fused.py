@@ -1,7 +1,5 @@
 """The operators that onnxruntime's optimiser and quantisers write, as the layers that they hold."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any

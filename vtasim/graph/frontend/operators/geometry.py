@@ -1,7 +1,5 @@
 """Where an ONNX node's windows lie. A node over a single axis becomes an image of one row."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from vtasim.graph.errors import require

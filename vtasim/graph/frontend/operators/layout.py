@@ -1,7 +1,5 @@
 """The operators that only move values."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 

@@ -1,7 +1,5 @@
 """Matrix products. One with a constant matrix on its right is a dense layer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

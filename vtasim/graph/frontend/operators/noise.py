@@ -1,7 +1,5 @@
 """Random operators."""
 
-from __future__ import annotations
-
 import math
 
 from vtasim.graph import ir

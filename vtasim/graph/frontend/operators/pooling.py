@@ -1,7 +1,5 @@
 """Maximum and average pooling. In floats they are onnxruntime's."""
 
-from __future__ import annotations
-
 import math
 
 from vtasim.graph import ir

@@ -5,8 +5,6 @@ An operator on integers becomes the float operator between such a pair. A layer 
 model's own integers, or be quantised afresh within the model's ranges.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 

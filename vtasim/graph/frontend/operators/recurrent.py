@@ -1,7 +1,5 @@
 """LSTM and GRU: per direction, one dense layer for all the inputs, then a scan over time."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The operators that a user has registered a kernel for."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from vtasim.graph import ir

@@ -3,8 +3,6 @@
 Batch normalisation is left out, since it folds into the convolution before it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Writing an ONNX model a layer at a time, with weights that only stand in for trained ones."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Reading SCALE-Sim's topology files: CSV with a row of sizes for each layer."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 import re
