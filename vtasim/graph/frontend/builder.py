@@ -12,7 +12,7 @@ from vtasim.graph import ir
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.draft import Draft
-from vtasim.graph.frontend.host_nodes import HostNodes
+from vtasim.graph.frontend.host_nodes import HostNode
 from vtasim.graph.frontend.support import full_type
 from vtasim.graph.ir import Array, Graph, Node, Shape
 from vtasim.graph.ir.verifier import result_shapes
@@ -48,7 +48,6 @@ class Builder:
     """Tensors go by name. `inputs` has an empty name where an optional input is left out."""
 
     draft: Draft
-    host: HostNodes
     proto: NodeProto
     name: str
     label: str
@@ -86,8 +85,8 @@ class Builder:
         require(dtype != "float64", "it keeps the model's double precision")
         require(dtype == "float32", f"its values are {dtype}, and only floats are quantised")
 
-    def axis(self, axis: int, rank: int | None = None) -> int:
-        rank = len(self.shape) if rank is None else rank
+    def axis(self, axis: int) -> int:
+        rank = len(self.shape)
         require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
         return axis % rank
 
@@ -103,10 +102,6 @@ class Builder:
     def setting(self, at: int, name: str, default: Any = None) -> Any:
         """What early opsets give as an attribute and later ones as a constant input."""
         return self.known(at, name).tolist() if self.given(at) else self.attrs.get(name, default)
-
-    def type_setting(self, name: str, default: str) -> str:
-        """The type that an attribute names."""
-        return types.DTYPES[self.attrs[name]] if name in self.attrs else default
 
     def constant(self, values: ArrayLike, dtype: str | None = None) -> str:
         return self.draft.constant(self.name, np.asarray(values, dtype))
@@ -124,10 +119,8 @@ class Builder:
 
     def add_many(self, node: Node, *inputs: str) -> list[str]:
         """Add a node, or if its inputs are all constant, just its results."""
-        node, shapes = (
-            self.named(node, *inputs),
-            result_shapes(node, *map(self.graph.shape, inputs)),
-        )
+        shapes = result_shapes(node, *map(self.graph.shape, inputs))
+        node = self.named(node, *inputs)
         if not all(name in self.graph.constants for name in inputs):
             is_whole = isinstance(node, ir.Product) and node.is_whole
             dtype = "int32" if is_whole else self.dtype(inputs[0])
@@ -161,10 +154,13 @@ class Builder:
         inner = self.standard(op_type, *inputs, **attrs)
         return (inner.convert() if op_type in CONVERTERS else inner.on_host())[0]
 
+    def cast(self, name: str, dtype: str) -> str:
+        return self.part("Cast", name, to=types.CODES[dtype])
+
     def scaled(self, name: str, factor: float) -> str:
-        return (
-            name if factor == 1 else self.arithmetic("mul", name, self.constant(factor, "float32"))
-        )
+        if factor == 1:
+            return name
+        return self.arithmetic("mul", name, self.constant(factor, "float32"))
 
     def standard(self, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> Self:
         proto = helper.make_node(op_type, inputs, ["result"] * outputs, **attrs)
@@ -178,7 +174,7 @@ class Builder:
 
     def on_host(self, reason: str = "") -> list[str]:
         """Leave the node to onnxruntime."""
-        return self.host.add(self.proto, self.name, self.inputs, self.opset, reason)
+        return HostNode(self.draft, self.proto, self.inputs, self.opset).add(self.name, reason)
 
     def recognise(self, name: str, make: Callable[[ir.Onnx], Node]) -> str:
         """Put a node that VTA can run in place of the one just left to onnxruntime."""

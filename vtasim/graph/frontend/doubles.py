@@ -1,6 +1,5 @@
 """Double precision. The host computes in it, and only the work that VTA takes is narrowed."""
 
-import dataclasses
 from collections.abc import Collection
 
 import numpy as np
@@ -19,40 +18,30 @@ _PRODUCTS = {
 _LEAST_PEAK, _MOST_PEAK = 2.0**-60, 2.0**16
 
 
-def cast(b: Builder, name: str, dtype: str) -> str:
-    return dataclasses.replace(b, label="Cast").part("Cast", name, to=types.CODES[dtype])
+def suits_float32(b: Builder, doubles: Collection[str]) -> bool:
+    """Whether the node is a product, or work after one that VTA may fuse with it."""
+    kind, constants = full_type(b.proto), b.graph.constants
+    if kind in kernels.REGISTERED:
+        return True
+    computed = {name for name in doubles if name not in constants}
+    keeps_type = kind in CONVERTERS and b.attrs.keys().isdisjoint(types.TYPE_ATTRIBUTES)
+    follows_product = keeps_type and computed <= b.draft.widened
+    if not computed or not (kind in _PRODUCTS or follows_product):
+        return False
+    peaks = (np.abs(constants[name]).max(initial=0) for name in doubles if name in constants)
+    return all(peak == 0 or _LEAST_PEAK < peak < _MOST_PEAK for peak in peaks)
 
 
-class Doubles:
-    """A model's float64 tensors, and their float32 forms."""
+def narrowed(b: Builder, name: str) -> str:
+    if name not in b.draft.narrowed:
+        b.draft.narrowed[name] = b.cast(name, "float32")
+    return b.draft.narrowed[name]
 
-    def __init__(self) -> None:
-        self._narrowed: dict[str, str] = {}
-        #: Those that were computed in float32, and so lose nothing by going back.
-        self._widened: set[str] = set()
 
-    def suits_float32(self, b: Builder, doubles: Collection[str]) -> bool:
-        """Whether the node is a product, or work after one that VTA may fuse with it."""
-        kind, constants = full_type(b.proto), b.graph.constants
-        if kind in kernels.REGISTERED:
-            return True
-        computed = {name for name in doubles if name not in constants}
-        keeps_type = kind in CONVERTERS and b.attrs.keys().isdisjoint(types.TYPE_ATTRIBUTES)
-        follows_product = keeps_type and computed <= self._widened
-        if not computed or not (kind in _PRODUCTS or follows_product):
-            return False
-        peaks = (np.abs(constants[name]).max(initial=0) for name in doubles if name in constants)
-        return all(peak == 0 or _LEAST_PEAK < peak < _MOST_PEAK for peak in peaks)
-
-    def narrowed(self, b: Builder, name: str) -> str:
-        if name not in self._narrowed:
-            self._narrowed[name] = cast(b, name, "float32")
-        return self._narrowed[name]
-
-    def widened(self, b: Builder, name: str) -> str:
-        if not name or b.dtype(name) != "float32":
-            return name
-        wide = cast(b, name, "float64")
-        self._narrowed[wide] = name
-        self._widened.add(wide)
-        return wide
+def widened(b: Builder, name: str) -> str:
+    if not name or b.dtype(name) != "float32":
+        return name
+    wide = b.cast(name, "float64")
+    b.draft.narrowed[wide] = name
+    b.draft.widened.add(wide)
+    return wide

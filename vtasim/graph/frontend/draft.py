@@ -4,7 +4,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from vtasim.graph.errors import require
 from vtasim.graph.ir import Array, Graph, Names, Node, Value, require_size
@@ -27,6 +27,12 @@ class Draft:
         self.snapped: dict[tuple[object, ...], str] = {}
         #: For a tensor whose channels are in onnxruntime's blocks, the same as an image.
         self.unblocked: dict[str, str] = {}
+        #: The float32 form of each float64 tensor that has one.
+        self.narrowed: dict[str, str] = {}
+        #: The float64 tensors that were computed in float32, and so lose nothing by going back.
+        self.widened: set[str] = set()
+        #: For each sequence whose shapes are fixed, tensors of those shapes.
+        self.sequences: dict[str, list[Any]] = {}
         #: Each random node takes one, so that no two draw the same numbers.
         self.salts = itertools.count()
         self._names = Names(self.graph.values)

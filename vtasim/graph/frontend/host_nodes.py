@@ -1,19 +1,21 @@
 """Leaving a node to onnxruntime: making it a model of its own, and finding its results' shapes."""
 
 import contextlib
+import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper, shape_inference
+from onnx import NodeProto, helper, numpy_helper
+from onnx.shape_inference import infer_node_outputs
 
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.draft import Draft
 from vtasim.graph.frontend.quirks import corrected, runnable_version, spell_out_pads
-from vtasim.graph.frontend.support import draws_noise
+from vtasim.graph.frontend.support import ONNX_ERRORS, draws_noise
 from vtasim.graph.ir import NOISE_SEED, Array, Host, Onnx, Shape, Value, require_size
 from vtasim.graph.reference import walk
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, node_runner, run_node
@@ -58,21 +60,12 @@ def _by_reference(model: bytes, arrays: Sequence[Array]) -> list[Array]:
         raise ValueError(str(error)) from None
 
 
-class HostNodes:
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self._graph = draft, draft.graph
-        #: For each sequence whose shapes are fixed, tensors of those shapes.
-        self._sequences: dict[str, list[Any]] = {}
+class HostNode:
+    """An ONNX node as a model of its own. `given` are the graph's names for its inputs."""
 
-    def add(
-        self, original: onnx.NodeProto, title: str, given: Sequence[str], opset: int, reason: str
-    ) -> list[str]:
-        """The node's outputs, which are constants if its inputs are.
-
-        With a `reason`, a converter has found fault with it, so it must prove that it can run.
-        """
-        graph, proto = self._graph, onnx.NodeProto()
-        proto.CopyFrom(original)
+    def __init__(self, draft: Draft, original: NodeProto, given: Sequence[str], opset: int) -> None:
+        graph, proto = draft.graph, copy.deepcopy(original)
+        self._draft, self._graph, self._proto, self._opset = draft, graph, proto, opset
         proto.name = proto.doc_string = ""
         del proto.metadata_props[:]
         if any(given[:1]) and graph.values[given[0]].fixed:
@@ -81,52 +74,58 @@ class HostNodes:
         proto.input[:] = [name and f"vtasim.input{at}" for at, name in enumerate(given)]
         proto.output[:] = [name and f"vtasim.output{at}" for at, name in enumerate(proto.output)]
         sources = {inner: name for inner, name in zip(proto.input, given, strict=True) if name}
-        sources |= {name: self._draft.tensor(name) for name in walk.outer_names(proto)}
+        sources |= {name: draft.tensor(name) for name in walk.outer_names(proto)}
+        #: What the node reads, by the names within its model.
+        self._values = {inner: graph.values[name] for inner, name in sources.items()}
+        known = graph.constants
+        self._constants = {inner: known[name] for inner, name in sources.items() if name in known}
 
         embedded = {inner for inner, name in sources.items() if self._is_embedded(name, given)}
-        inputs = tuple(name for inner, name in sources.items() if inner not in embedded)
+        self._inputs = tuple(name for inner, name in sources.items() if inner not in embedded)
         loops = any(inner.op_type == "Loop" for inner in walk.nested(proto))
-        work = Onnx(self._model(proto, sources, embedded, opset), loops)
-        constant = all(name in graph.constants for name in inputs)
+        self._work = Onnx(self._model(embedded), loops)
         if draws_noise(walk.nested(proto)):
-            inputs, constant = (*inputs, NOISE_SEED), False
-            work = work._replace(salt=next(self._draft.salts))
-        inferred = self._inferred_shapes(proto, sources, opset)
+            self._inputs += (NOISE_SEED,)
+            self._work = self._work._replace(salt=next(draft.salts))
+
+    def add(self, title: str, reason: str) -> list[str]:
+        """The node's outputs, which are constants if its inputs are.
+
+        With a `reason`, a converter has found fault with it, so it must prove that it can run.
+        """
+        inferred = self._inferred_shapes()
         for shape in inferred:
             require_size(shape or ())
-        node = Host(work, name=title, label=proto.op_type, inputs=inputs)
-        node = node.on_host(reason or _NO_OPERATOR)
-        if constant and (results := self._folded(work, inputs, proto, sources)):
+        constant = all(name in self._graph.constants for name in self._inputs)
+        if constant and self._work.salt is None and (results := self._folded()):
             names = [self._draft.constant(title, result) for result in results]
         else:
-            names = self._append(node, work, proto, inferred, must_run=bool(reason))
+            node = Host(self._work, name=title, label=self._proto.op_type, inputs=self._inputs)
+            names = self._append(node.on_host(reason or _NO_OPERATOR), inferred, bool(reason))
         made = iter(names)
-        return [name and next(made) for name in proto.output]
+        return [name and next(made) for name in self._proto.output]
 
-    def _folded(
-        self, work: Onnx, inputs: Sequence[str], proto: onnx.NodeProto, sources: Mapping[str, str]
-    ) -> Sequence[Array]:
+    def _folded(self) -> Sequence[Array]:
         """The results of a node whose inputs are all constant, unless one is a sequence."""
-        graph = self._graph
-        arrays = [graph.constants[name] for name in inputs]
+        arrays = [self._graph.constants[name] for name in self._inputs]
         try:
-            dtypes = _result_types(work)
+            dtypes = _result_types(self._work)
         except ValueError:
             # onnxruntime has few kernels for types such as int4, and cannot hand them over.
-            codes = [one.i for one in proto.attribute if one.name in types.TYPE_ATTRIBUTES]
-            given = [graph.values[name].dtype for name in sources.values()]
-            if set(codes) <= types.DTYPES.keys() and all(map(types.is_computable, given)):
+            codes = {one.i for one in self._proto.attribute if one.name in types.TYPE_ATTRIBUTES}
+            given = [value.dtype for value in self._values.values()]
+            if codes <= types.DTYPES.keys() and all(map(types.is_computable, given)):
                 raise
-            return _by_reference(work.model, arrays)
+            return _by_reference(self._work.model, arrays)
         if any(dtype.startswith(types.SEQUENCE) for dtype in dtypes):
             return ()
-        return run_node(work, *arrays)
+        return run_node(self._work, *arrays)
 
-    def _least_opsets(self, node: onnx.NodeProto, opset: int) -> list[onnx.OperatorSetIdProto]:
+    def _least_opsets(self) -> list[onnx.OperatorSetIdProto]:
         """The oldest that give the node its meaning: onnxruntime may not know the model's yet."""
-        known, nodes = self._draft.opsets, [*walk.nested(node)]
-        standard = (runnable_version(one.op_type, opset) for one in nodes if not one.domain)
-        versions = {"": max(standard, default=min(opset, known[""]))}
+        known, nodes = self._draft.opsets, [*walk.nested(self._proto)]
+        standard = (runnable_version(one.op_type, self._opset) for one in nodes if not one.domain)
+        versions = {"": max(standard, default=min(self._opset, known[""]))}
         versions |= {one.domain: known.get(one.domain, 1) for one in nodes if one.domain}
         return [helper.make_opsetid(*entry) for entry in versions.items()]
 
@@ -139,63 +138,41 @@ class HostNodes:
             return True
         return not types.is_computable(value.dtype)
 
-    def _model(
-        self, proto: onnx.NodeProto, sources: Mapping[str, str], embedded: set[str], opset: int
-    ) -> bytes:
-        inputs, constants = [], []
-        values = {inner: self._graph.values[name] for inner, name in sources.items()}
+    def _model(self, embedded: set[str]) -> bytes:
+        proto, values, inputs, constants = self._proto, self._values, [], []
         # ONNX's rule for a resize takes sizes of an unknown length for none. So it is told the
         # length, or else no shape at all.
         resizes = (one for one in walk.nested(proto) if one.op_type == "Resize")
         sized = {name for one in resizes for name in one.input[1:]} & values.keys()
         if not all(values[name].fixed for name in sized):
             values = {inner: value._replace(fixed=False) for inner, value in values.items()}
-        for inner, name in sources.items():
+        for inner, value in values.items():
             if inner in embedded:
-                constants.append(numpy_helper.from_array(self._graph.constants[name], inner))
+                constants.append(numpy_helper.from_array(self._constants[inner], inner))
             else:
-                inputs.append(types.declared(inner, values[inner], sizes=inner in sized))
+                inputs.append(types.declared(inner, value, sizes=inner in sized))
         outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
-        dtypes = [self._graph.values[sources[name]].dtype if name else "" for name in proto.input]
+        dtypes = [name and values[name].dtype for name in proto.input]
         graph = helper.make_graph(corrected(proto, dtypes), "node", inputs, outputs, constants)
-        opsets = self._least_opsets(proto, opset)
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        model = helper.make_model(graph, opset_imports=self._least_opsets(), ir_version=_IR_VERSION)
         return bytes(model.SerializeToString())
 
-    def _inferred_shapes(
-        self, proto: onnx.NodeProto, sources: Mapping[str, str], opset: int
-    ) -> list[Shape | None]:
+    def _inferred_shapes(self) -> list[Shape | None]:
         """What ONNX's rules can tell with no values but the constants'."""
-        declared, settings, found = {}, {}, {}
-        for inner, name in sources.items():
-            value, constant = self._graph.values[name], self._graph.constants.get(name)
+        proto, opsets, declared, settings, found = self._proto, self._least_opsets(), {}, {}, {}
+        for inner, value in self._values.items():
             if types.is_computable(value.dtype):
                 declared[inner] = types.declared(inner, value, sizes=True).type
-            if constant is not None and constant.size <= _MAX_SETTING_VALUES:
-                settings[inner] = numpy_helper.from_array(constant, inner)
-        opsets = self._least_opsets(proto, opset)
-        unknown = (
-            onnx.defs.SchemaError,
-            shape_inference.InferenceError,
-            onnx.checker.ValidationError,
-        )
-        with contextlib.suppress(*unknown, KeyError, RuntimeError, ValueError):
-            schema = onnx.defs.get_schema(proto.op_type, opset, proto.domain)
-            found = shape_inference.infer_node_outputs(
-                schema, proto, declared, settings, opset_imports=opsets
-            )
+            if inner in self._constants and math.prod(value.shape) <= _MAX_SETTING_VALUES:
+                settings[inner] = numpy_helper.from_array(self._constants[inner], inner)
+        with contextlib.suppress(*ONNX_ERRORS, onnx.defs.SchemaError, KeyError):
+            schema = onnx.defs.get_schema(proto.op_type, self._opset, proto.domain)
+            found = infer_node_outputs(schema, proto, declared, settings, opset_imports=opsets)
         return [_static_shape(found.get(name)) for name in proto.output if name]
 
-    def _append(
-        self,
-        node: Host,
-        work: Onnx,
-        proto: onnx.NodeProto,
-        inferred: list[Shape | None],
-        must_run: bool,
-    ) -> list[str]:
+    def _append(self, node: Host, inferred: list[Shape | None], must_run: bool) -> list[str]:
         """A trial has the last word on shapes, since ONNX's rules and onnxruntime can differ."""
-        graph, trial, dtypes = self._graph, None, _result_types(work)
+        graph, proto, trial, dtypes = self._graph, self._proto, None, _result_types(self._work)
         computed = [graph.values[name] for name in node.inputs if name not in graph.constants]
         floats_only = all(value.dtype.endswith(types.FLOATS) for value in computed)
         # Computed integers may be sizes or axes, except to onnxruntime's own operators.
@@ -203,11 +180,9 @@ class HostNodes:
         fixed = None not in inferred or ordinary
         if fixed and all(value.fixed for value in computed):
             try:
-                trial = run_node(work, *map(self._stand_in, node.inputs))
+                trial = run_node(self._work, *map(self._stand_in, node.inputs))
             except OnnxRuntimeError:
-                if (
-                    floats_only and ordinary
-                ) or must_run:  # So our made-up values are not to blame.
+                if (floats_only and ordinary) or must_run:  # Our made-up values are not to blame.
                     raise
         shapes = inferred
         if trial:
@@ -219,12 +194,9 @@ class HostNodes:
         names = self._draft.append(node, values)
         for name, result in zip(names, trial or (), strict=False):
             if isinstance(result, list):
-                self._sequences[name] = result
+                self._draft.sequences[name] = result
         return names
 
     def _stand_in(self, name: str) -> Any:
-        if name in self._graph.constants:
-            return self._graph.constants[name]
-        if name in self._sequences:
-            return self._sequences[name]
-        return np.ones(*self._graph.values[name][:2])
+        known = self._graph.constants.get(name, self._draft.sequences.get(name))
+        return np.ones(*self._graph.values[name][:2]) if known is None else known

@@ -1,6 +1,7 @@
 """From ONNX's nodes to the float graph: each by its converter, or else by onnxruntime."""
 
 import contextlib
+import copy
 import importlib
 import pkgutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,13 +14,11 @@ from vtasim.errors import InputError, ModelError
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import operators, types
 from vtasim.graph.frontend.builder import CONVERTERS, STANDARD_OPSET, Builder
-from vtasim.graph.frontend.doubles import Doubles, cast
+from vtasim.graph.frontend.doubles import narrowed, suits_float32, widened
 from vtasim.graph.frontend.draft import Draft, Integers
-from vtasim.graph.frontend.host_nodes import HostNodes
-from vtasim.graph.frontend.operators import blocked, registered
-from vtasim.graph.frontend.refusals import refusal
+from vtasim.graph.frontend.operators import blocked
 from vtasim.graph.frontend.support import full_type, node_name
-from vtasim.graph.ir import NOISE_SEED, Array, Graph, Value, require_size
+from vtasim.graph.ir import NOISE_SEED, Array, Call, Graph, Value, require_size
 from vtasim.graph.reference import kernels, walk
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError
 
@@ -51,19 +50,55 @@ def _require_more_than_noise(graph: Graph) -> None:
         )
 
 
+def _refusal(b: Builder) -> str:
+    """Why the node must not run at all, if onnxruntime would give a wrong result."""
+    op_type, attrs = b.op_type, b.attrs
+    in_training = attrs.get("training_mode")
+    if op_type == "Dropout" and b.given(2):
+        in_training = b.graph.constants.get(b.inputs[2], True)
+    if op_type in ("BatchNormalization", "Dropout") and in_training:
+        return "it is in training mode; export for inference"
+    gives_scores = attrs.get("qk_matmul_output_mode") and any(b.proto.output[3:])
+    if op_type == "Attention" and attrs.get("is_causal") and gives_scores:
+        return "onnxruntime masks its causal scores with finite numbers; export it without them"
+    counts_overhang = attrs.get("ceil_mode") and attrs.get("count_include_pad")
+    if op_type == "AveragePool" and counts_overhang and max(attrs.get("dilations", [1])) > 1:
+        return (
+            "onnxruntime and ONNX disagree on the divisor of a dilated average with ceil_mode and "
+            "count_include_pad; export it without one of those"
+        )
+    if op_type == "RoiAlign" and attrs.get("mode") == "max" and attrs.get("sampling_ratio") != 1:
+        return "onnxruntime says that its own result is wrong for this; use the mode avg"
+    return ""
+
+
+def _call_registered(b: Builder, kind: str) -> str:
+    """For an operator that a user has registered a kernel for."""
+    require(len(b.proto.output) == 1, "a registered operator must have one output")
+    names, graph, attributes = [name for name in b.inputs if name], b.graph, tuple(b.attrs.items())
+    require(all(graph.values[name].fixed for name in names), "its shapes must be fixed")
+    if not kernels.REGISTERED[kind].floats:
+        constants = tuple(graph.constants[name] for name in names if name in graph.constants)
+        return b.recognise(b.on_host()[0], lambda work: Call(kind, attributes, work, constants))
+    node = b.named(Call(kind, attributes), *names)
+    stand_ins = (graph.constants.get(n, np.ones(*graph.values[n][:2])) for n in names)
+    trial = kernels.in_floats(node, *stand_ins)
+    if all(name in graph.constants for name in names):
+        return b.constant(trial)
+    return b.draft.append(node, [Value(trial.shape, "float32")])[0]
+
+
 class Importer(Draft):
     """Builds a graph from ONNX nodes, one after another."""
 
-    def __init__(self, opsets: Mapping[str, int], ir_version: int, integers: Integers) -> None:
-        super().__init__(opsets, integers)
-        self._host, self._doubles, self._used = HostNodes(self), Doubles(), set[str]()
+    def __init__(self, model: onnx.ModelProto, integers: Integers) -> None:
+        super().__init__({one.domain: one.version for one in model.opset_import}, integers)
+        self._source, self._used = model.graph, _names_read(model.graph)
         self._context = onnx.checker.C.CheckerContext()
-        self._context.ir_version = min(ir_version, onnx.IR_VERSION)
+        self._context.ir_version = min(model.ir_version, onnx.IR_VERSION)
         self._context.opset_imports = self.opsets
 
-    def read(
-        self, source: onnx.GraphProto, weights: Mapping[str, Array], inputs: Sequence[Input]
-    ) -> Graph:
+    def read(self, weights: Mapping[str, Array], inputs: Sequence[Input]) -> Graph:
         graph = self.graph
         self.constant(NOISE_SEED, np.zeros((), np.int64))
         graph.inputs = tuple(one.name for one in inputs)
@@ -74,16 +109,14 @@ class Importer(Draft):
                 require_size(one.fixed_shape())
             except OverflowError as error:
                 raise InputError(f"input {one.name!r}: {error}") from None
-        self._used = _names_read(source)
-        self._add_all(source.node, weights)
-        for output in source.output:
+        self._add_all(self._source.node, weights)
+        for output in self._source.output:
             if not (name := self.scope.get(output.name)):
                 raise ModelError(f"no node gives the output {output.name!r}; export it again")
             dtype = graph.values[name].dtype
             if dtype.startswith(types.SEQUENCE) or not types.is_computable(dtype):
-                raise ModelError(
-                    f"output {output.name!r} has the type {dtype}; give it a tensor of numbers"
-                )
+                remedy = "give it a tensor of numbers"
+                raise ModelError(f"output {output.name!r} has the type {dtype}; {remedy}")
             graph.outputs[output.name] = self._as_declared(name, output)
         graph = graph.pruned()
         _require_more_than_noise(graph)
@@ -93,8 +126,8 @@ class Importer(Draft):
         """Half precision is computed as float32, and rounded only here."""
         if output.type.tensor_type.elem_type != onnx.TensorProto.FLOAT16:
             return name
-        b = Builder(self, self._host, onnx.NodeProto(), output.name, "", [], {}, STANDARD_OPSET)
-        return cast(b, name, "float16")
+        b = Builder(self, onnx.NodeProto(), output.name, "", [], {}, STANDARD_OPSET)
+        return b.cast(name, "float16")
 
     def own_tensors(self) -> Graph:
         """After `read`: the values and constants under the model's own names, with no nodes."""
@@ -113,9 +146,8 @@ class Importer(Draft):
                 results = self._add(node)
             except MALFORMED as error:
                 raise ModelError(self._complaint(node, error)) from None
-            self.scope.update(
-                (name, to) for name, to in zip(node.output, results, strict=False) if name
-            )
+            outputs = zip(node.output, results, strict=False)
+            self.scope.update((own, name) for own, name in outputs if own)
 
     def _complaint(self, node: onnx.NodeProto, error: Exception) -> str:
         values = [self.graph.values[self.scope[n]] for n in node.input if self.scope.get(n)]
@@ -137,14 +169,13 @@ class Importer(Draft):
         doubles = {own: name for own, name in read.items() if b.dtype(name) == "float64"}
         if not doubles:
             return self._place(b, node)
-        if not self._doubles.suits_float32(b, doubles.values()):
+        if not suits_float32(b, doubles.values()):
             with contextlib.suppress(ValueError):  # onnxruntime lacks many kernels for doubles.
                 return self._place(b, node)
-        narrowed = {own: self._doubles.narrowed(b, name) for own, name in doubles.items()}
-        with self._inner_scope(narrowed):
+        with self._inner_scope({own: narrowed(b, name) for own, name in doubles.items()}):
             types.to_float32(b.proto, [onnx.TensorProto.DOUBLE])
             results = self._place(self._builder(b.proto), node)
-        return [self._doubles.widened(b, name) for name in results]
+        return [widened(b, name) for name in results]
 
     @contextlib.contextmanager
     def _inner_scope(self, names: dict[str, str]) -> Iterator[None]:
@@ -156,21 +187,18 @@ class Importer(Draft):
 
     def _builder(self, node: onnx.NodeProto) -> Builder:
         inputs = [self.tensor(name) for name in node.input]
-        proto = onnx.NodeProto()
-        proto.CopyFrom(node)
+        proto = copy.deepcopy(node)
         types.to_float32(proto)
         if node.op_type in _OPTIONAL_SECOND_OUTPUT and self._used.isdisjoint(node.output[1:]):
             del proto.output[1:]
         attrs = types.attributes(proto)
-        return Builder(
-            self, self._host, proto, node_name(node), node.op_type, inputs, attrs, self.opsets[""]
-        )
+        return Builder(self, proto, node_name(node), node.op_type, inputs, attrs, self.opsets[""])
 
     def _place(self, b: Builder, node: onnx.NodeProto) -> Sequence[str]:
         kind = full_type(node)
         if kind in kernels.REGISTERED:
-            return [registered.convert(b, kind)]
-        if why := refusal(b):
+            return [_call_registered(b, kind)]
+        if why := _refusal(b):
             raise ValueError(why)
         if kind not in CONVERTERS:
             return b.on_host()

@@ -5,6 +5,7 @@ or more. Its own cure is a graph optimisation, and those are off. Products of tw
 so int8 weights and their zero point are both raised by 128.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -44,8 +45,7 @@ def with_unsigned_weights(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[o
     (zero, weights), known = _PRODUCTS[node.op_type], dict(enumerate(dtypes))
     if zero is not None and "uint8" not in (known.get(0), known.get(zero)):
         return [node]
-    product, before = onnx.NodeProto(), list[onnx.NodeProto]()
-    product.CopyFrom(node)
+    product, before = copy.deepcopy(node), list[onnx.NodeProto]()
     stem = next(filter(None, node.output), "")
     for places in weights:
         for at in places if "int8" in map(known.get, places) else ():

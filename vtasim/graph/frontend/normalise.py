@@ -10,55 +10,43 @@ from onnx import helper, inliner, numpy_helper, shape_inference
 
 from vtasim.errors import ModelError
 from vtasim.graph.frontend import types
-from vtasim.graph.frontend.support import node_name
+from vtasim.graph.frontend.support import ONNX_ERRORS, node_name
 from vtasim.graph.ir import require_size
 from vtasim.graph.reference import walk
 
-_Key = tuple[str, str, str]
 #: Hides a call inside a function from the inliner, until it is in the graph and has its defaults.
 _LATER = ".later"
-_CANNOT_INLINE = (
-    *(RuntimeError, ValueError),
-    *(onnx.checker.ValidationError, shape_inference.InferenceError),
-)
 
 
 def normalise(model: onnx.ModelProto) -> None:
     """In place."""
-    for owner in (model, *model.functions):
-        for opset in owner.opset_import:
-            opset.domain = _domain(opset.domain)
-    for function in model.functions:
-        function.domain = _domain(function.domain)
-    for body in (model.graph, *model.functions):
+    bodies = model.graph, *model.functions
+    opsets = [opset for owner in (model, *model.functions) for opset in owner.opset_import]
+    nodes = [node for body in bodies for node in walk.all_nodes(body)]
+    for one in (*opsets, *model.functions, *nodes):
+        if one.domain == "ai.onnx":  # The standard domain has two spellings.
+            one.domain = ""
+    for body in bodies:
         _tidy(body)
     if model.functions:
         try:
             _inline(model)
-        except _CANNOT_INLINE as error:
+        except ONNX_ERRORS as error:
             cause = str(error).partition("\n")[0].rpartition("failed: ")[2]
             raise ModelError(
                 f"the model's functions cannot be inlined: {cause}; export it without functions"
             ) from None
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
 def _tidy(body: onnx.GraphProto | onnx.FunctionProto) -> None:
-    """One spelling of each domain, dense weights and sorted nodes, in branches and loops too."""
+    """Dense weights and sorted nodes, in branches and loops too."""
     if isinstance(body, onnx.GraphProto) and body.sparse_initializer:
         body.initializer.extend(map(_dense, body.sparse_initializer))
         del body.sparse_initializer[:]
-    reads = []
     for node in body.node:
-        if node.domain:
-            node.domain = _domain(node.domain)
-        inner = [*walk.subgraphs(node)]
-        for graph in inner:
+        for graph in walk.subgraphs(node):
             _tidy(graph)
-        reads.append([*node.input, *walk.outer_names(node)] if inner else node.input)
+    reads = [(*node.input, *walk.outer_names(node)) for node in body.node]
     makers = {name: at for at, node in enumerate(body.node) for name in node.output if name}
     needs = {at: [makers[n] for n in names if n in makers] for at, names in enumerate(reads)}
     if any(maker >= at for at, earlier in needs.items() for maker in earlier):
@@ -95,7 +83,7 @@ def _in_order(needs: Mapping[int, Iterable[int]]) -> list[int]:
     return order
 
 
-def _callee(node: onnx.NodeProto) -> _Key:
+def _callee(node: onnx.NodeProto) -> tuple[str, str, str]:
     return node.domain, node.op_type.removesuffix(_LATER), node.overload
 
 

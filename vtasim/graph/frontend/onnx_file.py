@@ -1,5 +1,6 @@
 """An ONNX model as it was exported: its inputs, its weights, and what onnxruntime makes of it."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ OLDEST_OPSET = 7
 _NAMELESS = ("", "?", "None", "-1")
 #: onnxruntime is handed larger initialisers apart from the model, which cannot exceed 2 GiB.
 _MAX_EMBEDDED_VALUES = 1 << 16
+_NEEDS_VALUES = "it has no values, and may decide a shape; export it with them"
 
 
 def _parsed(data: bytes, what: str) -> onnx.ModelProto:
@@ -79,16 +81,16 @@ def _weight_folders(model: Path) -> Iterator[Path]:
 
 def _load_external(tensor: onnx.TensorProto, model: Path) -> None:
     """The model chooses the file, so it may only be in one of a few folders."""
-    entries = {entry.key: entry for entry in tensor.external_data}
-    location = entries["location"].value
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries["location"]
     target = Path(os.path.realpath(model.parent / location))
     is_its_own = any(map(target.is_relative_to, _weight_folders(model)))
     require(is_its_own, f"{location} leads out of its folder; copy it there if you trust it")
     require(target.is_file(), f"{location} is not a file")
     note_input(target)
-    offset = int(entries["offset"].value) if "offset" in entries else 0
+    offset = int(entries.get("offset", 0))
     left = target.stat().st_size - offset
-    length = int(entries["length"].value) if "length" in entries else left
+    length = int(entries.get("length", left))
     require(offset >= 0 and 0 <= length <= left, f"{location} is cut short")
     with open(target, "rb") as file:
         file.seek(offset)
@@ -115,12 +117,11 @@ class OnnxModel:
         if isinstance(source, str | os.PathLike):
             path, model = Path(source), _parsed(read_bytes(source, MAX_MODEL_BYTES), str(source))
         else:
-            path, model = None, onnx.ModelProto()
-            model.CopyFrom(in_memory(source))
+            path, model = None, copy.deepcopy(in_memory(source))
         normalise(model)
         self._model = model
-        self._opsets = {one.domain: one.version for one in model.opset_import}
-        if not OLDEST_OPSET <= (opset := self._opsets.get("", 0)) < 1 << 16:
+        opsets = {one.domain: one.version for one in model.opset_import}
+        if not OLDEST_OPSET <= (opset := opsets.get("", 0)) < 1 << 16:
             raise ModelError(
                 f"the model has opset {opset}; convert it to {OLDEST_OPSET} or later "
                 "with onnx.version_converter"
@@ -148,9 +149,7 @@ class OnnxModel:
                 elif external:
                     raise ModelError(f"tensor {name!r} is in another file; give the model's path")
                 else:
-                    raise ValueError(
-                        "it has no values, and may decide a shape; export it with them"
-                    )
+                    raise ValueError(_NEEDS_VALUES)
             except (OSError, *MALFORMED) as error:
                 if not external:
                     raise ModelError(f"tensor {name!r} cannot be made up: {error}") from None
@@ -180,19 +179,17 @@ class OnnxModel:
 
     def graph(self, inputs: Sequence[Input], integers: Integers = "afresh") -> Graph:
         """The float graph, for inputs whose dimensions are all bound."""
-        importer = Importer(self._opsets, self._model.ir_version, integers)
-        return importer.read(self._model.graph, self._weights, inputs)
+        return Importer(self._model, integers).read(self._weights, inputs)
 
     def tensors(self, inputs: Sequence[Input]) -> Graph:
         """What import finds out about each tensor, under the model's own names."""
-        importer = Importer(self._opsets, self._model.ir_version, "afresh")
-        importer.read(self._model.graph, self._weights, inputs)
+        importer = Importer(self._model, "afresh")
+        importer.read(self._weights, inputs)
         return importer.own_tensors()
 
     def without_halves(self) -> onnx.ModelProto:
         """A copy that holds all its weights, and has float32 for half precision."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
+        model = copy.deepcopy(self._model)
         del model.graph.value_info[:]
         for node in model.graph.node:
             types.to_float32(node)
@@ -205,8 +202,7 @@ class OnnxModel:
     def _runner(self) -> Runner | None:
         if draws_noise(walk.all_nodes(self._model.graph)):  # Its noise would not be ours.
             return None
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
+        model = copy.deepcopy(self._model)
         make_weights_unsigned(model.graph)
         try:
             return Runner(model.SerializeToString(), self._detached)
@@ -222,9 +218,8 @@ class OnnxModel:
             return None
         graph = self._model.graph
         codes = {one.name: one.type.tensor_type.elem_type for one in graph.input}
-        typed = {
-            n: np.asarray(x, helper.tensor_dtype_to_np_dtype(codes[n])) for n, x in feed.items()
-        }
+        dtypes = {name: helper.tensor_dtype_to_np_dtype(codes[name]) for name in feed}
+        typed = {name: np.asarray(x, dtypes[name]) for name, x in feed.items()}
         loops = any(node.op_type == "Loop" for node in walk.all_nodes(graph))
         try:
             results = self._runner.run(typed, loops)

@@ -1,5 +1,6 @@
 """Where onnxruntime departs from ONNX or lacks a kernel: a way around it."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,14 +15,13 @@ from vtasim.graph.ir import Shape
 from vtasim.graph.reference import walk
 from vtasim.graph.reference.noise import RANDOM_OPERATORS
 
+_NO_POWERS = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")
 #: By operator, the inputs' types that it is not run in, and the type that it takes them in instead.
 #: Its Fourier transforms lose two digits in float32, and it has no kernels for the others.
 _WIDER = {
     **{op: {"float32": TensorProto.DOUBLE} for op in ("DFT", "STFT")},
     **{op: dict.fromkeys(("int16", "uint16"), TensorProto.INT32) for op in ("Max", "Min")},
-    "Pow": dict.fromkeys(
-        ("int8", "int16", "uint8", "uint16", "uint32", "uint64"), TensorProto.INT64
-    ),
+    "Pow": dict.fromkeys(_NO_POWERS, TensorProto.INT64),
 }
 _LEAST_SCALE = float(np.finfo(np.float32).tiny)
 #: onnxruntime may have no kernel yet for later versions of these, which only add types.
@@ -34,14 +34,11 @@ _ONLY_NEW_TYPES_AFTER = {
 def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProto]:
     """The node, between casts if it needs them. `dtypes` are its inputs'."""
     wider = {} if node.domain else _WIDER.get(node.op_type, {})
-    inner, before, after = onnx.NodeProto(), [], []
-    inner.CopyFrom(node)
+    inner, before, after = copy.deepcopy(node), [], []
     for at, dtype in enumerate(dtypes):
         if dtype in wider:
-            inner.input[at] += ".wide"
-            before.append(
-                helper.make_node("Cast", [node.input[at]], [inner.input[at]], to=wider[dtype])
-            )
+            wide = inner.input[at] = f"{node.input[at]}.wide"
+            before.append(helper.make_node("Cast", [node.input[at]], [wide], to=wider[dtype]))
     if dtypes and dtypes[0] in wider:
         inner.output[0] += ".wide"
         own = helper.np_dtype_to_tensor_dtype(np.dtype(dtypes[0]))

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 
 import onnx
+from onnx import checker, shape_inference
 
 from vtasim.errors import ModelError
 from vtasim.graph.reference import kernels, walk
 from vtasim.graph.reference.noise import RANDOM_OPERATORS
 from vtasim.graph.reference.onnx_runtime import known_operators
 
+#: What ONNX's libraries raise for a model that they cannot handle.
+ONNX_ERRORS = (RuntimeError, ValueError, checker.ValidationError, shape_inference.InferenceError)
 #: It holds a program for another accelerator, or the path of one.
 _FOREIGN_CODE = "com.microsoft.EPContext"
 

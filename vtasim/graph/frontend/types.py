@@ -88,24 +88,19 @@ def attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 def to_float32(node: onnx.NodeProto, codes: Container[int] = _HALVES) -> None:
     """Wherever the node mentions one of these types."""
-
-    def changed(code: int) -> int:
-        return TensorProto.FLOAT if code in codes else code
-
-    def convert(tensor: TensorProto) -> None:
-        if tensor.data_type in codes:
-            tensor.CopyFrom(numpy_helper.from_array(array_of(tensor).astype("f"), tensor.name))
-
+    tensors = []
     for inner in nested(node):
         for attribute in inner.attribute:
-            if attribute.name in TYPE_ATTRIBUTES and attribute.type == AttributeProto.INT:
-                attribute.i = changed(attribute.i)
+            if attribute.name in TYPE_ATTRIBUTES and attribute.i in codes:
+                attribute.i = TensorProto.FLOAT
             elif attribute.HasField("t"):
-                convert(attribute.t)
+                tensors.append(attribute.t)
         for graph in subgraphs(inner):
             del graph.value_info[:]
-            for tensor in graph.initializer:
-                convert(tensor)
+            tensors += graph.initializer
             for end in (*graph.input, *graph.output):
-                if end.type.HasField("tensor_type"):
-                    end.type.tensor_type.elem_type = changed(end.type.tensor_type.elem_type)
+                if end.type.tensor_type.elem_type in codes:
+                    end.type.tensor_type.elem_type = TensorProto.FLOAT
+    for tensor in tensors:
+        if tensor.data_type in codes:
+            tensor.CopyFrom(numpy_helper.from_array(array_of(tensor).astype("f"), tensor.name))

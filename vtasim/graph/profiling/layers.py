@@ -82,17 +82,15 @@ class Accountant:
                 host_seconds=work.seconds(max(1, times), self._costs) if work.values else 0.0,
                 refused=layer.node.is_on_host and layer.node.precision != FLOAT,
             )
-            yield (
-                self.with_program(found, layer.program, times, shares.get(layer))
-                if layer.program
-                else found
-            )
+            if layer.program:
+                found = self.with_program(found, layer.program, times, shares.get(layer))
+            yield found
 
     def with_program(
         self, layer: LayerProfile, program: Program, runs: int = 1, share: int | None = None
     ) -> LayerProfile:
         """`share` is the layer's part of a launch's cycles, if it has no launch of its own."""
-        timing, config = self._timing, program.config
+        timing, costs, config = self._timing, self._costs, program.config
         if share is not None and isinstance(timing, PynqTiming):
             timing = dataclasses.replace(timing, launch=0)
         name, alone = self._names.unused(layer.name), self._profile(program, timing)
@@ -108,9 +106,7 @@ class Accountant:
             limit=alone.limit,
             dram_bytes={what: runs * size for what, size in alone.traffic.items()},
             counters={what: runs * size for what, size in alone.counters.items()},
-            energy=priced(
-                self._activity(program), runs, total, config, timing.bus_bits, self._costs
-            ),
+            energy=priced(self._activity(program), runs, total, config, timing.bus_bits, costs),
         )
 
 

@@ -88,9 +88,8 @@ class NetworkProfile:
 
     def costliest_first(self) -> list[LayerProfile]:
         """By the device's time and the host's together."""
-        return sorted(
-            self.layers, key=lambda x: -x.host_seconds - self.costs.seconds(x.cycles or 0)
-        )
+        seconds = self.costs.seconds
+        return sorted(self.layers, key=lambda x: -x.host_seconds - seconds(x.cycles or 0))
 
     def summary(self) -> dict[str, Any]:
         """Everything but the programs, ready for JSON."""
@@ -150,6 +149,5 @@ def profile_of(
     accountant = Accountant(timing, costs)
     layers = list(accountant.layers(executable))
     launches = sum(runs for step, runs in flattened(executable.steps) if isinstance(step, Launch))
-    return NetworkProfile(
-        name, executable.config, timing, costs, layers, launches, accountant.profiles
-    )
+    config, profiles = executable.config, accountant.profiles
+    return NetworkProfile(name, config, timing, costs, layers, launches, profiles)

@@ -14,9 +14,7 @@ from vtasim.graph.reference.integer import leak_of
 @converts("Add", "Div", "Mul", "Sub", "Sum")
 def _arithmetic(b: Builder) -> str:
     b.require_floats()
-    function: ir.Function = next(
-        (name for name in ir.ARITHMETIC if name == b.op_type.lower()), "add"
-    )
+    function = {name.title(): name for name in ir.ARITHMETIC}.get(b.op_type, "add")
     return functools.reduce(functools.partial(b.arithmetic, function), b.inputs)
 
 

@@ -1,6 +1,7 @@
 """Convolutions. If the kernel or the bias is computed, the host arranges one as matrix products."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -18,11 +19,8 @@ _TOO_LARGE = "its kernel is computed, and it is too large to unfold"
 def convolution(b: Builder, is_whole: bool = False) -> str:
     b.require_floats()
     geometry.image_size(b)
-    kernel, groups, is_plain = (
-        b.graph.shape(b.inputs[1]),
-        b.attrs.get("group", 1),
-        b.op_type == "Conv",
-    )
+    kernel, groups = b.graph.shape(b.inputs[1]), b.attrs.get("group", 1)
+    is_plain = b.op_type == "Conv"
     require(len(kernel) == len(b.shape), "the kernel must have as many axes as the input")
     require(groups > 0 and kernel[0] % groups == 0, f"{groups} groups do not divide the kernel")
     kernel = as_image(kernel)
@@ -39,10 +37,8 @@ def convolution(b: Builder, is_whole: bool = False) -> str:
     b.known(1, "kernel")
     weights, steps = weights_of(b, b.inputs[1], arrange)
     bias = b.known(2, "bias") if b.given(2) else np.zeros(len(weights), np.float32)
-    layer = ir.Product(
-        "conv" if is_plain else "transposed", weights, bias, window, groups, steps, is_whole
-    )
-    return b.add(layer, b.x)
+    form: Literal["conv", "transposed"] = "conv" if is_plain else "transposed"
+    return b.add(ir.Product(form, weights, bias, window, groups, steps, is_whole), b.x)
 
 
 def _with_computed_weights(b: Builder, kernel: Shape, window: ir.Window, groups: int) -> str:

@@ -94,9 +94,8 @@ def _resize(b: Builder) -> str:
 def _cut(b: Builder) -> list[str]:
     results = b.on_host("VTA splits images only along their channels")
     shapes = [b.graph.shape(name) for name in results]
-    if not _takes_an_image(b) or any(
-        0 in shape or (shape[0], *shape[2:]) != (b.shape[0], *b.shape[2:]) for shape in shapes
-    ):
+    keeps_pixels = all(shape[:1] + shape[2:] == b.shape[:1] + b.shape[2:] for shape in shapes)
+    if not (_takes_an_image(b) and keeps_pixels) or any(0 in shape for shape in shapes):
         return results
     trial, parts = _tried(b, results[0])
     runs = [ir.Channels(int(part.flat[0]), int(part.flat[0]) + part.shape[1]) for part in parts]

@@ -4,6 +4,7 @@ import math
 
 from vtasim.graph import ir
 from vtasim.graph.errors import require
+from vtasim.graph.frontend import types
 from vtasim.graph.frontend.builder import Builder, converts
 from vtasim.graph.reference.noise import RANDOM_OPERATORS
 
@@ -20,7 +21,7 @@ def _random(b: Builder) -> list[str]:
         require(len(shape) == 2, "its input must have a row of classes for each sample")
         shape, dtype = (shape[0], b.attrs.get("sample_size", 1)), "int32"
     require(min(shape, default=0) >= 0 and math.prod(shape), f"it cannot draw {shape}")
-    dtype = b.type_setting("dtype", dtype)
+    dtype = types.DTYPES[b.attrs["dtype"]] if "dtype" in b.attrs else dtype
     settings = tuple((name, b.attrs[name]) for name in _SETTINGS if name in b.attrs)
     draw = ir.Draw(kind, shape, dtype, next(b.draft.salts), b.attrs.get("seed"), settings)
     inputs = (ir.NOISE_SEED, *(b.inputs if kind == b.op_type else ()))

@@ -1,6 +1,7 @@
 """Maximum and average pooling. In floats they are onnxruntime's."""
 
 import math
+from dataclasses import replace
 
 from vtasim.graph import ir
 from vtasim.graph.errors import require
@@ -28,9 +29,8 @@ def _pool(b: Builder) -> str:
     result, *_ = b.on_host("onnxruntime gives it another shape than VTA would")
     if ir.as_image(b.graph.shape(result))[2:] != window.positions(size):
         return result
-    return b.recognise(
-        result, lambda onnx: ir.Pool("max" if is_max else "average", window, divisor, onnx)
-    )
+    pool = ir.Pool("max" if is_max else "average", window, divisor)
+    return b.recognise(result, lambda work: replace(pool, onnx=work))
 
 
 @converts("ReduceMax", "ReduceMean")

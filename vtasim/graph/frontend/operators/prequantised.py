@@ -5,8 +5,8 @@ An operator on integers becomes the float operator between such a pair. A layer 
 model's own integers, or be quantised afresh within the model's ranges.
 """
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,7 +29,6 @@ _WHOLE = Grid(np.ones((), np.float32), np.zeros((), np.int64), -255, 255)
 _BETWEEN_LAYERS = {"Add": 2, "AveragePool": 1, "Concat": 0, "GlobalAveragePool": 1}
 #: VTA cannot give just the integers of these.
 _INEXACT = {"LeakyRelu": 1, "Mul": 2, "Sigmoid": 1}
-_FLOAT = 1  # ONNX's code for the type.
 
 
 def _grid(b: Builder, integers: str) -> Grid | None:
@@ -68,9 +67,7 @@ def _floats_behind(b: Builder, integers: str) -> str | None:
         return maker.inputs[0]
     key = (maker.inputs[0], grid.scale.item(), grid.zero.item(), grid.least)
     if key not in b.draft.snapped:  # One for all its readers, so that it can be fused.
-        snapped = dataclasses.replace(b, label="DequantizeLinear").add(
-            ir.Convert(ir.Snap(grid)), key[0]
-        )
+        snapped = replace(b, label="DequantizeLinear").add(ir.Convert(ir.Snap(grid)), key[0])
         b.draft.snapped[key] = b.describe(snapped, grid=grid)
     return b.draft.snapped[key]
 
@@ -87,12 +84,10 @@ def _dequantised(b: Builder, at: int, axis: int = 0) -> str:
     """The integers of input `at`, whose scale and zero point follow them."""
     scale = b.known(at + 1, "scales")
     require(scale.ndim <= 1, "its scales vary along several axes")
-    zero = (
-        [b.constant(np.resize(b.known(at + 2, "zero points"), scale.shape))]
-        if b.given(at + 2)
-        else []
-    )
-    return b.part("DequantizeLinear", b.inputs[at], b.inputs[at + 1], *zero, axis=axis)
+    operands = b.inputs[at : at + 2]
+    if b.given(at + 2):
+        operands.append(b.constant(np.resize(b.known(at + 2, "zero points"), scale.shape)))
+    return b.part("DequantizeLinear", *operands, axis=axis)
 
 
 def _requantised(b: Builder, floats: str, at: int, like: str) -> str:
@@ -149,9 +144,9 @@ def _between_layers(b: Builder) -> str:
 
 def _centred(b: Builder, at: int, axis: int) -> str:
     """Input `at` less its zero point, which is two inputs on and may vary along `axis`."""
-    floats = b.part("Cast", b.inputs[at], to=_FLOAT)
+    floats = b.cast(b.inputs[at], "float32")
     if b.given(at + 2):
-        zero, rank = b.part("Cast", b.inputs[at + 2], to=_FLOAT), len(b.graph.shape(floats))
+        zero, rank = b.cast(b.inputs[at + 2], "float32"), len(b.graph.shape(floats))
         shape = b.graph.shape(zero)
         if len(shape) == 1 and rank > 1:
             zero = b.reshape(zero, (*shape, *(1,) * (rank - 1 - axis % rank)))
@@ -182,7 +177,7 @@ def _dynamic(b: Builder) -> list[str]:
 
 
 def _scaled_product(b: Builder, operands: Sequence[str], scales: Sequence[str], bias: int) -> str:
-    sums = b.part("Cast", b.part("MatMulInteger", *operands), to=_FLOAT)
+    sums = b.cast(b.part("MatMulInteger", *operands), "float32")
     result = b.part("Mul", sums, b.part("Mul", *scales))
     return b.arithmetic("add", result, b.inputs[bias]) if b.given(bias) else result
 
@@ -205,10 +200,8 @@ def _dynamic_lstm(b: Builder) -> list[str]:
 
     def floats(at: int, scale_at: int) -> str:
         weights = b.known(at, "weights").swapaxes(1, 2).astype(np.float32)
-        scale, zero = (
-            b.known(place, "scales").reshape(len(weights), -1, 1)
-            for place in (scale_at, scale_at + 1)
-        )
+        by_column = len(weights), -1, 1
+        scale, zero = (b.known(n, "scales").reshape(by_column) for n in (scale_at, scale_at + 1))
         return b.constant((weights - zero) * scale, "float32")
 
     inputs = b.x, floats(1, 8), floats(2, 10), *b.inputs[3:8]
@@ -228,10 +221,9 @@ def _undo_dynamic(b: Builder) -> str | None:
         return None
     if b.graph.shape(x) != b.graph.shape(layer.inputs[0]) or b.dtype(cast.output) != "float32":
         return None
-    as_layer = dataclasses.replace(b, name=layer.name, label=layer.label)
-    return as_layer.arithmetic(
-        "mul", as_layer.add(dataclasses.replace(layer, is_whole=False), x), others[0]
-    )
+    as_layer = replace(b, name=layer.name, label=layer.label)
+    sums = as_layer.add(replace(layer, is_whole=False), x)
+    return as_layer.arithmetic("mul", sums, others[0])
 
 
 def _only_picks(b: Builder, grid: Grid) -> bool:
@@ -260,6 +252,6 @@ def _as_floats(b: Builder) -> str | list[str] | None:
     others = b.inputs[1:]
     if b.op_type == "Pad":
         others[1] = b.constant(0, "float32")
-    results = dataclasses.replace(b, inputs=[floats, *others]).convert()
+    results = replace(b, inputs=[floats, *others]).convert()
     settings = b.constant(grid.scale), b.constant(grid.zero, b.dtype(b.x))
     return [b.part("QuantizeLinear", moved, *settings) for moved in results]

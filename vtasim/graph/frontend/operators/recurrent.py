@@ -25,10 +25,8 @@ def _import(b: Builder) -> list[str]:
     require(len(b.shape) == weights.ndim == recurrent.ndim == 3, "X, W and R need three axes each")
     both_biases = (len(directions), 2 * weights.shape[1])
     biases = b.known(_BIAS, "bias") if b.given(_BIAS) else np.zeros(both_biases, np.float32)
-    require(
-        len(weights) == len(recurrent) == len(directions) and biases.shape == both_biases,
-        f"W, R and B must each hold {len(directions)} directions of the same size",
-    )
+    fits = len(weights) == len(recurrent) == len(directions) and biases.shape == both_biases
+    require(fits, f"W, R and B must each hold {len(directions)} directions of the same size")
 
     def time_major(name: str, order: ir.Shape = (1, 0, 2)) -> str:
         return b.transpose(name, order) if b.attrs.get("layout") else name

@@ -9,9 +9,9 @@ from functools import partial
 from onnx import ModelProto
 
 from vtasim.graph.frontend.shapes.sketch import Sketch, Tensor
+from vtasim.graph.ir import NO_PADS
 
 _IMAGENET_SIDE, _IMAGENET_CLASSES = 224, 1000
-_NO_PADS = (0, 0, 0, 0)
 
 
 def _classifier(net: Sketch, features: Tensor) -> ModelProto:
@@ -38,11 +38,11 @@ def resnet(blocks_in_stages: Sequence[int], has_bottlenecks: bool) -> ModelProto
         return relu(net.node(f"{name}.add", "Add", y, x.name))
 
     x = net.max_pool("maxpool", relu(net.conv("conv1", net.image, 64, 7, 2)), 3, 2, (1, 1, 1, 1))
-    for stage, (width, blocks) in enumerate(
-        zip((64, 128, 256, 512), blocks_in_stages, strict=True)
-    ):
+    for stage, blocks in enumerate(blocks_in_stages):
         for number in range(blocks):
-            x = block(f"layer{stage + 1}.{number}", x, width, 2 if stage and not number else 1)
+            x = block(
+                f"layer{stage + 1}.{number}", x, 64 << stage, 2 if stage and not number else 1
+            )
     return _classifier(net, x)
 
 
@@ -76,7 +76,7 @@ def yolov3_tiny() -> ModelProto:
     x = net.image
     for number, channels in enumerate((16, 32, 64, 128, 256), start=1):
         fine = leaky(f"conv{number}", x, channels, 3)
-        x = net.max_pool(f"pool{number}", fine, 2, 2, _NO_PADS)
+        x = net.max_pool(f"pool{number}", fine, 2, 2, NO_PADS)
     x = net.max_pool("pool6", leaky("conv6", x, 512, 3), 2, 1, (0, 0, 1, 1))
     coarse = leaky("conv8", leaky("conv7", x, 1024, 3), 256, 1)
     large_objects = net.conv("detect1", leaky("conv9", coarse, 512, 3), predictions)
@@ -111,7 +111,7 @@ def vision_transformer(heads: int) -> ModelProto:
         mixed = net.node(f"{name}.tokens", "Transpose", mixed, perm=(0, 2, 1, 3))
         return net.dense(f"{name}.output", net.reshape(f"{name}.join", mixed, tokens, width), width)
 
-    x = net.conv("patches", net.image, width, patch, patch, pads=_NO_PADS)
+    x = net.conv("patches", net.image, width, patch, patch, pads=NO_PADS)
     x = net.node("tokens", "Transpose", net.reshape("rows", x, width, tokens), perm=(0, 2, 1))
     x = net.node("positions", "Add", x, net.weights(tokens, width))
     for name in (f"block{number}" for number in range(1, depth + 1)):
@@ -119,9 +119,8 @@ def vision_transformer(heads: int) -> ModelProto:
         y = net.dense(f"{name}.fc1", normalised(f"{name}.norm2", x), 4 * width)
         y = net.dense(f"{name}.fc2", net.node(f"{name}.gelu", "Gelu", y), width)
         x = net.node(f"{name}.add2", "Add", x, y.name)
-    x = net.node(
-        "mean", "ReduceMean", normalised("norm", x), net.constant([1], "int64"), keepdims=0
-    )
+    x = normalised("norm", x)
+    x = net.node("mean", "ReduceMean", x, net.constant([1], "int64"), keepdims=0)
     return net.model(net.dense("fc", x, _IMAGENET_CLASSES))
 
 

@@ -61,14 +61,11 @@ class Sketch:
         """Along the last axis."""
         matrix = stand_in_weights((channels, x.channels), seed=len(self._constants)).T
         product = self.node(name, "MatMul", x, self.constant(matrix))
-        return self.node(f"{name}.bias", "Add", product, self.bias(channels))._replace(
-            channels=channels
-        )
+        return self.node(f"{name}.bias", "Add", Tensor(product.name, channels), self.bias(channels))
 
     def max_pool(self, name: str, x: Tensor, size: int, stride: int, pads: Shape) -> Tensor:
-        return self.node(
-            name, "MaxPool", x, kernel_shape=[size] * 2, strides=[stride] * 2, pads=pads
-        )
+        window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": pads}
+        return self.node(name, "MaxPool", x, **window)
 
     def reshape(self, name: str, x: Tensor, *shape: int) -> Tensor:
         """`shape` leaves out the batch."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from vtasim.display import counted
 from vtasim.errors import FileError
 from vtasim.files import PathLike, read_lines
+from vtasim.graph.errors import require
 from vtasim.graph.ir import Names
 
 MAX_LAYERS = 10_000
@@ -64,7 +65,7 @@ def read_topology(path: PathLike) -> Topology:
     if not reader.layers:
         raise FileError(f"{path} has no layers; in a SCALE-Sim topology, {_FORMS}")
     notes = [f"{path}: {what}, on {_lines(numbers)}" for what, numbers in reader.remarks.items()]
-    return Topology(reader.layers, notes)
+    return Topology([*reader.layers.values()], notes)
 
 
 def _lines(numbers: Sequence[int]) -> str:
@@ -78,19 +79,18 @@ def _key(title: str) -> str:
 
 
 def _size(cell: str, what: str) -> int:
-    if not (_SIZE.fullmatch(cell) and float(cell) >= 1 and float(cell).is_integer()):
-        raise ValueError(f"{what} is {cell[:40]!r}; give a whole number from 1 up")
-    if float(cell) > _LARGEST_SIZE:
-        raise ValueError(f"{what} is {cell[:40]!r}; no size can be over {_LARGEST_SIZE:,}")
+    is_whole = _SIZE.fullmatch(cell) and float(cell) >= 1 and float(cell).is_integer()
+    found = f"{what} is {cell[:40]!r}"
+    require(is_whole, f"{found}; give a whole number from 1 up")
+    require(float(cell) <= _LARGEST_SIZE, f"{found}; no size can be over {_LARGEST_SIZE:,}")
     return int(float(cell))
 
 
 class _Reader:
     def __init__(self) -> None:
-        self.layers: list[Layer] = []
+        self.layers: dict[str, Layer] = {}
         self.remarks: dict[str, list[int]] = {}
-        self._taken: set[str] = set()
-        self._names = Names(self._taken)
+        self._names = Names(self.layers)
         self._header: list[str] = []
         #: For the name and each size, its column. The first layer settles these.
         self._columns: dict[str, int] = {}
@@ -120,9 +120,8 @@ class _Reader:
             if all(header.count(size) == 1 for size in sizes):
                 columns = {size: header.index(size) for size in sizes}
                 if list(columns.values()) != sorted(columns.values()):
-                    self._remark(
-                        "the header's order of columns, not SCALE-Sim's, is followed", line
-                    )
+                    remark = "the header's order of columns, not SCALE-Sim's, is followed"
+                    self._remark(remark, line)
                 break
         else:
             numbers = len(list(itertools.takewhile(_SIZE.fullmatch, cells[1:])))
@@ -139,31 +138,24 @@ class _Reader:
         texts = {key: given.pop(place, "") for key, place in self._columns.items()}
         name = texts.pop("name") or f"line {line}"
         texts = {key: text for key, text in texts.items() if text or key in _CONVOLUTION + _PRODUCT}
-        if not all(texts.values()):
-            raise ValueError(f"{name[:40]!r} lacks a size; {_FORMS}")
-        sizes = {
-            key: _size(text, f"column {self._columns[key] + 1} of {name[:40]!r}")
-            for key, text in texts.items()
-        }
+        quoted = repr(name[:40])
+        require(all(texts.values()), f"{quoted} lacks a size; {_FORMS}")
+        places = {key: f"column {place + 1} of {quoted}" for key, place in self._columns.items()}
+        sizes = {key: _size(text, places[key]) for key, text in texts.items()}
         # What follows the last comma is a note to SCALE-Sim, even if it is a number.
-        numbers = [
-            at for at, cell in given.items() if _SIZE.fullmatch(cell) and at < len(cells) - 1
-        ]
+        numbers = [at for at in given if _SIZE.fullmatch(cells[at]) and at < len(cells) - 1]
         unnamed = [at for at in numbers if not any(self._header[at : at + 1])]
-        if "m" in sizes and len(unnamed) > 1:
-            raise ValueError(f"{name[:40]!r} has too many sizes for a product; {_FORMS}")
         if "m" in sizes and unnamed:
-            sizes["batch"] = _size(given.pop(unnamed[0]), f"the batch of {name[:40]!r}")
+            require(len(unnamed) == 1, f"{quoted} has too many sizes for a product; {_FORMS}")
+            sizes["batch"] = _size(given.pop(unnamed[0]), f"the batch of {quoted}")
         self._note_unread(list(filter(None, given.values())), line)
 
         layer, copies = _layer(name, sizes), sizes.get("batch", 1) if "m" in sizes else 1
-        if len(self.layers) + copies > MAX_LAYERS:
-            raise ValueError(
-                f"{name[:40]!r} is beyond the limit of {MAX_LAYERS:,} layers in a file"
-            )
+        fits = len(self.layers) + copies <= MAX_LAYERS
+        require(fits, f"{quoted} is beyond the limit of {MAX_LAYERS:,} layers in a file")
         for _ in range(copies):  # Each product of a batch has a matrix of its own.
-            self.layers.append(layer._replace(name=self._names.unused(name)))
-            self._taken.add(self.layers[-1].name)
+            unique = self._names.unused(name)
+            self.layers[unique] = layer._replace(name=unique)
 
     def _note_unread(self, cells: list[str], line: int) -> None:
         ratios = list(map(_SPARSITY.fullmatch, cells))
