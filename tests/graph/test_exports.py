@@ -26,6 +26,7 @@ from vtasim.graph import (
 from vtasim.graph.frontend.onnx_file import OnnxModel
 from vtasim.graph.ir import NOISE_SEED
 from vtasim.graph.reference import interpreter
+from vtasim.graph.reference.onnx_runtime import known_operators
 
 F = np.float32
 MICROSOFT = {"domain": "com.microsoft"}
@@ -300,6 +301,20 @@ def test_convolutions_laid_out_for_this_processor_run_on_vta(tmp_path):
     operators = assert_imports_as(laid_out, net.feed, run_onnxruntime(model, net.feed))
     assert operators.count("conv") == 7
     assert {"max", "Upsample", "Concat"} <= {*operators}
+
+
+def test_the_rearrangements_around_a_blocked_upsample_are_labelled_as_themselves():
+    model = parsed(
+        """(float[1, 16, 4, 4] x) => (float[1, 16, 8, 8] y) {
+            y = com.microsoft.nchwc.Upsample <scales = [1, 1, 2, 2]> (x)
+        }""",
+        '"": 18, "com.microsoft.nchwc": 1',
+    )
+    if "com.microsoft.nchwc.Upsample" not in known_operators():
+        pytest.skip("onnxruntime has no channels in blocks on this processor")
+    labels = [node.label for node in imported(model).nodes]
+    rearrangement = ["Reshape", "Transpose", "Reshape"]
+    assert labels == [*rearrangement, "Upsample", *rearrangement]
 
 
 def test_what_onnxruntimes_optimiser_writes_costs_the_same_cycles(tmp_path):

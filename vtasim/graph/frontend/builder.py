@@ -26,9 +26,10 @@ CONVERTERS: dict[str, Converter] = {}
 REWRITES: list[Callable[["Builder"], str | Sequence[str] | None]] = []
 #: The opset of the nodes that converters make up.
 STANDARD_OPSET = 17
-#: The ONNX operators that a move or a subtraction is all of. Within any other, such a node is
-#: labelled as itself, or a product would seem to be on the host.
-_ONLY_GLUE = ("Flatten", "Pad", "Resize", "Slice", "Split", "Squeeze", "Unsqueeze", "Upsample")
+#: Around other work these are labelled as themselves, or that work would seem to be on the host.
+_GLUE = (ir.Concat, ir.Overlap, ir.Pad, ir.Reshape, ir.Transpose, ir.Unfold)
+#: The ONNX operators that are nothing but a reshape, and keep their label.
+_ONLY_GLUE = ("Flatten", "Squeeze", "Unsqueeze")
 _Node = TypeVar("_Node", bound=Node)
 _Converter = TypeVar("_Converter", bound=Converter)
 
@@ -113,7 +114,7 @@ class Builder:
 
     def named(self, node: _Node, *inputs: str) -> _Node:
         label = "Sub" if ir.does(node, "sub") else self.label
-        if isinstance(node, ir.Move) and label not in _ONLY_GLUE:
+        if ir.moves(node, *_GLUE) and label not in _ONLY_GLUE:
             label = type(node.how).__name__
         return replace(node, name=self.name, label=label, inputs=inputs)
 
