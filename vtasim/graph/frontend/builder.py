@@ -1,10 +1,8 @@
 """What a converter sees of one ONNX node, and how it adds nodes to the graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +12,7 @@ from vtasim.graph import ir
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.draft import Draft
-from vtasim.graph.frontend.host_nodes import HostNodes
+from vtasim.graph.frontend.host_nodes import HostNode
 from vtasim.graph.frontend.support import full_type
 from vtasim.graph.ir import Array, Graph, Node, Shape
 from vtasim.graph.ir.verifier import result_shapes
@@ -25,12 +23,13 @@ from vtasim.graph.reference.interpreter import evaluate
 Converter = Callable[["Builder"], str | Sequence[str]]
 CONVERTERS: dict[str, Converter] = {}
 #: These see every node before its converter does, and give None to pass it on.
-REWRITES: list[Callable[[Builder], str | Sequence[str] | None]] = []
+REWRITES: list[Callable[["Builder"], str | Sequence[str] | None]] = []
 #: The opset of the nodes that converters make up.
 STANDARD_OPSET = 17
-#: The ONNX operators that a move or a subtraction is all of. Within any other, such a node is
-#: labelled as itself, or a product would seem to be on the host.
-_ONLY_GLUE = ("Flatten", "Pad", "Resize", "Slice", "Split", "Squeeze", "Unsqueeze", "Upsample")
+#: Around other work these are labelled as themselves, or that work would seem to be on the host.
+_GLUE = (ir.Concat, ir.Overlap, ir.Pad, ir.Reshape, ir.Transpose, ir.Unfold)
+#: The ONNX operators that are nothing but a reshape, and keep their label.
+_ONLY_GLUE = ("Flatten", "Squeeze", "Unsqueeze")
 _Node = TypeVar("_Node", bound=Node)
 _Converter = TypeVar("_Converter", bound=Converter)
 
@@ -50,7 +49,6 @@ class Builder:
     """Tensors go by name. `inputs` has an empty name where an optional input is left out."""
 
     draft: Draft
-    host: HostNodes
     proto: NodeProto
     name: str
     label: str
@@ -88,8 +86,8 @@ class Builder:
         require(dtype != "float64", "it keeps the model's double precision")
         require(dtype == "float32", f"its values are {dtype}, and only floats are quantised")
 
-    def axis(self, axis: int, rank: int | None = None) -> int:
-        rank = len(self.shape) if rank is None else rank
+    def axis(self, axis: int) -> int:
+        rank = len(self.shape)
         require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
         return axis % rank
 
@@ -106,10 +104,6 @@ class Builder:
         """What early opsets give as an attribute and later ones as a constant input."""
         return self.known(at, name).tolist() if self.given(at) else self.attrs.get(name, default)
 
-    def type_setting(self, name: str, default: str) -> str:
-        """The type that an attribute names."""
-        return types.DTYPES[self.attrs[name]] if name in self.attrs else default
-
     def constant(self, values: ArrayLike, dtype: str | None = None) -> str:
         return self.draft.constant(self.name, np.asarray(values, dtype))
 
@@ -120,16 +114,14 @@ class Builder:
 
     def named(self, node: _Node, *inputs: str) -> _Node:
         label = "Sub" if ir.does(node, "sub") else self.label
-        if isinstance(node, ir.Move) and label not in _ONLY_GLUE:
+        if ir.moves(node, *_GLUE) and label not in _ONLY_GLUE:
             label = type(node.how).__name__
         return replace(node, name=self.name, label=label, inputs=inputs)
 
     def add_many(self, node: Node, *inputs: str) -> list[str]:
         """Add a node, or if its inputs are all constant, just its results."""
-        node, shapes = (
-            self.named(node, *inputs),
-            result_shapes(node, *map(self.graph.shape, inputs)),
-        )
+        shapes = result_shapes(node, *map(self.graph.shape, inputs))
+        node = self.named(node, *inputs)
         if not all(name in self.graph.constants for name in inputs):
             is_whole = isinstance(node, ir.Product) and node.is_whole
             dtype = "int32" if is_whole else self.dtype(inputs[0])
@@ -163,12 +155,15 @@ class Builder:
         inner = self.standard(op_type, *inputs, **attrs)
         return (inner.convert() if op_type in CONVERTERS else inner.on_host())[0]
 
-    def scaled(self, name: str, factor: float) -> str:
-        return (
-            name if factor == 1 else self.arithmetic("mul", name, self.constant(factor, "float32"))
-        )
+    def cast(self, name: str, dtype: str) -> str:
+        return self.part("Cast", name, to=types.CODES[dtype])
 
-    def standard(self, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> Builder:
+    def scaled(self, name: str, factor: float) -> str:
+        if factor == 1:
+            return name
+        return self.arithmetic("mul", name, self.constant(factor, "float32"))
+
+    def standard(self, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> Self:
         proto = helper.make_node(op_type, inputs, ["result"] * outputs, **attrs)
         return replace(self, proto=proto, inputs=[*inputs], attrs=attrs, opset=STANDARD_OPSET)
 
@@ -180,7 +175,7 @@ class Builder:
 
     def on_host(self, reason: str = "") -> list[str]:
         """Leave the node to onnxruntime."""
-        return self.host.add(self.proto, self.name, self.inputs, self.opset, reason)
+        return HostNode(self.draft, self.proto, self.inputs, self.opset).add(self.name, reason)
 
     def recognise(self, name: str, make: Callable[[ir.Onnx], Node]) -> str:
         """Put a node that VTA can run in place of the one just left to onnxruntime."""
