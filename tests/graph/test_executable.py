@@ -93,15 +93,19 @@ def by_hand(counts):
     add = Elementwise(height=1, width=1, channels=16, scales=(1, 1)).compile(CONFIG)
     part = add, {buffer.name: buffer.name for buffer in add.buffers} | {"data0": "output"}
     short, long = (link([part] * count) for count in counts)
-    bindings = {"output": ex.Binding("kept", "length", 16), "data1": ex.Binding("sent")}
+    bindings = {"output": "kept", "data1": "sent"}
     constants = {buffer.name: buffer.data for buffer in add.buffers if buffer.data is not None}
     for name, data in constants.items():
-        bindings[name], layout = ex.Binding(name), Tensor(data.shape, "uint8")
+        bindings[name], layout = name, Tensor(data.shape, "uint8")
         tensors[name] = ex.Slot(ir.Value(data.shape, "uint8"), ex.Memory.CONSTANT, 0, layout)
     layer, ones = ex.Layer(ir.Elementwise("add", name="sum"), long), np.ones(16, np.float32)
     first = conversion(ir.Quantise((1, 16, 1, 1), ones), "row", "sent")
     last = conversion(ir.Dequantise((8, 16), ones), "kept", "y")
-    steps = first, ex.Launch((layer,), long, bindings, "length", ((2, short),)), last
+    steps = (
+        first,
+        ex.Launch((layer,), long, bindings, "length", {"output": 16}, ((2, short),)),
+        last,
+    )
     layers = first.layer, layer, last.layer
     return ex.Executable(CONFIG, ("x", "row"), {"y": "y"}, layers, steps, tensors, constants)
 

@@ -8,7 +8,7 @@ import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from vtasim.data.signature import Feed, Input, checked, fitted, named_arrays, with_dims
 from vtasim.errors import InputError
@@ -19,7 +19,7 @@ from vtasim.graph.accuracy.judged import batch_size, by_sample, choices, quiet_s
 from vtasim.graph.accuracy.measuring import OutputComparisons
 from vtasim.graph.accuracy.samples import Samples
 from vtasim.graph.accuracy.validity import Validity
-from vtasim.graph.auto.widening import WORST_OVER_MEAN, ever_wider, excess, widen
+from vtasim.graph.auto.widening import WORST_OVER_MEAN, Trial, ever_wider, excess, widen
 from vtasim.graph.errors import AccuracyError, AccuracyWarning
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Product, Scan
@@ -138,19 +138,6 @@ def _for_gradients(
     return {name: output for name, output in outputs.items() if sizes[name] >= least}
 
 
-class _Trial(NamedTuple):
-    """A way to quantise the model, compiled, and how it did on the samples.
-
-    The promise is about the `promised` tensors: the outputs, but for a choice, the scores behind
-    it. A near tie may fall either way at any precision.
-    """
-
-    graph: Graph
-    model: CompiledModel
-    outputs: OutputComparisons
-    promised: Mapping[str, Comparison]
-
-
 @dataclass
 class _Compilation:
     _source: OnnxModel
@@ -177,13 +164,13 @@ class _Compilation:
         self._batch = 1 if self._is_gradient else batch_size(job.graph, is_named)
         return job
 
-    def as_asked(self, job: Job, precision: str) -> _Trial:
+    def as_asked(self, job: Job, precision: str) -> Trial:
         original = Original(self._source, job.graph)
         if precision == "fast":
             return self._measure(original, quantised(job, INT8), count=1, is_guarded=False)
         return self._measure(original, quantised(job, EXACT), _MEASURED_AT_EXACT, has_floats=False)
 
-    def automatic(self, job: Job, narrowest: str = INT8) -> _Trial:
+    def automatic(self, job: Job, narrowest: str = INT8) -> Trial:
         original = Original(self._source, job.graph)
         search = self._with_own_rounding if self._source.is_prequantised else self._search
         trial = search(job, original, narrowest)
@@ -193,7 +180,7 @@ class _Compilation:
             trial.model._to_save = lambda: self.automatic(job, WIDE).model
         return trial
 
-    def _search(self, job: Job, original: Original, narrowest: str) -> _Trial:
+    def _search(self, job: Job, original: Original, narrowest: str) -> Trial:
         measure = functools.partial(self._measure, original)
         if not job.is_gradient:
             return widen(job, narrowest, measure, self.samples, self._tolerance)
@@ -202,7 +189,7 @@ class _Compilation:
                 break
         return trial
 
-    def _with_own_rounding(self, job: Job, original: Original, narrowest: str) -> _Trial:
+    def _with_own_rounding(self, job: Job, original: Original, narrowest: str) -> Trial:
         """A pre-quantised model's own rounding may move its outputs by more than the tolerance.
 
         Then only `exact` can follow it. If even that cannot, the rounding is noise that no two
@@ -235,7 +222,7 @@ class _Compilation:
         *,
         has_floats: bool = True,
         is_guarded: bool = True,
-    ) -> _Trial:
+    ) -> Trial:
         """On the samples, or the first `count`. If they come out right, they vouch for inputs like
         them. Without `has_floats`, later runs are checked as a saved model's are."""
         outputs = OutputComparisons(original.graph, self._batch)
@@ -243,7 +230,7 @@ class _Compilation:
         model = CompiledModel(graph, self._config, metadata, self._picks)
         model._original = original
         if all(node.is_on_host for node in graph.nodes):  # Nothing was quantised.
-            return _Trial(graph, model, outputs, {})
+            return Trial(graph, model, outputs, {})
         floats = original.tensors if has_floats else None
         model._validity = validity = Validity(graph, self._batch, self._tolerance, floats)
         moments = {name: Moments() for name in validity.judged}
@@ -264,19 +251,19 @@ class _Compilation:
         promised = {name: outputs[name] for name in outputs if graph.outputs[name] not in chosen}
         if self._is_gradient:
             promised = _for_gradients(promised, graph, validity)
-        trial = _Trial(graph, model, outputs, promised | scores if outputs.runs else {})
+        trial = Trial(graph, model, outputs, promised | scores if outputs.runs else {})
         if not self._holds(trial):
             validity.forget()
         model._validity = validity if is_guarded else None
         return trial
 
-    def _broken(self, trial: _Trial) -> list[str]:
+    def _broken(self, trial: Trial) -> list[str]:
         return [name for name, one in trial.promised.items() if excess([one], self._tolerance) > 1]
 
-    def _holds(self, trial: _Trial) -> bool:
+    def _holds(self, trial: Trial) -> bool:
         return not self._broken(trial)
 
-    def _require_promise(self, trial: _Trial) -> None:
+    def _require_promise(self, trial: Trial) -> None:
         for name in self._broken(trial):
             output, worst = trial.promised[name], trial.outputs.worst_runs()[0]
             limit = "as wide as the pins allow" if self._pins else "at the precision exact"

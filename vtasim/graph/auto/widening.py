@@ -3,20 +3,17 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Protocol, TypeVar
+from typing import NamedTuple
 
 from vtasim.graph import ir
+from vtasim.graph.accuracy import measuring
 from vtasim.graph.accuracy.comparison import Comparison
-from vtasim.graph.accuracy.measuring import (
-    OutputComparisons,
-    affordable,
-    compare_layers,
-    multiplications,
-)
+from vtasim.graph.accuracy.measuring import affordable, compare_layers
 from vtasim.graph.accuracy.samples import Samples
 from vtasim.graph.auto.harm import harm_of_layers
 from vtasim.graph.gradient.marks import BACKWARD
 from vtasim.graph.ir import EXACT, INT8, INT16, PRECISIONS, WIDE, Graph, Node
+from vtasim.graph.model import CompiledModel
 from vtasim.graph.quantise.job import Job
 from vtasim.graph.quantise.passes import quantised
 from vtasim.graph.quantise.unclip_scores import last_layers
@@ -46,18 +43,17 @@ _PEAK_ERROR, _CHANNEL_ERROR = 0.04, 0.25
 _SHORT_RUN = 1
 
 
-class Measured(Protocol):
-    @property
-    def graph(self) -> Graph: ...
+class Trial(NamedTuple):
+    """A way to quantise the model, compiled, and how it did on the samples.
 
-    @property
-    def outputs(self) -> OutputComparisons: ...
+    The promise is about the `promised` tensors: the outputs, but for a choice, the scores behind
+    it. A near tie may fall either way at any precision.
+    """
 
-    @property
-    def promised(self) -> Mapping[str, Comparison]: ...
-
-
-Trial = TypeVar("Trial", bound=Measured)
+    graph: Graph
+    model: CompiledModel
+    outputs: measuring.OutputComparisons
+    promised: Mapping[str, Comparison]
 
 
 def excess(outputs: Iterable[Comparison], tolerance: float) -> float:
@@ -67,11 +63,7 @@ def excess(outputs: Iterable[Comparison], tolerance: float) -> float:
 
 
 def widen(
-    job: Job,
-    narrowest: str,
-    measure: Callable[[Graph], Trial],
-    samples: Samples,
-    tolerance: float,
+    job: Job, narrowest: str, measure: Callable[[Graph], Trial], samples: Samples, tolerance: float
 ) -> Trial:
     """The first trial that keeps the promise, or else the last, when nothing can be wider."""
     chosen: dict[str, str] = {}
@@ -113,10 +105,6 @@ def ever_wider(job: Job) -> Iterator[Graph]:
     yield quantised(job, EXACT)
 
 
-def _is_int8_convolution(node: Node) -> bool:
-    return isinstance(node, ir.Product) and node.is_convolution and not node.is_driven
-
-
 def _next(precision: str) -> str:
     return PRECISIONS[min(PRECISIONS.index(precision) + 1, len(PRECISIONS) - 1)]
 
@@ -147,7 +135,7 @@ def _best_value(errors: Mapping[Node, float], graph: Graph, share: float) -> lis
     gains = {node: error**2 * _GAINS[node.precision] for node, error in errors.items()}
     work = Counter[str]()
     for node in graph.nodes:
-        work[node.name] += multiplications(graph, node)
+        work[node.name] += measuring.multiplications(graph, node)
     overhead = _OVERHEAD * work.total() / max(len(errors), 1) + 1
 
     def value(node: Node) -> float:
@@ -203,5 +191,6 @@ def _free_to_widen(graph: Graph) -> set[Node]:
         for name in node.inputs:
             if name in makers:
                 runs.merge(node, makers[name])
-    short = (run for run in runs.subsets() if sum(map(_is_int8_convolution, run)) <= _SHORT_RUN)
+    sliding = {n for n in layers if ir.has_kernel(n) and n.is_convolution and not n.is_driven}
+    short = (run for run in runs.subsets() if len(run & sliding) <= _SHORT_RUN)
     return {node for run in short for node in run}

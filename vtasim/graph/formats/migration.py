@@ -42,10 +42,10 @@ def upgraded(found: str, document: Attributes, decode: Callable[[Any], Any]) -> 
         if found == _FIRST:  # It had host operators of its own, and let infinities saturate.
             header = replace(header, precision=ir.INT8)
             if header.reason and op in FUNCTIONS:
-                op, attrs = "Released", attrs | {"function": op}
+                attrs["function"], op = op, "Released"
             elif op in ("Quantise", "QMatMul", "QScan"):
                 attrs["lenient"] = True
-            if op not in ("Released", "Dequantise", "QMatMul", "QScan"):
+            if op == "Quantise" or not (header.reason or op in ("QMatMul", "QScan")):
                 values[header.output] = values[header.output]._replace(place=ir.Place.DEVICE)
         # Neither said whether a clip at an end of int8 is the model's own.
         is_int8 = header.precision == ir.INT8 and not header.reason
@@ -70,6 +70,8 @@ def _cell(attrs: Attributes) -> ir.Cell:
 def _on_host(op: str, attrs: Attributes) -> Node:
     onnx = ir.Onnx(attrs["model"], attrs.get("loops", False)) if "model" in attrs else None
     match op:
+        case "Released" if attrs["function"] not in FUNCTIONS:
+            return _on_host(attrs.pop("function"), attrs)
         case "Released":
             return ir.Host(Released(attrs.pop("function"), tuple(attrs.items())))
         case "Registered":

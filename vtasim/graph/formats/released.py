@@ -1,4 +1,4 @@
-"""The host operators of `vta-model-1` files, which nothing makes any more.
+"""The host operators of `vta-model-1` files, for which the graph has no node.
 
 Those files must keep their outputs, and a float's last bit can decide an int8 step, so the
 arithmetic here must never change.
@@ -30,10 +30,6 @@ class Released(PythonFunction):
 
 def window_of(window: Shape, strides: Shape, pads: Shape, dilations: Shape, **_: Any) -> Window:
     return Window(window, strides, pads, dilations)
-
-
-def _clipped(x: Array, low: float = -math.inf, high: float = math.inf) -> Any:
-    return x if (low, high) == (-math.inf, math.inf) else np.asarray(x.clip(low, high), x.dtype)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -89,7 +85,6 @@ def _quantize_linear(x: Array, scale: Array, zero: Array) -> Any:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
-    "Add": lambda a, b, **bounds: _clipped(a + b, **bounds),
     "Ceil": np.ceil,
     "Div": _divide,
     "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * np.expm1(np.minimum(x, 0)), x),
@@ -106,7 +101,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Log": np.log,
     "Max": np.maximum,
     "Min": np.minimum,
-    "Mul": np.multiply,
     "Neg": np.negative,
     "Not": np.logical_not,
     "PRelu": lambda x, slope: np.where(x < 0, slope * x, x),
@@ -116,17 +110,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Sigmoid": recurrence.sigmoid,
     "Softplus": lambda x: np.logaddexp(x, 0),
     "Sqrt": np.sqrt,
-    "Sub": np.subtract,
     "Tanh": np.tanh,
     "Where": np.where,
     "Cast": lambda x, dtype: x.astype(dtype),
-    "Clip": _clipped,
     "DequantizeLinear": lambda x, scale, zero: ((x.astype(np.int64) - zero) * scale).astype("f"),
     "QuantizeLinear": _quantize_linear,
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)),
-    "Reshape": lambda x, shape: x.reshape(shape),
     "Slice": lambda x, ranges: x[tuple(slice(*bounds) for bounds in ranges)],
-    "Transpose": lambda x, order: x.transpose(order),
     "ArgMax": lambda x, axes: x.argmax(axes[0], keepdims=True),
     "ReduceMax": lambda x, axes: x.max(axes, keepdims=True),
     "ReduceMean": lambda x, axes: x.mean(axes, keepdims=True).astype(x.dtype),
@@ -139,11 +129,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "AveragePool": lambda x, counts, **w: (
         windows.combine_taps(x, np.add, 0, window_of(**w)) / counts
     ),
-    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda x, indices, axis: x.take(indices, axis),
     "Interpolate": _interpolate,
     "MatMul": np.matmul,
     "MaxPool": lambda x, **window: windows.max_pool(x, window_of(**window)),
     "Pad": _pad,
-    "Upsample": lambda x, factors: x.repeat(factors[0], 2).repeat(factors[1], 3),
 }

@@ -1,8 +1,7 @@
 """Giving a model, once, the form that all else assumes: nodes in order, and no functions."""
 
 import graphlib
-import heapq
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import onnx
@@ -11,7 +10,7 @@ from onnx import helper, inliner, numpy_helper, shape_inference
 from vtasim.errors import ModelError
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.support import ONNX_ERRORS, node_name
-from vtasim.graph.ir import require_size
+from vtasim.graph.ir import in_order, require_size
 from vtasim.graph.reference import walk
 
 #: Hides a call inside a function from the inliner, until it is in the graph and has its defaults.
@@ -51,7 +50,7 @@ def _tidy(body: onnx.GraphProto | onnx.FunctionProto) -> None:
     needs = {at: [makers[n] for n in names if n in makers] for at, names in enumerate(reads)}
     if any(maker >= at for at, earlier in needs.items() for maker in earlier):
         try:
-            nodes = [body.node[at] for at in _in_order(needs)]
+            nodes = [body.node[at] for at in in_order(needs)]
         except graphlib.CycleError as error:
             names = " -> ".join(repr(node_name(body.node[at])) for at in error.args[1])
             raise ModelError(f"the nodes {names} form a cycle; export the model again") from None
@@ -69,18 +68,6 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise ModelError(f"sparse initialiser {name!r} cannot be read: {error}") from None
     return numpy_helper.from_array(dense, name)
-
-
-def _in_order(needs: Mapping[int, Iterable[int]]) -> list[int]:
-    """As near to the model's own order as can be, since that decides how long tensors live."""
-    sorter, ready, order = graphlib.TopologicalSorter(needs), list[int](), []
-    sorter.prepare()
-    while sorter.is_active():
-        for at in sorter.get_ready():
-            heapq.heappush(ready, at)
-        order.append(heapq.heappop(ready))
-        sorter.done(order[-1])
-    return order
 
 
 def _callee(node: onnx.NodeProto) -> tuple[str, str, str]:

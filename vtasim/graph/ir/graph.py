@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import graphlib
+import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from vtasim.graph.ir.nodes import Node
@@ -43,3 +45,19 @@ class Graph:
         values = {name: value for name, value in self.values.items() if name in needed}
         constants = {name: array for name, array in self.constants.items() if name in needed}
         return Graph(self.inputs, self.outputs, nodes[::-1], values, constants)
+
+
+def in_order(needs: Mapping[int, Iterable[int]], sides: Sequence[bool] = ()) -> Iterator[int]:
+    """Places, each after those that it needs, and as near to their own order as can be.
+
+    With `sides`, all that can go on one side goes before any of the other, starting with True.
+    """
+    sorter, side = graphlib.TopologicalSorter(needs), True
+    ready: dict[bool, list[int]] = {True: [], False: []}
+    sorter.prepare()
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heapq.heappush(ready[not sides or sides[place]], place)
+        side = side if ready[side] else not side
+        sorter.done(place := heapq.heappop(ready[side]))
+        yield place

@@ -1,7 +1,5 @@
 """The eight kinds of node. Each is frozen, and serves both in floats and once it is quantised."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
@@ -61,7 +59,7 @@ class Node:
     def on_host(self, reason: str) -> Self:
         return replace(self, place=Place.HOST, reason=reason, precision=FLOAT)
 
-    def standing_for(self, other: Node) -> Self:
+    def standing_for(self, other: "Node") -> Self:
         """With the other's name, tensors, place and precision."""
         return replace(self, **{key: getattr(other, key) for key in Node.__dataclass_fields__})
 

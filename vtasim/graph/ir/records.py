@@ -1,9 +1,7 @@
 """The small records that nodes are made of."""
 
-from __future__ import annotations
-
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from vtasim.graph.ir.tensors import INT8_MAX, INT8_MIN, Array, Grid, Shape
 from vtasim.isa import Program
@@ -59,7 +57,7 @@ class Rescale(NamedTuple):
     limits: tuple[Array | int, ...] = ()
 
     @classmethod
-    def by_shift(cls, shift: int, leak: int = 0) -> Rescale:
+    def by_shift(cls, shift: int, leak: int = 0) -> Self:
         """To the nearest. A leak rounds its own result."""
         half = 0 if leak else (1 << shift) // 2
         return cls(half, half, leak=leak, shift=shift)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from vtasim.compiler import lang
 from vtasim.graph import ir
 from vtasim.graph.plan.state import Plan
-from vtasim.graph.runtime.executable import Binding, Executable, Launch, Loop, Memory, Slot, Step
+from vtasim.graph.runtime.executable import Executable, Launch, Loop, Memory, Slot, Step
 from vtasim.isa import Buffer, Tensor
 
 #: The buffer of a linked program that holds every layer's inputs and outputs.
@@ -29,7 +29,7 @@ class _Linker:
         self._names, self._alignment = ir.Names(self.slots), executable.config.alignment
         self._scratch_end = executable.device_bytes(Memory.SCRATCH)
         #: Launches of one program, as attention's are, share its buffers.
-        self._bound: dict[Buffer, Binding] = {}
+        self._bound: dict[Buffer, str] = {}
 
     def linked(self, steps: Iterable[Step]) -> Iterator[Step]:
         def stays_on_device(step: Step) -> bool:
@@ -46,8 +46,8 @@ class _Linker:
                 yield self._complete(step) if isinstance(step, Launch) else step
 
     def _joined(self, run: list[Launch]) -> Launch:
-        def place(binding: Binding) -> lang.Within:
-            return lang.Within(ACTIVATIONS, self.slots[binding.tensor].offset)
+        def place(name: str) -> lang.Within:
+            return lang.Within(ACTIVATIONS, self.slots[name].offset)
 
         parts = [(one.program, {b: place(to) for b, to in one.bindings.items()}) for one in run]
         program = lang.link(parts)
@@ -67,15 +67,15 @@ class _Linker:
                 self._scratch_end = offset + buffer.nbytes
             else:
                 self._bound[buffer] = self._new(stem, buffer, Memory.CONSTANT)
-                self.constants[self._bound[buffer].tensor] = buffer.data
+                self.constants[self._bound[buffer]] = buffer.data
         bindings = {buffer.name: self._bound[buffer] for buffer in others}
         return replace(launch, bindings={**launch.bindings, **bindings})
 
-    def _new(self, stem: str, buffer: Buffer, memory: Memory, offset: int = 0) -> Binding:
+    def _new(self, stem: str, buffer: Buffer, memory: Memory, offset: int = 0) -> str:
         layout, name = buffer.tensor or Tensor((buffer.nbytes,), "uint8"), self._names.unused(stem)
         value = ir.Value(layout.shape, layout.dtype, place=ir.Place.DEVICE)
         self.slots[name] = Slot(value, memory, offset, layout)
-        return Binding(name)
+        return name
 
 
 def _cut_to_size(launches: Iterable[Launch]) -> list[list[Launch]]:

@@ -51,9 +51,7 @@ class _Lowering:
                 use = node.kernel if isinstance(node, ir.Call) else None
                 buffers = use.buffers if use else input_buffers(layer.task)
                 tensors = dict(zip(buffers, node.inputs, strict=False)) | {OUTPUT: node.output}
-                yield ex.Launch(
-                    (layer,), layer.program, {b: ex.Binding(n) for b, n in tensors.items()}
-                )
+                yield ex.Launch((layer,), layer.program, tensors)
 
     def _loop(self, layer: Layer, scan: ir.Scan) -> Iterator[Step]:
         (gates, lengths, hidden, *_), graph = scan.inputs, self._graph
@@ -75,9 +73,7 @@ class _Lowering:
         first = ir.Convert(ir.Operands(node)).standing_for(node)
         last = ir.Convert(ir.Results(node)).standing_for(node)
         yield ex.Conversion(layer, replace(first, outputs=(*operands, *facts)))
-        yield ex.Launch(
-            (layer,), layer.program, {b: ex.Binding(name) for b, name in tensors.items()}
-        )
+        yield ex.Launch((layer,), layer.program, tensors)
         yield ex.Conversion(layer, replace(last, inputs=(output, *facts)))
 
     def _for_buffer(self, node: ir.Node, buffer: Buffer) -> str:

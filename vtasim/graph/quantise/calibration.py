@@ -1,16 +1,15 @@
 """The values that each tensor takes on sample inputs, and the int8 range that suits them."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from vtasim.errors import InputError, ModelError
 from vtasim.graph import ir
-from vtasim.graph.ir import Array, Graph
+from vtasim.graph.ir import Array, Arrays, Graph
 from vtasim.graph.reference.interpreter import tensors
 
 #: How far a channel's range may move from the tensor's peak towards its own, in logarithms. Half
@@ -36,7 +35,7 @@ class Statistics:
     count: int
 
     @classmethod
-    def of(cls, array: Array, axis: int) -> Statistics:
+    def of(cls, array: Array, axis: int) -> Self:
         """A vector or a scalar is one channel."""
         channels, after = 1, array.size
         if array.ndim > 1:
@@ -49,11 +48,11 @@ class Statistics:
         peaks, sums, squares, nonzero = (vector.astype(np.float64) for vector in found)
         return cls(peaks, sums, squares, nonzero, array.size // channels)
 
-    def __add__(self, other: Statistics) -> Statistics:
+    def __add__(self, other: Self) -> Self:
         with np.errstate(all="ignore"):
             sums = self.sums + other.sums, self.squares + other.squares
         counts = self.nonzero + other.nonzero, self.count + other.count
-        return Statistics(np.maximum(self.peaks, other.peaks), *sums, *counts)
+        return type(self)(np.maximum(self.peaks, other.peaks), *sums, *counts)
 
     @property
     def means(self) -> Array:
@@ -92,25 +91,25 @@ class Calibration:
             if isinstance(node, ir.Product) and node.form == "dense":
                 for name in filter(self._axes.__contains__, (node.inputs[0], node.output)):
                     self._axes[name].add(-1)
-            elif isinstance(node, ir.Elementwise) and any(
-                -1 in self._axes.get(n, ()) for n in node.inputs
-            ):
-                # Fusion can give a dense layer this output.
-                self._axes[node.output].add(-1)
+            elif isinstance(node, ir.Elementwise) and any(map(self._is_by_row, node.inputs)):
+                self._axes[node.output].add(-1)  # Fusion can give a dense layer this output.
         for node in reversed(graph.nodes):  # And the input of a clip that changes nothing.
-            if ir.does(node, "clip") and -1 in self._axes[node.output]:
+            if ir.does(node, "clip") and self._is_by_row(node.output):
                 self._axes[node.inputs[0]].add(-1)
+
+    def _is_by_row(self, name: str) -> bool:
+        return -1 in self._axes.get(name, ())
 
     def has(self, name: str) -> bool:
         return (name, 1) in self._found
 
-    def of(self, name: str, axis: int = 1) -> Statistics:
+    def of(self, name: str, axis: int = 1) -> Self:
         return self._found[name, axis]
 
     def is_finite(self, name: str) -> bool:
         return (name, 1) not in self._found or self.of(name).peak < _LARGEST
 
-    def observe(self, feeds: Iterable[Mapping[str, Array]]) -> Calibration:
+    def observe(self, feeds: Iterable[Arrays]) -> Self:
         graph, outputs, count = self._graph, set(self._graph.outputs.values()), 0
         for feed in feeds:
             count += 1
@@ -127,7 +126,7 @@ class Calibration:
             raise InputError("there is nothing to calibrate with; give at least one input")
         return self
 
-    def _require_finite_products(self, feed: Mapping[str, Array]) -> None:
+    def _require_finite_products(self, feed: Arrays) -> None:
         """Infinities in a product are a mistake, unless the model removes them again."""
         for node in filter(ir.is_product, self._graph.nodes):
             for name in (*node.inputs, node.output):
@@ -144,13 +143,13 @@ class Calibration:
                     "be quantised; check the weights, and the scaling of the inputs"
                 )
 
-    def uncentred(self) -> Calibration:
+    def uncentred(self) -> Self:
         """With no means. A wide layer takes those out, which would swamp a far smaller input."""
         for seen in self._found.values():
             seen.sums = np.zeros_like(seen.sums)
         return self
 
-    def assume(self) -> Calibration:
+    def assume(self) -> Self:
         """As if every tensor ran from -1 to 1: enough to learn which layers a model has."""
         for name, axes in self._axes.items():
             shape = self._graph.shape(name)

@@ -1,14 +1,15 @@
 """Random operators. A draw depends only on the run's seed and its node, so runs can be checked."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from vtasim.errors import InputError
-from vtasim.graph.ir import Array, Draw, Shape
+from vtasim.graph.ir import Array, Draw
 from vtasim.graph.reference.walk import all_nodes
 
+_DRAWS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
+RANDOM_OPERATORS = (*_DRAWS, "RandomNormalLike", "RandomUniformLike")
 _SEED_MASK = (1 << 64) - 1
 #: ONNX's seeds are float32, which counts this far.
 _ONNX_SEEDS = 1 << 24
@@ -33,37 +34,21 @@ def seeded(model: bytes, seed: Array, salt: int) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def _normal(random: np.random.Generator, shape: Shape, mean: float = 0, scale: float = 1) -> Any:
-    return mean + scale * random.standard_normal(shape)
-
-
-def _uniform(random: np.random.Generator, shape: Shape, low: float = 0, high: float = 1) -> Any:
-    # Drawn in float32, so that rounding cannot make one of them 1.
-    return low + (high - low) * np.float64(random.random(shape, np.float32))
-
-
-def _bernoulli(random: np.random.Generator, shape: Shape, chances: Array) -> Any:
-    return random.random(shape) < chances
-
-
-def _multinomial(random: np.random.Generator, shape: Shape, logits: Array) -> Any:
-    totals = np.exp(logits.astype(float) - logits.max(1, keepdims=True)).cumsum(1)
-    if not np.isfinite(totals).all():
-        raise InputError("a row has no class to draw; give each a finite log-probability")
-    marks = random.random(shape) * totals[:, -1:]
-    return [np.searchsorted(*row, "right") for row in zip(totals, marks, strict=True)]
-
-
-_DRAWS: dict[str, Callable[..., Any]] = {
-    "Bernoulli": _bernoulli,
-    "Multinomial": _multinomial,
-    "RandomNormal": _normal,
-    "RandomUniform": _uniform,
-}
-RANDOM_OPERATORS = (*_DRAWS, "RandomNormalLike", "RandomUniformLike")
-
-
 def drawn(draw: Draw, seed: Array, *inputs: Array) -> Array:
-    random = _generator(seed, draw.salt, draw.own_seed)
-    values = _DRAWS[draw.kind](random, draw.shape, *inputs, **dict(draw.settings))
+    random, settings = _generator(seed, draw.salt, draw.own_seed), dict(draw.settings)
+    values: Any
+    if draw.kind == "RandomNormal":
+        spread = settings.get("scale", 1) * random.standard_normal(draw.shape)
+        values = settings.get("mean", 0) + spread
+    elif draw.kind == "RandomUniform":  # In float32, so that rounding cannot make one of them 1.
+        low, high = settings.get("low", 0), settings.get("high", 1)
+        values = low + (high - low) * np.float64(random.random(draw.shape, np.float32))
+    elif draw.kind == "Bernoulli":
+        values = random.random(draw.shape) < inputs[0]
+    else:
+        totals = np.exp(inputs[0].astype(float) - inputs[0].max(1, keepdims=True)).cumsum(1)
+        if not np.isfinite(totals).all():
+            raise InputError("a row has no class to draw; give each a finite log-probability")
+        marks = random.random(draw.shape) * totals[:, -1:]
+        values = [np.searchsorted(*row, "right") for row in zip(totals, marks, strict=True)]
     return np.asarray(values, draw.dtype)

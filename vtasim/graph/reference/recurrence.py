@@ -34,6 +34,10 @@ def run_gates(work: Gates, *inputs: Array) -> tuple[Array, ...]:
     return states, *(np.where(active, x, old) for x, old in zip(new, rest, strict=False))
 
 
+def _parts(gates: Array, count: int) -> Array:
+    return gates.reshape(len(gates), count, -1).swapaxes(0, 1)
+
+
 def _start(gates: Array, lengths: Array, *first: Array) -> tuple[Array, ...]:
     if lengths.min() < 0 or lengths.max() > len(gates):
         raise InputError(
@@ -48,8 +52,8 @@ def _start(gates: Array, lengths: Array, *first: Array) -> tuple[Array, ...]:
 def _lstm(cell: Cell, gates: Array, _: Array, *rest: Array) -> tuple[Array, ...]:
     """The hidden and the cell state. ONNX orders the gates input, output, forget, cell."""
     (memory, peepholes, sums), limit = rest, cell.limit
-    peep_input, peep_output, peep_forget = np.split(peepholes, 3)
-    enter, output, forget, candidate = np.split(gates + sums, 4, axis=1)
+    peep_input, peep_output, peep_forget = peepholes.reshape(3, -1)
+    enter, output, forget, candidate = _parts(gates + sums, 4)
     kept = sigmoid((forget + peep_forget * memory).clip(-limit, limit)) * memory
     admitted = sigmoid((enter + peep_input * memory).clip(-limit, limit))
     memory = kept + admitted * np.tanh(candidate.clip(-limit, limit))
@@ -58,13 +62,13 @@ def _lstm(cell: Cell, gates: Array, _: Array, *rest: Array) -> tuple[Array, ...]
 
 def _gru_gates(cell: Cell, gates: Array, recurrent: Array) -> list[Array]:
     """Update and reset, which ONNX puts before the candidate."""
-    both = np.split(gates + recurrent, 3, axis=1)[:2]
+    both = _parts(gates + recurrent, 3)[:2]
     return [sigmoid(gate.clip(-cell.limit, cell.limit)) for gate in both]
 
 
 def _gru(cell: Cell, gates: Array, hidden: Array, *rest: Array) -> tuple[Array, ...]:
     bias, *products = rest
     update, reset = _gru_gates(cell, gates, products[0] + bias)
-    candidate, recalled = (np.split(x, 3, axis=1)[2] for x in (gates, products[-1] + bias))
+    candidate, recalled = (_parts(x, 3)[2] for x in (gates, products[-1] + bias))
     candidate = candidate + (reset * recalled if cell.linear_before_reset else recalled)
     return ((1 - update) * np.tanh(candidate.clip(-cell.limit, cell.limit)) + update * hidden,)

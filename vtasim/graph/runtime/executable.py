@@ -67,32 +67,25 @@ class Layer:
         return count(self.program) if self.program else {}
 
 
-class Binding(NamedTuple):
-    """A buffer's place: a tensor, from `stride` bytes in for each unit of the dimension `dim`."""
-
-    tensor: str
-    dim: str = ""
-    stride: int = 0
-
-
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """One start of the device. Where the dimension `dim` is no larger than a size in `smaller`,
-    the first such program runs instead, with the same bindings."""
+    """One start of the device. `bindings` has the tensor of each of the program's buffers.
+
+    The size of the dimension `dim` moves a buffer on by its `strides`, and chooses the first of the
+    `smaller` programs whose bound holds it.
+    """
 
     layers: tuple[Layer, ...]
     program: Program
-    bindings: Mapping[str, Binding]
+    bindings: Mapping[str, str]
     dim: str = ""
+    strides: Mapping[str, int] = field(default_factory=dict)
     smaller: tuple[tuple[int, Program], ...] = ()
     _ends: dict[object, list[float]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def tensors(self) -> list[str]:
-        return [binding.tensor for binding in self.bindings.values()]
-
-    def program_for(self, sizes: Mapping[str, int]) -> Program:
-        return next((one for most, one in self.smaller if sizes[self.dim] <= most), self.program)
+        return [*self.bindings.values()]
 
     @cached_property
     def last_stores(self) -> ir.Array:
@@ -117,7 +110,7 @@ class _OnHost:
     layer: Layer
     node: ir.Node
 
-    @property
+    @cached_property
     def tensors(self) -> tuple[str, ...]:
         return *self.node.inputs, *self.node.outputs
 

@@ -28,8 +28,9 @@ def _steps(steps: Iterable[Step], indent: str) -> Iterator[str]:
             smaller = "".join(f", or {len(one):,} if {step.dim} <= {n}" for n, one in step.smaller)
             layers = ", ".join(layer.node.name for layer in step.layers)
             yield f"{indent}launch {counted(len(step.program), 'instruction')}{smaller}  # {layers}"
-            for buffer, (tensor, dim, stride) in step.bindings.items():
-                yield f"{indent}  {buffer} = {tensor}{f' + {stride} * {dim}' * bool(dim)}"
+            for buffer, tensor in step.bindings.items():
+                moved = f" + {step.strides[buffer]} * {step.dim}" if buffer in step.strides else ""
+                yield f"{indent}  {buffer} = {tensor}{moved}"
         else:
             kind = "convert" if isinstance(step, Conversion) else "host"
             outputs = ", ".join(step.node.outputs)

@@ -46,9 +46,9 @@ class Residence:
         self._device.write(self.regions[name], packed)
 
     def run(self, launch: Launch, sizes: Mapping[str, int]) -> Result:
-        regions = {buffer: self.regions[place.tensor] for buffer, place in launch.bindings.items()}
-        for buffer, (_, dim, stride) in launch.bindings.items():
-            if dim:
-                skipped = stride * sizes[dim]
-                regions[buffer] = regions[buffer].slice(skipped, regions[buffer].nbytes - skipped)
-        return self._device.run(launch.program_for(sizes), regions)
+        regions = {buffer: self.regions[name] for buffer, name in launch.bindings.items()}
+        for buffer, stride in launch.strides.items():
+            skipped = stride * sizes[launch.dim]
+            regions[buffer] = regions[buffer].slice(skipped, regions[buffer].nbytes - skipped)
+        fitting = (program for most, program in launch.smaller if sizes[launch.dim] <= most)
+        return self._device.run(next(fitting, launch.program), regions)

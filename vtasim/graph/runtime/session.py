@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -47,9 +46,10 @@ class Session:
         pool = executable.constants
         self._constants = {name: pool[name] for name in pool if not self._slots[name].layout}
         last_user = {name: step for step in executable.steps for name in step.tensors}
-        self._dead_after: dict[Step, list[str]] = defaultdict(list)
+        #: The host's tensors that no later step needs.
+        self._dead_after: dict[Step, list[str]] = {step: [] for step in executable.steps}
         for name in last_user.keys() - executable.outputs.values():
-            self._dead_after[last_user[name]] += [name] * (not self._slots[name].layout)
+            self._dead_after[last_user[name]] += [] if self._slots[name].layout else [name]
         self._open, self._seeds = True, itertools.count()
         self._validity, self._watched = validity, validity.watched if validity else ()
         if validity and isinstance(device, Fsim):  # No hardware can report saturation.
@@ -94,12 +94,12 @@ class Session:
             match step:
                 case Launch():
                     self._launch(step, run)
-                case Conversion() | HostStep():
-                    self._compute(step, run)
                 case Loop():
                     for turn in turns(run.live[step.count], step.reverse):
                         run.live[step.index] = turn
                         self._take(step.body, run)
+                case _:
+                    self._compute(step, run)
             for name in self._dead_after.get(step, ()):
                 run.live.pop(name, None)
 
