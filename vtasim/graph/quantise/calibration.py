@@ -103,7 +103,7 @@ class Calibration:
     def has(self, name: str) -> bool:
         return (name, 1) in self._found
 
-    def of(self, name: str, axis: int = 1) -> Self:
+    def of(self, name: str, axis: int = 1) -> Statistics:
         return self._found[name, axis]
 
     def is_finite(self, name: str) -> bool:
