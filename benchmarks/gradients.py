@@ -7,13 +7,13 @@ import numpy as np
 
 from benchmarks.harness import Figure, report
 from examples import resnet18, train_digits
+from vtasim.cli.runs.gradients import class_seed
 from vtasim.data.pictures import Preprocessing, read_picture
 from vtasim.data.scaling import IMAGENET
 from vtasim.data.signature import Input
 from vtasim.fsim import Fsim
 from vtasim.graph import compile_model, differentiate
 from vtasim.graph.evaluation import cosine
-from vtasim.graph.gradient_runs import class_seed
 
 _IMAGE = Input("image", (1, 3, 224, 224), "float32")
 _TABBY, _CLASSES = 281, 1000

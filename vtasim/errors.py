@@ -1,6 +1,7 @@
 """The errors that every layer shares. Each message names the cause and the way out."""
 
 import errno
+from collections.abc import Iterable
 
 __all__ = ["ConfigError", "DeviceError", "FileError", "ProgramError", "VtaError"]
 
@@ -48,3 +49,11 @@ def cause_of(error: OSError) -> str:
     return (error.strerror or str(error) or type(error).__name__) + _WAYS_OUT.get(
         error.errno or 0, ""
     )
+
+
+def did_you_mean(given: str, known: Iterable[str], *, quoted: bool = False) -> str:
+    """A question that offers the nearest of the known names. Empty if none is near."""
+    import difflib  # Only a mistake pays for it.
+
+    close = difflib.get_close_matches(given, known, 1)
+    return f"did you mean {repr(close[0]) if quoted else close[0]}?" if close else ""

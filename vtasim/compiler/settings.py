@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import operator
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from vtasim.compiler.errors import WorkloadError
-from vtasim.errors import VtaError
+from vtasim.errors import VtaError, did_you_mean
 
 MAX_LIST = 256
 
@@ -26,8 +25,7 @@ def parse_settings(text: str, known: Collection[str], error: type[VtaError]) -> 
     for item in re.findall(r"[^\s,;]+", body):
         name, _, value = item.partition("=")
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"use {', '.join(known)}"
+            hint = did_you_mean(name, known) or f"use {', '.join(known)}"
             raise error(f"unknown setting {name[:40]!r}; {hint}")
         if name in values:
             raise error(f"{name} is given twice; keep one")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import functools
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vtasim.errors import ConfigError, FileError
+from vtasim.errors import ConfigError, FileError, did_you_mean
 from vtasim.files import PathLike, read_text
 
 FORMAT = "vta-costs-1"
@@ -80,8 +79,7 @@ def _values(text: str) -> dict[str, Any]:
     known = [field.name for field in dataclasses.fields(Costs)]
     for key in values:
         if key not in known:
-            close = difflib.get_close_matches(key, known, 1)
-            hint = f"did you mean {close[0]}?" if close else "`vtasim costs` prints them all"
+            hint = did_you_mean(key, known) or "`vtasim costs` prints them all"
             raise ConfigError(f"there is no cost {key!r}; {hint}")
     if not values:
         raise ConfigError("it gives no cost; `vtasim costs` prints a file to start from")

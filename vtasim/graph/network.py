@@ -54,26 +54,17 @@ class Network:
         self.name = self._source.name
         #: What was assumed in reading it.
         self.notes = self._source.notes
+        #: The design that a saved model was compiled for, and otherwise the default.
+        self.config = self._source.config
+        #: Whether it is a saved model, whose precisions and extensions are settled.
+        self.is_compiled = isinstance(self._source, Saved)
+        shape = self._source.inputs[0].fixed_shape() if self._source.inputs else ()
+        #: How many images one run takes: 1, unless its first input is a batch of them.
+        self.batch = shape[0] if len(shape) == len("NCHW") else 1
         self._recompiler = Recompiler()
 
     def __repr__(self) -> str:
         return f"<Network {self.name}>"
-
-    @property
-    def config(self) -> Config:
-        """The design that a saved model was compiled for, and otherwise the default."""
-        return self._source.config
-
-    @property
-    def is_compiled(self) -> bool:
-        """Whether it is a saved model, whose precisions and extensions are settled."""
-        return isinstance(self._source, Saved)
-
-    @property
-    def batch(self) -> int:
-        """How many images one run takes: 1, unless its first input is a batch of them."""
-        shape = self._source.inputs[0].fixed_shape() if self._source.inputs else ()
-        return shape[0] if len(shape) == len("NCHW") else 1
 
     @cached_property
     def digest(self) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import functools
 import os
 from abc import ABC, abstractmethod
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.data.arrays import is_archive
 from vtasim.data.signature import Input, with_dims
-from vtasim.errors import ConfigError, FileError, InputError
+from vtasim.errors import ConfigError, FileError, InputError, did_you_mean
 from vtasim.files import PathLike
 from vtasim.graph.compilation import imported
 from vtasim.graph.frontend.shapes.topology_file import read_topology
@@ -180,8 +179,7 @@ def _built_in(given: str, options: Options) -> Source:
     from vtasim.graph.frontend.shapes.sketch import BATCH
 
     if not (name := built_in_name(given)):
-        close = difflib.get_close_matches(given.lower(), ARCHITECTURES, 1)
-        hint = f"did you mean {close[0]}?" if close else f"those are {', '.join(ARCHITECTURES)}"
+        hint = did_you_mean(given.lower(), ARCHITECTURES) or f"those are {', '.join(ARCHITECTURES)}"
         raise FileError(f"{given!r} is neither a file nor a built-in network; {hint}")
     return _exported(name, ARCHITECTURES[name](), options._replace(dims={BATCH: 1} | options.dims))
 

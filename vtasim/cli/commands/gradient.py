@@ -114,11 +114,11 @@ def _run(
     devices: DeviceOptions,
 ) -> dict[str, Any]:
     """The costs are those of the last run, and the errors those of all."""
+    from vtasim.cli.runs import gradients as runs
+    from vtasim.cli.runs.measured import MeasuredRuns
     from vtasim.data.input_files import InputFiles
     from vtasim.data.output_files import OutputFiles
     from vtasim.data.pictures import has_channels_last
-    from vtasim.graph import gradient_runs as runs
-    from vtasim.graph.runs import MeasuredRuns
 
     names = runs.gradient_names(model.metadata)
     files = OutputFiles(asked.out, names, ".npz") if asked.out else None

@@ -159,11 +159,11 @@ def _run(
     results: ResultOptions,
 ) -> dict[str, Any]:
     """The costs are those of the last run, and the errors those of all."""
+    from vtasim.cli.runs.measured import MeasuredRuns
     from vtasim.data.classes import class_count, top_classes
     from vtasim.data.input_files import joined
     from vtasim.data.output_files import OutputFiles
     from vtasim.graph.filler import Filler
-    from vtasim.graph.runs import MeasuredRuns
 
     files = OutputFiles(results.out, model.output_shapes, ".npy") if results.out else None
     outputs: dict[str, list[Array]] = {name: [] for name in model.output_shapes if files}

@@ -49,9 +49,9 @@ class GradientOptions:
     as_json: JsonFlag = False
 
     def seed_for(self, wanted: "Input") -> "Array":
+        from vtasim.cli.runs.gradients import class_seed
         from vtasim.data.input_files import read_npy
         from vtasim.data.signature import checked
-        from vtasim.graph.gradient_runs import class_seed
 
         if not self.seed:
             return class_seed(wanted.fixed_shape(), self.index)
@@ -64,7 +64,7 @@ class GradientOptions:
 
     def picture_among(self, model: "CompiledModel | OnnxModel") -> "Input | None":
         """The input that --saliency draws."""
-        from vtasim.graph.gradient_runs import gradient_names
+        from vtasim.cli.runs.gradients import gradient_names
 
         if not self.saliency:
             return None

@@ -1,13 +1,12 @@
 """Job files: a command's flags, written as TOML."""
 
-import difflib
 import tomllib
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from vtasim.errors import FileError
+from vtasim.errors import FileError, did_you_mean
 from vtasim.files import read_text
 
 _PATHS = ("log", "warm_start", "plot")
@@ -46,8 +45,7 @@ def apply_job(context: typer.Context, path: Path) -> None:
         flag = key.strip().lower().replace("-", "_")
         flag = flag if flag in flags else flag.removesuffix("s")  # `layers` reads better.
         if flag not in flags:
-            close = difflib.get_close_matches(flag, flags, n=1)
-            hint = f"did you mean {close[0]}?" if close else "the keys are the flags of --help"
+            hint = did_you_mean(flag, flags) or "the keys are the flags of --help"
             raise FileError(f"{path}: unknown key {key!r}; {hint}")
         if flag == "kernels":  # A job file may come from anyone, so it cannot make code run.
             raise FileError(f"{path}: a job file cannot import code; give --kernels as a flag")

@@ -14,7 +14,7 @@ from vtasim.graph.frontend import types
 from vtasim.graph.frontend.draft import Draft
 from vtasim.graph.frontend.host_nodes import HostNode
 from vtasim.graph.frontend.support import full_type
-from vtasim.graph.ir import Array, Graph, Node, Shape
+from vtasim.graph.ir import Array, Node, Shape
 from vtasim.graph.ir.verifier import result_shapes
 from vtasim.graph.reference.interpreter import evaluate
 
@@ -56,13 +56,8 @@ class Builder:
     attrs: dict[str, Any]
     opset: int
 
-    @property
-    def graph(self) -> Graph:
-        return self.draft.graph
-
-    @property
-    def op_type(self) -> str:
-        return str(self.proto.op_type)
+    def __post_init__(self) -> None:
+        self.graph, self.op_type = self.draft.graph, str(self.proto.op_type)
 
     @property
     def x(self) -> str:

@@ -1,6 +1,5 @@
 """The backward pass: which nodes the gradient passes through, and their rules in reverse order."""
 
-import difflib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,7 +7,7 @@ import onnx
 from onnx import helper
 
 from vtasim.data.signature import Input
-from vtasim.errors import InputError, ModelError
+from vtasim.errors import InputError, ModelError, did_you_mean
 from vtasim.graph.errors import require
 from vtasim.graph.frontend import types
 from vtasim.graph.frontend.onnx_file import OnnxModel
@@ -111,8 +110,7 @@ def _require_differentiable(tensors: Graph, names: Sequence[str], output: str) -
     for name in (*names, output):
         if name not in tensors.values:
             floats = [n for n, value in tensors.values.items() if value.dtype in FLOATS]
-            near = difflib.get_close_matches(name, floats, 1)
-            hint = f"did you mean {near[0]!r}?" if near else f"its inputs are {[*tensors.inputs]}"
+            hint = did_you_mean(name, floats, quoted=True) or f"its inputs are {[*tensors.inputs]}"
             raise InputError(f"the model has no input, weight or tensor {name!r}; {hint}")
         value = tensors.values[name]
         if value.dtype not in FLOATS or not value.fixed:

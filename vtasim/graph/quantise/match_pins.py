@@ -1,11 +1,10 @@
 """Finding the layers that the user's pins name, before any time is spent on calibration."""
 
-import difflib
 import fnmatch
 import warnings
 from dataclasses import replace
 
-from vtasim.errors import InputError
+from vtasim.errors import InputError, did_you_mean
 from vtasim.graph.ir import HOST, PRECISIONS, is_onnx
 from vtasim.graph.ir.activations import ACTIVATIONS
 from vtasim.graph.quantise.job import Job
@@ -23,8 +22,9 @@ def match_pins(job: Job) -> Job:
         alike = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
         found = [pattern] if pattern in names else alike
         if not found:
-            near = difflib.get_close_matches(pattern, names, 1)
-            hint = f"did you mean {near[0]!r}?" if near else "use a name from the table of layers"
+            hint = (
+                did_you_mean(pattern, names, quoted=True) or "use a name from the table of layers"
+            )
             raise InputError(f"the model has no layer {pattern!r} to pin; {hint}")
         if choice != HOST and hosted.issuperset(found):
             remark = f"pinning {pattern!r} to {choice} does nothing, since onnxruntime runs it"
