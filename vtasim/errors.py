@@ -1,5 +1,7 @@
 """The errors that every layer shares. Each message names the cause and the way out."""
 
+from __future__ import annotations
+
 import errno
 from collections.abc import Iterable
 

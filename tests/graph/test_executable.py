@@ -67,7 +67,7 @@ def test_every_buffer_has_a_place_and_all_data_is_in_the_pool():
     executable = compile_model(model, [net.feed], precision="fast")._executable
     for launch in executable.launches:
         for buffer in launch.program.buffers:
-            name = launch.bindings[buffer.name].tensor
+            name = launch.bindings[buffer.name]
             assert executable.tensors[name].nbytes >= buffer.nbytes
             assert executable.constants.get(name) is buffer.data
 
