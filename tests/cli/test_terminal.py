@@ -186,6 +186,15 @@ def test_schedules_come_on_request_and_json_stays_whole():
     assert f"n0_{LONG}" in [layer["name"] for layer in layers]
 
 
+def test_a_column_with_no_heading_is_never_left_out():
+    @fitting_the_terminal()
+    def show():
+        print_table(["in all", ""], [["cycles on the device alone", "1,234,567"]])
+
+    text, _ = on_terminal(show, 28)
+    assert "1,234,567" in text and "adds" not in text
+
+
 @pytest.mark.parametrize("width", [20, 40, 80, 200])
 def test_a_table_wraps_its_text_and_loses_none(width):
     @fitting_the_terminal()

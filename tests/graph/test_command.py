@@ -160,6 +160,9 @@ def test_saved_models_that_are_newer_or_damaged(net, cli, tmp_path):
         "cut": "cannot read",
     }.items():
         assert message in cli("infer", f"{name}.npz", "pictures/a.png").err
+    (tmp_path / "cut.npz").rename("cut.vta")
+    for command in ("profile", "check", "disasm"):
+        assert "cannot read cut.vta" in cli(command, "cut.vta").err
 
 
 @pytest.mark.parametrize(

@@ -298,3 +298,115 @@ def test_what_follows_a_kernel_on_the_host_stays_there():
         inference = session.run(net.feed)
     assert placed(inference, "vta") == ["Conv"]
     assert relative_error(inference.output, run_onnxruntime(model, net.feed)[0]) < 0.03
+
+
+@kernel
+def within_127(k, rows, columns):
+    x, out = k.input("x", (rows, columns)), k.output((rows, columns))
+    for i, j in k.loop(k.split(out.blocks[0], "tile_rows"), k.split(out.blocks[1], "tile_columns")):
+        out[i, j] = k.acc(x[i, j]).maximise(-127)
+
+
+def negate_by_scale(factor):
+    def lower(node):
+        rows, *rest = node.shapes[0]
+        call = within_127(rows=rows, columns=int(np.prod(rest)))
+        return KernelCall(call, ["x"], {}, factor * node.scales[0])
+
+    register_operator("Neg", lower)
+
+
+@pytest.mark.parametrize("after", ["Relu", "MaxPool", "Conv"])
+def test_a_negative_output_scale_gives_the_right_result(after):
+    negate_by_scale(-1)
+    net = Net()
+    x = net.Neg(net.conv(net.input(1, 16, 4, 4), 16, 16))
+    settings = {"kernel_shape": [2, 2]} if after == "MaxPool" else {}
+    model = net.model(net.conv(x, 16, 8) if after == "Conv" else getattr(net, after)(x, **settings))
+    with compile_model(model, [net.feed], precision="fast").open(CheckingFsim()) as session:
+        output = session.run(net.feed).output
+    assert relative_error(output, run_onnxruntime(model, net.feed)[0]) < 0.05
+
+
+@pytest.mark.parametrize("factor", [0, np.nan, np.inf])
+def test_an_output_scale_that_is_no_step_is_refused(factor):
+    negate_by_scale(factor)
+    net = Net()
+    with pytest.raises(ModelError, match="its output_scale is"):
+        compile_model(net.model(net.Neg(net.input(2, 8))), [net.feed])
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_a_pointwise_kernel_that_comes_first_shares_the_launch(channels):
+    register_operator("LeakyRelu", lower_leaky)
+    net = Net()
+    x = net.LeakyRelu(net.input(1, channels, 5, 7), alpha=1 / 8)
+    model = net.model(net.conv(x, channels, 8))
+    compiled = compile_model(model, [net.feed], precision="fast")
+    with compiled.open(CheckingFsim()) as session:
+        inference = session.run(net.feed)
+    assert inference.launches == 1 and compiled.verify(net.feed, inference)
+    assert relative_error(inference.output, run_onnxruntime(model, net.feed)[0]) < 0.05
+
+
+@kernel
+def clipped_sum(k, rows, columns):
+    a, b = k.input("a", (rows, columns)), k.input("b", (rows, columns))
+    out = k.output((rows, columns))
+    for i, j in k.loop(k.split(out.blocks[0], "tile_rows"), k.split(out.blocks[1], "tile_columns")):
+        out[i, j] = (k.acc(a[i, j]) + k.acc(b[i, j])).maximise(-128).minimise(127)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_without_its_source_a_kernel_beyond_its_range_asks_for_that(count, tmp_path):
+    register_operator("Mine", lower_leaky, domain="acme", floats=KINDS["pointwise"][1])
+    net = Net()
+    x = net.input(4, 40)
+    for _ in range(count):
+        x = net.Mine(x, alpha=1 / 8, domain="acme")
+    compile_model(net.model(x), list(net.normal(16, 4, 40))).save(tmp_path / "m.vta")
+    kernels.REGISTERED.clear()
+    with CompiledModel.load(tmp_path / "m.vta").open(CheckingFsim()) as session:
+        session.run(net.feed, check=True)
+        with pytest.raises(AccuracyError, match=r"only the kernel's source can tell.*--kernels"):
+            session.run(20 * net.feed["x0"])
+
+
+def test_without_its_source_a_kernel_whose_output_saturates_is_refused(tmp_path):
+    def lower(node):
+        return KernelCall(clipped_sum(rows=4, columns=40), ["a", "b"], {}, node.scales[0])
+
+    register_operator("Mine", lower, domain="acme", floats=np.add)
+    net = Net()
+    model = net.model(net.Mine(net.input(4, 40), net.input(4, 40), domain="acme"))
+    signs = np.sign(net.normal(16, 4, 40))
+    samples = [{"x0": x, "x1": -x * (net.normal(4, 40) > 0)} for x in signs]
+    compile_model(model, samples).save(tmp_path / "m.vta")
+    kernels.REGISTERED.clear()
+    with CompiledModel.load(tmp_path / "m.vta").open(CheckingFsim()) as session:
+        session.run(samples[0], check=True)
+        with pytest.raises(AccuracyError, match="only the kernel's source can tell"):
+            session.run({"x0": signs[0], "x1": signs[0]}, check=True)
+
+
+def test_saving_a_node_that_runs_in_python_says_that_it_needs_its_source(tmp_path):
+    register_operator("Mine", lambda node: None, domain="acme", floats=np.abs)
+    net = Net()
+    compiled = compile_model(net.model(net.Mine(net.input(4, 40), domain="acme")), [net.feed])
+    with pytest.warns(UserWarning, match="will need --kernels"):
+        compiled.save(tmp_path / "m.vta")
+
+
+def test_without_its_source_a_kernel_that_clips_by_design_still_runs(tmp_path):
+    def lower(node):
+        return KernelCall(clipped_sum(rows=1, columns=12), ["a", "b"], {}, node.scales[0])
+
+    register_operator("Mine", lower, domain="acme", floats=lambda a, b: (a + b).clip(-1, 1))
+    net = Net()
+    x = net.input(1, 12)
+    samples = list(np.random.default_rng(0).uniform(-1, 1, (200, 1, 12)).astype("f"))
+    compile_model(net.model(net.Mine(x, x, domain="acme")), samples[:50]).save(tmp_path / "m.vta")
+    kernels.REGISTERED.clear()
+    with CompiledModel.load(tmp_path / "m.vta").open(CheckingFsim()) as session:
+        for x in samples:
+            assert relative_error(session.run(x).output, (2 * x).clip(-1, 1)) < 0.05

@@ -48,10 +48,18 @@ def test_every_pass_prints_in_its_order():
     assert [after[name].count("\n  launch ") for name in ("lower", "link")] == [2, 1]
 
 
+def test_a_profile_lists_the_weights_as_constants():
+    net, model = small()
+    compiled = texts_after("link", lambda: compile_model(model, [net.feed], precision="fast"))
+    profiled = texts_after("link", lambda: Network(model).profile())
+    sizes = [re.findall(r"\w+ memory, [\d,]+ bytes", texts[0]) for texts in (compiled, profiled)]
+    assert sizes[0] == sizes[1] and len(sizes[0]) > 1
+
+
 def test_a_pass_that_is_unknown_or_never_runs_is_an_error(tmp_path):
     net, model = small()
     compile_model(model, [net.feed]).save(tmp_path / "m.vta")
-    with pytest.raises(InputError, match="one of lift_quantisers, fold"):
+    with pytest.raises(InputError, match=r"one of .*fold, "):
         texts_after("folding", list)
     with pytest.raises(InputError, match="never ran"):
         texts_after("fuse", lambda: Network(tmp_path / "m.vta"))

@@ -34,6 +34,9 @@ from vtasim.timing import Timing
 if TYPE_CHECKING:
     from vtasim.graph.frontend.onnx_file import OnnxModel
 
+#: What a file's field with a wrong value can make the planner trip over.
+_DAMAGE = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError
+
 
 class Original(NamedTuple):
     """What a model was compiled from: its ONNX, and that as a folded float graph.
@@ -179,6 +182,10 @@ class CompiledModel:
         layers = self._executable.layers
         schedules = {task_key(layer.task): str(layer.schedule) for layer in layers if layer.task}
         graph = self._graph.with_nodes(_as_scheduled(node, schedules) for node in self._graph.nodes)
+        for node in graph.nodes:
+            if isinstance(node, Call) and not node.kernel and not node.onnx:
+                why = f"{node} runs by its Python function, since {node.reason}"
+                warnings.warn(f"{why}; {path} will need --kernels to run", stacklevel=2)
         validity = self._validity.to_json() if self._validity else None
         write_model(path, SavedModel(graph, self.config, self.metadata, schedules, validity))
 
@@ -204,7 +211,7 @@ class CompiledModel:
             return model
         except (FileError, ModelError):
             raise
-        except (VtaError, ValueError, TypeError, LookupError, AttributeError) as error:
+        except (VtaError, *_DAMAGE) as error:
             raise FileError(f"{path} is damaged ({error}); compile the model again") from None
 
 

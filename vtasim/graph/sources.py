@@ -18,6 +18,7 @@ from vtasim.files import PathLike
 from vtasim.graph.compilation import imported
 from vtasim.graph.frontend.shapes.topology_file import read_topology
 from vtasim.graph.ir import EXACT, INT8, WIDE, Graph, quantising
+from vtasim.graph.ir.passes import WATCHER
 from vtasim.graph.model import CompiledModel
 from vtasim.graph.plan.passes import planned
 from vtasim.graph.plan.state import Choices, Compiler
@@ -63,6 +64,8 @@ class Source(ABC):
         """There is one, unless the precision is "auto"."""
 
     def executable(self, config: Config, choices: Choices) -> Executable:
+        if WATCHER.get():  # Timing needs no weights, but a listing has to show them.
+            choices = choices._replace(bare=None)
         return planned(self.graphs(config)[0], config, choices)
 
 
@@ -97,7 +100,7 @@ class Saved(Source):
         self.config, self.inputs = self._model.config, self._model.inputs
         lacking = {kind for kind, source in sources_in(self._model._graph) if not source}
         self.notes = [
-            f"the kernel {kind!r} keeps its saved program; to tune it, name it with --kernels"
+            f"the kernel {kind!r} keeps its saved program, unless --kernels names its source"
             for kind in sorted(lacking)
         ]
 

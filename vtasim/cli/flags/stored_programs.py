@@ -32,7 +32,8 @@ def stored_format(path: Path) -> str | None:
 
 
 def holds_model(path: Path) -> bool:
-    return (stored_format(path) or "").startswith("vta-model")
+    found = stored_format(path)  # A file that is cut short has only its name to go by.
+    return found.startswith("vta-model") if found else path.suffix.lower() == ".vta"
 
 
 def images_in(path: Path, number: int | None) -> dict[str, "Image"]:

@@ -34,7 +34,8 @@ def print_table(
     width = fitted_width() or sys.maxsize
     shown = list(columns)
     dispensable = [column for name in spare for column in columns if column.header == name]
-    for column in dict.fromkeys([*dispensable, *reversed(columns[1:])]):
+    named = [column for column in columns[1:] if column.header]  # The note could name no other.
+    for column in dict.fromkeys([*dispensable, *reversed(named)]):
         if not _fits([column.least for column in shown], width):
             shown.remove(column)
     print("\n".join(_lines(shown, width)))
@@ -72,9 +73,11 @@ def _lines(columns: list[_Column], width: int) -> list[str]:
     from rich.table import Table
 
     is_tight = not _fits([column.most for column in columns], width)
+    is_crowded = not _fits([column.least for column in columns], width)
     table = Table(box=None, padding=0)  # Cells bring their gap, which saves a pass over them all.
     for column in columns:
-        narrowed = None if column.wraps else min(column.least, width) + _GAP
+        gives_way = column.wraps or (is_crowded and not column.is_numeric)
+        narrowed = None if gives_way else min(column.least, width) + _GAP
         table.add_column(
             _Cells([column.header]),
             justify="right" if column.is_numeric else "left",
@@ -84,7 +87,7 @@ def _lines(columns: list[_Column], width: int) -> list[str]:
 
     def may_wrap(row: Sequence[str]) -> bool:
         pairs = zip(row, columns, strict=True)
-        return is_tight and any(_width(text) > min(column.least, width) for text, column in pairs)
+        return is_crowded or (is_tight and any(_width(text) > c.least for text, c in pairs))
 
     # rich takes seconds over thousands of rows, so a run of one-line rows goes to it as one.
     for apart, run in itertools.groupby(zip(*(c.texts for c in columns), strict=True), may_wrap):

@@ -7,7 +7,7 @@ be jumpy, since that only costs time, and no run is refused on a guess.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from vtasim.graph.accuracy.comparison import Yardstick
 from vtasim.graph.accuracy.judged import by_sample, judged_tensors, quiet_samples
 from vtasim.graph.errors import AccuracyError
 from vtasim.graph.ir import INT8, INT8_MAX, INT8_MIN, Array, Arrays, Graph, Value, is_product
-from vtasim.graph.reference import interpreter
+from vtasim.graph.reference import interpreter, kernels
 
 #: Gives these tensors of the float model, for a feed.
 Floats = Callable[[Arrays, frozenset[str]], Arrays]
@@ -37,6 +37,10 @@ _STRAY_SHARE = 0.001
 _FEWEST_TO_VOUCH = 64
 #: and they vouch for this many times their number.
 _SATURATION_MARGIN = 1.25
+#: A kernel's input is lost if rounding and clipping take this share of it.
+_LOST_INPUT = 0.2
+#: A kernel that has this share of its output at the ends, in a right run, clips by design.
+_CLIPPING = 0.05
 _AVERAGING = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 #: Wider whole numbers are indices, such as a sentence's tokens, whose size says nothing.
 _MEASURES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16")
@@ -63,6 +67,11 @@ class Sighting(NamedTuple):
 def extremes(integers: Array) -> tuple[int, int]:
     """How many are the highest int8, and how many the lowest."""
     return int(np.count_nonzero(integers == INT8_MAX)), int(np.count_nonzero(integers == INT8_MIN))
+
+
+def _is_lost_in_int8(steps: Array) -> bool:
+    loss = steps - np.rint(steps).clip(INT8_MIN, INT8_MAX)
+    return bool(np.linalg.norm(loss) > _LOST_INPUT * np.linalg.norm(steps))
 
 
 def _sizes(tensor: Array, batch: int) -> set[int]:
@@ -132,8 +141,23 @@ class Validity:
         self._saturated: dict[str, float] = {}
 
     def _unrounded(self, feed: Arrays, names: frozenset[str]) -> Arrays:
-        tensors = interpreter.tensors(self._graph, feed, interpreter.unrounded)
+        tensors = interpreter.tensors(self._graph, feed, self._unrounded_node)
         return {name: array for name, array in tensors if name in names}
+
+    def _unrounded_node(self, node: ir.Node, inputs: Sequence[Array]) -> Sequence[Array]:
+        """A kernel stands in for its operator's floats only while int8 holds its tensors."""
+        results = interpreter.unrounded(node, inputs)
+        if isinstance(node, ir.Call) and (use := node.kernel) and not kernels.has_floats(node):
+            tensors = zip((*inputs, *results), use.scales, strict=True)
+            *steps, output = (x if use.image else x / scale for x, scale in tensors)
+            usual = max(self._saturated.get(node.output, 0), 1 + _CLIPPING * output.size)
+            if any(map(_is_lost_in_int8, steps)) or sum(extremes(np.rint(output))) > 2 * usual:
+                raise AccuracyError(
+                    f"this input takes {node} beyond the range that it was calibrated for, and "
+                    "only the kernel's source can tell whether that harms the result; name it with "
+                    "--kernels. To run regardless, give --force, or check=False in Python"
+                )
+        return results
 
     def _all_sizes(self, seen: Sighting) -> dict[str, set[int]]:
         return {name: _sizes(x, self.batch) for name, x in seen.tensors.items() if x.size}
@@ -150,8 +174,9 @@ class Validity:
         """From a run that came out right."""
         for name, bins in self._all_sizes(seen).items():
             self._sizes[name].update(at + step for at in bins for step in (-1, 0, 1))
-        for name, (count, _) in seen.saturated.items():
-            if count >= _FEWEST_TO_VOUCH:
+        kernels_give = {node.output for node in self._graph.nodes if isinstance(node, ir.Call)}
+        for name, (count, size) in seen.saturated.items():
+            if count >= _FEWEST_TO_VOUCH or (name in kernels_give and count > 1 + _CLIPPING * size):
                 known = self._saturated.get(name, 0)
                 self._saturated[name] = max(known, _SATURATION_MARGIN * count)
 

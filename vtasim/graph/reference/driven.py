@@ -8,8 +8,6 @@ from vtasim.graph.reference import kernels, wide, windows
 from vtasim.graph.reference.integer import exact_product, rescaled, to_int8
 
 Driven = ir.Product | ir.Call
-#: An input is lost if rounding and clipping take this share of it.
-_LOST_INPUT = 0.2
 
 
 def buffer_names(node: Driven) -> tuple[str, ...]:
@@ -73,7 +71,7 @@ def unrounded(node: ir.Product, x: Array, *other: Array) -> Array:
 
 
 def unrounded_call(node: ir.Call, use: ir.KernelUse, *inputs: Array) -> Array:
-    """Without its operator's floats, there is only the kernel, and whether its inputs survive."""
+    """Without its operator's floats, there is only the kernel, which rounds."""
     if use.image:
         given = zip(inputs, use.shapes, use.scales, strict=False)
         inputs = tuple(x.reshape(shape) * np.float32(scale) for x, shape, scale in given)
@@ -83,9 +81,6 @@ def unrounded_call(node: ir.Call, use: ir.KernelUse, *inputs: Array) -> Array:
         result = kernels.in_floats(node, *arguments)
     else:
         result = run(node, *inputs)
-        for x, scale in zip(inputs, use.scales, strict=False):
-            if np.linalg.norm(x - to_int8(x, scale) * scale) > _LOST_INPUT * np.linalg.norm(x):
-                result = np.full_like(result, np.nan)
     return result.reshape(use.image) / np.float32(use.scales[-1]) if use.image else result
 
 

@@ -39,13 +39,17 @@ def call(q: Quantiser, node: ir.Call) -> None:
     except (ValueError, WorkloadError) as error:
         what = f"the function registered for {node.operator}"
         raise ModelError(f"{node}: {what} is wrong: {error}") from None
-    node, lying = replace(node, inputs=names, constants=()), [x.shape if x else () for x in ready]
+    node = replace(node, inputs=names, constants=())
+    # What the host is yet to send can be sent as a dense layer or a convolution will want it.
+    unsent = [ir.as_image(shape) if len(shape) in (2, 4) else () for shape in shapes]
+    lying = [x.shape if x else shape for x, shape in zip(ready, unsent, strict=True)]
     pointwise = _pointwise_image(wanted.kernel, use, lying)
     images = [
         pointwise or _image(use.program.buffer(buffer), shape or logical, q.config)
         for buffer, shape, logical in zip(use.buffers, [*lying, ()], use.shapes, strict=True)
     ]
-    if not all(images) or not stores_all_its_output(use.program):
+    # Layers take a larger integer to mean a larger value, which a negative scale would undo.
+    if not all(images) or use.scales[-1] < 0 or not stores_all_its_output(use.program):
         return q.add_on_floats(replace(node, kernel=use))
     inputs = [
         x if x and x.shape == image else q.sent(name, image, scale=scale)
@@ -62,6 +66,7 @@ def _checked(wanted: KernelCall, node: KernelNode) -> ir.KernelUse:
     count = len(node.shapes)
     require(len(wanted.inputs) == count, f"name a tensor for each of the {count} computed inputs")
     scale = float(node.output_scale if wanted.output_scale is None else wanted.output_scale)
+    require(0 < abs(scale) < math.inf, f"its output_scale is {scale}; give the value of one step")
     constants = tuple((name, np.asarray(array)) for name, array in wanted.constants.items())
     shapes, scales = (*node.shapes, node.output_shape), (*node.scales, scale)
     buffers = *wanted.inputs, OUTPUT
