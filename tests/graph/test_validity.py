@@ -1,5 +1,7 @@
 """A compiled model refuses a run whose output is lost, and no other."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -149,7 +151,8 @@ def test_a_graph_with_no_rounding_follows_onnxruntime_far_beyond_calibration(see
     graph = compile_model(model, [feed], config, precision="fast")._graph
     for factor in (0.01, 4):
         scaled = {name: x * F(factor) for name, x in feed.items()}
-        found = dict(interpreter.tensors(graph, scaled, interpreter.unrounded))
+        unrounded = functools.partial(interpreter.evaluate, rounds=False)
+        found = dict(interpreter.tensors(graph, scaled, unrounded))
         for name, floats in zip(
             graph.outputs.values(), run_onnxruntime(model, scaled), strict=True
         ):

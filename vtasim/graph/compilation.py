@@ -133,8 +133,8 @@ def _for_gradients(
     least = _VANISHED * max(sizes.values(), default=0)
     for name, size in sizes.items():
         validity.yardsticks[graph.outputs[name]] = Yardstick(size, fixed=size)
-        if size < least:
-            validity.excuse(graph.outputs[name])
+        if size < least:  # The floats' own rounding leaves it undefined.
+            validity.judged -= {graph.outputs[name]}
     return {name: output for name, output in outputs.items() if sizes[name] >= least}
 
 

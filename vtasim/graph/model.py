@@ -61,7 +61,7 @@ class Original(NamedTuple):
         if names.issubset(public):
             outputs = self.target(feed)
             return {name: outputs[public[name]] for name in names}
-        return {name: x for name, x in interpreter.tensors(self.graph, feed) if name in names}
+        return interpreter.some(self.graph, feed, names)
 
 
 class CompiledModel:

@@ -198,8 +198,7 @@ def own_results(
     """Each layer, the float model's tensor for it, and what it gives for that model's inputs."""
     layers = [node for node in quantised.nodes if not node.is_on_host]
     needed = {source_of(quantised, name) for node in layers for name in (*node.inputs, node.output)}
-    tensors = interpreter.tensors(graph, feed) if layers else ()
-    floats = {name: x for name, x in tensors if name in needed}
+    floats = interpreter.some(graph, feed, needed) if layers else {}
     for node in layers:
         inputs = [_from_floats(quantised, name, floats) for name in node.inputs]
         result = interpreter.evaluate(node, inputs)[0]

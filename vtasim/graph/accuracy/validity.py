@@ -6,11 +6,13 @@ to be right. Otherwise it is computed again in floats, and the comparison decide
 be jumpy, since that only costs time, and no run is refused on a guess.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.linalg import norm
 
 from vtasim.graph import ir
 from vtasim.graph.accuracy.comparison import Yardstick
@@ -18,6 +20,7 @@ from vtasim.graph.accuracy.judged import by_sample, judged_tensors, quiet_sample
 from vtasim.graph.errors import AccuracyError
 from vtasim.graph.ir import INT8, INT8_MAX, INT8_MIN, Array, Arrays, Graph, Value, is_product
 from vtasim.graph.reference import interpreter, kernels
+from vtasim.graph.reference.integer import to_int8
 
 #: Gives these tensors of the float model, for a feed.
 Floats = Callable[[Arrays, frozenset[str]], Arrays]
@@ -67,11 +70,6 @@ class Sighting(NamedTuple):
 def extremes(integers: Array) -> tuple[int, int]:
     """How many are the highest int8, and how many the lowest."""
     return int(np.count_nonzero(integers == INT8_MAX)), int(np.count_nonzero(integers == INT8_MIN))
-
-
-def _is_lost_in_int8(steps: Array) -> bool:
-    loss = steps - np.rint(steps).clip(INT8_MIN, INT8_MAX)
-    return bool(np.linalg.norm(loss) > _LOST_INPUT * np.linalg.norm(steps))
 
 
 def _sizes(tensor: Array, batch: int) -> set[int]:
@@ -124,7 +122,7 @@ class Validity:
     def __init__(self, graph: Graph, batch: int, tolerance: float, floats: Floats | None) -> None:
         """Without `floats`, the quantised graph stands in for them, with no rounding."""
         self._graph, self.batch, self._tolerance = graph, batch, tolerance
-        self._floats = floats or self._unrounded
+        self._floats = floats or functools.partial(interpreter.some, graph, compute=self._unrounded)
         self.lost = min(max(LOST, _TOLERANCES_WHEN_LOST * tolerance), _SURELY_LOST)
         self.judged = judged_tensors(graph)
         self.watched = self.judged | {
@@ -140,18 +138,15 @@ class Validity:
         self._sizes: dict[str, set[int]] = {name: set() for name in self.watched}
         self._saturated: dict[str, float] = {}
 
-    def _unrounded(self, feed: Arrays, names: frozenset[str]) -> Arrays:
-        tensors = interpreter.tensors(self._graph, feed, self._unrounded_node)
-        return {name: array for name, array in tensors if name in names}
-
-    def _unrounded_node(self, node: ir.Node, inputs: Sequence[Array]) -> Sequence[Array]:
+    def _unrounded(self, node: ir.Node, inputs: Sequence[Array]) -> Sequence[Array]:
         """A kernel stands in for its operator's floats only while int8 holds its tensors."""
-        results = interpreter.unrounded(node, inputs)
+        results = interpreter.evaluate(node, inputs, rounds=False)
         if isinstance(node, ir.Call) and (use := node.kernel) and not kernels.has_floats(node):
             tensors = zip((*inputs, *results), use.scales, strict=True)
             *steps, output = (x if use.image else x / scale for x, scale in tensors)
             usual = max(self._saturated.get(node.output, 0), 1 + _CLIPPING * output.size)
-            if any(map(_is_lost_in_int8, steps)) or sum(extremes(np.rint(output))) > 2 * usual:
+            lost = (norm(x - to_int8(x, 1, lenient=True)) > _LOST_INPUT * norm(x) for x in steps)
+            if any(lost) or sum(extremes(np.rint(output))) > 2 * usual:
                 raise AccuracyError(
                     f"this input takes {node} beyond the range that it was calibrated for, and "
                     "only the kernel's source can tell whether that harms the result; name it with "
@@ -182,10 +177,6 @@ class Validity:
 
     def forget(self) -> None:
         self._sizes, self._saturated = {name: set() for name in self.watched}, {}
-
-    def excuse(self, name: str) -> None:
-        """For a tensor that the floats' own rounding leaves undefined."""
-        self.judged -= {name}
 
     def _error(self, name: str, feed: Arrays, wanted: Array, got: Array) -> float:
         quiet = quiet_samples(feed, self.batch)

@@ -45,7 +45,7 @@ def harm_of_layers(
             results = zip(node.outputs, interpreter.evaluate(node, inputs), strict=True)
             return [np.asarray(x + noise[name]) if name in noise else x for name, x in results]
 
-        return {n: x for n, x in interpreter.tensors(graph, feed, disturbed) if n in yardsticks}
+        return interpreter.some(graph, feed, yardsticks, disturbed)
 
     wanted, quiet = run_with(()), quiet_samples(feed, outputs.batch)
 

@@ -20,8 +20,6 @@ from vtasim.graph.ir import NOISE_SEED, Array, Host, Onnx, Shape, Value, require
 from vtasim.graph.reference import walk
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, node_runner, run_node
 
-#: A version that every onnxruntime that we support can read.
-_IR_VERSION = 10
 #: A constant that decides a shape is no larger than this.
 _MAX_SETTING_VALUES = 1024
 _MAX_EMBEDDED_VALUES = 16
@@ -121,13 +119,12 @@ class HostNode:
             return ()
         return run_node(self._work, *arrays)
 
-    def _least_opsets(self) -> list[onnx.OperatorSetIdProto]:
+    def _least_opsets(self) -> dict[str, int]:
         """The oldest that give the node its meaning: onnxruntime may not know the model's yet."""
         known, nodes = self._draft.opsets, [*walk.nested(self._proto)]
         standard = (runnable_version(one.op_type, self._opset) for one in nodes if not one.domain)
         versions = {"": max(standard, default=min(self._opset, known[""]))}
-        versions |= {one.domain: known.get(one.domain, 1) for one in nodes if one.domain}
-        return [helper.make_opsetid(*entry) for entry in versions.items()]
+        return versions | {one.domain: known.get(one.domain, 1) for one in nodes if one.domain}
 
     def _is_embedded(self, name: str, given: Sequence[str]) -> bool:
         """Whether onnxruntime must find a constant in the model, as a setting or for its type."""
@@ -154,12 +151,12 @@ class HostNode:
         outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
         dtypes = [name and values[name].dtype for name in proto.input]
         graph = helper.make_graph(corrected(proto, dtypes), "node", inputs, outputs, constants)
-        model = helper.make_model(graph, opset_imports=self._least_opsets(), ir_version=_IR_VERSION)
-        return bytes(model.SerializeToString())
+        return bytes(types.model_of(graph, self._least_opsets()).SerializeToString())
 
     def _inferred_shapes(self) -> list[Shape | None]:
         """What ONNX's rules can tell with no values but the constants'."""
-        proto, opsets, declared, settings, found = self._proto, self._least_opsets(), {}, {}, {}
+        proto, declared, settings, found = self._proto, {}, {}, {}
+        opsets = [helper.make_opsetid(*entry) for entry in self._least_opsets().items()]
         for inner, value in self._values.items():
             if types.is_computable(value.dtype):
                 declared[inner] = types.declared(inner, value, sizes=True).type

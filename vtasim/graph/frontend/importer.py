@@ -33,13 +33,6 @@ _TAKE_EMPTY_INPUTS = ("Concat", "Reshape", "Resize", "Shape", "Size")
 _OPTIONAL_SECOND_OUTPUT = ("Dropout", "MaxPool")
 
 
-def _names_read(graph: onnx.GraphProto) -> set[str]:
-    names = {output.name for output in graph.output}
-    for node in graph.node:
-        names.update(node.input, *map(_names_read, walk.subgraphs(node)))
-    return names
-
-
 def _require_more_than_noise(graph: Graph) -> None:
     drawing = [node for node in graph.nodes if NOISE_SEED in node.inputs]
     work = {node.label for node in graph.nodes if node not in drawing} - {"Cast"}
@@ -93,7 +86,9 @@ class Importer(Draft):
 
     def __init__(self, model: onnx.ModelProto, integers: Integers) -> None:
         super().__init__({one.domain: one.version for one in model.opset_import}, integers)
-        self._source, self._used = model.graph, _names_read(model.graph)
+        self._source = model.graph
+        self._used = {one.name for graph in walk.graphs(model.graph) for one in graph.output}
+        self._used.update(*(node.input for node in walk.all_nodes(model.graph)))
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version = min(model.ir_version, onnx.IR_VERSION)
         self._context.opset_imports = self.opsets

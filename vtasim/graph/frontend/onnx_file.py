@@ -60,12 +60,10 @@ def in_memory(source: object) -> onnx.ModelProto:
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
     """Each with the name that nodes read it by."""
-    yield from ((tensor.name, tensor) for tensor in graph.initializer)
-    for node in graph.node:
+    yield from ((one.name, one) for inner in walk.graphs(graph) for one in inner.initializer)
+    for node in walk.all_nodes(graph):
         name = next(iter(node.output), "")
         yield from ((name, one.t) for one in node.attribute if one.HasField("t"))
-        for inner in walk.subgraphs(node):
-            yield from _tensors(inner)
 
 
 def _weight_folders(model: Path) -> Iterator[Path]:
@@ -97,11 +95,6 @@ def _load_external(tensor: onnx.TensorProto, model: Path) -> None:
         tensor.raw_data = file.read(length)
     tensor.ClearField("external_data")
     tensor.ClearField("data_location")
-
-
-def _is_in_a_file(tensor: onnx.TensorProto, model: Path) -> bool:
-    location = {entry.key: entry.value for entry in tensor.external_data}["location"]
-    return os.path.exists(model.parent / location)
 
 
 class OnnxModel:
@@ -140,7 +133,8 @@ class OnnxModel:
             if not external and (needed or not types.lacks_data(tensor)):
                 continue
             try:
-                at_hand = external and path and _is_in_a_file(tensor, path)
+                location = external_data_helper.ExternalDataInfo(tensor).location
+                at_hand = external and path and os.path.exists(path.parent / location)
                 if not at_hand and stand_ins and stand_ins.fill(name, tensor):
                     lack = "the file of its weights" if external else "the values of its weights"
                     self.notes = [f"{what} lacks {lack}, so noise stands in"]

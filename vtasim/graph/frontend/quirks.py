@@ -46,29 +46,21 @@ def corrected(node: onnx.NodeProto, dtypes: Sequence[str]) -> list[onnx.NodeProt
     nodes = [*before, *with_unsigned_weights(inner, dtypes), *after]
     if not draws_noise(walk.nested(node)):
         return nodes
-    _correct_draws(graph := onnx.GraphProto(node=nodes))
-    return [*graph.node]
+    for graph in walk.graphs(whole := onnx.GraphProto(node=nodes)):
+        draws = [part for one in graph.node for part in _corrected_draw(one)]
+        del graph.node[:]
+        graph.node.extend(draws)
+    return [*whole.node]
 
 
-def _correct_draws(graph: onnx.GraphProto) -> None:
-    nodes: list[onnx.NodeProto] = []
-    for node in graph.node:
-        for inner in walk.subgraphs(node):
-            _correct_draws(inner)
-        if node.op_type in RANDOM_OPERATORS:
-            _keep_in_range(node)
-        nodes += _coin_toss(node) if node.op_type == "Bernoulli" else [node]
-    del graph.node[:]
-    graph.node.extend(nodes)
-
-
-def _keep_in_range(draw: onnx.NodeProto) -> None:
+def _corrected_draw(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     """onnxruntime ends the process over a scale that is not positive, or crossed bounds."""
-    attrs = types.attributes(draw)
-    require(attrs.get("low", 0) <= attrs.get("high", 1), "its low must not be above its high")
-    for attribute in draw.attribute:
-        if attribute.name == "scale":
-            attribute.f = max(_LEAST_SCALE, abs(attribute.f))
+    if node.op_type in RANDOM_OPERATORS:
+        attrs = types.attributes(node)
+        require(attrs.get("low", 0) <= attrs.get("high", 1), "its low must not be above its high")
+        for scale in (one for one in node.attribute if one.name == "scale"):
+            scale.f = max(_LEAST_SCALE, abs(scale.f))
+    return _coin_toss(node) if node.op_type == "Bernoulli" else [node]
 
 
 def _coin_toss(node: onnx.NodeProto) -> list[onnx.NodeProto]:

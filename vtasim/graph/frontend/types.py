@@ -1,7 +1,7 @@
 """ONNX's types as ours. Half precision is computed as float32."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 import onnx
@@ -27,6 +27,8 @@ DTYPES = {code: name for name, code in CODES.items()} | dict.fromkeys(_HALVES, "
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 #: The type of a sequence of tensors is this, and then the type of those.
 SEQUENCE = "sequence of "
+#: A version that every onnxruntime that we support can read.
+_IR_VERSION = 10
 _NO_VALUES = (
     "it has a shape but no values; export the model with its weights, or only profile, tune or "
     "sweep it"
@@ -71,6 +73,11 @@ def declared(name: str, value: Value, sizes: bool) -> onnx.ValueInfoProto:
         return helper.make_tensor_sequence_value_info(name, code, None)
     shape = value.shape if sizes else [None] * len(value.shape)
     return helper.make_tensor_value_info(name, code, shape if value.fixed else None)
+
+
+def model_of(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> onnx.ModelProto:
+    imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+    return helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
 
 
 def _attribute_value(attribute: AttributeProto) -> Any:

@@ -13,7 +13,6 @@ from vtasim.graph.reference.onnx_runtime import Runner
 
 #: float32 cannot hold every position in a tensor, so positions are tried as two digits.
 _DIGIT = 1 << 16
-_IR_VERSION = 10
 
 
 def readers(sources: Array, count: int) -> Array:
@@ -50,9 +49,7 @@ def _sources(s: Step) -> Array:
         [helper.make_empty_tensor_value_info(s.y.name)],
         [numpy_helper.from_array(array, name) for name, array in settings.items()],
     )
-    opsets = [helper.make_opsetid("", s.writer.opset)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-    runner = Runner(model.SerializeToString())
+    runner = Runner(types.model_of(graph, {"": s.writer.opset}).SerializeToString())
     high, low = np.divmod(np.arange(math.prod(s.shape)).reshape(s.shape), _DIGIT)
     filled, ones, highs, lows = (
         np.nan_to_num(runner.run({s.x.name: np.array(trial, np.float32)})[0].ravel())

@@ -1,6 +1,5 @@
 """Runs a graph, float or quantised, node by node and with no device."""
 
-import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,8 +13,11 @@ from vtasim.graph.reference import driven, kernels, layers, noise, recurrence, w
 from vtasim.graph.reference.integer import to_int8
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, run_node
 
+Compute = Callable[[Node, Sequence[Array]], Sequence[Array]]
+
 
 def evaluate(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequence[Array]:
+    """Unless it `rounds`, nothing is rounded or clipped but by a pre-quantised model's wish."""
     try:
         with np.errstate(all="ignore"):  # ONNX has infinities and NaNs, and no warnings.
             return _results(node, inputs, rounds)
@@ -25,10 +27,6 @@ def evaluate(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequen
         raise InputError(f"{node} cannot run on these inputs: {error}") from None
     except InputError as error:
         raise InputError(f"{node}: {error}") from None
-
-
-#: With no rounding or saturation but for a pre-quantised model's own.
-unrounded = functools.partial(evaluate, rounds=False)
 
 
 def _results(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequence[Array]:
@@ -145,11 +143,7 @@ def require_shape(node: Node, value: ir.Value, result: Array) -> None:
         )
 
 
-def tensors(
-    graph: Graph,
-    feed: Arrays,
-    compute: Callable[[Node, Sequence[Array]], Sequence[Array]] = evaluate,
-) -> Iterator[tuple[str, Array]]:
+def tensors(graph: Graph, feed: Arrays, compute: Compute = evaluate) -> Iterator[tuple[str, Array]]:
     """Every tensor with its name, as it is computed. None is kept beyond its last use."""
     live = {**graph.constants, **feed}
     yield from live.items()
@@ -166,7 +160,12 @@ def tensors(
             yield name, result
 
 
+def some(
+    graph: Graph, feed: Arrays, names: Container[str], compute: Compute = evaluate
+) -> dict[str, Array]:
+    return {name: array for name, array in tensors(graph, feed, compute) if name in names}
+
+
 def run(graph: Graph, feed: Arrays) -> dict[str, Array]:
-    wanted = set(graph.outputs.values())
-    found = {name: array for name, array in tensors(graph, feed) if name in wanted}
+    found = some(graph, feed, set(graph.outputs.values()))
     return {public: found[name] for public, name in graph.outputs.items()}

@@ -26,6 +26,11 @@ def all_nodes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeP
         yield from nested(node)
 
 
+def graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    """Its branches and bodies at any depth, each before the graph around it, and then itself."""
+    return [*(g for node in graph.node for one in subgraphs(node) for g in graphs(one)), graph]
+
+
 def outer_names(node: onnx.NodeProto) -> list[str]:
     """The tensors that the node's branches or body read from around it."""
     read, own = dict[str, None](), {""}

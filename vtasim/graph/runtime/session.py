@@ -5,7 +5,7 @@ import itertools
 import time
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class _Run(NamedTuple):
     seen: Sighting
 
 
-class Session:
+class Session(contextlib.AbstractContextManager["Session"]):
     """Made by `CompiledModel.open`. It sends the weights once, and frees them when closed."""
 
     def __init__(self, executable: Executable, device: Device, validity: Validity | None) -> None:
@@ -148,9 +148,6 @@ class Session:
     def close(self) -> None:
         """Frees all that it holds on the device, which stays open."""
         self.__exit__(None, None, None)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *failure: Any) -> None:
         self._open = False

@@ -8,11 +8,12 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from vtasim.graph.ir import Array, Shape
+from vtasim.graph.frontend.types import declared, model_of
+from vtasim.graph.ir import Array, Shape, Value
 
 #: The name of the input's first dimension.
 BATCH = "batch"
-_OPSET, _IR_VERSION = 20, 9
+_OPSET = 20
 
 
 class Tensor(NamedTuple):
@@ -73,12 +74,7 @@ class Sketch:
 
     def model(self, *outputs: Tensor) -> onnx.ModelProto:
         shape: list[str | int] = [BATCH, self.image.channels, self._side, self._side]
-        graph = helper.make_graph(
-            self._nodes,
-            "sketch",
-            [helper.make_tensor_value_info(self.image.name, onnx.TensorProto.FLOAT, shape)],
-            [helper.make_tensor_value_info(x.name, onnx.TensorProto.FLOAT, None) for x in outputs],
-            self._constants,
-        )
-        opsets = [helper.make_opsetid("", _OPSET)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        image = helper.make_tensor_value_info(self.image.name, onnx.TensorProto.FLOAT, shape)
+        ends = [declared(x.name, Value((), "float32", fixed=False), sizes=False) for x in outputs]
+        graph = helper.make_graph(self._nodes, "sketch", [image], ends, self._constants)
+        return model_of(graph, {"": _OPSET})

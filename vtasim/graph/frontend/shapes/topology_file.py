@@ -46,14 +46,8 @@ class Layer(NamedTuple):
     is_depthwise: bool = False
 
 
-class Topology(NamedTuple):
-    """`notes` say what the file holds that plays no part."""
-
-    layers: list[Layer]
-    notes: list[str]
-
-
-def read_topology(path: PathLike) -> Topology:
+def read_topology(path: PathLike) -> tuple[list[Layer], list[str]]:
+    """Its layers, and notes on what the file holds that plays no part."""
     lines = list(read_lines(path))
     rows = csv.reader(lines, delimiter=max(",;\t", key="".join(map(str.strip, lines)).count))
     reader = _Reader()
@@ -65,7 +59,7 @@ def read_topology(path: PathLike) -> Topology:
     if not reader.layers:
         raise FileError(f"{path} has no layers; in a SCALE-Sim topology, {_FORMS}")
     notes = [f"{path}: {what}, on {_lines(numbers)}" for what, numbers in reader.remarks.items()]
-    return Topology([*reader.layers.values()], notes)
+    return [*reader.layers.values()], notes
 
 
 def _lines(numbers: Sequence[int]) -> str:
