@@ -69,9 +69,12 @@ def pynq_source(version):
                 download = ["-m", "pip", "download", "-q", "--no-deps", "-d", scratch]
                 subprocess.run([sys.executable, *download, f"pynq=={version}"], check=True)
                 with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
-                    for member in archive:
+                    for member in archive:  # Debian 12's Python has no filters for `extract`.
                         if member.isfile() and member.name.endswith((".py", "Z1/base/base.bit")):
-                            archive.extract(member, scratch, filter="data")
+                            target = Path(scratch, member.name).resolve()
+                            assert target.is_relative_to(Path(scratch).resolve())
+                            target.parent.mkdir(parents=True, exist_ok=True)
+                            target.write_bytes(archive.extractfile(member).read())
                 (Path(scratch) / folder.name).rename(folder)
     return folder
 
