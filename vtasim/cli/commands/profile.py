@@ -105,7 +105,7 @@ def command(
 
 
 def _is_network(path: Path) -> bool:
-    is_named_as_program = path.suffix.lower() in (".npz", ".vta", ".txt")
+    is_named_as_program = path.suffix.lower() in (".npz", ".txt")
     return holds_model(path) or (stored_format(path) is None and not is_named_as_program)
 
 

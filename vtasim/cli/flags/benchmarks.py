@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from vtasim.cli.flags.common import ConfigOption, HtmlOption, JsonFlag, LogsOption, TraceOption
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

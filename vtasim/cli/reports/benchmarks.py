@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from vtasim.cli.reports.devices import heading
 from vtasim.cli.reports.tables import print_table
 from vtasim.cli.reports.terminal import note
+from vtasim.display import percent
 
 if TYPE_CHECKING:
     from vtasim.autotune import Measurement
@@ -60,7 +61,7 @@ def print_measurements(rows: list[dict[str, Any]]) -> None:
             f"{row['seconds'] * 1e3:.2f}",
             f"{row['gops']:.{1 if row['gops'] >= 1 else 3}f}",
             row["cycles"],
-            None if row["utilisation"] is None else f"{row['utilisation']:.1%}",
+            percent(row["utilisation"]),
             brief(row["schedule"]),
         ]
         for row in rows

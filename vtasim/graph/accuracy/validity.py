@@ -3,7 +3,7 @@
 Watching a run is cheap: the sizes of the tensors that the host sees, and how many values lie at
 the ends of int8. If all that has been seen before in a run that came out right, this one is taken
 to be right. Otherwise it is computed again in floats, and the comparison decides. So watching can
-be jumpy, since that only costs time, and no run is refused on a guess.
+be jumpy, since that only costs time. Only for a kernel without its source must a threshold decide.
 """
 
 import functools
@@ -133,6 +133,7 @@ class Validity:
         dequantising = (node for node in graph.nodes if _converts(node, ir.Dequantise))
         #: The host computes their saturated values again.
         self._repaired = {node.inputs[0] for node in dequantising if node.inputs[1:]}
+        self._of_kernels = {node.output for node in graph.nodes if isinstance(node, ir.Call)}
         self._stray = _stray_shares(graph, self.judged)
         self.yardsticks: dict[str, Yardstick] = {}
         self._sizes: dict[str, set[int]] = {name: set() for name in self.watched}
@@ -169,9 +170,9 @@ class Validity:
         """From a run that came out right."""
         for name, bins in self._all_sizes(seen).items():
             self._sizes[name].update(at + step for at in bins for step in (-1, 0, 1))
-        kernels_give = {node.output for node in self._graph.nodes if isinstance(node, ir.Call)}
         for name, (count, size) in seen.saturated.items():
-            if count >= _FEWEST_TO_VOUCH or (name in kernels_give and count > 1 + _CLIPPING * size):
+            clips_by_design = name in self._of_kernels and count > 1 + _CLIPPING * size
+            if count >= _FEWEST_TO_VOUCH or clips_by_design:
                 known = self._saturated.get(name, 0)
                 self._saturated[name] = max(known, _SATURATION_MARGIN * count)
 

@@ -81,6 +81,7 @@ class HostNode:
         embedded = {inner for inner, name in sources.items() if self._is_embedded(name, given)}
         self._inputs = tuple(name for inner, name in sources.items() if inner not in embedded)
         loops = any(inner.op_type == "Loop" for inner in walk.nested(proto))
+        self._opsets = self._least_opsets()
         self._work = Onnx(self._model(embedded), loops)
         if draws_noise(walk.nested(proto)):
             self._inputs += (NOISE_SEED,)
@@ -151,12 +152,12 @@ class HostNode:
         outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
         dtypes = [name and values[name].dtype for name in proto.input]
         graph = helper.make_graph(corrected(proto, dtypes), "node", inputs, outputs, constants)
-        return bytes(types.model_of(graph, self._least_opsets()).SerializeToString())
+        return bytes(types.model_of(graph, self._opsets).SerializeToString())
 
     def _inferred_shapes(self) -> list[Shape | None]:
         """What ONNX's rules can tell with no values but the constants'."""
         proto, declared, settings, found = self._proto, {}, {}, {}
-        opsets = [helper.make_opsetid(*entry) for entry in self._least_opsets().items()]
+        opsets = [helper.make_opsetid(*entry) for entry in self._opsets.items()]
         for inner, value in self._values.items():
             if types.is_computable(value.dtype):
                 declared[inner] = types.declared(inner, value, sizes=True).type

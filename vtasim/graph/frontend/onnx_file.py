@@ -77,9 +77,8 @@ def _weight_folders(model: Path) -> Iterator[Path]:
                 yield owner / "blobs"
 
 
-def _load_external(tensor: onnx.TensorProto, model: Path) -> None:
+def _load_external(tensor: onnx.TensorProto, entries: Mapping[str, str], model: Path) -> None:
     """The model chooses the file, so it may only be in one of a few folders."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries["location"]
     target = Path(os.path.realpath(model.parent / location))
     is_its_own = any(map(target.is_relative_to, _weight_folders(model)))
@@ -133,13 +132,13 @@ class OnnxModel:
             if not external and (needed or not types.lacks_data(tensor)):
                 continue
             try:
-                location = external_data_helper.ExternalDataInfo(tensor).location
-                at_hand = external and path and os.path.exists(path.parent / location)
+                entries = {entry.key: entry.value for entry in tensor.external_data}
+                at_hand = external and path and os.path.exists(path.parent / entries["location"])
                 if not at_hand and stand_ins and stand_ins.fill(name, tensor):
                     lack = "the file of its weights" if external else "the values of its weights"
                     self.notes = [f"{what} lacks {lack}, so noise stands in"]
                 elif external and path:
-                    _load_external(tensor, path)
+                    _load_external(tensor, entries, path)
                 elif external:
                     raise ModelError(f"tensor {name!r} is in another file; give the model's path")
                 else:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from vtasim.estimate import Costs, Energy
 from vtasim.estimate.energy import activity_of, priced
 from vtasim.graph.ir import FLOAT, Names
 from vtasim.graph.profiling.host_work import HostWork, host_work
-from vtasim.graph.runtime.executable import Executable, Launch, Layer, flattened
+from vtasim.graph.runtime.executable import Executable, Launch, Layer, flattened, shared_out
 from vtasim.graph.runtime.report import blank_report
 from vtasim.isa import Program
 from vtasim.timing import Profile, PynqTiming, RtlTiming, cycles, profile
@@ -69,9 +68,8 @@ class Accountant:
                 continue
             runs.update(dict.fromkeys(step.layers, times))
             if step.program is not step.layers[0].program:
-                total, ends = cycles(step.program, self._timing), [0, *step.ends(self._timing)]
-                for layer, (start, end) in zip(step.layers, itertools.pairwise(ends), strict=True):
-                    shares[layer] = round(total * end) - round(total * start)
+                parts = shared_out(cycles(step.program, self._timing), step.ends(self._timing))
+                shares.update(zip(step.layers, parts, strict=True))
         for layer, times in runs.items():
             blank, work = blank_report(layer), host_work(layer, executable)
             found = LayerProfile(

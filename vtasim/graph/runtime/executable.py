@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,11 @@ class Launch:
             ends = profile(self.program, timing).timeline.end[self.last_stores]
             self._ends[timing] = (ends / ends[-1]).tolist()
         return self._ends.get(timing, [1.0])
+
+
+def shared_out(cycles: int, ends: Iterable[float]) -> list[int]:
+    """Each layer's part of a launch's cycles, by `Launch.ends`. The parts add up to the whole."""
+    return [round(cycles * end) - round(cycles * start) for start, end in pairwise([0, *ends])]
 
 
 def _stores(program: Program) -> ir.Array:

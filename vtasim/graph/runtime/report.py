@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from vtasim.display import Table, card, counted, milliseconds, percent
 from vtasim.graph.ir import FLOAT, Array, Call, Node, Product, Scan, Wide
-from vtasim.graph.runtime.executable import Executable, Launch, Layer
+from vtasim.graph.runtime.executable import Executable, Launch, Layer, shared_out
 from vtasim.isa import Result
 from vtasim.timing.parameters import USUAL_CLOCK_HZ
 
@@ -129,14 +129,14 @@ class Reports:
     def add(self, launch: Launch, result: Result, ends: Sequence[float]) -> None:
         """Each of the launch's layers ends this far through it."""
         self._launches += 1
-        for layer, start, end in zip(launch.layers, [0, *ends], ends, strict=False):
+        shares = shared_out(result.cycles or 0, ends)
+        for layer, start, end, share in zip(launch.layers, [0, *ends], ends, shares, strict=False):
             report = self.of[layer]
             report.runs += 1
             report.seconds += result.seconds * (end - start)
             counters = layer.counters if launch.layers[1:] else result.counters
             report.counters = {k: report.counters.get(k, 0) + n for k, n in counters.items()}
             if result.cycles is not None:
-                share = round(result.cycles * end) - round(result.cycles * start)
                 report.cycles = (report.cycles or 0) + share
 
     def inference(self, outputs: dict[str, Array], seed: int) -> Inference:
