@@ -15,7 +15,7 @@ from tests.support.epilogue_programs import ELEMENTS, epilogue_program
 from tests.support.matrix_programs import matrix_program
 from tests.support.random_programs import random_image
 from tests.support.shared import ROOT
-from vtasim._native import design_table
+from tests.support.standalone import SOURCES, standard_input
 from vtasim.isa import Config, Memory, Program
 
 FLAGS = ["-std=c++17", "-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -32,26 +32,17 @@ def sanitized(tmp_path_factory):
     (folder / "probe.cpp").write_text("int main() {}")
     if not compiler or subprocess.call([compiler, *FLAGS, folder / "probe.cpp", "-o", binary]):
         pytest.skip("there is no C++ compiler with ASan and UBSan")
-    sources = [Path(__file__).with_name("sanitized.cpp"), *ROOT.glob("vtasim/fsim/core/*.cpp")]
+    sources = [Path(__file__).with_name("sanitized.cpp"), *SOURCES]
     subprocess.run([compiler, *FLAGS, f"-I{ROOT}", *sources, "-o", binary], check=True)
     return binary
 
 
 def run_all(binary, config, programs):
     """For each program, its outcome without quirks. Every kernel must leave the same memory."""
-
-    def sized(array):
-        return b" %d %b" % (array.nbytes, array.tobytes())
-
-    table = design_table(config)
-    words = [len(table), *(word for item in table.items() for word in item), len(programs)]
-    parts = [" ".join(map(str, words)).encode()]
-    for program in programs:
-        parts += [sized(program.insn), b" %d" % len(program.buffers)]
-        parts += [b" %d%b" % (buffer.address, sized(buffer.data)) for buffer in program.buffers]
+    given = standard_input(config, programs)
     # The leak checker needs ptrace, which containers often forbid.
     environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}
-    done = subprocess.run([binary], input=b"".join(parts), capture_output=True, env=environment)
+    done = subprocess.run([binary], input=given, capture_output=True, env=environment)
     assert (done.returncode, done.stderr.decode()) == (0, "")
     lines = [line.split() for line in done.stdout.decode().splitlines()]
     assert len(lines) == len(programs)

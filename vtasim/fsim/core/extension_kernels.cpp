@@ -81,9 +81,9 @@ void run_steps(const Steps& steps, const Operands& m) {
   }
 }
 
-// The kernels hold an input as an int16, or as a byte with 128 added.
-int32_t value_of(int16_t input) { return input; }
-int32_t value_of(uint8_t input) { return input - 128; }
+// The kernels hold an input as a signed integer, or as an unsigned byte with 128 added.
+template <class T>
+int32_t value_of(T input) { return std::is_signed_v<T> ? input : input - 128; }
 
 // Steps are compiled for each usual block, since only loops of constant length become vectors.
 constexpr size_t kAnyBlock = 0;
@@ -340,6 +340,10 @@ ExtensionKernel for_block([[maybe_unused]] const Kernel& kernel) {
   if (name == "avx2" && __builtin_cpu_supports("fma"))
     return {requantise_avx2, look_up_avx2, run_avx2<DepthwiseAvx2<kBlock>>,
             run_avx2<Scale<int16_t, kBlock>>};
+#elif defined(__AARCH64EL__)
+  if (kernel.inp_bytes == sizeof(int8_t))
+    return {requantise_portably, look_up_portably, run_steps<Depthwise<int8_t, kBlock>>,
+            run_steps<Scale<int8_t, kBlock>>};
 #endif
   return {requantise_portably, look_up_portably, run_steps<Depthwise<int16_t, kBlock>>,
           run_steps<Scale<int16_t, kBlock>>};

@@ -117,12 +117,15 @@ struct Kernel {
 // Each is null where the CPU lacks the instructions.
 const Kernel* vnni_kernel();
 const Kernel* avx2_kernel();
+const Kernel* neon_dot_kernel();
+const Kernel* neon_kernel();
 const Kernel* portable_kernel();
 
 // The kernels that this CPU runs, fastest first.
 inline std::vector<const Kernel*> available_kernels() {
   std::vector<const Kernel*> kernels;
-  for (const Kernel* kernel : {vnni_kernel(), avx2_kernel(), portable_kernel()})
+  for (const Kernel* kernel :
+       {vnni_kernel(), avx2_kernel(), neon_dot_kernel(), neon_kernel(), portable_kernel()})
     if (kernel) kernels.push_back(kernel);
   return kernels;
 }
