@@ -9,7 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Each package keeps its hot loops beside its Python. tsim's C++ is built with the RTL instead.
 set(sources "")
-foreach(package _native check timing fsim compiler)
+foreach(package _native check timing fsim compiler graph)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS "vtasim/${package}/*.cpp")
   list(APPEND sources ${found})
 endforeach()

@@ -118,14 +118,17 @@ def _over_limit(path: PathLike, limit: int) -> FileError:
 
 def read_bytes(path: PathLike, limit: int = MAX_SETTINGS_BYTES) -> bytes:
     """The file's contents, refused if there are more than `limit` bytes."""
-    data = bytearray()
+    pieces: list[bytes] = []
+    size = 0
     with _reading(path), open(path, "rb") as file:
-        # In pieces, since one read would reserve the whole limit.
-        while len(data) <= limit and (piece := file.read(_PIECE_BYTES)):
-            data += piece
-    if len(data) > limit:
+        # One read of the limit would reserve it all, and a pipe does not tell its size.
+        wanted = max(min(os.fstat(file.fileno()).st_size, limit + 1), _PIECE_BYTES)
+        while size <= limit and (piece := file.read(_PIECE_BYTES if pieces else wanted)):
+            pieces.append(piece)
+            size += len(piece)
+    if size > limit:
         raise _over_limit(path, limit)
-    return bytes(data)
+    return b"".join(pieces)
 
 
 def read_lines(path: PathLike, limit: int = MAX_SETTINGS_BYTES) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from vtasim._native import tally
 from vtasim.graph.accuracy.judged import by_sample
 from vtasim.graph.ir import Array
 
@@ -26,10 +27,24 @@ _LEAST_OF_A_RUN = 0.5
 _MASK, _SAME_MASK = -1e8, 1e-6
 #: This share of values may be NaN on one side only, as at the edge of a square root's domain.
 _STRAY_NANS = 0.01
+#: A sum of squares gives the part that is due to the spread, if that is at least this share of it.
+_LEAST_SPREAD = 1e-4
 
 
 def _norms(rows: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("sv,sv->s", rows, rows)))
+
+
+def _sums(wanted: Array, got: Array, axis: int) -> Array:
+    """Along that axis: the squares of the differences, of the wanted and of the other values, how
+    many of those wanted are not zero, and their sum."""
+    shape = wanted.shape or (1,)
+    axis, dtype = axis % len(shape), np.result_type(wanted, got, np.float32)
+    shape = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    sums = np.zeros((shape[1], 5))
+    wanted, got = (np.ascontiguousarray(x, dtype).reshape(shape) for x in (wanted, got))
+    tally.compare(wanted, got, sums)
+    return sums.T
 
 
 class Distances(NamedTuple):
@@ -42,13 +57,13 @@ class Distances(NamedTuple):
     least: Array
 
     @classmethod
-    def between(cls, wanted: Array, got: Array, quiet: Array) -> Self:
-        """Among many samples, one will be near zero by chance. So only one whose input is `quiet`
-        is judged by a norm far below those of the others in its run."""
-        norms = _norms(wanted)
+    def of(cls, sums: Array, quiet: Array) -> Self:
+        """From `_sums` by sample. Among many samples, one will be near zero by chance. So only one
+        whose input is `quiet` is judged by a norm far below those of the others in its run."""
+        apart, norms, got = np.sqrt(sums[:3])
         usual = _LEAST_OF_A_RUN * np.sqrt(np.mean(norms**2))
         least = usual * ~quiet if len(norms) == len(quiet) else np.zeros_like(norms)
-        return cls(_norms(got - wanted), norms, _norms(got), least)
+        return cls(apart, norms, got, least)
 
 
 class Yardstick(NamedTuple):
@@ -77,7 +92,8 @@ class Yardstick(NamedTuple):
         if wanted.shape != got.shape:
             return 1.0
         wanted, got, agree = _finite(*(by_sample(x, len(quiet)) for x in (wanted, got)))
-        errors = self.errors(Distances.between(wanted, got, quiet), _norms(wanted - self.centre))
+        distances = Distances.of(_sums(wanted, got, 0), quiet)
+        errors = self.errors(distances, _norms(wanted - self.centre))
         return float(errors.max()) if agree else 1.0
 
 
@@ -86,29 +102,34 @@ class Moments:
 
     def __init__(self) -> None:
         self._samples = self._values = 0
-        self._norms = self._sum = self._squares = self._step = 0.0
-        #: Sums are taken around it, lest a large mean swamp the spread.
-        self._origin = 0.0
+        #: `_scatter` is the sum of the squared distances from the mean.
+        self._norms = self._mean = self._scatter = self._step = 0.0
 
-    def add(self, rows: Array) -> None:
+    def add(self, rows: Array, sums: Array | None = None) -> None:
+        """`sums` are its `_sums` by row, if it has only values."""
         if not rows.size:
             return
         self._step = float(np.finfo(rows.dtype).eps) if rows.dtype.kind == "f" else 0.0
-        rows = rows.astype(float)
-        rows[~_is_a_value(rows)] = 0
-        self._origin = self._origin if self._values else float(rows.mean())
-        self._norms += float(_norms(rows).sum())
-        rows -= self._origin
+        if sums is None:
+            rows = rows.astype(float)
+            rows[~_is_a_value(rows)] = 0
+            sums = _sums(rows, rows, 0)
+        _, squares, _, _, totals = sums
+        mean = float(totals.sum()) / rows.size
+        scatter = float(squares.sum()) - mean * mean * rows.size
+        if not scatter >= _LEAST_SPREAD * squares.sum():
+            scatter = float(rows.var(dtype=float)) * rows.size
+        step, share = mean - self._mean, rows.size / (self._values + rows.size)
+        self._scatter += scatter + self._values * share * step * step
+        self._mean, self._norms = self._mean + share * step, self._norms + np.sqrt(squares).sum()
         self._samples, self._values = self._samples + len(rows), self._values + rows.size
-        self._sum, self._squares = self._sum + rows.sum(), self._squares + np.vdot(rows, rows)
 
     @property
     def yardstick(self) -> Yardstick:
         if not self._samples:
             return Yardstick()
-        typical, shifted = self._norms / self._samples, self._sum / self._values
-        mean = float(self._origin + shifted)
-        spread = math.sqrt(max(self._squares / self._values - shifted**2, 0))
+        typical, mean = float(self._norms) / self._samples, self._mean
+        spread = math.sqrt(self._scatter / self._values)
         shows = self._values >= _FEWEST_VALUES and spread > _ROUNDING_STEPS * self._step * abs(mean)
         if shows and abs(mean) > _OFFSET * spread:
             return Yardstick(typical, spread * math.sqrt(self._values / self._samples), mean)
@@ -138,16 +159,15 @@ class Comparison:
     Whole numbers, unless they stand for floats, are either right or wrong.
     """
 
-    def __init__(self, channel_axis: int | None = None) -> None:
+    def __init__(self, channel_axis: int | None = None, finds_peak: bool = False) -> None:
         """The channels are by default an image's axis 1, and otherwise the last."""
-        self._axis = channel_axis
+        self._axis, self._finds_peak = channel_axis, finds_peak
         self.moments = Moments()
         #: For each run, its distances, or the share of it that is wrong.
         self._runs: list[Distances | float] = []
         self.cosines: list[float] = []
         self.peak_error, self.identical, self.is_whole = 0.0, True, False
-        #: By channel: the squares of the differences, of the expected and of the actual values,
-        #: the expected values that are not zero, and their sum.
+        #: By channel.
         self._sums: Array | None = None
 
     def add(self, expected: Array, actual: Array, quiet: Array, zero: Array | None = None) -> None:
@@ -164,33 +184,34 @@ class Comparison:
                 self._record(wrong, 1 - wrong)
                 return
             expected, actual = expected - zero, actual - zero
-        self.moments.add(by_sample(expected, len(quiet)))
-        self._add_numbers(*_finite(expected, actual), quiet)
+        self._add_numbers(expected, actual, quiet)
 
     def _record(self, outcome: Distances | float, cosine: float) -> None:
         self._runs.append(outcome)
         self.cosines.append(float(cosine))
 
-    def _add_numbers(self, expected: Array, actual: Array, agree: bool, quiet: Array) -> None:
-        axis = self._axis or (1 if expected.ndim > 3 else -1)
-        wanted, got = (
-            np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) if x.size > 1 else x.reshape(-1, 1)
-            for x in (expected, actual)
-        )
-        difference = got - wanted
-        squares = [np.einsum("vc,vc->c", x, x) for x in (difference, wanted, got)]
-        sums = np.array([*squares, np.count_nonzero(wanted, 0), wanted.sum(0)])
+    def _add_numbers(self, expected: Array, actual: Array, quiet: Array) -> None:
+        axis = (self._axis or (1 if expected.ndim > 3 else -1)) if expected.size > 1 else 0
+        rows, agree = by_sample(expected, len(quiet)), True
+        sums = _sums(expected, actual, axis) if rows.size else _sums(rows, rows, 0)
+        if not (has_only_values := sums[1:3].max() < _MASK**2):
+            expected, actual, agree = _finite(expected, actual)
+            sums = _sums(expected, actual, axis)
         known = self._sums is not None and self._sums.shape == sums.shape
         self._sums = self._sums + sums if known else sums
 
-        apart, one, other = sums[:3].sum(1)
+        by_row = total = sums.sum(1, keepdims=True)
+        if len(rows) > 1:
+            by_row = _sums(expected, actual, 0)
+        self.moments.add(rows, by_row if has_only_values else None)
+        apart, one, other = total[:3, 0]
         sizes = math.sqrt(one) * math.sqrt(other)
         cosine = (one + other - apart) / 2 / sizes if sizes else float(not apart)
-        rows, own_rows = (by_sample(x, len(quiet)) for x in (expected, actual))
-        self._record(Distances.between(rows, own_rows, quiet) if agree else 1.0, cosine)
-        if apart and expected.size > 1:
-            peak = np.abs(wanted).max() or np.abs(got).max()
-            self.peak_error = max(self.peak_error, np.abs(difference).max() / peak)
+        self._record(Distances.of(by_row, quiet) if agree else 1.0, cosine)
+        if self._finds_peak and apart and expected.size > 1:
+            wanted = expected.astype(float)
+            peak = np.abs(wanted).max() or np.abs(actual.astype(float)).max()
+            self.peak_error = max(self.peak_error, np.abs(actual - wanted).max() / peak)
 
     @property
     def errors(self) -> list[Array]:

@@ -135,7 +135,7 @@ class OutputComparisons(dict[str, Comparison]):
     """
 
     def __init__(self, graph: Graph, batch: int = 1) -> None:
-        super().__init__({name: Comparison() for name in graph.outputs})
+        super().__init__({name: Comparison(finds_peak=True) for name in graph.outputs})
         self._grids = {name: graph.values[own].grid for name, own in graph.outputs.items()}
         self.batch, self.runs = batch, 0
         #: Whole numbers that a cast made of floats, such as a sound's samples, are still amounts.

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from vtasim._native import tally
 from vtasim.errors import InputError, ModelError
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Arrays, Graph
@@ -41,10 +42,11 @@ class Statistics:
         if array.ndim > 1:
             channels, after = array.shape[axis], math.prod(array.shape[axis % array.ndim + 1 :])
         values = array.reshape(-1, channels, after)
+        counts = np.zeros((channels, 2), np.int32)
+        tally.peaks(np.ascontiguousarray(values, np.float32).view(np.int32), counts)
         with np.errstate(all="ignore"):
-            peaks = np.maximum(values.max((0, 2)), -values.min((0, 2)))
             sums, squares = values.sum((0, 2)), np.einsum("ncv,ncv->c", values, values)
-        found = peaks, sums, squares, np.count_nonzero(values, (0, 2))
+        found = counts[:, 0].view(np.float32), sums, squares, counts[:, 1]
         peaks, sums, squares, nonzero = (vector.astype(np.float64) for vector in found)
         return cls(peaks, sums, squares, nonzero, array.size // channels)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vtasim._native import rounding
 from vtasim.compiler.lang import MAX_SHIFT
 from vtasim.graph.ir import INT8_MAX, INT8_MIN, Array, Rescale
 from vtasim.isa import Config
@@ -53,24 +54,16 @@ def _floor_log2(values: Array | float) -> Array:
     return np.asarray(np.floor(np.log2(values) + 1e-9).clip(-64, 64), np.int64)
 
 
-def _round_together(steps: Array) -> Array:
-    """Round so that the errors along the last axis, a filter's taps, add up to under half a step.
-
-    Neighbouring pixels are alike, so that sum is most of what an output sees. The taps that
-    were nearest to rounding the other way are the ones that do.
-    """
-    rounded: Array = np.rint(steps)
-    errors = steps - rounded
-    for _ in range(steps.shape[-1] // 2):
-        excess = errors.sum(-1)
-        filters = np.nonzero(np.abs(excess) > 0.5)
-        if not len(filters[0]):
-            break
-        sign = np.sign(excess[filters])
-        taps = (*filters, (errors[filters] * sign[:, None]).argmax(-1))
-        rounded[taps] += sign
-        errors[taps] -= sign
-    return rounded
+def _round_filters(kernel: Array, steps: Array) -> tuple[Array, Array]:
+    """As int8, and what that took from each filter. A filter's taps are rounded together."""
+    if kernel.shape[2] == 1:
+        exact = kernel / steps[:, None, None]
+        rounded = np.rint(exact)
+        exact -= rounded.clip(-INT8_MAX, INT8_MAX, out=rounded)
+        return rounded.astype(np.int8), exact[..., 0]
+    integers, leftovers = np.empty(kernel.shape, np.int8), np.empty(kernel.shape[:2], np.float32)
+    rounding.round_filters(np.ascontiguousarray(kernel, np.float32), steps, integers, leftovers)
+    return integers, leftovers
 
 
 def _finest_steps(weights: Weights, scales: Array) -> Array:
@@ -83,12 +76,12 @@ def _finest_steps(weights: Weights, scales: Array) -> Array:
 
 def _rounded(weights: Weights, steps: Array, half: Array | int = 0) -> tuple[Array, Rescale]:
     """The weights as int8, and the bias in the same steps, with `half` added to it."""
-    exact, own = weights.kernel / steps.astype(np.float32)[:, None, None], weights.bias / steps
-    rounded = _round_together(exact).clip(-INT8_MAX, INT8_MAX)
+    rounded, leftovers = _round_filters(weights.kernel, steps.astype(np.float32))
+    own = weights.bias / steps
     # Cancel the offset that rounding the weights leaves on average.
-    offsets = 0 if weights.means is None else ((exact - rounded).sum(2) * weights.means).sum(1)
+    offsets = 0 if weights.means is None else (leftovers * weights.means).sum(1)
     bias = np.rint(own + offsets + half)
-    return rounded.astype(np.int8), Rescale(bias.astype(np.int32), (bias - own).astype(np.float32))
+    return rounded, Rescale(bias.astype(np.int32), (bias - own).astype(np.float32))
 
 
 def _by_multipliers(weights: Weights, scales: Array) -> Integers:
