@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -23,12 +24,15 @@ class Axis(NamedTuple):
     wgt: int = 0
 
 
+_ONCE = Axis(1)
+
+
 class Kernel(NamedTuple):
     """One instruction: `micro_ops` is `[n, (dst, src, wgt)]`, relative to the nest's origin."""
 
     micro_ops: NDArray[np.int64]
-    outer: Axis = Axis(1)
-    inner: Axis = Axis(1)
+    outer: Axis = _ONCE
+    inner: Axis = _ONCE
 
 
 def partial_sums(accumulators: int) -> int:
@@ -36,16 +40,17 @@ def partial_sums(accumulators: int) -> int:
     return -(-WRITE_DISTANCE // accumulators)
 
 
+@functools.lru_cache(maxsize=64)  # A tile's statements mostly have the same nest.
 def fold(
-    axes: Sequence[Axis], longest: int, most_micro_ops: int, spare: int | None = None
-) -> list[Kernel]:
+    nest: tuple[Axis, ...], longest: int, most_micro_ops: int, spare: int | None = None
+) -> Sequence[Kernel]:
     """Kernels that together run every step once, in some order, with the fewest micro-ops.
 
     `longest` is the most iterations of a hardware loop. A reduction into too few accumulators
     rotates through `partial_sums` copies of them, `spare` apart, or else takes one instruction for
     each of its steps.
     """
-    axes = _merged([axis for axis in axes if axis.extent != 1], longest)
+    axes = _merged([axis for axis in nest if axis.extent != 1], longest)
     parallel = [axis for axis in axes if axis.dst]
     reducing = [axis for axis in axes if not axis.dst]
     accumulators = math.prod(axis.extent for axis in parallel)
@@ -63,16 +68,17 @@ def fold(
 def _merged(axes: list[Axis], longest: int) -> list[Axis]:
     """Two loops are one if the outer carries on exactly where the inner stops."""
     for (i, outer), (j, inner) in itertools.permutations(enumerate(axes), 2):
-        extent = outer.extent * inner.extent
-        if extent <= longest and outer[1:] == tuple(step * inner.extent for step in inner[1:]):
+        length, dst, src, wgt = inner
+        extent = outer.extent * length
+        if extent <= longest and outer[1:] == (dst * length, src * length, wgt * length):
             rest = [axis for k, axis in enumerate(axes) if k not in (i, j)]
-            return _merged([*rest, inner._replace(extent=extent)], longest)
+            return _merged([*rest, Axis(extent, dst, src, wgt)], longest)
     return axes
 
 
 def _best_kernel(axes: list[Axis], longest: int) -> Kernel:
     """`axes` has its reductions first, so that micro-ops sweep all accumulators between them."""
-    axes = [Axis(1), Axis(1), *axes]
+    axes = [_ONCE, _ONCE, *axes]
     loopable = [k for k, axis in enumerate(axes) if axis.extent <= longest and min(axis) >= 0]
     pairs = sorted(
         itertools.combinations(loopable, 2), key=lambda p: -axes[p[0]].extent * axes[p[1]].extent
@@ -100,7 +106,7 @@ def _pieces(kernel: Kernel, most: int) -> list[Kernel]:
     # Any stretch of micro-ops keeps the distance, but not when a hardware loop repeats it.
     loops = [kernel.outer, kernel.inner]
     unrolled = _offsets([axis for axis in loops if not axis.dst])
-    looped = [axis if axis.dst else Axis(1) for axis in loops]
+    looped = [axis if axis.dst else _ONCE for axis in loops]
     return [
         Kernel(kernel.micro_ops[start : start + most] + origin, *looped)
         for origin in unrolled

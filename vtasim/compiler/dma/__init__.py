@@ -2,8 +2,7 @@
 
 from vtasim.compiler.dma.affine import LANE, Affine, Condition, variables
 from vtasim.compiler.dma.copy import Copy, LanePadding
-from vtasim.compiler.dma.matcher import PartialElement, Plan, match
-from vtasim.compiler.dma.rectangles import Transfer
+from vtasim.compiler.dma.matcher import PartialElement, Plan, Transfer, match
 from vtasim.compiler.errors import CopyError
 
 __all__ = [

@@ -2,22 +2,24 @@
 
 The matcher works on what a nest does and not on how it is written. It lists the cells that the
 nest moves, which a scratchpad's size bounds, and covers them with rectangles. So no order or
-split of loops, and no place for a guard or a pad, is a special case.
+split of loops, and no place for a guard or a pad, is a special case. `cells.h` and
+`rectangles.h` have those loops.
 """
 
 from __future__ import annotations
 
+import enum
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from vtasim.compiler.classes import classes
+from vtasim._native import matcher as native
 from vtasim.compiler.dma.affine import Affine
 from vtasim.compiler.dma.copy import Copy, LanePadding
-from vtasim.compiler.dma.rectangles import Flags, Ints, Limits, Transfer, cover, holes
 from vtasim.compiler.errors import CopyError
 from vtasim.isa import Config, Memory
 from vtasim.isa.fields import layout
@@ -25,6 +27,60 @@ from vtasim.isa.fields import layout
 MAX_POINTS = 1 << 22
 #: Loading this many bytes twice costs about as much as one more instruction.
 _BRIDGE_BYTES = 1024
+
+
+class Transfer(NamedTuple):
+    """One LOAD or STORE, by its fields.
+
+    `dram_base` counts from the start of the copy's buffer. With `from_pad_value`, the source is
+    instead one element that holds the pad value in every lane.
+    """
+
+    sram_base: int
+    dram_base: int
+    y_size: int
+    x_size: int
+    x_stride: int
+    y_pad_0: int = 0
+    y_pad_1: int = 0
+    x_pad_0: int = 0
+    x_pad_1: int = 0
+    from_pad_value: bool = False
+
+    @property
+    def reads_buffer(self) -> bool:
+        return self.y_size > 0 and not self.from_pad_value
+
+    @property
+    def dram_end(self) -> int:
+        return self.dram_base + (self.y_size - 1) * self.x_stride + self.x_size
+
+    @property
+    def sram_end(self) -> int:
+        height = self.y_pad_0 + self.y_size + self.y_pad_1
+        return self.sram_base + height * (self.x_pad_0 + self.x_size + self.x_pad_1)
+
+
+class Rules(NamedTuple):
+    """What one instruction can move: its most `rows`, `size`, `stride` and `pad`.
+
+    A fill with the pad value runs on over as many as `bridge` elements of data.
+    """
+
+    rows: int
+    size: int
+    stride: int
+    pad: int
+    bridge: int
+    depth: int
+    lanes: int
+    stores: bool
+
+
+class _Fault(enum.IntEnum):
+    """As in `cells.h`."""
+
+    PAST_SCRATCHPAD, BEFORE_SCRATCHPAD, BEFORE_BUFFER, WRITTEN_TWICE = range(1, 5)
 
 
 class PartialElement(NamedTuple):
@@ -52,54 +108,43 @@ def match(
     A portable plan also runs on the published bitstream, where only INP loads pad. With the
     extension `pad`, the plan's pad fields stand for the copy's pad value.
     """
-    nest = _Nest(copy, config, outer or {}, portable)
-    sram, dram, pad, partial = nest.cells()
-    pads = copy.pad_value == 0 and copy.memory.row.pads and not portable
-    pads |= copy.memory == Memory.INP and (copy.pad_value == 0 or "pad" in config.extensions)
-    fields = layout(config)["memory"]
-    limits = Limits(
-        rows=1 if portable and copy.memory == Memory.UOP else fields["y_size"].maximum,
+    nest = Nest(copy, config, outer or {})
+    nest.check_form(portable)
+    rules = rules_for(copy.memory, copy.pad_value, config, portable)
+    transfers, cells, fault = native.match(copy, dict(outer or {}), rules)
+    nest.check_points(*fault)
+    partial = tuple(
+        PartialElement(sram, dram, tuple(not first <= lane < end for lane in range(config.block)))
+        for sram, dram, first, end in cells
+    )
+    lane_padding = nest.lane_padding() if partial else None
+    return Plan(tuple(map(Transfer._make, transfers)), lane_padding, partial)
+
+
+@functools.lru_cache(maxsize=256)
+def rules_for(memory: Memory, pad_value: int, config: Config, portable: bool) -> Rules:
+    pads = pad_value == 0 and memory.row.pads and not portable
+    pads |= memory == Memory.INP and (pad_value == 0 or "pad" in config.extensions)
+    fields, one_row = layout(config)["memory"], portable and memory == Memory.UOP
+    return Rules(
+        rows=1 if one_row else fields["y_size"].maximum,
         size=fields["x_size"].maximum,
         stride=fields["x_stride"].maximum,
         pad=fields["x_pad_0"].maximum if pads else 0,
+        bridge=0 if one_row else _BRIDGE_BYTES // config.element_bytes(memory),
+        depth=config.depth(memory),
+        lanes=config.block,
+        stores=memory == Memory.OUT,
     )
-    if copy.memory == Memory.OUT:
-        return Plan(tuple(_stores(sram, dram, limits)))
-
-    moves = cover(sram, dram, pad, limits)
-    if pads:
-        gaps = holes(sram, pad, moves, len(sram), limits.size)
-        fills = [Transfer(gap.start, 0, 0, len(gap), 0, y_pad_0=1) for gap in gaps]
-    else:
-        bridge = _BRIDGE_BYTES // config.element_bytes(copy.memory)
-        gaps = holes(sram, pad, moves, bridge if limits.rows > 1 else 0, limits.rows)
-        fills = [Transfer(gap.start, 0, len(gap), 1, 0, from_pad_value=True) for gap in gaps]
-    return Plan((*fills, *moves), nest.lane_padding() if partial else None, partial)
 
 
-def _stores(sram: Ints, dram: Ints, limits: Limits) -> list[Transfer]:
-    """A store may send one accumulator to several places: each repeat is covered on its own."""
-    repeat = np.arange(len(sram)) - np.searchsorted(sram, sram)
-    transfers = []
-    for _, chosen in classes(repeat):
-        cells = sram[chosen]
-        transfers += cover(cells, dram[chosen], np.zeros(len(cells), bool), limits)
-    return transfers
+class Nest:
+    """The faults that a copy can have."""
 
-
-class _Nest:
-    """The points of a copy, and the faults that they can have."""
-
-    def __init__(
-        self, copy: Copy, config: Config, outer: Mapping[str, int], portable: bool
-    ) -> None:
+    def __init__(self, copy: Copy, config: Config, outer: Mapping[str, object]) -> None:
         self.copy, self.config, self.outer = copy, config, outer
         self.sram, self.dram = Affine.of(copy.sram), Affine.of(copy.dram)
         self.shape = tuple(copy.loops.values())
-        self._check_form(portable)
-        self.values: dict[str, Any] = dict(outer)
-        for axis, (name, extent) in enumerate(copy.loops.items()):
-            self.values[name] = np.arange(extent).reshape(-1, *[1] * (len(self.shape) - axis - 1))
 
     def fail(self, loop: str | None, cause: str, remedy: str) -> NoReturn:
         where = ", ".join(f"{name}={value}" for name, value in self.outer.items())
@@ -119,7 +164,7 @@ class _Nest:
 
         return max((name for name in self.copy.loops if travel(name) > 0), key=travel, default=None)
 
-    def _check_form(self, portable: bool) -> None:
+    def check_form(self, portable: bool) -> None:
         copy = self.copy
         for name, extent in copy.loops.items():
             if extent < 0 or name == "lane" or name in self.outer:
@@ -144,68 +189,23 @@ class _Nest:
             if not limits.min <= copy.pad_value <= limits.max:
                 self.fail(None, f"its pad value is not an {limits.dtype}", "use one that fits")
 
-    def _everywhere(self, index: Affine) -> Ints:
-        values = np.empty(self.shape, np.int64)
-        values[...] = index.at(self.values)
-        return values.reshape(-1)
-
-    def cells(self) -> tuple[Ints, Ints, Flags, tuple[PartialElement, ...]]:
-        """What the copy moves, once each and in scratchpad order."""
-        sram, dram = self._everywhere(self.sram), self._everywhere(self.dram)
-        lanes = self._pad_lanes(len(sram))
-        points = np.arange(len(sram))
-        for guard in self.copy.guards:
-            points = points[self._everywhere(guard.margin)[points] >= 0]
-        if self.copy.guards:
-            sram, dram, lanes = sram[points], dram[points], lanes[points]
-        pad = np.asarray(lanes.all(axis=1))
-        self._check_bounds(sram, dram[~pad])
-        if (sram[1:] <= sram[:-1]).any() or self.copy.memory == Memory.OUT:
-            order = self._distinct(points, sram, np.where(pad, -1, dram), lanes)
-            sram, dram, lanes, pad = sram[order], dram[order], lanes[order], pad[order]
-        partial = tuple(
-            PartialElement(int(sram[at]), int(dram[at]), tuple(lanes[at].tolist()))
-            for at in (np.flatnonzero(lanes.any(axis=1) & ~pad) if lanes.shape[1] > 1 else ())
-        )
-        return sram, dram, pad, partial
-
-    def _pad_lanes(self, points: int) -> Flags:
-        """`[point, lane]`, with a single column unless some condition looks at lanes."""
-        margins = [condition.margin for condition in self.copy.pad_if]
-        by_lane = any(margin.coefficient("lane") for margin in margins)
-        lane = np.arange(self.config.block if by_lane else 1)
-        padded = np.zeros((points, len(lane)), bool)
-        for margin in margins:
-            padded |= self._everywhere(margin)[:, None] >= -margin.coefficient("lane") * lane
-        return padded
-
-    def _check_bounds(self, sram: Ints, dram: Ints) -> None:
+    def check_points(self, fault: int, element: int, *points: int) -> None:
+        """`points` are the two that write `element`, if that is the fault."""
         name, depth = self.copy.memory.name, self.config.depth(self.copy.memory)
-        if sram.max(initial=0) >= depth:
-            cause = f"reaches element {sram.max()} of {name}, which holds {depth}"
+        if fault == _Fault.PAST_SCRATCHPAD:
+            cause = f"reaches element {element} of {name}, which holds {depth}"
             self.fail(self._widest(self.sram, 1), cause, "copy a smaller tile")
-        for index, values, what in ((self.sram, sram, name), (self.dram, dram, "its buffer")):
-            if values.min(initial=0) < 0:
-                cause = f"reaches element {values.min()} of {what}"
-                loop = self._widest(index, -1) or self._widest(index)
-                self.fail(loop, cause, "guard or pad the points before the start")
-
-    def _distinct(self, points: Ints, sram: Ints, dram: Ints, lanes: Flags) -> Ints:
-        """Positions in scratchpad order, without points that repeat an earlier one."""
-        stores = self.copy.memory == Memory.OUT
-        target, source = (dram, sram) if stores else (sram, dram)
-        order = np.argsort(target, kind="stable")
-        repeats = np.flatnonzero(target[order[1:]] == target[order[:-1]])
-        earlier, later = order[repeats], order[repeats + 1]
-        clash = (source[earlier] != source[later]) | (lanes[earlier] != lanes[later]).any(axis=1)
-        if clash.any():
-            pair = [earlier[clash][0], later[clash][0]]
-            coordinates = np.unravel_index(points[pair], self.shape)
+        if fault == _Fault.WRITTEN_TWICE:
+            coordinates = np.unravel_index(points, self.shape)
             loop = next(n for n, (a, b) in zip(self.copy.loops, coordinates, strict=True) if a != b)
-            cause = f"writes element {target[pair[0]]} twice, with different values"
+            cause = f"writes element {element} twice, with different values"
             self.fail(loop, cause, "give it a destination stride that clears the loops inside it")
-        order = np.delete(order, repeats + 1)
-        return order[np.argsort(sram[order], kind="stable")] if stores else order
+        if fault:
+            in_dram = fault == _Fault.BEFORE_BUFFER
+            index, what = (self.dram, "its buffer") if in_dram else (self.sram, name)
+            culprit = self._widest(index, -1) or self._widest(index)
+            remedy = "guard or pad the points before the start"
+            self.fail(culprit, f"reaches element {element} of {what}", remedy)
 
     def lane_padding(self) -> LanePadding:
         copy = self.copy
