@@ -187,7 +187,7 @@ def through_the_accumulator(copy, source, positions, cells):
     emitter, when = Emitter(DEFAULT), np.arange(len(positions))
     emitter.reset([Axis(cells, 1)], when, 0)
     loaded = emitter.buffer("source", data=source)
-    emitter.copy(copy, loaded, when, {"tile": positions}, scratch=cells)
+    emitter.copy(copy, loaded, when, {"tile": np.array(positions)}, scratch=cells)
     emitter.alu(AluOp.ADD, [Axis(cells, 1)], when, 0, imm=0)
     output = emitter.buffer("output", len(positions) * cells * 16)
     emitter.copy(Copy(Memory.OUT, {"a": cells}, a, tile * cells + a), output, when, {"tile": when})

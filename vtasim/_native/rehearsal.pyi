@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +7,8 @@ def rehearse(
     nodes: Sequence[tuple[list[int], list[int], list[tuple[int, bool]]]],
     statements: Sequence[tuple[int, int, bool, list[tuple[int, int]], list[int]]],
     shapes: Sequence[tuple[list[int], list[int], int]],
-    axes: NDArray[Any],
-    rings: NDArray[Any],
-    cycles: NDArray[Any],
+    spans: int,
+    schedules: NDArray[np.float64],
     results: NDArray[np.float64],
     /,
 ) -> None: ...

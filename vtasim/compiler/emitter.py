@@ -32,7 +32,7 @@ Ints = NDArray[np.int64]
 Column = int | Ints
 #: The rest is for token relays.
 _MOST_EMITTED = MAX_INSTRUCTIONS // 2
-#: What the native code raises for too many instructions, and for a value that its field cannot hold.
+#: What the native code raises for too many instructions, and for a value too wide for its field.
 _REFUSALS = (OverflowError, ValueError)
 #: The name of the buffer that holds a program's micro-ops.
 MICRO_OPS = "micro_ops"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +66,8 @@ def ceil_div(numerator: Any, denominator: Any) -> Any:
     return -(-numerator // denominator)
 
 
-def capacities(config: Config) -> dict[Memory, int]:
+@functools.lru_cache(maxsize=256)
+def capacities(config: Config) -> Mapping[Memory, int]:
     """How many elements of each scratchpad a schedule may use."""
     usable = {memory: config.depth(memory) for memory in _TILED if config.has(memory)}
     if config.hw_ver == "0.0.1":  # Its ALU sources are only as wide as an input index.
@@ -73,8 +75,7 @@ def capacities(config: Config) -> dict[Memory, int]:
     return usable
 
 
-def fits(config: Config, needs: Mapping[Memory, Any]) -> Any:
-    usable = capacities(config)
+def fits(usable: Mapping[Memory, Any], needs: Mapping[Memory, Any]) -> Any:
     fitting: Any = True
     for memory, need in needs.items():
         fitting = fitting & (need <= usable[memory])
@@ -82,8 +83,7 @@ def fits(config: Config, needs: Mapping[Memory, Any]) -> Any:
 
 
 def require_fit(config: Config, needs: Mapping[Memory, Any], what: str, remedy: str) -> None:
-    if not fits(config, needs):
-        usable = capacities(config)
+    if not fits(usable := capacities(config), needs):
         lines = [
             f"  {memory.name} needs {need} elements and holds {usable[memory]}"
             + (": overflows" if need > usable[memory] else "")

@@ -9,7 +9,7 @@ import inspect
 import math
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, Protocol, overload
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from vtasim.compiler.errors import KernelError, Line, ScheduleError
 from vtasim.compiler.lang import arrays, passes
+from vtasim.compiler.lang.cost.model import CostModel
 from vtasim.compiler.lang.cost.search import QUICK, THOROUGH, Effort, search
 from vtasim.compiler.lang.interpreter import interpret
 from vtasim.compiler.lang.ir import Array, Product, Trace, spans_of
@@ -35,6 +36,8 @@ from vtasim.isa.table import EXTENSIONS
 from vtasim.isa.terms import Terms
 
 _MAX_SETTING = (1 << 31) - 1
+#: A layer has two, one to search and one to compile, and a sweep may have several networks.
+_TRACES_KEPT = 512
 
 
 class Kernel(Operator):
@@ -86,6 +89,10 @@ class Kernel(Operator):
     def define(self, k: Tracer) -> None:
         """The kernel's function. It runs once for each design, and records what to do."""
 
+    def _seen_of(self, config: Config) -> Hashable:
+        """All that `define` heeds of a design. Designs that agree in it share a trace."""
+        return config
+
     @property
     def operations(self) -> int:
         """Those of its products on the default sizes, or without any, its output's values."""
@@ -108,7 +115,7 @@ class Kernel(Operator):
         return self._search(config, rates, QUICK).best()
 
     def _search(self, config: Config, rates: Rates | None, effort: Effort) -> Space:
-        knobs, costs = search(_lowered(self, config), rates or Rates(), effort)
+        knobs, costs = search(_costs(_shared(self, config), rates or Rates()), config, effort)
         if self.schedule_type is Schedule:
             rows = len(costs["cycles"])
             knobs = {name: knobs.get(name, np.full(rows, usual)) for name, usual in KNOBS.items()}
@@ -116,9 +123,10 @@ class Kernel(Operator):
 
     def knob_values(self, config: Config, schedule: Schedule) -> Mapping[str, int]:
         """A value for each knob that the kernel declares. Those left out have their defaults."""
-        declared, given = _lowered(self, config).knobs, vars(schedule)
+        given = vars(schedule)
         if self.schedule_type is Schedule:
             return given if type(schedule) is Schedule else vars(Schedule.parse(str(schedule)))
+        declared = _shared(self, config).knobs
         for name, value in given.items():
             if name not in declared:
                 names = ", ".join(declared) or "none"
@@ -133,8 +141,9 @@ class Kernel(Operator):
         return passes.Scheduled(_lowered(self, config), knobs, schedule)
 
     def compile(self, config: Config, schedule: Schedule | None = None) -> Program:
-        program: Program = passes.apply(passes.SCHEDULE_PASSES, self._scheduled(config, schedule))
-        inputs = arrays.inputs_of(_lowered(self, config))
+        scheduled = self._scheduled(config, schedule)
+        program: Program = passes.apply(passes.SCHEDULE_PASSES, scheduled)
+        inputs = arrays.inputs_of(scheduled.trace)
         buffers = (
             dataclasses.replace(b, terms=self._terms(inputs[b.name])) if b.name in inputs else b
             for b in program.buffers
@@ -185,10 +194,35 @@ class Kernel(Operator):
         return Example(arrays.for_buffers(lowered, inputs), arrays.as_output(lowered, expected))
 
 
-@functools.lru_cache(maxsize=256)
-def _lowered(kernel: Kernel, config: Config) -> Trace:
-    lowered: Trace = passes.apply(passes.TRACE_PASSES, trace(kernel, config))
+@dataclasses.dataclass(frozen=True)
+class _Alike:
+    """Stands for every design on which a kernel has the same trace."""
+
+    seen: Hashable
+    example: Config = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(maxsize=_TRACES_KEPT)
+def _traced(kernel: Kernel, designs: _Alike) -> Trace:
+    lowered: Trace = passes.apply(passes.TRACE_PASSES, trace(kernel, designs.example))
     return lowered
+
+
+def _shared(kernel: Kernel, config: Config) -> Trace:
+    """Its scratchpads may be another design's."""
+    return _traced(kernel, _Alike(kernel._seen_of(config), config))
+
+
+def _lowered(kernel: Kernel, config: Config) -> Trace:
+    return _shared(kernel, config).on(config)
+
+
+_costs = functools.lru_cache(maxsize=_TRACES_KEPT // 2)(CostModel)
+
+
+def forget_lowered() -> None:
+    _traced.cache_clear()
+    _costs.cache_clear()
 
 
 def agrees_with(kernel: Kernel, config: Config, example: Example) -> bool:

@@ -11,7 +11,7 @@ import hashlib
 from collections.abc import Iterator
 
 from vtasim.compiler.errors import KernelError
-from vtasim.compiler.lang.definition import Kernel, _lowered
+from vtasim.compiler.lang.definition import Kernel, forget_lowered
 from vtasim.compiler.lang.ir import Trace
 from vtasim.compiler.lang.printing import format_trace
 from vtasim.compiler.lang.tracer import trace
@@ -56,7 +56,7 @@ def is_built_in(operator: Operator) -> bool:
 
 def forget_traces() -> None:
     """A job begins with this, since a notebook may have redefined a helper of a traced kernel."""
-    _lowered.cache_clear()
+    forget_lowered()
     fingerprint.cache_clear()
 
 

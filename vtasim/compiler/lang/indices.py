@@ -11,7 +11,7 @@ from vtasim.compiler.errors import KernelError
 
 #: A whole number that is fixed, or the name of the knob that chooses it.
 Choice = int | str
-#: A number for one schedule, or an array with an entry for each of many.
+#: A number for one schedule, an array with an entry for each row of a table, or a formula.
 Amount = Any
 
 

@@ -294,7 +294,15 @@ class Trace:
     def body_of(self, loops: tuple[Loop, ...]) -> list[Statement | Loop]:
         return loops[-1].body if loops else self.body
 
-    # The next two are for a finished trace only.
+    # The rest are for a finished trace only.
+
+    def on(self, config: Config) -> Trace:
+        """The same statements, for a design that differs only in its scratchpads."""
+        if config is self.config:
+            return self
+        other = Trace(config, self.arrays, self.knobs, self.body)
+        other.loops, other.lifetimes = self.loops, self.lifetimes
+        return other
 
     @cached_property
     def loops(self) -> list[tuple[Loop, int]]:

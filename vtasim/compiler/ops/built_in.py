@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vtasim.compiler.lang import Kernel, Schedule
+from vtasim.isa import Config
 
 MAX_EXTENT = 1 << 20
 INT8_MIN, INT8_MAX = -128, 127
@@ -19,6 +21,16 @@ class BuiltIn(Kernel):
 
     schedule_type: ClassVar[type[Schedule]] = Schedule
     ignores_padding: ClassVar[bool] = True
+
+    def _seen_of(self, config: Config) -> Hashable:
+        if not type(self).__module__.startswith(f"{__package__}."):  # A subclass may heed more.
+            return config
+        lanes = config.log_batch, config.log_block
+        return lanes, config.extensions, config.hw_ver, self._room_seen(config)
+
+    def _room_seen(self, config: Config) -> int:
+        """What `define` heeds of the scratchpads' sizes."""
+        return 0
 
 
 def fits_accumulator(*values: Any) -> bool:

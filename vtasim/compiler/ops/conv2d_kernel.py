@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from vtasim.compiler.lang import Index, Span, Split, Tracer
 from vtasim.compiler.ops.epilogue import Epilogue
-from vtasim.compiler.ops.filters import Shape, blocks_of
+from vtasim.compiler.ops.filters import Shape, blocks_of, room_for_taps
 from vtasim.compiler.ops.finishers import finisher_for, tile_axes
 
 #: Where in the output a tile goes, from its batch, channel, row and column.
@@ -77,7 +77,7 @@ def channel_split(k: Tracer, blocks: int) -> Split:
 
 def _kernel_piece(k: Tracer, shape: Shape, has_residual: bool) -> tuple[Split, Split]:
     """The whole kernel if a scratchpad can hold it, or else a part of which it can hold two."""
-    room = min(k.inp.capacity, k.wgt.capacity) - has_residual
+    room = room_for_taps(shape, k.config) - has_residual
     rows, columns = shape.hkernel, shape.wkernel
     if rows * columns > room:
         most = max(1, room // 2)

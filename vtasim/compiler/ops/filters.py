@@ -106,15 +106,23 @@ class Shape(Filters):
         return self.batch, self.out_filter, self.rows.outputs, self.columns.outputs
 
 
+def room_for_taps(shape: Shape, config: Config) -> int:
+    """The elements that both INP and WGT hold, up to as many as any way to run it asks for."""
+    return min(config.depth(Memory.INP), config.depth(Memory.WGT), _ample_room(shape))
+
+
+def _ample_room(shape: Shape) -> int:
+    """For two copies of the kernel, with each row filled up to whole DEPTHWISE steps."""
+    return 2 * shape.hkernel * (shape.wkernel + 2)
+
+
 def takes_three_taps(shape: Shape, config: Config) -> bool:
     """Whether DEPTHWISE can run it: its groups must lie within the hardware's four of a block."""
     channels = shape.kernel_shape[1]
     if "depthwise" not in config.extensions or shape.in_filter != shape.out_filter:
         return False
     in_a_row = shape.wkernel > 1 and shape.wdilation == 1
-    fits = (
-        shape.hkernel * (shape.wkernel + 2) <= min(map(config.depth, (Memory.INP, Memory.WGT))) // 2
-    )
+    fits = room_for_taps(shape, config) == _ample_room(shape)
     return (
         in_a_row and fits and shape.groups > 1 and config.block // DEPTHWISE_GROUPS % channels == 0
     )

@@ -15,7 +15,7 @@ from vtasim.compiler.lang import MAX_SHIFT, Example, Tracer, WorkloadError, arra
 from vtasim.compiler.ops.built_in import INT8_MAX, INT8_MIN, BuiltIn, fits_accumulator, random_int8
 from vtasim.compiler.ops.conv2d_kernel import convolution
 from vtasim.compiler.ops.epilogue import BiasPlan, Epilogue
-from vtasim.compiler.ops.filters import Shape
+from vtasim.compiler.ops.filters import Shape, room_for_taps
 from vtasim.isa import Config, requant_records, scale_weights
 from vtasim.isa.tensor import exact_cast
 
@@ -79,6 +79,9 @@ class Weighted(BuiltIn):
     def _arrange_channels(self, config: Config, vector: NDArray[Any]) -> NDArray[Any]:
         """A value per output channel, for that convolution's output channels."""
         return vector
+
+    def _room_seen(self, config: Config) -> int:
+        return room_for_taps(self._convolution(config), config)
 
     def define(self, k: Tracer) -> None:
         shape = self._convolution(k.config)

@@ -1,20 +1,37 @@
-"""The values of each knob that are worth trying, and their combinations."""
+"""The values of each knob that are worth trying, and their combinations.
+
+Combinations are tables with a line for each knob, and must not be changed: kernels share them.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from vtasim.compiler.emitter import Ints
-from vtasim.compiler.lang.ir import Role, Trace
-from vtasim.compiler.space import capacities, ceil_div
+from vtasim.compiler.lang.ir import Knob, Role
+from vtasim.compiler.space import ceil_div
 
-Columns = dict[str, Ints]
 _MOST_TILE_SIZES = 12
 _MOST_TILINGS = 1 << 16
 _MOST_STYLES = 1 << 10
+
+
+class Styles(NamedTuple):
+    """Combinations of the `knobs` that are no tile's size.
+
+    `every` has those with fewer buffers first, `typical` enough to tell whether a tiling has
+    promise, and `leanest` the one that takes the least room.
+    """
+
+    knobs: list[str]
+    every: Ints
+    typical: Ints
+    leanest: Ints
 
 
 def tile_sizes(extent: int, largest: int, most: int = _MOST_TILE_SIZES) -> list[int]:
@@ -30,65 +47,47 @@ def tile_sizes(extent: int, largest: int, most: int = _MOST_TILE_SIZES) -> list[
     return [ordered[round(place * (len(ordered) - 1) / (most - 1))] for place in range(most)]
 
 
-def tilings(trace: Trace) -> Columns:
+@functools.lru_cache(maxsize=32)
+def tilings(extents: tuple[int, ...], largest: int) -> Ints:
     """Every combination of tile sizes. A kernel with many such knobs gets fewer sizes of each."""
-    largest = max(capacities(trace.config).values())
-    extents = {name: knob.largest for name, knob in trace.knobs.items() if knob.role == Role.TILE}
     for most in range(_MOST_TILE_SIZES, 1, -1):
-        sizes = {name: tile_sizes(extent, largest, most) for name, extent in extents.items()}
-        if math.prod(map(len, sizes.values())) <= _MOST_TILINGS:
+        sizes = [tile_sizes(extent, largest, most) for extent in extents]
+        if math.prod(map(len, sizes)) <= _MOST_TILINGS:
             break
     return _combinations(sizes, _MOST_TILINGS)
 
 
-def styles(trace: Trace) -> Columns:
-    """Every combination of the other knobs, those with fewer buffers first."""
-    values = {
-        name: knob.values if knob.role == Role.ORDER else knob.values[:2]
-        for name, knob in sorted(trace.knobs.items(), key=lambda k: k[1].role != Role.BUFFERS)
-        if knob.role != Role.TILE
-    }
-    return _combinations(values, _MOST_STYLES)
+def styles(knobs: Mapping[str, Knob]) -> Styles:
+    ordered = sorted(knobs.items(), key=lambda named: named[1].role != Role.BUFFERS)
+    others = {name: knob for name, knob in ordered if knob.role != Role.TILE}
+    return Styles(list(others), *_styles(tuple(others.values())))
 
 
-def typical_styles(trace: Trace, every: Columns) -> Columns:
-    """Enough styles to tell whether a tiling has promise.
+@functools.lru_cache(maxsize=32)
+def _styles(knobs: tuple[Knob, ...]) -> tuple[Ints, Ints, Ints]:
+    """Typical ones have at most one keep or thread switched on, and double all buffers or none."""
+    values = [knob.values if knob.role == Role.ORDER else knob.values[:2] for knob in knobs]
+    every = _combinations(values, _MOST_STYLES)
 
-    They have at most one keep or thread switched on, and double either all buffers or none.
-    """
-
-    def switched_on(*roles: Role) -> Ints:
-        knobs = {name: knob for name, knob in trace.knobs.items() if knob.role in roles}
-        on = (every[name] != knob.default for name, knob in knobs.items())
-        return sum(on, np.zeros(rows_of(every), np.int64))
+    def switched_on(role: Role) -> Ints:
+        on = (line != k.default for k, line in zip(knobs, every, strict=True) if k.role == role)
+        return sum(on, np.zeros(every.shape[1], np.int64))
 
     buffers, keeps, threads = map(switched_on, (Role.BUFFERS, Role.KEEP, Role.THREADS))
     doubled = (buffers == buffers.max()) & (keeps <= 1) & (threads == 0)
     single = (buffers == 0) & (keeps == 0) & (threads <= 1)
-    return take(every, np.flatnonzero(doubled | single))
+    leanest = [1 if knob.role == Role.GATHER else knob.default for knob in knobs]
+    return every, every.compress(doubled | single, axis=1), np.array(leanest, np.int64)[:, None]
 
 
-def leanest_style(trace: Trace) -> dict[str, int]:
-    """The style that takes the least room."""
-    others = {name: knob for name, knob in trace.knobs.items() if knob.role != Role.TILE}
-    return {name: 1 if k.role == Role.GATHER else k.default for name, k in others.items()}
-
-
-def rows_of(columns: Columns) -> int:
-    return next(map(len, columns.values()), 1)
-
-
-def take(columns: Columns, rows: Ints) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
-
-
-def _combinations(values: Mapping[str, Sequence[int]], most: int) -> Columns:
+def _combinations(values: Sequence[Sequence[int]], most: int) -> Ints:
     """All of them, or the first and a seeded sample of the others."""
-    counts = [len(choices) for choices in values.values()]
+    counts = [len(choices) for choices in values]
     if math.prod(counts) <= most:
-        picks = np.indices(counts).reshape(len(counts), math.prod(counts))
+        picks = np.indices(counts, np.int64).reshape(len(counts), math.prod(counts))
     else:
-        picks = np.random.default_rng(0).integers(counts, size=(most, len(counts))).T
+        picks = np.random.default_rng(0).integers(counts, size=(most, len(counts))).T.copy()
         picks[:, 0] = 0
-    pairs = zip(values.items(), picks, strict=True)
-    return {name: np.array(choices)[pick] for (name, choices), pick in pairs}
+    for choices, line in zip(values, picks, strict=True):
+        line[:] = np.array(choices)[line]
+    return picks

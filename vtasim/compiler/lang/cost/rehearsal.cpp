@@ -24,30 +24,36 @@ using Node = std::tuple<Numbers, Numbers, std::vector<std::pair<int, bool>>>;
 using Statement = std::tuple<int, int, bool, std::vector<std::pair<int, int>>, Numbers>;
 // Its varying spans, its steady spans, and how many tiles take turns in it.
 using RingShape = std::tuple<Numbers, Numbers, int>;
-template <class Value>
-using Table = nb::ndarray<const Value, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Table = nb::ndarray<const double, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Results = nb::ndarray<double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 struct Axis {
   int64_t count, threads, groups, rank;
   double whole_share, last_share;  // The size of a whole tile and of the last, over the mean.
+  int depth = 0;                   // How many spans are around the statements within it.
   int64_t group = 0, thread = 0;
 
   int64_t tile() const { return group * threads + thread; }
-  double share() const { return tile() == count - 1 ? last_share : whole_share; }
+  bool is_last() const { return tile() == count - 1; }
+  double share() const { return is_last() ? last_share : whole_share; }
 };
 
-struct Ring {
-  int64_t sets, threads, tiles;
-  // The axes that pick its set and its thread, and those along which a load would be a repeat.
-  std::vector<const Axis*> counted, threaded, reused, shared;
-  std::vector<std::array<double, kUnits>> done;  // For each slot, when each unit last was.
+using Axes = std::vector<Axis*>;
+using Times = std::array<double, kUnits>;
 
-  std::array<double, kUnits>& slot(int place) {
-    int64_t turn = 0, thread = 0;
-    for (const Axis* axis : counted) turn = turn * axis->groups + axis->group;
+struct Ring {
+  uint32_t sets, threads, tiles;
+  // The axes that pick its set and its thread, and those along which a load would be a repeat.
+  Axes counted, threaded, reused, shared;
+  std::vector<Times> done;  // For each slot, when each unit last was.
+
+  Times& slot(int place) {
+    uint32_t turn = 0, thread = 0;
     for (const Axis* axis : threaded) thread = thread * axis->threads + axis->thread;
-    return done[uint32_t(turn * tiles + place) % uint32_t(sets) * threads + thread];
+    if (sets == 1) return done[thread];
+    for (const Axis* axis : counted) turn = turn * axis->groups + axis->group;
+    turn = turn * tiles + place;
+    return done[(sets == 2 ? turn & 1 : turn % sets) * threads + thread];
   }
 
   bool holds_it() const {
@@ -59,40 +65,45 @@ struct Ring {
   }
 };
 
+// A statement under one schedule.
+struct Work {
+  double cycles;
+  Axes ragged;
+};
+
 class Rehearsal {
  public:
   Rehearsal(const std::vector<Node>& nodes, const std::vector<Statement>& statements,
-            const std::vector<RingShape>& shapes)
-      : nodes_(nodes), statements_(statements), shapes_(shapes), rings_(shapes.size()),
-        nests_(nodes.size()), cycles_(statements.size()) {}
+            const std::vector<RingShape>& shapes, size_t spans)
+      : nodes_(nodes), statements_(statements), shapes_(shapes), axes_(spans),
+        rings_(shapes.size()), nests_(nodes.size()), works_(statements.size()) {}
 
-  double play(const Table<int64_t>& axes, const Table<int64_t>& rings, const Table<double>& cycles,
-              size_t schedule) {
-    axes_.clear();
-    for (size_t row = 0; row < axes.shape(0); row += 4) {
-      const int64_t extent = axes(row, schedule), tile = axes(row + 1, schedule);
-      const int64_t threads = axes(row + 2, schedule), rank = axes(row + 3, schedule);
+  // The amounts are in the order of `Script.amounts`.
+  double play(const double* amounts) {
+    for (Axis& axis : axes_) {
+      const int64_t extent = *amounts++, tile = *amounts++, threads = *amounts++, rank = *amounts++;
       const int64_t count = (extent + tile - 1) / tile, last = extent - (count - 1) * tile;
       const double mean = double(extent) / count;
-      axes_.push_back({count, threads, (count + threads - 1) / threads, rank, tile / mean, last / mean});
+      axis = {count, threads, (count + threads - 1) / threads, rank, tile / mean, last / mean};
     }
-    for (size_t ring = 0; ring < rings_.size(); ring++)
-      lay_out(rings_[ring], shapes_[ring], rings(2 * ring, schedule), rings(2 * ring + 1, schedule));
-    for (size_t node = 0; node < nodes_.size(); node++) {
-      nests_[node].clear();
-      for (int span : std::get<0>(nodes_[node])) nests_[node].push_back(&axes_[span]);
-      sort_outer_first(nests_[node]);
+    for (size_t ring = 0; ring < rings_.size(); ring++, amounts += 2)
+      lay_out(rings_[ring], shapes_[ring], amounts[0], amounts[1]);
+    for (size_t number = 0; number < works_.size(); number++) {
+      Work& work = works_[number];
+      work.cycles = *amounts++;
+      work.ragged.clear();
+      for (int span : std::get<4>(statements_[number]))
+        if (axes_[span].last_share != 1) work.ragged.push_back(&axes_[span]);
     }
-    for (size_t row = 0; row < cycles_.size(); row++) cycles_[row] = cycles(row, schedule);
+    nest(nodes_.size() - 1, 0);
     free_.fill(0);
     loop(nodes_.size() - 1, 0);
     return *std::max_element(free_.begin(), free_.end());
   }
 
  private:
-  template <class Pointers>
-  static void sort_outer_first(Pointers& axes) {
-    std::sort(axes.begin(), axes.end(), [](auto* a, auto* b) { return a->rank < b->rank; });
+  static void sort_outer_first(Axes& axes) {
+    std::sort(axes.begin(), axes.end(), [](Axis* a, Axis* b) { return a->rank < b->rank; });
   }
 
   void lay_out(Ring& ring, const RingShape& shape, int64_t sets, int64_t reuse) {
@@ -100,13 +111,13 @@ class Rehearsal {
     ring.sets = sets, ring.threads = 1, ring.tiles = tiles;
     for (auto* list : {&ring.counted, &ring.threaded, &ring.reused, &ring.shared}) list->clear();
     for (int span : varying) {
-      const Axis& axis = axes_[span];
-      if (axis.groups > 1 && sets > 1) ring.counted.push_back(&axis);
+      Axis& axis = axes_[span];
+      if (axis.groups > 1) ring.counted.push_back(&axis);
       if (axis.threads > 1) ring.threaded.push_back(&axis);
       ring.threads *= axis.threads;
     }
     for (size_t bit = 0; bit < steady.size(); bit++) {
-      const Axis& axis = axes_[steady[bit]];
+      Axis& axis = axes_[steady[bit]];
       if (axis.groups > 1) (reuse >> bit & 1 ? ring.reused : ring.counted).push_back(&axis);
       if (axis.threads > 1) ring.shared.push_back(&axis);
     }
@@ -114,49 +125,66 @@ class Rehearsal {
     ring.done.assign(sets * ring.threads, {});
   }
 
+  // Puts each loop's axes in order, and leaves out those that have one tile.
+  void nest(size_t node, int depth) {
+    const auto& [spans, inner, cues] = nodes_[node];
+    Axes& axes = nests_[node];
+    axes.clear();
+    depth += spans.size();
+    for (int span : spans)
+      if (axes_[span].count > 1) axes.push_back(&axes_[span]), axes.back()->depth = depth;
+    sort_outer_first(axes);
+    for (int child : inner) nest(child, depth);
+  }
+
   void loop(size_t node, size_t level) {
-    const std::vector<Axis*>& nest = nests_[node];
-    if (level == nest.size()) {
+    if (level == nests_[node].size()) {
       const Numbers& inner = std::get<1>(nodes_[node]);
       for (int child : inner) loop(child, 0);
-      if (inner.empty()) each_thread(node, open_.size());
+      if (inner.empty()) each_thread(node, threaded_.size());
       return;
     }
-    Axis& axis = *nest[level];
+    Axis& axis = *nests_[node][level];
     open_.push_back(&axis);
+    if (axis.threads > 1) threaded_.push_back(&axis);
     for (axis.group = 0; axis.group < axis.groups; axis.group++) loop(node, level + 1);
+    if (axis.threads > 1) threaded_.pop_back();
     open_.pop_back();
   }
 
-  void each_thread(size_t node, size_t depth) {
-    while (depth && open_[depth - 1]->threads == 1) depth--;
-    if (!depth) return step(node);
-    Axis& axis = *open_[depth - 1];
+  void each_thread(size_t node, size_t left) {
+    if (!left) return step(node);
+    Axis& axis = *threaded_[left - 1];
     for (axis.thread = 0; axis.thread < axis.threads && axis.tile() < axis.count; axis.thread++)
-      each_thread(node, depth - 1);
+      each_thread(node, left - 1);
+  }
+
+  // The depth of the innermost open axis for which `is_at_end` does not hold.
+  template <class Test>
+  int depth_short_of(Test is_at_end) const {
+    for (size_t at = open_.size(); at--;)
+      if (!is_at_end(*open_[at])) return open_[at]->depth;
+    return 0;
   }
 
   void step(size_t node) {
     // A statement with this many spans around it, or more, is at its first or its last step.
-    int begins = open_.size(), ends = open_.size();
-    while (begins && open_[begins - 1]->tile() == 0) begins--;
-    while (ends && open_[ends - 1]->tile() == open_[ends - 1]->count - 1) ends--;
+    const int begins = depth_short_of([](const Axis& axis) { return axis.tile() == 0; });
+    const int ends = depth_short_of([](const Axis& axis) { return axis.is_last(); });
     for (const auto& [number, at_end] : std::get<2>(nodes_[node])) {
       const auto& [unit, depth, loads, uses, spans] = statements_[number];
       if (depth < (at_end ? ends : begins)) continue;
       if (loads && rings_[uses[0].first].holds_it()) continue;
-      std::array<double, kUnits>* slots[3];
-      double start = free_[unit];
+      Times* slots[3];
+      const int next = (unit + 1) % kUnits, previous = (unit + 2) % kUnits;
+      double start = free_[unit], cycles = works_[number].cycles;
       for (size_t use = 0; use < uses.size(); use++) {
-        slots[use] = &rings_[uses[use].first].slot(uses[use].second);
-        for (int other = 0; other < kUnits; other++)
-          if (other != unit) start = std::max(start, (*slots[use])[other]);
+        const Times& done = *(slots[use] = &rings_[uses[use].first].slot(uses[use].second));
+        start = std::max(start, std::max(done[next], done[previous]));
       }
-      double cycles = cycles_[number];
-      for (int span : spans) cycles *= axes_[span].share();
-      free_[unit] = start + cycles;
-      for (size_t use = 0; use < uses.size(); use++)
-        (*slots[use])[unit] = free_[unit] + kTokenDelay[unit];
+      for (const Axis* axis : works_[number].ragged) cycles *= axis->share();
+      const double end = free_[unit] = start + cycles;
+      for (size_t use = 0; use < uses.size(); use++) (*slots[use])[unit] = end + kTokenDelay[unit];
     }
   }
 
@@ -165,20 +193,19 @@ class Rehearsal {
   const std::vector<RingShape>& shapes_;
   std::vector<Axis> axes_;
   std::vector<Ring> rings_;
-  std::vector<std::vector<Axis*>> nests_;
-  std::vector<Axis*> open_;
-  std::vector<double> cycles_;
-  std::array<double, kUnits> free_{};
+  std::vector<Axes> nests_;
+  Axes open_, threaded_;
+  std::vector<Work> works_;
+  Times free_{};
 };
 
-// Each table has a column for each schedule. The last node is the kernel's body.
+// `schedules` has a row of amounts for each. The last node is the kernel's body.
 void rehearse(const std::vector<Node>& nodes, const std::vector<Statement>& statements,
-              const std::vector<RingShape>& shapes, Table<int64_t> axes, Table<int64_t> rings,
-              Table<double> cycles, Results results) {
+              const std::vector<RingShape>& shapes, size_t spans, Table schedules, Results results) {
   nb::gil_scoped_release released;
-  Rehearsal rehearsal(nodes, statements, shapes);
+  Rehearsal rehearsal(nodes, statements, shapes, spans);
   for (size_t schedule = 0; schedule < results.shape(0); schedule++)
-    results(schedule) = rehearsal.play(axes, rings, cycles, schedule);
+    results(schedule) = rehearsal.play(schedules.data() + schedule * schedules.shape(1));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""What each statement costs the unit that runs it, for arrays of schedules at once.
+"""What each statement costs the unit that runs it, as formulas in the knobs.
 
 Amounts are those of an average tile, so ragged edges count for what they hold.
 """
@@ -51,9 +51,10 @@ class _Walk(NamedTuple):
 class Workload:
     """`works` has an entry for each statement. `setup` is the cycles before any can start."""
 
-    def __init__(self, allocation: Allocation, rates: Rates) -> None:
+    def __init__(self, allocation: Allocation, rates: Rates, micro_ops: Amount) -> None:
+        """`micro_ops` is how many their scratchpad holds."""
         self.allocation, self.rates, self.tiling = allocation, rates, allocation.tiling
-        self.config = allocation.trace.config
+        self.config, self._micro_ops = allocation.trace.config, micro_ops
         self._turns: dict[object, Amount] = {}
         self._mean_elements: dict[frozenset[Span], Amount] = {}
         self.setup: Amount = rates.load_overhead
@@ -125,7 +126,7 @@ class Workload:
         acc, inp, wgt = (self.ring(ref).slots for ref in statement.refs)
         turns = self.turns(site)
         different = listed * least(turns, acc * most(inp, wgt))
-        loaded = where(different > self.config.depth(Memory.UOP), listed * turns, different)
+        loaded = where(different > self._micro_ops, listed * turns, different)
         return loaded * self.rates.transfer(self.config, Memory.UOP)
 
     def _load(self, site: Site, load: Load) -> Work:

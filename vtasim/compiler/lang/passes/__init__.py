@@ -12,7 +12,7 @@ from vtasim.compiler.lang.passes.check import check
 from vtasim.compiler.lang.passes.emit import emit
 from vtasim.compiler.lang.passes.expand import Expansion, format_expansion
 from vtasim.compiler.lang.printing import format_trace
-from vtasim.compiler.space import require_fit
+from vtasim.compiler.space import capacities, require_fit
 from vtasim.compiler.tokens import insert_tokens
 from vtasim.isa import Program
 from vtasim.isa.disassembler import disassemble
@@ -34,7 +34,7 @@ class Pass(NamedTuple):
 
 def allocate(scheduled: Scheduled) -> Allocation:
     trace = scheduled.trace
-    allocation = Allocation(trace, scheduled.knobs)
+    allocation = Allocation(trace, scheduled.knobs, capacities(trace.config))
     require_fit(
         trace.config, allocation.needs(), f"the schedule {scheduled.name}", "use smaller tiles"
     )

@@ -1,4 +1,4 @@
-"""Gives each tile its slots in a scratchpad, for one schedule or for arrays of them.
+"""Gives each tile its slots in a scratchpad, for one schedule or as formulas for any.
 
 A tile's slots are a ring. Each turn of the loops around it takes the next set of slots, with one
 for each thread. A load is left out whenever its slot still holds the same slice.
@@ -13,7 +13,6 @@ from vtasim.compiler.folding import WRITE_DISTANCE
 from vtasim.compiler.lang.indices import Amount, Index, Span
 from vtasim.compiler.lang.ir import Loop, Store, Tile, Trace, spans_of
 from vtasim.compiler.lang.passes.tiling import Tiling, least, most, product, where
-from vtasim.compiler.space import capacities
 from vtasim.isa import Memory, Unit
 
 #: A tile of two takes two copies of itself, and a tile of one takes three.
@@ -57,9 +56,11 @@ class Ring:
 
 
 class Allocation:
-    def __init__(self, trace: Trace, knobs: Mapping[str, Amount]) -> None:
+    def __init__(
+        self, trace: Trace, knobs: Mapping[str, Amount], room: Mapping[Memory, Amount]
+    ) -> None:
         self.trace, self.tiling = trace, Tiling(trace.loops, knobs)
-        self.capacity = capacities(trace.config)
+        self.capacity = room
         self.rings = _rings(trace)
         self.ring_of = {tile: ring for ring in self.rings for tile in ring.tiles}
         self.gathered = {tile: self._gathered(tile) for tile in self.ring_of}

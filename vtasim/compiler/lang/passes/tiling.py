@@ -1,42 +1,17 @@
-"""What knobs make of a kernel's loops. Knobs may be numbers, or arrays for many schedules."""
+"""What knobs make of a kernel's loops. Knobs may be numbers, or formulas for any schedule."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
+from vtasim._native import formulas
 from vtasim.compiler.lang.indices import Amount, Choice, Cover, Span
 from vtasim.compiler.lang.ir import Loop
 from vtasim.compiler.space import ceil_div
 
-
-def least(a: Amount, b: Amount) -> Amount:
-    """`np.minimum`, but quick for one schedule, whose amounts then stay Python's integers."""
-    return np.minimum(a, b) if _is_many(a) or _is_many(b) else min(a, b)
-
-
-def most(a: Amount, b: Amount) -> Amount:
-    return np.maximum(a, b) if _is_many(a) or _is_many(b) else max(a, b)
-
-
-def where(condition: Amount, chosen: Amount, otherwise: Amount) -> Amount:
-    if _is_many(condition):
-        return np.where(condition, chosen, otherwise)
-    return chosen if condition else otherwise
-
-
-def product(amounts: Iterable[Amount]) -> Amount:
-    """Small arrays are multiplied first, and ones not at all."""
-    factors = [amount for amount in amounts if _is_many(amount) or amount != 1]
-    factors.sort(key=lambda amount: amount.size if _is_many(amount) else 0)
-    return math.prod(factors[1:], start=factors[0]) if factors else 1
-
-
-def _is_many(amount: Amount) -> bool:
-    return type(amount) is np.ndarray
+#: `min`, `max`, a choice and `math.prod`, for numbers and formulas alike.
+least, most, where, product = formulas.least, formulas.most, formulas.where, formulas.product
 
 
 class Axis(NamedTuple):
@@ -64,8 +39,7 @@ class Tiling:
                 if span.split.threads != 1:
                     threads = least(threads, count)
                 groups = count if span.split.threads == 1 else ceil_div(count, threads)
-                order = self.value(loop.order)
-                rank = np.array(ranks)[order] if _is_many(order) else ranks[order]
+                rank = _picked(ranks, self.value(loop.order))
                 self.axes[span] = Axis(tile, count, threads, groups, outer + rank)
 
     def value(self, choice: Choice) -> Amount:
@@ -81,3 +55,9 @@ class Tiling:
         if isinstance(span, Cover):
             return span.index.length(self.mean_size)
         return span.extent / self.axes[span].count if span.split else span.extent
+
+
+def _picked(options: list[int], place: Amount) -> Amount:
+    if isinstance(place, int):
+        return options[place]
+    return sum(((place == at) * (n - options[0]) for at, n in enumerate(options) if at), options[0])
