@@ -13,6 +13,7 @@ from vtasim.data.file_names import UNNAMED, File, runs_of
 from vtasim.data.signature import Batch, Input, fitted, named_arrays
 from vtasim.errors import FileError, InputError
 from vtasim.files import note_input
+from vtasim.parallel.threads import mapped
 
 _SUFFIXES = (*pictures.SUFFIXES, ".npy", ".npz")
 
@@ -90,11 +91,17 @@ class InputFiles:
     A run takes a file for each input, or one `.npz` of them all, as `file_names` says. For a model
     of one input, pictures are grouped to fill its batch, and a batch of one takes each row of
     an array in turn. With `regroup`, the rows of any arrays are grouped like pictures.
+    `workers` threads read a few files ahead.
     """
 
     def __init__(
-        self, paths: Sequence[Path], preprocessing: pictures.Preprocessing, regroup: bool = False
+        self,
+        paths: Sequence[Path],
+        preprocessing: pictures.Preprocessing,
+        regroup: bool = False,
+        workers: int = 1,
     ) -> None:
+        self._workers = workers
         self._paths, self._preprocessing, self._regroup = list(paths), preprocessing, regroup
         for path in self._paths:  # Now, since an output may be written before the last is read.
             note_input(path)
@@ -109,8 +116,8 @@ class InputFiles:
     def batches(self, inputs: Sequence[Input]) -> Iterator[Batch]:
         """For inputs whose dimensions are all bound."""
         waiting: list[tuple[str, Array]] = []
-        for files in runs_of(self._paths, inputs):
-            source, arrays, _ = self._read(files, inputs)
+        runs = runs_of(self._paths, inputs)
+        for source, arrays, _ in mapped(lambda run: self._read(run, inputs), runs, self._workers):
             if len(inputs) > 1 or not inputs[0].shape:
                 yield Batch(arrays, [source], padded=False)
                 continue

@@ -5,7 +5,7 @@ import json
 import struct
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -217,13 +217,21 @@ def _plain(picture: Image.Image, mode: str) -> tuple[Image.Image, int]:
     return picture.convert(mode), WHITE
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Only Pillow is silenced, since other threads may have something to say meanwhile."""
+    with _QUIET, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        yield
+
+
 def read_picture(path: PathLike) -> Image.Image:
     """The picture the right way up, as a viewer shows it."""
     note_input(path)
     try:
         # Given a name, Pillow maps a plain TIFF into memory, and takes a turned one's rows amiss.
         with open(path, "rb") as stream:
-            with _QUIET, warnings.catch_warnings(action="ignore"):
+            with _quietly():
                 file = Image.open(stream, formats=_FORMATS)
             if not (doubt := _doubt_about(file)):
                 file.load()
@@ -242,7 +250,7 @@ def _upright(file: Image.Image) -> Image.Image:
     picture = file.copy()
     picture.info = {key: value for key, value in file.info.items() if key == "transparency"}
     damaged = contextlib.suppress(SyntaxError, ValueError, struct.error)  # Viewers ignore it too.
-    with _QUIET, warnings.catch_warnings(action="ignore"), damaged:
+    with _quietly(), damaged:
         tag = ExifTags.Base.Orientation
         picture.getexif()[tag] = file.getexif().get(tag, 1)
     ImageOps.exif_transpose(picture, in_place=True)

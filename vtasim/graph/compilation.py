@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from vtasim.data.signature import Feed, Input, checked, fitted, named_arrays, with_dims
 from vtasim.errors import InputError
-from vtasim.fsim import Fsim
 from vtasim.graph.accuracy.comparison import TOLERANCE, Comparison, Moments, Yardstick
 from vtasim.graph.accuracy.digests import Digests
 from vtasim.graph.accuracy.judged import batch_size, by_sample, choices, quiet_samples
 from vtasim.graph.accuracy.measuring import OutputComparisons
 from vtasim.graph.accuracy.samples import Samples
-from vtasim.graph.accuracy.validity import Validity
+from vtasim.graph.accuracy.validity import Sighting, Validity
 from vtasim.graph.auto.widening import WORST_OVER_MEAN, Trial, ever_wider, excess, widen
 from vtasim.graph.errors import AccuracyError, AccuracyWarning
 from vtasim.graph.gradient.marks import GRADIENTS
@@ -28,7 +28,10 @@ from vtasim.graph.plan.state import Choices
 from vtasim.graph.quantise.job import Job, can_keep_integers, require_mode
 from vtasim.graph.quantise.passes import calibrated, quantised
 from vtasim.graph.reference import interpreter
+from vtasim.graph.runtime.session import Session
 from vtasim.isa import Config
+from vtasim.parallel.cores import worker_count
+from vtasim.parallel.threads import in_threads
 from vtasim.schedules import Record, best_schedule
 from vtasim.timing import Timing, cycles
 
@@ -67,12 +70,14 @@ def compile_model(
     precision: str = "auto",
     pins: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    workers: int | None = None,
 ) -> CompiledModel:
     """Import an ONNX model, quantise it on the `calibration` inputs, and compile its layers.
 
     `dims`, then the first calibration input, give sizes to symbolic dimensions. Schedules are the
     best known for `timing`, from the tuning `records` if those have any. `precision` is "auto",
     "fast" or "exact". `pins` gives layers, by name or pattern, a precision or "host".
+    `workers` threads run the calibration inputs, by default one for each core.
 
     With "auto", each output's mean error over the calibration inputs is within `tolerance`, and no
     input's is over twice that, or else it raises an `AccuracyError`. The default is 0.05, or for a
@@ -95,7 +100,8 @@ def compile_model(
         lambda program: cycles(program, timing),
     )
     usual = _GRADIENT_TOLERANCE if GRADIENTS in source.metadata else TOLERANCE
-    work = _Compilation(source, inputs, design, picks, pins or {}, float(tolerance or usual))
+    allowed, threads = float(tolerance or usual), worker_count(workers, InputError)
+    work = _Compilation(source, inputs, design, picks, pins or {}, allowed, threads)
     job = work.calibrated(precision, (checked(inputs, feed) for feed in feeds))
     trial = work.automatic(job) if precision == "auto" else work.as_asked(job, precision)
     has_only_ties = precision == "auto" and not trial.outputs.keys() <= trial.promised.keys()
@@ -146,6 +152,7 @@ class _Compilation:
     _picks: Choices
     _pins: Mapping[str, str]
     _tolerance: float
+    _workers: int
 
     def __post_init__(self) -> None:
         self._is_gradient = GRADIENTS in self._source.metadata
@@ -157,7 +164,7 @@ class _Compilation:
         if not self.samples:
             feeds = self.samples.keeping(self._digests.noting(feeds))
         job = imported(self._source, self._inputs, precision, self._config)
-        job = calibrated(job, self._pins, feeds)
+        job = calibrated(replace(job, workers=self._workers), self._pins, feeds)
         first_axes = [one.shape[:1] for one in self._source.inputs[:1]]
         is_named = any(isinstance(size, str) for axis in first_axes for size in axis)
         # One sample's gradient may vanish, and a weight's has no row for each.
@@ -195,23 +202,27 @@ class _Compilation:
         Then only `exact` can follow it. If even that cannot, the rounding is noise that no two
         runtimes agree on, and the model is held to the float model that it was made from.
         """
-        plain = original._replace(is_unrounded=True)
+        plain = replace(original, is_unrounded=True)
         own = OutputComparisons(job.graph, self._batch)
-        for at in range(len(self.samples)):
-            own.add(self.samples[at], self._floats(original, at), self._floats(plain, at))
+        for at, feed in enumerate(self.samples):
+            own.add(feed, *(self._floats(one, at, feed) for one in (original, plain)))
         if excess(own.values() if own.runs else (), self._tolerance) <= 1:
             trial = self._search(job, original, narrowest)
             if self._holds(trial):
                 return trial
         exact = self.calibrated("exact", self.samples)
-        kept = original._replace(graph=exact.graph)
+        kept = replace(original, graph=exact.graph)
         trial = self._measure(kept, quantised(exact, EXACT), has_floats=False)
         return trial if self._holds(trial) else self._search(job, plain, narrowest)
 
-    def _floats(self, original: Original, at: int) -> Arrays:
+    def _floats(
+        self, original: Original, at: int, feed: Arrays, found: Arrays | None = None
+    ) -> Arrays:
+        """A sample's outputs. If they are not known yet, a thread may have `found` them."""
         known = self._expected[original.is_unrounded]
         if at == len(known):
-            known.append(original.target(self.samples[at]))
+            known.append(found or original.target(feed))
+            original.remember(feed, known[at])
         return known[at]
 
     def _measure(
@@ -237,12 +248,22 @@ class _Compilation:
         chosen = choices(graph).intersection(graph.outputs.values())
         hidden = validity.judged.difference(graph.outputs.values()) if chosen else frozenset()
         scores = {name: Comparison() for name in sorted(hidden)}
-        with Fsim(self._config, timing=None) as device, model.open(device) as session:
-            for at in range(len(self.samples))[:count]:
-                feed = interpreter.seeded(graph.constants, {**self.samples[at]}, 0)
-                inference, seen = session._infer(feed)
-                outputs.add(feed, self._floats(original, at), inference.outputs)
-                for name, x in original.tensors(feed, hidden).items() if hidden else ():
+        known = len(self._expected[original.is_unrounded])
+
+        def run(
+            session: Session, numbered: tuple[int, Arrays]
+        ) -> tuple[Arrays, Sighting, Arrays | None, Arrays]:
+            at, sample = numbered
+            feed = interpreter.seeded(graph.constants, {**sample}, 0)
+            inference, seen = session._infer(feed)
+            found = original.target(sample) if at >= known else None
+            return inference.outputs, seen, found, original.tensors(feed, hidden) if hidden else {}
+
+        samples = enumerate(itertools.islice(self.samples, count))
+        with contextlib.closing(in_threads(run, samples, model._session, self._workers)) as runs:
+            for (at, feed), (got, seen, found, behind) in runs:
+                outputs.add(feed, self._floats(original, at, feed, found), got)
+                for name, x in behind.items():
                     scores[name].add(x, seen.tensors[name], quiet_samples(feed, self._batch))
                 validity.learn(seen)
                 for name, gathered in moments.items():

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -119,7 +120,8 @@ def evaluate(
     report(0, len(data))
 
     # The first run goes alone. It shows how many classes there are, and most of what can go wrong.
-    with _session(model, device) as session:
+    opener = functools.partial(model._session, lambda: contextlib.closing(device(model.config)))
+    with opener() as session:
         first = data.batch(groups[0])
         outputs = session.run(first.feed, check=False, seed=0).outputs
     truth = _truth(data, first, outputs, labels, model.metadata) if accuracy else None
@@ -145,7 +147,7 @@ def evaluate(
     scored, done = score(0, first, lambda: outputs), len(groups[0])
     report(done, len(data))
     rest = range(1, len(groups))
-    runs = in_threads(run_and_score, rest, lambda: _session(model, device), threads)
+    runs = in_threads(run_and_score, rest, opener, threads)
     with contextlib.closing(runs):
         for at, samples in runs:
             scored |= samples
@@ -159,12 +161,6 @@ def evaluate(
     if truth:
         _require_enough_classes(truth, scored.values())
     return _summary(scored, truth, data)
-
-
-@contextlib.contextmanager
-def _session(model: CompiledModel, open_device: Callable[[Config], Device]) -> Iterator[Session]:
-    with contextlib.closing(open_device(model.config)) as device, model.open(device) as session:
-        yield session
 
 
 def _truth(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +20,9 @@ from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
 from vtasim.graph.accuracy import measuring
-from vtasim.graph.accuracy.measuring import Accuracy, LayerError, OutputComparisons
+from vtasim.graph.accuracy.comparison import Comparison
+from vtasim.graph.accuracy.digests import digest
+from vtasim.graph.accuracy.measuring import Accuracy, LayerError, LayerMeter, OutputComparisons
 from vtasim.graph.accuracy.validity import Validity
 from vtasim.graph.formats.archive import SavedModel, read_model, task_key, write_model
 from vtasim.graph.ir import Array, Arrays, Call, Graph, Names, Node
@@ -28,6 +32,7 @@ from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
 from vtasim.graph.reference import interpreter, kernels
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
+from vtasim.graph.single_layers import SingleLayers
 from vtasim.isa import Config, Device, Program
 from vtasim.timing import Timing
 
@@ -36,9 +41,12 @@ if TYPE_CHECKING:
 
 #: What a file's field with a wrong value can make the planner trip over.
 _DAMAGE = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError
+#: So many bytes of the float model's outputs are kept from compiling, for the runs that follow.
+_MOST_REMEMBERED = 1 << 24
 
 
-class Original(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class Original:
     """What a model was compiled from: its ONNX, and that as a folded float graph.
 
     A pre-quantised model that `is_unrounded` is held to the graph.
@@ -48,11 +56,21 @@ class Original(NamedTuple):
     graph: Graph
     is_unrounded: bool = False
 
+    def __post_init__(self) -> None:
+        self._known: dict[bytes, Arrays] = {}
+        self._room = _MOST_REMEMBERED
+
+    def remember(self, feed: Arrays, target: Arrays) -> None:
+        if (size := sum(array.nbytes for array in target.values())) <= self._room:
+            self._known[digest(feed)], self._room = target, self._room - size
+
     def outputs(self, feed: Arrays) -> dict[str, Array]:
         return self.onnx.run(feed) or interpreter.run(self.graph, feed)
 
-    def target(self, feed: Arrays) -> dict[str, Array]:
+    def target(self, feed: Arrays) -> Arrays:
         """The outputs that the compiled model is held to."""
+        if self._known and (known := self._known.get(digest(feed))):
+            return known
         return interpreter.run(self.graph, feed) if self.is_unrounded else self.outputs(feed)
 
     def tensors(self, feed: Arrays, names: frozenset[str]) -> dict[str, Array]:
@@ -78,6 +96,8 @@ class CompiledModel:
         self._validity: Validity | None = None
         #: Gives the model to save, if this one suits only the inputs that it was compiled on.
         self._to_save: Callable[[], CompiledModel] | None = None
+        #: The layers' own errors, if compiling measured them, after the digests of those inputs.
+        self._own_errors: tuple[list[bytes], dict[Node, Comparison]] = [], {}
         self._graph, self._executable = graph, planned(graph, config, choices)
         self.config, self.metadata = config, dict(metadata)
         #: Each has a `name`, a `shape` and a `dtype`.
@@ -129,6 +149,15 @@ class CompiledModel:
             )
         return Session(self._executable, device, self._validity)
 
+    @contextlib.contextmanager
+    def _session(
+        self, open_device: Callable[[], AbstractContextManager[Device]] | None = None
+    ) -> Iterator[Session]:
+        """With a device of its own, which by default is an fsim that counts no cycles."""
+        opened = open_device() if open_device else Fsim(self.config, timing=None)
+        with opened as device, self.open(device) as session:
+            yield session
+
     def _feed(self, inputs: Feed, seed: int) -> dict[str, Array]:
         return interpreter.seeded(self._graph.constants, checked(self.inputs, inputs), seed)
 
@@ -164,15 +193,21 @@ class CompiledModel:
         The outputs are measured on all the inputs, and the layers on the first few.
         """
         meter = AccuracyMeter(self)
-        with Fsim(self.config, timing=None) as device, self.open(device) as session:
-            for feed in listed(inputs, "inputs"):
-                meter.add(feed, session._infer(self._feed(feed, 0))[0])
+        with self._session() as session:
+            for feed in (self._feed(one, 0) for one in listed(inputs, "inputs")):
+                meter.add(feed, session._infer(feed)[0], self._require_original().target(feed))
         return meter.accuracy(layers)
 
+    @contextlib.contextmanager
+    def _layer_meter(self) -> Iterator[LayerMeter]:
+        with SingleLayers(self._executable) as layers:
+            yield LayerMeter(self._require_original().graph, self._graph, layers.evaluate)
+
     def _layer_errors(self, feeds: Sequence[Arrays]) -> list[LayerError]:
-        graph = self._require_original().graph
-        count = measuring.affordable(graph, len(feeds))
-        return measuring.layer_errors(graph, self._graph, feeds[:count])
+        with self._layer_meter() as meter:
+            feeds = feeds[: measuring.affordable(meter.graph, len(feeds))]
+            digests, own = self._own_errors
+            return meter.errors(feeds, own if own and digests == [*map(digest, feeds)] else None)
 
     def save(self, path: PathLike) -> None:
         """If `auto` had too few samples to fix its ranges for other inputs, the model first
@@ -223,10 +258,8 @@ class AccuracyMeter:
         self._outputs = OutputComparisons(self._original.graph)
         self._first: list[Arrays] = []
 
-    def add(self, inputs: Feed, inference: Inference) -> float:
+    def add(self, feed: Arrays, inference: Inference, wanted: Arrays) -> float:
         """Gives the worst error of this run, by what calibration says each output is judged by."""
-        feed = self._model._feed(inputs, inference.seed)
-        wanted = self._original.target(feed)
         self._outputs.add(feed, wanted, inference.outputs)
         if len(self._first) < measuring.MAX_LAYER_SAMPLES:  # A stream may use its arrays again.
             self._first.append({name: array.copy() for name, array in feed.items()})

@@ -6,7 +6,7 @@ import typer
 
 from vtasim.cli.flags.common import JsonFlag
 from vtasim.cli.flags.compiling import CompileOptions
-from vtasim.cli.flags.devices import Backend, DeviceOptions
+from vtasim.cli.flags.devices import DeviceOptions
 from vtasim.cli.flags.grouping import grouped_options
 from vtasim.cli.flags.kernels import KernelOptions
 from vtasim.cli.flags.networks import parse_dims
@@ -44,9 +44,6 @@ def command(
     no_accuracy: Annotated[
         bool, typer.Option("--no-accuracy", help="Read no classes from the data.")
     ] = False,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Samples at once. [default: one for each core]")
-    ] = None,
     as_json: JsonFlag = False,
     devices: DeviceOptions,
     own: KernelOptions,
@@ -61,7 +58,7 @@ def command(
     own.load()
     if devices.waves:
         raise VtaError("--waves is for studying one run; use it with `infer`")
-    workers = _workers(workers, devices)
+    workers = devices.workers(options.workers)
     names = read_labels(labels) if labels else []
     if is_archive(path):
         source, model = None, options.load_saved(path)
@@ -108,15 +105,6 @@ def command(
         note(f"{labels} was not used, since no classes were read from the data")
     if source is None:
         note("a saved model has no float original; give the ONNX file for cosine and agreement")
-
-
-def _workers(asked: int | None, devices: DeviceOptions) -> int | None:
-    """A worker holds its device to the end, so shared devices are taken only when asked for."""
-    if not devices.is_remote and devices.backend != Backend.PYNQ:
-        return asked
-    if asked and asked > 1 and not devices.is_remote:
-        raise VtaError("there is one FPGA, which serves one worker; drop --workers")
-    return asked or 1
 
 
 def _compile(

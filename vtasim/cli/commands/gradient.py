@@ -1,3 +1,4 @@
+import contextlib
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,6 @@ from vtasim.cli.flags.gradients import GradientOptions
 from vtasim.cli.flags.grouping import grouped_options
 from vtasim.cli.flags.kernels import KernelOptions
 from vtasim.cli.flags.networks import parse_dims
-from vtasim.cli.reports.devices import describe_device, note_if_virtual
 from vtasim.cli.reports.inferences import (
     describe_accuracy,
     describe_costs,
@@ -28,6 +28,7 @@ from vtasim.files import replacing, require_writable
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from vtasim.data.input_files import InputFiles
     from vtasim.data.pictures import Preprocessing
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
@@ -49,6 +50,7 @@ def command(
     from vtasim.data.arrays import is_archive
 
     own.load()
+    workers = devices.workers(options.workers)
     require_writable(asked.out, asked.saliency, asked.save, asked.export, devices.waves)
     if not is_archive(path):
         from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
@@ -62,7 +64,7 @@ def command(
     else:
         model = options.load_saved(path)
         pictures = options.preprocessing(model)
-    report = _run(model, inputs, pictures, asked, devices)
+    report = _run(model, options.files(inputs, pictures), asked, devices, workers)
     if asked.save:
         model.save(asked.save)
         note(f"the compiled model is {asked.save}")
@@ -83,14 +85,12 @@ def _compile(
     options: CompileOptions,
     devices: DeviceOptions,
 ) -> "CompiledModel":
-
-    from vtasim.data.input_files import InputFiles
     from vtasim.data.signature import with_dims
     from vtasim.graph import AccuracyWarning
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.graph.gradient.backward import gradient_model
 
-    files = InputFiles(paths, preprocessing)
+    files = options.files(paths, preprocessing)
     inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
     samples = options.calibration(inputs, preprocessing) or files.feeds(inputs)
     proto = gradient_model(source, inputs, asked.wrt or [])
@@ -108,31 +108,34 @@ def _compile(
 
 def _run(
     model: "CompiledModel",
-    paths: "Sequence[Path]",
-    preprocessing: "Preprocessing",
+    given: "InputFiles",
     asked: GradientOptions,
     devices: DeviceOptions,
+    workers: int,
 ) -> dict[str, Any]:
     """The costs are those of the last run, and the errors those of all."""
     from vtasim.cli.runs import gradients as runs
-    from vtasim.cli.runs.measured import MeasuredRuns
-    from vtasim.data.input_files import InputFiles
     from vtasim.data.output_files import OutputFiles
     from vtasim.data.pictures import has_channels_last
+    from vtasim.graph.series import Series
 
     names = runs.gradient_names(model.metadata)
     files = OutputFiles(asked.out, names, ".npz") if asked.out else None
     *inputs, seed_input = model.inputs
     seed, picture = asked.seed_for(seed_input), asked.picture_among(model)
-    totals = runs.Totals(model, seed)
-    with noting_warnings(), devices.open(model.config) as device, model.open(device) as session:
-        about = describe_device(device)
-        note_if_virtual(about)
-        measured = MeasuredRuns(model, session, asked.force)
-        for batch in InputFiles(paths, preprocessing).batches(inputs):
-            feed = batch.feed | {seed_input.name: runs.without_filler(seed, batch)}
-            inference = measured.run(feed, batch.sources)
-            totals.add(inference.outputs, batch)
+    totals, series = runs.Totals(model, seed), Series(model, asked.force)
+    batches = (
+        batch._replace(feed=batch.feed | {seed_input.name: runs.without_filler(seed, batch)})
+        for batch in given.batches(inputs)
+    )
+    with (
+        noting_warnings(),
+        devices.open_for_workers(model.config) as (about, open_device),
+        contextlib.closing(series.runs(batches, open_device, workers)) as results,
+    ):
+        for batch, inference in results:
+            own = {one.name: batch.feed[one.name] for one in inputs}
+            totals.add(inference.outputs, batch._replace(feed=own))
     gradients = totals.arrays()
     written = write_outputs(files, gradients)
     if asked.saliency and picture:
@@ -145,5 +148,5 @@ def _run(
         **written,
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
-        **describe_accuracy(measured.accuracy()),
+        **describe_accuracy(series.accuracy()),
     }

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import warnings
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from vtasim.cli.flags.devices import DeviceOptions
 from vtasim.cli.flags.grouping import grouped_options
 from vtasim.cli.flags.kernels import KernelOptions
 from vtasim.cli.flags.networks import ForceFlag, PrintAfterOption, parse_dims, printing_after
-from vtasim.cli.reports.devices import describe_device, note_if_virtual
 from vtasim.cli.reports.inferences import (
     describe_accuracy,
     describe_costs,
@@ -32,9 +32,8 @@ if TYPE_CHECKING:
     from vtasim.data.arrays import Array
     from vtasim.data.pictures import Preprocessing
     from vtasim.data.signature import Batch
-    from vtasim.graph import CompiledModel
+    from vtasim.graph import CompiledModel, Inference
     from vtasim.graph.frontend.onnx_file import OnnxModel
-    from vtasim.isa import Device
 
 
 @dataclass(frozen=True)
@@ -73,10 +72,10 @@ def command(
     """Run a network, and show where each layer ran and what it cost."""
     from vtasim.data.arrays import is_archive
     from vtasim.data.classes import read_labels
-    from vtasim.data.input_files import InputFiles
+    from vtasim.graph.series import Series
 
     own.load()
-    paths = inputs or []
+    paths, workers = inputs or [], devices.workers(options.workers)
     require_writable(results.out, results.save, devices.waves)
     labels = read_labels(results.labels) if results.labels else []
     with printing_after(print_after, results.as_json):
@@ -96,11 +95,13 @@ def command(
         note(f"the compiled model is {results.save}")
     report: dict[str, Any] = {"design": model.config.name, "layers": [], "cycles": None}
     if paths:
-        batches = InputFiles(paths, pictures).batches(model.inputs)
-        with noting_warnings(), devices.open(model.config) as device:
-            report["device"] = describe_device(device)
-            note_if_virtual(report["device"])
-            report |= _run(model, device, batches, labels, results)
+        batches = options.files(paths, pictures).batches(model.inputs)
+        with noting_warnings(), devices.open_for_workers(model.config) as (about, open_device):
+            series = Series(model, results.force, results.verify)
+            with contextlib.closing(series.runs(batches, open_device, workers)) as runs:
+                report |= {"device": about} | _gathered(model, runs, labels, results)
+            report |= describe_accuracy(series.accuracy())
+            report["correct"] = series.is_exact if results.verify else None
     if results.as_json:
         print_json(report | describe_scaling(pictures.used))
     else:
@@ -122,11 +123,10 @@ def _compile(
     options: CompileOptions,
     devices: DeviceOptions,
 ) -> "CompiledModel":
-    from vtasim.data.input_files import InputFiles
     from vtasim.data.signature import with_dims
     from vtasim.graph import AccuracyWarning
 
-    files = InputFiles(paths, preprocessing)
+    files = options.files(paths, preprocessing)
     inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
     samples = options.calibration(inputs, preprocessing) or files.feeds(inputs)
     with noting_warnings():
@@ -151,15 +151,13 @@ def _class_names(
     return []
 
 
-def _run(
+def _gathered(
     model: "CompiledModel",
-    device: "Device",
-    batches: "Iterable[Batch]",
+    runs: "Iterable[tuple[Batch, Inference]]",
     labels: list[str],
     results: ResultOptions,
 ) -> dict[str, Any]:
-    """The costs are those of the last run, and the errors those of all."""
-    from vtasim.cli.runs.measured import MeasuredRuns
+    """The costs are those of the last run."""
     from vtasim.data.classes import class_count, top_classes
     from vtasim.data.input_files import joined
     from vtasim.data.output_files import OutputFiles
@@ -167,27 +165,22 @@ def _run(
 
     files = OutputFiles(results.out, model.output_shapes, ".npy") if results.out else None
     outputs: dict[str, list[Array]] = {name: [] for name in model.output_shapes if files}
-    predictions, matches = [], []
+    predictions = []
     names: dict[int, list[str]] = {}
-    with model.open(device) as session:
-        runs = MeasuredRuns(model, session, results.force)
-        for batch in batches:
-            feed, sources = batch.feed, batch.sources
-            inference = runs.run(feed, sources)
-            if results.verify:
-                matches.append(model.verify(feed, inference))
-            filler = Filler(model, batch)
-            for name, parts in outputs.items():
-                parts.append(filler.removed(name, inference.outputs[name]))
-            first, output = next(iter(inference.outputs.items()))
-            if class_count(output.shape):
-                output = filler.removed(first, output)
-            if (classes := class_count(output.shape)) and len(output) == len(sources):
-                if classes not in names:
-                    names[classes] = _class_names(model, classes, labels, results)
-                for source, scores in zip(sources, output, strict=True):
-                    top = top_classes(scores, names[classes], results.top, model.metadata)
-                    predictions.append({"input": source, "top": [*map(dataclasses.asdict, top)]})
+    for batch, inference in runs:
+        sources = batch.sources
+        filler = Filler(model, batch)
+        for name, parts in outputs.items():
+            parts.append(filler.removed(name, inference.outputs[name]))
+        first, output = next(iter(inference.outputs.items()))
+        if class_count(output.shape):
+            output = filler.removed(first, output)
+        if (classes := class_count(output.shape)) and len(output) == len(sources):
+            if classes not in names:
+                names[classes] = _class_names(model, classes, labels, results)
+            for source, scores in zip(sources, output, strict=True):
+                top = top_classes(scores, names[classes], results.top, model.metadata)
+                predictions.append({"input": source, "top": [*map(dataclasses.asdict, top)]})
     if labels and not predictions:
         note(f"{results.labels} was not used, since the first output is no score for each class")
     return {
@@ -195,6 +188,4 @@ def _run(
         **describe_costs(inference),
         "outputs": {name: array.shape for name, array in inference.outputs.items()},
         "predictions": predictions,
-        **describe_accuracy(runs.accuracy()),
-        "correct": all(matches) if results.verify else None,
     }

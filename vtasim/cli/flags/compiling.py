@@ -18,6 +18,7 @@ from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
     from vtasim.data.arrays import Array
+    from vtasim.data.input_files import InputFiles
     from vtasim.data.pictures import Preprocessing
     from vtasim.data.signature import Input
     from vtasim.graph import CompiledModel
@@ -66,6 +67,20 @@ class CompileOptions:
             case_sensitive=False, help="The model's order. [default: its metadata, or rgb]"
         ),
     ] = None
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Samples at once. [default: one for each core]")
+    ] = None
+
+    @property
+    def threads(self) -> int:
+        from vtasim.parallel.cores import worker_count
+
+        return worker_count(self.workers)
+
+    def files(self, paths: Sequence[Path], preprocessing: "Preprocessing") -> "InputFiles":
+        from vtasim.data.input_files import InputFiles
+
+        return InputFiles(paths, preprocessing, workers=self.threads)
 
     def preprocessing(self, model: "CompiledModel | OnnxModel") -> "Preprocessing":
         """How to read pictures for this model, whose metadata then remembers it for --save."""
@@ -96,7 +111,7 @@ class CompileOptions:
             return rows.feeds(len(rows))
         fitting = replace(preprocessing, keeps_sizes=False)  # A crop shows the ranges as well.
         paths, _ = files_in(self.calibrate)
-        files = InputFiles(paths, fitting, regroup=True)
+        files = InputFiles(paths, fitting, regroup=True, workers=self.threads)
         return files.feeds(files.bind(inputs))
 
     def load_saved(self, path: Path) -> "CompiledModel":
@@ -137,6 +152,7 @@ class CompileOptions:
             precision=self.precision or Precision.AUTO,
             pins=parse_pins(self.pin),
             tolerance=self.tolerance,
+            workers=self.threads,
         )
         note_look_up(logs, model.operators, config, timing)
         return model

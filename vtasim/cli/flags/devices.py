@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +13,7 @@ import typer
 
 from vtasim.caching import cached_property
 from vtasim.cli.flags.common import TimingOptions
+from vtasim.cli.reports.devices import describe_device, note_if_virtual
 from vtasim.cli.reports.terminal import note
 from vtasim.errors import DeviceError, VtaError
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from vtasim.rpc import RemoteDevice
     from vtasim.timing import Timing
 
+Opener = Callable[[], contextlib.AbstractContextManager["Device"]]
 TokenOption = Annotated[
     str | None,
     typer.Option(envvar="VTASIM_TOKEN", metavar="TEXT", help="The servers' shared token."),
@@ -177,6 +179,18 @@ class DeviceOptions(RemoteOptions, BackendOptions):
         reach = functools.partial(self.reach, backend=backend)
         return open_fit(reach, config, Roster(), self._require_alike)
 
+    def workers(self, asked: int | None) -> int:
+        """A worker holds its device to the end, so shared devices are taken only when asked for."""
+        from vtasim.parallel.cores import worker_count
+
+        is_board = self.backend == Backend.PYNQ and not self.is_remote
+        if asked and asked > 1 and (is_board or self.waves):
+            what = "FPGA" if is_board else "file of waveforms"
+            raise VtaError(f"there is one {what}, which serves one worker; drop --workers")
+        # With stalls, a run's cycles depend on the runs that its device has made before.
+        is_single = is_board or self.is_remote or self.waves or self.stalls
+        return worker_count(asked or (1 if is_single else None))
+
     def keep_to(self, device: "Device") -> None:
         """From now on, reach only devices that take the same schedules as this one."""
         self._compiled_for.append(self._kind_of(device))
@@ -209,3 +223,11 @@ class DeviceOptions(RemoteOptions, BackendOptions):
     def open(self, config: "Config") -> Iterator["Device"]:
         with contextlib.closing(self.create(config)) as device:
             yield device
+
+    @contextlib.contextmanager
+    def open_for_workers(self, config: "Config") -> Iterator[tuple[dict[str, Any], Opener]]:
+        """What the first device is, and how each worker gets one, starting with that."""
+        with self.open(config) as first:
+            about, unused = describe_device(first), [contextlib.nullcontext(first)]
+            note_if_virtual(about)
+            yield about, lambda: unused.pop() if unused else self.open(config)

@@ -24,6 +24,15 @@ def row_digests(feed: Arrays) -> list[str]:
     ]
 
 
+def digest(feed: Arrays) -> bytes:
+    """Among the feeds of one model, whose names, shapes and types are all alike."""
+    whole = hashlib.sha256()
+    for name in sorted(feed):
+        whole.update(name.encode())
+        whole.update(feed[name].tobytes())
+    return whole.digest()
+
+
 class Digests:
     """Of feeds by name, in their inputs' own types, as `signature.checked` gives them."""
 

@@ -13,6 +13,7 @@ from vtasim.graph.accuracy.judged import choices, quiet_samples
 from vtasim.graph.ir import Array, Arrays, Graph, Node
 from vtasim.graph.reference import interpreter
 from vtasim.graph.reference.integer import to_int8
+from vtasim.graph.reference.interpreter import Compute
 
 #: An output is far from the float model's beyond this, and one of its channels is lost beyond that.
 _FAR, _LOST = 1 / 3, 0.9
@@ -192,50 +193,66 @@ def _channel_axis(node: Node) -> int:
     return 1 if isinstance(node, ir.Pool | ir.Move) else -1
 
 
-def own_results(
-    graph: Graph, quantised: Graph, feed: Arrays
-) -> Iterator[tuple[Node, Array, Array]]:
-    """Each layer, the float model's tensor for it, and what it gives for that model's inputs."""
-    layers = [node for node in quantised.nodes if not node.is_on_host]
-    needed = {source_of(quantised, name) for node in layers for name in (*node.inputs, node.output)}
-    floats = interpreter.some(graph, feed, needed) if layers else {}
-    for node in layers:
-        inputs = [_from_floats(quantised, name, floats) for name in node.inputs]
-        result = interpreter.evaluate(node, inputs)[0]
-        expected = floats[source_of(quantised, node.output)]
-        yield node, expected, _to_floats(quantised, node.output, result, expected)
+class LayerMeter:
+    """Compares VTA's layers with the float `graph`. `compute` evaluates a quantised node."""
+
+    def __init__(self, graph: Graph, quantised: Graph, compute: Compute) -> None:
+        self.graph, self.quantised, self._compute = graph, quantised, compute
+        self._layers = [node for node in quantised.nodes if not node.is_on_host]
+        self._last: tuple[Arrays, Arrays] | None = None
+
+    def _floats(self, feed: Arrays) -> Arrays:
+        """Those of the last feed are kept."""
+        if not self._last or self._last[0] is not feed:
+            self._last = None
+            ends = (name for node in self._layers for name in (*node.inputs, node.output))
+            needed = {source_of(self.quantised, name) for name in ends}
+            self._last = feed, interpreter.some(self.graph, feed, needed) if needed else {}
+        return self._last[1]
+
+    def _with_expected(self, node: Node, result: Array, feed: Arrays) -> tuple[Node, Array, Array]:
+        expected = self._floats(feed)[source_of(self.quantised, node.output)]
+        return node, expected, _to_floats(self.quantised, node.output, result, expected)
+
+    def own_results(self, feed: Arrays) -> Iterator[tuple[Node, Array, Array]]:
+        """Each layer, its float tensor, and what it gives for the float model's inputs."""
+        for node in self._layers:
+            inputs = [_from_floats(self.quantised, n, self._floats(feed)) for n in node.inputs]
+            yield self._with_expected(node, self._compute(node, inputs)[0], feed)
+
+    def own(self, samples: Iterable[Arrays], batch: int) -> dict[Node, Comparison]:
+        """The error of each layer by itself."""
+        own = self._blank()
+        for feed in samples:
+            _add(own, self.own_results(feed), quiet_samples(feed, batch))
+        return own
+
+    def _blank(self) -> dict[Node, Comparison]:
+        return {node: Comparison(_channel_axis(node)) for node in self._layers}
+
+    def errors(
+        self, samples: Iterable[Arrays], known: dict[Node, Comparison] | None = None
+    ) -> list[LayerError]:
+        """`known` is what `own` gives for the same samples, each taken as a whole."""
+        own, so_far = known or self._blank(), self._blank()
+        makers = {node.output: node for node in self._layers}
+        for feed in samples if makers else ():
+            quiet = quiet_samples(feed, 1)
+            _add(own, () if known else self.own_results(feed), quiet)
+            tensors = interpreter.tensors(self.quantised, feed, self._compute)
+            results = (self._with_expected(makers[n], x, feed) for n, x in tensors if n in makers)
+            _add(so_far, results, quiet)
+        return [
+            LayerError(
+                *(node.name, node.label, node.precision),
+                *(own[node].error, own[node].median_channel_error, so_far[node].error),
+            )
+            for node in self._layers
+        ]
 
 
-def compare_layers(
-    graph: Graph,
-    quantised: Graph,
-    samples: Iterable[Arrays],
-    batch: int,
-    accumulated: dict[Node, Comparison] | None = None,
-) -> dict[Node, Comparison]:
-    """The own error of each of VTA's layers. If `accumulated` is given, it is filled in too."""
-    own: dict[Node, Comparison] = {}
-    for feed in samples:
-        layers, quiet = {}, quiet_samples(feed, batch)
-        for node, expected, result in own_results(graph, quantised, feed):
-            own.setdefault(node, Comparison(_channel_axis(node))).add(expected, result, quiet)
-            layers[node.output] = node, expected
-        if accumulated is None or not layers:
-            continue
-        for name, array in interpreter.tensors(quantised, feed):
-            if name in layers:
-                node, expected = layers[name]
-                comparison = accumulated.setdefault(node, Comparison())
-                comparison.add(expected, _to_floats(quantised, name, array, expected), quiet)
-    return own
-
-
-def layer_errors(graph: Graph, quantised: Graph, samples: Iterable[Arrays]) -> list[LayerError]:
-    accumulated: dict[Node, Comparison] = {}
-    return [
-        LayerError(
-            *(node.name, node.label, node.precision),
-            *(own.error, own.median_channel_error, accumulated[node].error),
-        )
-        for node, own in compare_layers(graph, quantised, samples, 1, accumulated).items()
-    ]
+def _add(
+    comparisons: dict[Node, Comparison], results: Iterable[tuple[Node, Array, Array]], quiet: Array
+) -> None:
+    for node, expected, result in results:
+        comparisons[node].add(expected, result, quiet)

@@ -36,7 +36,8 @@ class Samples:
     def keeping(self, stream: Iterable[Arrays]) -> Iterator[Arrays]:
         for arrays in stream:
             self.append(arrays)
-            yield arrays
+            # The stream may use its arrays again, while a thread still reads them.
+            yield {name: array.copy("K") for name, array in arrays.items()}
 
     def __len__(self) -> int:
         return len(self._index)

@@ -6,6 +6,7 @@ to be right. Otherwise it is computed again in floats, and the comparison decide
 be jumpy, since that only costs time. Only for a kernel without its source must a threshold decide.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.linalg import norm
 
+from vtasim.errors import VtaError
 from vtasim.graph import ir
 from vtasim.graph.accuracy.comparison import Yardstick
 from vtasim.graph.accuracy.judged import by_sample, judged_tensors, quiet_samples
@@ -192,14 +194,28 @@ class Validity:
             for name, own in self._graph.outputs.items()
         )
 
-    def require(self, feed: Arrays, seen: Sighting, always: bool = False) -> None:
+    def _doubts(self, seen: Sighting) -> tuple[dict[str, tuple[int, int]], list[str]]:
+        """The tensors that saturate more than in earlier runs, and those of another size."""
+        sizes = self._all_sizes(seen).items()
+        unlike = [name for name, bins in sizes if not self._sizes[name].issuperset(bins)]
+        return self._oversaturated(seen), unlike
+
+    def floats_for(self, feed: Arrays, seen: Sighting) -> Arrays | None:
+        """What `require` would compute as things stand, so that another thread can do that."""
+        with contextlib.suppress(VtaError):  # If it still needs them, it meets the error itself.
+            if self.judged and any(self._doubts(seen)):
+                return self._floats(feed, self.judged)
+        return None
+
+    def require(
+        self, feed: Arrays, seen: Sighting, always: bool = False, floats: Arrays | None = None
+    ) -> None:
         """Refuse the run if an output is lost. With `always`, no earlier run vouches for it."""
-        saturated, sizes = self._oversaturated(seen), self._all_sizes(seen)
-        unlike = [name for name, bins in sizes.items() if not self._sizes[name].issuperset(bins)]
+        saturated, unlike = self._doubts(seen)
         if not (always or saturated or unlike) or not self.judged:
             return
-        floats = self._floats(feed, self.judged).items()
-        errors = {name: self._error(name, feed, x, seen.tensors[name]) for name, x in floats}
+        wanted = (floats or self._floats(feed, self.judged)).items()
+        errors = {name: self._error(name, feed, x, seen.tensors[name]) for name, x in wanted}
         name, error = max(errors.items(), key=lambda pair: pair[1])
         if error > self.lost:
             raise AccuracyError(self._refusal(name, error, saturated, unlike))

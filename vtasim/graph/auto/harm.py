@@ -11,8 +11,8 @@ import numpy as np
 
 from vtasim.graph.accuracy.comparison import Yardstick
 from vtasim.graph.accuracy.judged import judged_tensors, quiet_samples
-from vtasim.graph.accuracy.measuring import OutputComparisons, own_results, source_of
-from vtasim.graph.ir import Array, Arrays, Graph, Node
+from vtasim.graph.accuracy.measuring import LayerMeter, OutputComparisons, source_of
+from vtasim.graph.ir import Array, Arrays, Node
 from vtasim.graph.reference import interpreter
 
 #: Each halving runs the float model twice.
@@ -20,17 +20,17 @@ _HALVINGS = 10
 
 
 def harm_of_layers(
-    graph: Graph,
-    quantised: Graph,
+    meter: LayerMeter,
     feed: Arrays,
     outputs: OutputComparisons,
     errors: Mapping[Node, float],
 ) -> dict[Node, float]:
     """For the layers whose own `errors` are given, on one input. Layers that were not told apart
     share their harm by those errors."""
+    graph = meter.graph
     added = {
-        node: (source_of(quantised, node.output), result - expected)
-        for node, expected, result in own_results(graph, quantised, feed)
+        node: (source_of(meter.quantised, node.output), result - expected)
+        for node, expected, result in meter.own_results(feed)
         if node in errors and expected.dtype.kind == "f"
     }
     yardsticks = dict.fromkeys(judged_tensors(graph), Yardstick())

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from vtasim.graph import ir
 from vtasim.graph.accuracy import measuring
 from vtasim.graph.accuracy.comparison import Comparison
-from vtasim.graph.accuracy.measuring import affordable, compare_layers
+from vtasim.graph.accuracy.digests import digest
+from vtasim.graph.accuracy.measuring import affordable
 from vtasim.graph.accuracy.samples import Samples
 from vtasim.graph.auto.harm import harm_of_layers
 from vtasim.graph.gradient.marks import BACKWARD
@@ -75,20 +76,23 @@ def widen(
         if over > 1 or any(map(_has_flaws, outputs)):
             places = trial.outputs.worst_runs()[: affordable(job.graph, _LAYER_SAMPLES)]
             worst = [samples[place] for place in places]
-            own = compare_layers(job.graph, trial.graph, worst, trial.outputs.batch)
-            errors = {node: own[node].severity for node in own if _can_widen(node, job)}
-            free = _free_to_widen(trial.graph)
-            if over <= 1:
-                picked += _against_flaws(errors, free, outputs, last_layers(trial.graph))
-            elif gifts := _gifts(errors, free):
-                picked += gifts
-            else:
-                harm = harm_of_layers(job.graph, trial.graph, worst[0], trial.outputs, errors)
-                share = max(min(1 - 1 / over**2, _BOLDEST), _HASTE * (done + 1))
-                picked += _best_value(harm, job.graph, share)
-                # int16 mends only the input's half of the error, which would still be too much.
-                hopeless = (n for n in picked if n.precision == WIDE and harm[n] > tolerance / 2)
-                leaps = {node.name: EXACT for node in hopeless}
+            with trial.model._layer_meter() as meter:
+                own = meter.own(worst, trial.outputs.batch)
+                errors = {node: own[node].severity for node in own if _can_widen(node, job)}
+                free = _free_to_widen(trial.graph)
+                if over <= 1:
+                    picked += _against_flaws(errors, free, outputs, last_layers(trial.graph))
+                elif gifts := _gifts(errors, free):
+                    picked += gifts
+                else:
+                    harm = harm_of_layers(meter, worst[0], trial.outputs, errors)
+                    share = max(min(1 - 1 / over**2, _BOLDEST), _HASTE * (done + 1))
+                    picked += _best_value(harm, job.graph, share)
+                    # int16 mends only the input's half of the error, which would still be too much.
+                    hopeless = (n for n in picked if harm.get(n, 0) > tolerance / 2)
+                    leaps = {node.name: EXACT for node in hopeless if node.precision == WIDE}
+            if trial.outputs.batch == 1:
+                trial.model._own_errors = [*map(digest, worst)], own
         wider = {node.name: _next(chosen.get(node.name, node.precision)) for node in picked}
         if wider.items() <= chosen.items():
             break
@@ -182,15 +186,13 @@ def _free_to_widen(graph: Graph) -> set[Node]:
 
     Wide sums cost them no more cycles than their int8 epilogue does.
     """
-    from scipy.cluster.hierarchy import DisjointSet  # It is slow to import, and seldom needed.
-
     layers = [node for node in graph.nodes if not node.is_on_host]
-    runs = DisjointSet(layers)
+    runs = {node: {node} for node in layers}
     makers = {node.output: node for node in layers if graph.values[node.output].is_on_device}
     for node in layers:
-        for name in node.inputs:
-            if name in makers:
-                runs.merge(node, makers[name])
+        for maker in filter(None, map(makers.get, node.inputs)):
+            if (run := runs[maker]) is not (joining := runs[node]):
+                run |= joining
+                runs |= dict.fromkeys(joining, run)
     sliding = {n for n in layers if ir.has_kernel(n) and n.is_convolution and not n.is_driven}
-    short = (run for run in runs.subsets() if len(run & sliding) <= _SHORT_RUN)
-    return {node for run in short for node in run}
+    return {node for node in layers if len(runs[node] & sliding) <= _SHORT_RUN}

@@ -1,5 +1,6 @@
 """The values that each tensor takes on sample inputs, and the int8 range that suits them."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from vtasim.errors import InputError, ModelError
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Arrays, Graph
 from vtasim.graph.reference.interpreter import tensors
+from vtasim.parallel.threads import mapped
 
 #: How far a channel's range may move from the tensor's peak towards its own, in logarithms. Half
 #: way leaves room for other inputs, and shares the cost with the next layer's weights.
@@ -111,19 +113,25 @@ class Calibration:
     def is_finite(self, name: str) -> bool:
         return (name, 1) not in self._found or self.of(name).peak < _LARGEST
 
-    def observe(self, feeds: Iterable[Arrays]) -> Self:
-        graph, outputs, count = self._graph, set(self._graph.outputs.values()), 0
-        for feed in feeds:
-            count += 1
-            finite_outputs = True
-            for name, array in tensors(graph, feed):
-                for axis in self._axes.get(name, ()) if np.size(array) else ():
-                    seen, before = Statistics.of(array, axis), self._found.get((name, axis))
-                    self._found[name, axis] = before + seen if before else seen
-                if name in outputs and array.dtype.kind == "f":
-                    finite_outputs &= bool(np.isfinite(array).all())
-            if not finite_outputs:
-                self._require_finite_products(feed)
+    def _of_one(self, feed: Arrays) -> tuple[dict[tuple[str, int], Statistics], Arrays | None]:
+        """With the feed, if an output is not finite."""
+        found, outputs, are_finite = {}, set(self._graph.outputs.values()), True
+        for name, array in tensors(self._graph, feed):
+            for axis in self._axes.get(name, ()) if np.size(array) else ():
+                found[name, axis] = Statistics.of(array, axis)
+            if name in outputs and array.dtype.kind == "f":
+                are_finite &= bool(np.isfinite(array).all())
+        return found, None if are_finite else feed
+
+    def observe(self, feeds: Iterable[Arrays], workers: int = 1) -> Self:
+        graph, count = self._graph, 0
+        with contextlib.closing(mapped(self._of_one, feeds, workers)) as runs:
+            for found, suspect in runs:
+                count += 1
+                for key, seen in found.items():
+                    self._found[key] = self._found[key] + seen if key in self._found else seen
+                if suspect is not None:
+                    self._require_finite_products(suspect)
         if not count and any(value.dtype == "float32" for value in graph.values.values()):
             raise InputError("there is nothing to calibrate with; give at least one input")
         return self

@@ -29,6 +29,8 @@ class Job:
     pins: Mapping[str, str] = field(default_factory=dict)
     #: The samples. Without any, a calibration is assumed.
     feeds: Iterable[Arrays] | None = None
+    #: The threads that may run them.
+    workers: int = 1
     calibration: Calibration = field(default_factory=lambda: Calibration(Graph()))
     #: The precision of each product that is neither pinned nor `chosen`.
     usual: str = INT8
