@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.18...3.30)
-project(vtasim LANGUAGES CXX)
+project(vtasim LANGUAGES C CXX)
 
+set(CMAKE_C_STANDARD 99)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
@@ -10,7 +11,7 @@ find_package(nanobind CONFIG REQUIRED)
 # Each package keeps its hot loops beside its Python. tsim's C++ is built with the RTL instead.
 set(sources "")
 foreach(package _native check timing fsim compiler graph)
-  file(GLOB_RECURSE found CONFIGURE_DEPENDS "vtasim/${package}/*.cpp")
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS "vtasim/${package}/*.cpp" "vtasim/${package}/*.c")
   list(APPEND sources ${found})
 endforeach()
 
@@ -18,6 +19,9 @@ nanobind_add_module(core NOMINSIZE ${sources})
 target_include_directories(core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 if(NOT MSVC)
   target_compile_options(core PRIVATE -Wall -Wextra)
+  # The converts' floats must round as NumPy's do. Nothing reads their errno or their traps.
+  set_source_files_properties(vtasim/graph/runtime/core/converts.c PROPERTIES COMPILE_OPTIONS
+                              "-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
 endif()
 install(TARGETS core LIBRARY DESTINATION vtasim/_native)
 if(NOT SKBUILD_STATE STREQUAL "editable")  # A checkout reads these folders itself.

@@ -109,6 +109,10 @@ class Fsim(Device):
         with self._guard:
             return self._memory.view(region).copy()
 
+    def view(self, region: Region) -> Bytes:
+        """The region's own bytes, to read or to write until the next run."""
+        return self._memory.view(region)
+
     def watch_saturation(self, program: Program) -> None:
         """From now on, its results also say which STOREs wrote values at the ends of int8."""
         self._watched.add(program)

@@ -63,10 +63,13 @@ class Sighting(NamedTuple):
         self.saturated[name] = count_before + count, size_before + size
 
     def note(self, name: str, highest: int, lowest: int, value: Value) -> None:
-        """For a tensor in device memory. With a zero point, its lowest value stands for zero."""
-        if not (value.grid and value.grid.zero):
-            highest += lowest
-        self.saturated[name] = highest, math.prod(value.shape)
+        """For a tensor in device memory."""
+        self.saturated[name] = highest + lowest * self.minds_lowest(value), math.prod(value.shape)
+
+    @staticmethod
+    def minds_lowest(value: Value) -> bool:
+        """With a zero point, a tensor's lowest value stands for zero."""
+        return not (value.grid and value.grid.zero)
 
 
 def extremes(integers: Array) -> tuple[int, int]:

@@ -24,9 +24,9 @@ def operands(node: Driven, *inputs: Array) -> tuple[Array, ...]:
             return tuple(map(to_int8, inputs, scales))
         case ir.Product(rows=ir.Fixed(scales, is_lenient=lenient)):
             integers = [to_int8(x, s, 0, lenient) for x, s in zip(inputs, scales, strict=True)]
-            return _stacked(*integers) if node.form == "matmul" else tuple(integers)
+            return stacked(*integers) if node.form == "matmul" else tuple(integers)
         case ir.Product(rows=ir.Wide() as rows):
-            return wide.operands(rows, *_as_rows(node, rows, *inputs))
+            return wide.operands(rows, *as_rows(node, rows, *inputs))
     raise TypeError(f"{node} is not driven")
 
 
@@ -50,7 +50,7 @@ def results(node: Driven, output: Array, *facts: Array) -> Array:
         case ir.Product(rows=ir.Fixed(_, scale, shape)):
             return output.reshape(shape) * np.float32(scale)
         case ir.Product(rows=ir.Wide() as rows):
-            return _from_rows(node, rows, wide.sums_of(rows, output, *facts))
+            return from_rows(node, rows, wide.sums_of(rows, output, *facts))
     raise TypeError(f"{node} is not driven")
 
 
@@ -64,7 +64,7 @@ def unrounded(node: ir.Product, x: Array, *other: Array) -> Array:
         case ir.Wide(grids=(_, *_)), _:  # The model's own rounding stays.
             return run(node, x, *other)
         case ir.Wide() as rows, _ if not other:
-            return _from_rows(node, rows, wide.unrounded(rows, *_as_rows(node, rows, x)))
+            return from_rows(node, rows, wide.unrounded(rows, *as_rows(node, rows, x)))
         case ir.Fixed((step,), scale), ir.Rescale(shifts=np.ndarray() as shifts, shift=shift):
             other = ((node.kernel.T * (scale / step * 0.5 ** (shifts + shift))).astype("f"),)
     return np.asarray(x @ other[0])
@@ -84,16 +84,18 @@ def unrounded_call(node: ir.Call, use: ir.KernelUse, *inputs: Array) -> Array:
     return result.reshape(use.image) / np.float32(use.scales[-1]) if use.image else result
 
 
-def _stacked(a: Array, b: Array) -> tuple[Array, ...]:
+def stacked(a: Array, b: Array) -> tuple[Array, ...]:
     """Both as [stack, rows, depth]: the second operand takes the place of a kernel."""
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    whole = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b.swapaxes(-1, -2)))
-    return tuple(x.reshape(-1, *x.shape[-2:]) for x in whole)
+    b = b.swapaxes(-1, -2)
+    if a.shape[:-2] != b.shape[:-2]:
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b))
+    return a.reshape(-1, *a.shape[-2:]), b.reshape(-1, *b.shape[-2:])
 
 
-def _as_rows(node: ir.Product, rows: ir.Wide, x: Array, *other: Array) -> tuple[Array, ...]:
+def as_rows(node: ir.Product, rows: ir.Wide, x: Array, *other: Array) -> tuple[Array, ...]:
     if node.form == "matmul":
-        return _stacked(x, *other)
+        return stacked(x, *other)
     if node.form == "conv":
         x = np.ascontiguousarray(windows.unfold(x, node.window).transpose(0, 2, 3, 1, 4, 5))
     elif node.form == "transposed":
@@ -102,7 +104,7 @@ def _as_rows(node: ir.Product, rows: ir.Wide, x: Array, *other: Array) -> tuple[
     return (x.reshape(-1, stack, depth).swapaxes(0, 1),)
 
 
-def _from_rows(node: ir.Product, rows: ir.Wide, sums: Array) -> Array:
+def from_rows(node: ir.Product, rows: ir.Wide, sums: Array) -> Array:
     """As float32, or as int32 that wraps as ONNX's does."""
     if node.is_convolution:
         sums = sums.swapaxes(0, 1).reshape(*rows.pixels, len(node.bias), -1)

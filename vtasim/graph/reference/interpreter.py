@@ -1,6 +1,7 @@
 """Runs a graph, float or quantised, node by node and with no device."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,59 +17,73 @@ from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, run_node
 Compute = Callable[[Node, Sequence[Array]], Sequence[Array]]
 
 
+#: What `blamed` explains.
+FAULTS = IndexError, OnnxRuntimeError, InputError
+
+
 def evaluate(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequence[Array]:
     """Unless it `rounds`, nothing is rounded or clipped but by a pre-quantised model's wish."""
     try:
         with np.errstate(all="ignore"):  # ONNX has infinities and NaNs, and no warnings.
             return _results(node, inputs, rounds)
-    except IndexError as error:
-        raise InputError(f"{node}: {error}; give indices that are within the table") from None
-    except OnnxRuntimeError as error:
-        raise InputError(f"{node} cannot run on these inputs: {error}") from None
-    except InputError as error:
-        raise InputError(f"{node}: {error}") from None
+    except FAULTS as error:
+        raise blamed(node, error) from None
+
+
+def blamed(node: Node, error: Exception) -> InputError:
+    if isinstance(error, IndexError):
+        return InputError(f"{node}: {error}; give indices that are within the table")
+    if isinstance(error, OnnxRuntimeError):
+        return InputError(f"{node} cannot run on these inputs: {error}")
+    return InputError(f"{node}: {error}")
 
 
 def _results(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequence[Array]:
-    result = _computed(node, inputs, rounds)
+    return as_tuple(function_of(node, rounds)(*inputs))
+
+
+def as_tuple(result: Any) -> tuple[Array, ...]:
     return result if isinstance(result, tuple) else (np.asarray(result),)
 
 
-def _computed(node: Node, inputs: Sequence[Array], rounds: bool) -> Any:
+def function_of(node: Node, rounds: bool = True) -> Callable[..., Any]:
+    """It takes the node's inputs, and gives its result or a tuple of them."""
     match node:
         case ir.Host(ir.Onnx() as onnx) | ir.Pool(onnx=ir.Onnx() as onnx):
-            return run_node(onnx, *inputs)
+            return partial(run_node, onnx)
         case ir.Host(ir.Gates() as gates):
-            return recurrence.run_gates(gates, *inputs)
+            return partial(recurrence.run_gates, gates)
         case ir.Host(ir.Draw() as draw):
-            return noise.drawn(draw, *inputs)
+            return partial(noise.drawn, draw)
         case ir.Host(ir.PythonFunction() as function):
-            return function(*inputs)
+            return function
         case ir.Convert():
-            return _converted(node, rounds, *inputs)
+            return partial(_converted, node, rounds)
         case ir.Move():
-            return layers.moved(node, *inputs)
+            return partial(layers.moved, node)
         case ir.Scan():
-            return _scanned(node, inputs, rounds)
+            return partial(_scanned, node, rounds)
         case ir.Call(kernel=None):
-            return kernels.in_floats(node, *inputs)
+            return partial(kernels.in_floats, node)
         case ir.Call(kernel=ir.KernelUse() as use) if not rounds:
-            return driven.unrounded_call(node, use, *inputs)
+            return partial(driven.unrounded_call, node, use)
         case ir.Call(kernel=ir.KernelUse() as use) if use.image:
-            return kernels.run_kernel(use, *inputs).reshape(use.image)
+            return lambda *inputs: kernels.run_kernel(use, *inputs).reshape(use.image)
         case ir.Product() if node.rows and not rounds:
-            return driven.unrounded(node, *inputs)
+            return partial(driven.unrounded, node)
         case ir.Product() | ir.Call() if node.is_driven:
-            return driven.run(node, *inputs)
+            return partial(driven.run, node)
         case ir.Activated(rescale=ir.Rescale()):
-            return layers.int8_layer(node, *inputs, rounds=rounds or node.precision == ir.EXACT)
+            return partial(layers.int8_layer, node, rounds=rounds or node.precision == ir.EXACT)
         case ir.Pool("max", window):
-            return windows.max_pool(inputs[0], window)
+            return partial(windows.max_pool, window=window)
         case ir.Product():
-            return layers.float_product(node, *inputs)
-        case ir.Elementwise(function):
-            x = layers.ARITHMETIC[function](*inputs) if function in ir.ARITHMETIC else inputs[0]
-            return _activated(x, node.activation)
+            return partial(layers.float_product, node)
+        case ir.Elementwise(name) if name in ir.ARITHMETIC:
+            operation, activation = layers.ARITHMETIC[name], node.activation
+            return operation if node.is_bare else lambda *x: _activated(operation(*x), activation)
+        case ir.Elementwise():
+            return partial(_activated, activation=node.activation)
     raise ModelError(f"{node} is malformed; compile the model again")
 
 
@@ -114,7 +129,7 @@ def _converted(node: ir.Convert, rounds: bool, x: Array, *others: Array) -> Any:
             return ((x - np.float32(zero) if zero else x) * ir.along(scales, 1, 4)).reshape(shape)
 
 
-def _scanned(node: ir.Scan, inputs: Sequence[Array], rounds: bool) -> tuple[Array, ...]:
+def _scanned(node: ir.Scan, rounds: bool, *inputs: Array) -> tuple[Array, ...]:
     names = ir.Names({*node.inputs, *node.outputs})
     loop, peaks = unrolled(node, inputs[0].shape, inputs[2].shape, names), np.zeros(2, np.float32)
     live = _follow([loop.start], dict(zip(node.inputs, inputs, strict=True)))

@@ -79,8 +79,10 @@ def _balanced(balance: Balance, rows: Array) -> tuple[Array, Array]:
     """The rows, and whether each has lost the centres."""
     centres, is_centred = balance.centres, np.ones((*rows.shape[:2], 1), bool)
     if balance.spares_quiet_rows:
-        towards = (centres / balance.divisors**2).swapaxes(1, 2)
-        is_centred = 2 * (rows @ towards) >= centres @ towards
+        # In doubles, where the order of a sum is all but sure not to change the answer.
+        towards = centres / balance.divisors**2
+        own, whole = (np.einsum("srd,skd->srk", x, towards, dtype=float) for x in (rows, centres))
+        is_centred = 2 * own >= whole
     centred = rows - (centres if is_centred.all() else centres * is_centred)
     return centred / balance.divisors, is_centred
 

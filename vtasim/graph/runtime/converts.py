@@ -1,9 +1,22 @@
-"""What a conversion does besides its arithmetic: packing, and noticing saturation."""
+"""Describes each conversion to `core/converts.c`, which reads and writes device memory as it lies.
+
+`graph/reference` has the same arithmetic in NumPy. It does the work where the C has no such
+convert: for a layer that VTA could not hold, and a kernel with a layout or terms of its own.
+"""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from vtasim._native import converts as native
+from vtasim.fsim.execution import KERNEL_VARIABLE
 from vtasim.graph import ir
-from vtasim.graph.ir import Array
+from vtasim.graph.ir import Array, Shape
+from vtasim.graph.reference import driven, interpreter
+from vtasim.graph.reference.integer import require_finite
 from vtasim.graph.runtime.executable import Slot
 from vtasim.isa import Tensor
 
@@ -11,42 +24,215 @@ from vtasim.isa import Tensor
 _SATURATING_STEPS = 1.1 * ir.INT8_MAX
 
 
-def saturated_share(x: Array, scale: float) -> float:
-    """How many of the values are well beyond int8 at this scale."""
-    limit = scale * _SATURATING_STEPS
-    if max(x.max(), -x.min()) <= limit:
-        return 0.0
-    return float(np.count_nonzero(np.abs(x) > limit) / x.size)
+class Converted(NamedTuple):
+    #: The outputs that stay on the host.
+    results: Sequence[Array] = ()
+    #: For the device's tensors in which they were counted, how many values are highest and lowest.
+    extremes: Mapping[str, tuple[int, int]] = {}
+    #: The share of the floats that were well beyond int8.
+    saturated: float = 0.0
 
 
-def packed(integers: Array, slot: Slot, how: ir.Quantise | None) -> Array:
-    assert slot.layout
-    if how and how.folds:
-        return _folded(integers, slot.layout, how.folds, how.zero)
-    return slot.layout.pack(slot.terms.admit(integers).reshape(slot.layout.shape))
+#: It takes the node's inputs, with the device's as their bytes, and the bytes that it is to fill.
+Converter = Callable[[Sequence[Array], Sequence[Array]], Converted]
 
 
-def _folded(image: Array, layout: Tensor, folds: tuple[ir.Fold, ...], zero: int) -> Array:
-    """The bytes of an int8 NCHW image, folded, and padded with its zero point.
+class _Layout(NamedTuple):
+    """The C's `VtaLayout`."""
 
-    Once the rows that go together are interleaved, a pixel's lanes are one run of bytes, which
-    NumPy copies a block at a time. That is many times quicker than moving single values. Lanes
-    past the last channel get the next pixel's values, and their weights are zero.
-    """
-    (batch, channels, height, width), (rows, columns) = image.shape, folds
-    batch_blocks, blocks, _, _, block_rows, lanes = layout.packed_shape
-    pixel = rows.pixels * channels
-    reach = (columns.size - 1) * columns.stride + -(-blocks * lanes // pixel)
-    shape = (batch_blocks * block_rows, rows.size, max(reach, columns.lead + width))
-    interleaved = np.full((*shape, rows.pixels, channels), zero, np.int8)
-    inside = interleaved[:batch, :, columns.lead : columns.lead + width]
-    for row, channel in np.ndindex(rows.pixels, channels):
-        first = max(0, -((row - rows.lead) // rows.stride))
-        top = first * rows.stride + row - rows.lead
-        taken = image[:, channel, top : height : rows.stride][:, : max(0, rows.size - first)]
-        inside[:, first : first + taken.shape[1], :, row, channel] = taken
+    stack: int
+    rows: int
+    channels: int
+    area: int
+    block_rows: int
+    lanes: int
 
-    image_step, row_step = interleaved.strides[:2]
-    steps = (image_step * block_rows, lanes, row_step, pixel * columns.stride, image_step)
-    elements = np.ndarray(layout.packed_shape[:-1], f"V{lanes}", interleaved, strides=steps)
-    return np.ascontiguousarray(elements).reshape(-1).view(np.uint8)
+
+def converter(node: ir.Node, slots: Mapping[str, Slot]) -> Converter:
+    """For a node of the host that reads or writes the device's memory."""
+    on_device = {name: slots[name] for name in (*node.inputs, *node.outputs) if slots[name].layout}
+    layouts = {name: layout for name, slot in on_device.items() if (layout := _layout_of(slot))}
+    if not isinstance(node, ir.Convert) or len(layouts) < len(on_device):
+        return _by_reference(node, slots)
+    first = layouts.get(node.inputs[0]) or layouts[node.output]
+    match node.how:
+        case ir.Quantise() as how:
+            return _quantiser(node.output, first, how)
+        case ir.Dequantise(shape, scales, zero, recipe):
+            unclipped = _by_reference(node, slots) if recipe else None
+            return _dequantiser(node.inputs[0], first, shape, scales, zero, unclipped)
+        case ir.Operands(ir.Product(rows=ir.Wide() as wide) as of):
+            return _splitter(of, wide, slots[node.inputs[0]].value.shape, [*layouts.values()])
+        case ir.Results(ir.Product(rows=ir.Wide() as wide) as of):
+            return _joiner(of, wide, first)
+        case ir.Operands(ir.Product(rows=ir.Fixed() as fixed) as of):
+            return _fixed_operands(layouts, fixed.scales, fixed.is_lenient, of.form == "matmul")
+        case ir.Operands(ir.Call(kernel=ir.KernelUse() as use)):
+            return _fixed_operands(layouts, use.scales)
+        case ir.Results(ir.Product(rows=ir.Fixed() as fixed)):
+            return _dequantiser(node.inputs[0], first, fixed.shape, fixed.scale)
+        case ir.Results(ir.Call(kernel=ir.KernelUse() as use)):
+            return _dequantiser(node.inputs[0], first, use.shapes[-1], use.scales[-1])
+    raise ValueError("it converts nothing")
+
+
+def _layout_of(slot: Slot) -> _Layout | None:
+    """If two neighbouring axes are cut, and any int8 will do."""
+    tensor = slot.layout
+    if not tensor or tensor.dtype != "int8" or slot.terms.form or slot.terms.within:
+        return None
+    shape, cuts = tensor.shape, tensor.cuts()
+    at = min(cuts, default=0)
+    if [*cuts] != [at, at + 1] or cuts[at + 1].bit_count() != 1:
+        return None
+    sizes = math.prod(shape[:at]), shape[at], shape[at + 1], math.prod(shape[at + 2 :])
+    return _Layout(*sizes, *cuts.values())
+
+
+def _build() -> native.Build:
+    """The fastest, unless fsim is held to a slower kernel that has one of its name."""
+    return native.BUILDS.get(
+        os.environ.get(KERNEL_VARIABLE, ""), next(iter(native.BUILDS.values()))
+    )
+
+
+def _each(values: Array | float, shape: Shape, dtype: type = np.float32) -> Array:
+    return np.array(np.broadcast_to(values, shape), dtype, order="C")
+
+
+def _aligned(x: Array) -> Array:
+    return x if x.dtype == np.float32 and x.flags.aligned else x.astype(np.float32)
+
+
+def _by_reference(node: ir.Node, slots: Mapping[str, Slot]) -> Converter:
+    function = interpreter.function_of(node)
+
+    def unpacked(x: Array, layout: Tensor | None) -> Array:
+        return layout.unpack(x.copy()) if layout else x
+
+    def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
+        results = function(*map(unpacked, inputs, (slots[name].layout for name in node.inputs)))
+        unfilled, on_host = iter(targets), []
+        for name, result in zip(node.outputs, interpreter.as_tuple(results), strict=True):
+            if layout := slots[name].layout:
+                admitted = slots[name].terms.admit(result)
+                next(unfilled)[:] = layout.pack(admitted.reshape(layout.shape))
+            else:
+                on_host.append(result)
+        return Converted(on_host)
+
+    return convert
+
+
+def _quantiser(name: str, layout: _Layout, how: ir.Quantise) -> Converter:
+    quantise, (_, channels, *size) = _build().quantise, how.shape
+    limit = math.inf if how.is_exact else float(np.max(how.scales) * _SATURATING_STEPS)
+    with np.errstate(all="ignore"):
+        gains = _each(np.float32(1) / how.scales, (channels,))
+    folds = (how.shape[1:], *how.folds) if how.folds else None
+    described = native.Quantise(layout, gains, how.zero, limit, folds)
+    shape, is_image = (layout.stack, layout.rows, -1), bool(folds) or math.prod(size) > 1
+
+    def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
+        x = _aligned(np.ascontiguousarray(inputs[0]) if is_image else inputs[0]).reshape(shape)
+        highest, lowest, beyond, has_non_finite = quantise(described, x, targets[0])
+        if has_non_finite and not how.is_lenient:
+            require_finite(x)
+        return Converted((), {name: (highest, lowest)}, beyond / x.size)
+
+    return convert
+
+
+def _fixed_operands(
+    layouts: Mapping[str, _Layout],
+    scales: Sequence[float],
+    is_lenient: bool = False,
+    is_matmul: bool = False,
+) -> Converter:
+    each = []
+    for (name, layout), scale in zip(layouts.items(), scales, strict=False):
+        shape = layout.rows, layout.channels, layout.area, 1
+        how = ir.Quantise(shape, np.array(scale, np.float32), is_lenient=is_lenient)
+        each.append(_quantiser(name, layout, how))
+
+    def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
+        extremes: dict[str, tuple[int, int]] = {}
+        matrices = driven.stacked(*inputs) if is_matmul else inputs
+        for quantise, x, target in zip(each, matrices, targets, strict=True):
+            extremes |= quantise((x,), (target,)).extremes
+        return Converted((), extremes)
+
+    return convert
+
+
+def _dequantiser(
+    name: str,
+    layout: _Layout,
+    shape: Shape,
+    scales: Array | float,
+    zero: int = 0,
+    unclipped: Converter | None = None,
+) -> Converter:
+    dequantise = _build().dequantise
+    described = native.Dequantise(layout, _each(scales, (layout.channels,)), zero)
+
+    def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
+        result = np.empty(shape, np.float32)
+        extremes = dequantise(described, inputs[0], result)[:2]
+        if unclipped and any(extremes):
+            (result,) = unclipped(inputs, targets).results
+        return Converted((result,), {name: extremes})
+
+    return convert
+
+
+def _splitter(
+    node: ir.Product, wide: ir.Wide, shape: Shape, layouts: Sequence[_Layout]
+) -> Converter:
+    split, (stack, rows, depth, columns) = _build().split, wide.sizes
+    divisors = centres = towards = slides = None
+    if wide.balance and not wide.grids:
+        divisors, centres = (_each(x, (stack, 1, depth)) for x in wide.balance[:2])
+        towards = centres / divisors**2 if wide.balance.spares_quiet_rows else None
+    if node.form == "conv":
+        size, window = ir.as_image(shape)[2:], node.window
+        slides = [*zip(size, *window, window.positions(size), strict=False)]
+    sides = [*zip(layouts, (rows, columns), wide.grids or (None, None), strict=False)]
+    shapes = [(native.FACTS, stack, count) for _, count, _ in sides]
+    described = [
+        native.Operand(layout, (stack, count, depth), grid, divisors, centres, towards, slides)
+        for layout, count, grid in sides
+    ]
+
+    def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
+        if slides:
+            matrices: Sequence[Array] = (np.ascontiguousarray(inputs[0]).reshape(1, 1, -1),)
+        else:
+            matrices = driven.as_rows(node, wide, *inputs)
+        facts = [*map(np.empty, shapes)]
+        if not split(described, [*map(_aligned, matrices)], targets, facts):
+            require_finite(np.array(np.nan))
+        return Converted(facts)
+
+    return convert
+
+
+def _joiner(node: ir.Product, wide: ir.Wide, layout: _Layout) -> Converter:
+    join, (stack, rows, depth, columns) = _build().join, wide.sizes
+    constant: list[Array] = []
+    if weights := wide.weights:
+        totals = weights.totals - depth * weights.zero.astype(float)
+        constant.append(np.stack([weights.zero, totals, weights.scale, np.ones_like(totals)]))
+    overlaps = node.form == "transposed"  # The shares that meet are added before any is rounded.
+    offsets = _each(wide.balance.offsets, (stack, 1, columns), float) if wide.balance else None
+    bias = np.array(node.bias, float) if node.bias.size and not overlaps else None
+    area = math.prod(wide.pixels[1:]) if node.form == "conv" else 0
+    described = native.Sums(layout, wide.sizes, wide.sum_bytes, wide.shift, offsets, bias, area)
+    shape, dtype = ((stack, rows, columns), "float64") if overlaps else (wide.shape, wide.dtype)
+
+    def convert(inputs: Sequence[Array], _: Sequence[Array]) -> Converted:
+        (packed, left, right), result = (*inputs, *constant), np.empty(shape, dtype)
+        join(described, packed, left, right, result)
+        return Converted((driven.from_rows(node, wide, result) if overlaps else result,))
+
+    return convert

@@ -1,12 +1,17 @@
 """What an inference gives back."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple, cast
 
 from vtasim.display import Table, card, counted, milliseconds, percent
 from vtasim.graph.ir import FLOAT, Array, Call, Node, Product, Scan, Wide
-from vtasim.graph.runtime.executable import Executable, Launch, Layer, shared_out
+from vtasim.graph.runtime.executable import Executable, Layer, shared_out
 from vtasim.isa import Result
+from vtasim.timing import PynqTiming, RtlTiming
 from vtasim.timing.parameters import USUAL_CLOCK_HZ
 
 _MOST_SATURATED = 0.01
@@ -104,6 +109,23 @@ class Inference:
         )
 
 
+class _BuiltWhenRead:
+    """An inference's `layers`. It may be given a run's `Account` in their place."""
+
+    def __get__(self, inference: Inference | None, _: type) -> object:
+        if inference is None:
+            return self
+        if isinstance(given := vars(inference)["layers"], Account):
+            given = vars(inference)["layers"] = given.reports()
+        return given
+
+    def __set__(self, inference: Inference, given: list[LayerReport] | Account) -> None:
+        vars(inference)["layers"] = given
+
+
+Inference.layers = _BuiltWhenRead()  # type: ignore[assignment]
+
+
 def placements(layers: Sequence[LayerReport]) -> str:
     on_vta = sum(layer.placement != "host" for layer in layers)
     return f"{counted(len(layers), 'layer')} ({on_vta:,} on VTA)"
@@ -119,31 +141,97 @@ def costliest_first(layers: Sequence[LayerReport]) -> list[int]:
     return sorted(range(len(layers)), key=lambda place: -seconds(layers[place]))
 
 
-class Reports:
-    """Collects the layers' reports during one inference."""
+class _Spent(NamedTuple):
+    """What all of one launch's runs took."""
 
-    def __init__(self, executable: Executable) -> None:
-        self.of = {layer: blank_report(layer) for layer in executable.layers}
-        self._peak, self._launches = 2 * executable.config.multipliers, 0
+    runs: int
+    cycles: int | None
+    seconds: float
+    counters: dict[str, int]
 
-    def add(self, launch: Launch, result: Result, ends: Sequence[float]) -> None:
-        """Each of the launch's layers ends this far through it."""
-        self._launches += 1
-        shares = shared_out(result.cycles or 0, ends)
-        for layer, start, end, share in zip(launch.layers, [0, *ends], ends, shares, strict=False):
-            report = self.of[layer]
-            report.runs += 1
-            report.seconds += result.seconds * (end - start)
-            counters = layer.counters if launch.layers[1:] else result.counters
-            report.counters = {k: report.counters.get(k, 0) + n for k, n in counters.items()}
-            if result.cycles is not None:
-                report.cycles = (report.cycles or 0) + share
+
+class _Share(NamedTuple):
+    """A launch's layers: their places, how far through it each ends, and their own counters."""
+
+    places: list[int]
+    ends: list[float]
+    counters: list[dict[str, int]]
+
+
+class Ledger:
+    """What reports say of every run. An inference keeps this alive, and so it holds no weights."""
+
+    def __init__(self, executable: Executable, timing: RtlTiming | PynqTiming) -> None:
+        layers, self._peak = executable.layers, 2 * executable.config.multipliers
+        places = {layer: place for place, layer in enumerate(layers)}
+        self.blanks = [*map(blank_report, layers)]
+        self._operations = [layer.operations for layer in layers]
+        self._shares = [
+            _Share(
+                [places[layer] for layer in launch.layers],
+                launch.ends(timing),
+                [layer.counters for layer in launch.layers if launch.layers[1:]],
+            )
+            for launch in executable.launches
+        ]
+
+    def reports(self, account: Account) -> list[LayerReport]:
+        reports = [replace(blank, counters={}) for blank in self.blanks]
+        for place, report in enumerate(reports):
+            report.host_seconds = account.host_seconds[place]
+            report.host_bytes = account.host_bytes.get(place, 0)
+            report.saturated = account.saturated.get(place, 0.0)
+        for launch, spent in account.launches.items():
+            places, ends, counters = self._shares[launch]
+            parts = places, pairwise([0, *ends]), shared_out(spent.cycles or 0, ends)
+            for place, (start, end), cycles, own in zip(
+                *parts, counters or [spent.counters], strict=True
+            ):
+                report = reports[place]
+                report.runs += spent.runs
+                report.seconds += spent.seconds * (end - start)
+                report.counters = _added(report.counters, own)
+                if spent.cycles is not None:
+                    report.cycles = (report.cycles or 0) + cycles
+        for report, operations in zip(reports, self._operations, strict=True):
+            if report.cycles:
+                report.utilisation = operations * report.runs / self._peak / report.cycles
+        return reports
+
+
+def _added(counters: dict[str, int], more: dict[str, int]) -> dict[str, int]:
+    return {name: counters.get(name, 0) + count for name, count in more.items()}
+
+
+class Account:
+    """What one run spent, by the places of the executable's layers and of its launches."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.host_seconds = [0.0] * len(ledger.blanks)
+        self.host_bytes: dict[int, int] = {}
+        self.saturated: dict[int, float] = {}
+        self.launches: dict[int, _Spent] = {}
+        self.starts = 0
+
+    def add(self, launch: int, result: Result) -> None:
+        self.starts += 1
+        runs, cycles, seconds, counters = 1, result.cycles, result.seconds, result.counters
+        if before := self.launches.get(launch):
+            runs, seconds = before.runs + 1, before.seconds + seconds
+            cycles = before.cycles if cycles is None else cycles + (before.cycles or 0)
+            counters = _added(before.counters, counters)
+        self.launches[launch] = _Spent(runs, cycles, seconds, counters)
+
+    @property
+    def is_saturated(self) -> bool:
+        return max(self.saturated.values(), default=0) > _MOST_SATURATED
+
+    def reports(self) -> list[LayerReport]:
+        return self._ledger.reports(self)
 
     def inference(self, outputs: dict[str, Array], seed: int) -> Inference:
-        for layer, report in self.of.items():
-            if report.cycles:
-                report.utilisation = layer.operations * report.runs / self._peak / report.cycles
-        return Inference(outputs, list(self.of.values()), self._launches, seed)
+        return Inference(outputs, cast("list[LayerReport]", self), self.starts, seed)
 
 
 def blank_report(layer: Layer) -> LayerReport:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
+import numpy as np
+
 from vtasim.errors import DeviceError
+from vtasim.fsim import Fsim
 from vtasim.graph.ir import Array
 from vtasim.graph.runtime.executable import Executable, Launch, Memory
 from vtasim.isa import Device, Region, Result
@@ -35,18 +38,30 @@ class Residence:
                 whole = stretches.get(slot.memory) or allocate(slot.nbytes)
                 self.regions[name] = whole.slice(slot.offset, slot.nbytes)
             if slot.layout and slot.memory is Memory.CONSTANT:
-                self.write(name, executable.constants[name])
+                device.write(self.regions[name], executable.constants[name])
+        self._bound = {
+            launch: {buffer: self.regions[name] for buffer, name in launch.bindings.items()}
+            for launch in executable.launches
+        }
+        # A subclass may have its own ways to read and write.
+        self._view = device.view if type(device) is Fsim else None
 
-    def read(self, name: str) -> Array:
-        layout = self._slots[name].layout
-        assert layout
-        return layout.unpack(self._device.read(self.regions[name]))
+    def read(self, region: Region) -> Array:
+        """Its bytes, which hold only until the next step."""
+        return self._view(region) if self._view else self._device.read(region)
 
-    def write(self, name: str, packed: Array) -> None:
-        self._device.write(self.regions[name], packed)
+    def to_fill(self, region: Region) -> Array:
+        """Room for its bytes, which count once they are given to `filled`."""
+        return self._view(region) if self._view else np.empty(region.nbytes, np.uint8)
+
+    def filled(self, region: Region, packed: Array) -> None:
+        if not self._view:
+            self._device.write(region, packed)
 
     def run(self, launch: Launch, sizes: Mapping[str, int]) -> Result:
-        regions = {buffer: self.regions[name] for buffer, name in launch.bindings.items()}
+        if not launch.dim:
+            return self._device.run(launch.program, self._bound[launch])
+        regions = dict(self._bound[launch])
         for buffer, stride in launch.strides.items():
             skipped = stride * sizes[launch.dim]
             regions[buffer] = regions[buffer].slice(skipped, regions[buffer].nbytes - skipped)
