@@ -1,6 +1,5 @@
 """A cached property that is safe to fork with."""
 
-import contextlib
 import functools
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,8 @@ else:
         A child that another thread forks at that moment would wait for the lock for ever.
         """
 
-        def __init__(self, func):
-            super().__init__(func)
-            self.lock = contextlib.nullcontext()
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value

@@ -9,6 +9,8 @@ def rehearse(
     shapes: Sequence[tuple[list[int], list[int], int]],
     spans: int,
     schedules: NDArray[np.float64],
+    setups: NDArray[np.float64],
+    best_only: bool,
     results: NDArray[np.float64],
     /,
 ) -> None: ...

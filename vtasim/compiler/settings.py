@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 import re
 from collections.abc import Collection, Mapping
@@ -66,17 +67,22 @@ def defaults(instance: Any) -> dict[str, Any]:
 
 def check_settings(instance: Any, error: type[VtaError] = WorkloadError) -> None:
     """Also turns NumPy's integers into Python's, which hash, print and multiply safely."""
-    for field in dataclasses.fields(instance):
-        if "range" not in field.metadata:
+    for name, low, high, many, like in _ranges(type(instance)):
+        given = getattr(instance, name)
+        if type(given) is int and low <= given <= high and not many:
             continue
-        (low, high), many = field.metadata["range"], field.metadata["many"]
-        given = getattr(instance, field.name)
-        if given is None and field.metadata["like"]:
-            given = getattr(instance, field.metadata["like"])
+        if given is None and like:
+            given = getattr(instance, like)
         values = tuple(given) if many and isinstance(given, tuple | list) else (given,)
         if not 1 <= len(values) <= MAX_LIST:
-            raise error(f"{field.name} has {len(values)} entries; give from 1 to {MAX_LIST}")
+            raise error(f"{name} has {len(values)} entries; give from 1 to {MAX_LIST}")
         if not all(hasattr(value, "__index__") and low <= value <= high for value in values):
-            raise error(f"{field.name} is {given}; use a whole number from {low} to {high:,}")
+            raise error(f"{name} is {given}; use a whole number from {low} to {high:,}")
         whole = tuple(int(operator.index(value)) for value in values)
-        object.__setattr__(instance, field.name, whole if many else whole[0])
+        object.__setattr__(instance, name, whole if many else whole[0])
+
+
+@functools.lru_cache(maxsize=256)
+def _ranges(kind: Any) -> list[tuple[str, int, int, bool, str]]:
+    ranged = ((f.name, f.metadata) for f in dataclasses.fields(kind) if "range" in f.metadata)
+    return [(name, *about["range"], about["many"], about["like"]) for name, about in ranged]

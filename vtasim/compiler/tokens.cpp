@@ -45,6 +45,8 @@ class Sequencer {
     return index;
   }
 
+  void reserve(size_t count) { program.reserve(count), clocks_.reserve(count); }
+
   Clock everything() const { return {known_[0][0], known_[1][1], known_[2][2]}; }
 
   std::vector<Bits> program;
@@ -71,7 +73,16 @@ class Sequencer {
 
 // What one instruction touches that another unit can also reach.
 struct Footprint {
-  Range scratchpads[kMemoryTypes], dram;
+  struct Part {
+    Memory memory;
+    Range range;
+  };
+
+  Part parts[3];  // The accumulator, and two that a step or a STORE's stages read.
+  int count = 0;
+  Range dram;
+
+  void add(Memory memory, Range range) { parts[count++] = {memory, range}; }
 };
 
 class TokenPass {
@@ -80,7 +91,8 @@ class TokenPass {
       : design_(design), constants_(constants), micro_ops_(design.depth[kUop]), out_(design) {}
 
   std::vector<Bits> run(const uint8_t* instructions, size_t count) {
-    bool shares_dram = loads_what_it_stores(instructions, count);
+    const Range shared = loaded_and_stored(instructions, count);
+    out_.reserve(count + 1);
     bool finished = false;
     for (index_ = 0; index_ < count; index_++) {
       if (finished) fail("comes after FINISH; move the FINISH to the end");
@@ -89,7 +101,7 @@ class TokenPass {
       finished = insn.opcode == kFinish;
       if (finished) continue;
       Footprint touched = footprint(insn);
-      if (!shares_dram) touched.dram = {};
+      if (touched.dram.end <= shared.begin || shared.end <= touched.dram.begin) touched.dram = {};
       schedule(bits, unit_of(insn), touched);
     }
     Bits finish{};
@@ -110,22 +122,22 @@ class TokenPass {
     for (int other = 0; other < kUnits; other++) {
       if (other == unit) continue;
       const History& history = history_[other];
-      for (int memory = 0; memory < kMemoryTypes; memory++) {
-        const int32_t latest = history.scratchpads[memory].latest(touched.scratchpads[memory]);
-        needs[other] = std::max(needs[other], latest);
+      for (int part = 0; part < touched.count; part++) {
+        const auto& [memory, range] = touched.parts[part];
+        needs[other] = std::max(needs[other], history.scratchpads[memory].latest(range));
       }
       if (unit == kStoreUnit || other == kStoreUnit)
         needs[other] = std::max(needs[other], history.dram.latest(touched.dram));
     }
     int32_t index = out_.append(bits, unit, needs);
     History& own = history_[unit];
-    for (int memory = 0; memory < kMemoryTypes; memory++)
-      own.scratchpads[memory].record(touched.scratchpads[memory], index);
+    for (int part = 0; part < touched.count; part++)
+      own.scratchpads[touched.parts[part].memory].record(touched.parts[part].range, index);
     own.dram.record(touched.dram, index);
   }
 
-  // Most programs store to buffers that they never load, and then need no DRAM history.
-  bool loads_what_it_stores(const uint8_t* instructions, size_t count) const {
+  // The hull of what is stored, unless nothing is loaded from there. Only that needs a history.
+  Range loaded_and_stored(const uint8_t* instructions, size_t count) const {
     Range stored{UINT64_MAX, 0};
     for (uint32_t opcode : {kStore, kLoad})
       for (size_t index = 0; index < count; index++) {
@@ -136,9 +148,9 @@ class TokenPass {
         if (opcode == kStore)
           stored = {std::min(stored.begin, range.begin), std::max(stored.end, range.end)};
         else if (range.begin < stored.end && stored.begin < range.end)
-          return true;
+          return stored;
       }
-    return false;
+    return {};
   }
 
   Range dram_range(const Instruction& insn) const {
@@ -156,14 +168,14 @@ class TokenPass {
     touched.dram = dram_range(insn);
     if (insn.opcode == kStore) {
       if (touched.dram.empty()) return touched;
-      touched.scratchpads[kAcc] = {insn.sram_base, insn.sram_base + uint64_t{insn.y_size} * insn.x_size};
+      touched.add(kAcc, {insn.sram_base, insn.sram_base + uint64_t{insn.y_size} * insn.x_size});
       for_each_stage(insn, [&](const Stage& stage) {
-        touched.scratchpads[stage.reads] = {stage.first, stage.first + stage.count};
+        touched.add(stage.reads, {stage.first, stage.first + stage.count});
       });
       return touched;
     }
     Range cells{insn.sram_base, insn.sram_base + insn.padded_width() * insn.padded_height()};
-    if (insn.memory_type != kUop) touched.scratchpads[kMemoryRows[insn.memory_type].scratchpad] = cells;
+    if (insn.memory_type != kUop) touched.add(kMemoryRows[insn.memory_type].scratchpad, cells);
     else if (insn.x_size) load_micro_ops(insn, cells, touched.dram);
     return touched;
   }
@@ -196,16 +208,16 @@ class TokenPass {
       return Range{low, high + (insn.iter_out - 1) * factor_out + (insn.iter_in - 1) * factor_in + 1};
     };
     Footprint touched;
-    touched.scratchpads[kAcc] = hull(design_.uop.dst, insn.dst_factor_out, insn.dst_factor_in);
+    touched.add(kAcc, hull(design_.uop.dst, insn.dst_factor_out, insn.dst_factor_in));
     // Only compute writes ACC, so its own reads of it order nothing.
     const StepReads reads = step_reads(insn);
     if (reads.src != kNoMemory && reads.src != kAcc) {
-      Range& source = touched.scratchpads[reads.src];
-      source = hull(design_.uop.src, insn.src_factor_out, insn.src_factor_in);
+      Range source = hull(design_.uop.src, insn.src_factor_out, insn.src_factor_in);
       source.end += reads.src_span - 1;
+      touched.add(reads.src, source);
     }
     if (reads.wgt != kNoMemory)
-      touched.scratchpads[reads.wgt] = hull(design_.uop.wgt, insn.wgt_factor_out, insn.wgt_factor_in);
+      touched.add(reads.wgt, hull(design_.uop.wgt, insn.wgt_factor_out, insn.wgt_factor_in));
     return touched;
   }
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from vtasim.estimate.area import estimate_area
 from vtasim.estimate.costs import Costs
-from vtasim.isa import Config, Memory, Opcode, Program, decode
+from vtasim.isa import Config, Memory, Opcode, Program
+from vtasim.isa.codec import Columns
 from vtasim.isa.extensions import FACTOR_BYTES
 from vtasim.isa.table import DEPTHWISE_TAPS
 
@@ -76,7 +77,7 @@ def _access_pj(config: Config, memory: Memory, costs: Costs) -> float:
 
 
 def activity_of(program: Program) -> Activity:
-    config, column = program.config, decode(program.config, program.insn)
+    config, column = program.config, Columns(program.config, program.insn)
     opcode, lanes = column["opcode"], config.batch * config.block
     steps = (column["uop_end"] - column["uop_bgn"]).clip(0) * column["iter_out"] * column["iter_in"]
     working = steps * ((opcode == Opcode.ALU) | (column["reset"] == 0))

@@ -21,6 +21,7 @@ from vtasim.graph.plan.passes import planned
 from vtasim.graph.plan.state import Choices, Compiler
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
 from vtasim.graph.reference.kernels import REGISTERED, sources_in
+from vtasim.graph.runtime.executable import Executable
 from vtasim.graph.sources import Options, Saved, open_source
 from vtasim.isa import Config
 from vtasim.schedules import Record, best_schedule
@@ -87,7 +88,16 @@ class Network:
         costs: Costs | None = None,
     ) -> NetworkProfile:
         """Compiles it as `compile_model` would, and counts what its programs cost."""
-        design, parameters, logged = config or self.config, load_timing(timing), list(records)
+        executable = self._planned(config or self.config, timing, records)
+        return profile_of(self.name, executable, timing, costs)
+
+    def _figures(self, config: Config, timing: Timing, records: Iterable[Record], costs: Costs) -> NetworkProfile:
+        """For a sweep: `profile` without the timelines, so that designs can share its work."""
+        executable = self._planned(config, timing, records)
+        return profile_of(self.name, executable, timing, costs, self._recompiler.original)
+
+    def _planned(self, design: Config, timing: Timing, records: Iterable[Record]) -> Executable:
+        parameters, logged = load_timing(timing), list(records)
         if self.options.precision == "auto":
             raise InputError(
                 "the precision auto is chosen by running on inputs; give fast or exact, or a model "
@@ -99,8 +109,7 @@ class Network:
             self._compiler(design),
         )
         with self._recompiler.remembering():
-            executable = self._source.executable(design, choices)
-        return profile_of(self.name, executable, parameters, costs)
+            return self._source.executable(design, choices)
 
     def tasks(self, config: Config | None = None) -> dict[str, Operator]:
         """Its different operators on VTA, each under the name of the first layer that has it."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Iterable, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     Column = NDArray[np.int64]
     Words = NDArray[np.uint64]
 
+_EVERY_OPCODE = -1
+
 
 def words_of(insn: Bytes) -> Words:
     """Instructions as `[n, 2]` 64-bit words, sharing their memory."""
@@ -29,7 +32,8 @@ def extract(words: Words, field: Field) -> Column:
     if field.width == 0:
         return np.zeros(len(words), np.int64)
     word, shift = divmod(field.offset, WORD_BITS)
-    values = (words[:, word].view(np.int64) >> shift) & field.mask
+    values = words[:, word].view(np.int64) >> shift
+    values &= field.mask
     return ((values - field.minimum) & field.mask) + field.minimum if field.signed else values
 
 
@@ -130,20 +134,51 @@ def as_instructions(insn: ArrayLike) -> Bytes:
 
 def decode(config: Config, insn: ArrayLike) -> dict[str, Column]:
     """A column for each field name. A field is zero in instructions that do not have it."""
-    words, table = words_of(as_instructions(insn)), layout(config)
-    columns = {name: extract(words, field) for name, field in table["common"].items()}
+    return dict(Columns(config, insn))
+
+
+class Columns(Mapping[str, "Column"]):
+    """What `decode` gives, with each column made only when it is first asked for."""
+
+    def __init__(self, config: Config, insn: ArrayLike) -> None:
+        self._config, self._places = config, _places(config)
+        self._words = np.asfortranarray(words_of(as_instructions(insn)))
+        opcodes = extract(self._words, layout(config)["common"]["opcode"])
+        self._made = {"opcode": opcodes}
+        self._having: dict[int, Words] = {_EVERY_OPCODE: self._words}
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._made:
+            first, *others = (extract(self._of(codes), at) for at, codes in self._places[name].items())
+            column = self._made[name] = sum(others, first)
+            if name == "memory_type" and _stores_have_no_type(self._config):
+                column[(self["opcode"] == Opcode.STORE) & (column == 0)] = Memory.OUT
+        return self._made[name]
+
+    def _of(self, opcodes: int) -> Words:
+        """The words, with zeros for every instruction whose opcode is not among these bits."""
+        if opcodes not in self._having:
+            kept = -(opcodes >> self["opcode"] & 1)
+            self._having[opcodes] = (self._words.T & kept.view(np.uint64)).T
+        return self._having[opcodes]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+@lru_cache(maxsize=256)
+def _places(config: Config) -> dict[str, dict[Field, int]]:
+    """Each place where a field may lie, with a bit for each opcode that has it there."""
+    table = layout(config)
+    places = {name: {field: _EVERY_OPCODE} for name, field in table["common"].items()}
     for opcode, kind in kinds(config).items():
-        rows = np.flatnonzero(columns["opcode"] == opcode)
-        chosen = words[rows]
         for name, field in table[kind].items():
-            if name not in table["common"]:
-                if name not in columns:
-                    columns[name] = np.zeros(len(words), np.int64)
-                columns[name][rows] = extract(chosen, field)
-    if _stores_have_no_type(config):
-        stores = (columns["opcode"] == Opcode.STORE) & (columns["memory_type"] == 0)
-        columns["memory_type"][stores] = Memory.OUT
-    return columns
+            by_field = places.setdefault(name, {})
+            by_field[field] = by_field.get(field, 0) | 1 << opcode
+    return places
 
 
 def encode(config: Config, columns: Mapping[str, ArrayLike]) -> Bytes:

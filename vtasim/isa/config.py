@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Mapping
 
+from vtasim.caching import cached_property
 from vtasim.errors import ConfigError
 from vtasim.files import NOT_UTF8, PathLike, read_bytes
 from vtasim.isa.extensions import canonical
@@ -26,7 +27,6 @@ PAGE_BYTES = 4096
 MIN_EXTENDED_LOG_BLOCK = 3
 
 _WIDTHS = {"LOG_INP_WIDTH": 3, "LOG_WGT_WIDTH": 3, "LOG_ACC_WIDTH": 5, "LOG_OUT_WIDTH": 3}
-_MEMORIES = {int(memory): memory for memory in Memory}  # Callers may give a plain number.
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 _SIZE_KEYS = ("LOG_BATCH", "LOG_BLOCK", *(f"LOG_{m.name}_BUFF_SIZE" for m in _SCRATCHPADS))
 _OLD_BLOCK_KEYS = ("LOG_BLOCK_IN", "LOG_BLOCK_OUT")
@@ -115,7 +115,7 @@ class Config:
     def block(self) -> int:
         return 1 << self.log_block
 
-    @property
+    @cached_property
     def name(self) -> str:
         sizes = "_".join(str(getattr(self, key.lower())) for key in _SIZE_KEYS[2:])
         return "+".join((f"{self.batch}x{self.block}_i8w8a32_{sizes}", *self.extensions))
@@ -133,17 +133,27 @@ class Config:
         """Those of the GEMM core, each of which makes one product in a cycle."""
         return self.batch * self.block**2
 
-    @property
+    @cached_property
     def alignment(self) -> int:
         """Bytes to which buffers are aligned: a whole element of any type, and an AXI page."""
         return max(PAGE_BYTES, *(self.element_bytes(memory) for memory in Memory))
 
     def element_bytes(self, memory: Memory) -> int:
         """The size of one element in DRAM, which is the unit of its addresses."""
-        return _MEMORIES[memory].row.element_bytes(self.batch, self.block)
+        return self._element_bytes[memory]
+
+    @cached_property
+    def _element_bytes(self) -> dict[Memory, int]:
+        return {memory: memory.row.element_bytes(self.batch, self.block) for memory in Memory}
 
     def index_bits(self, memory: Memory) -> int:
-        scratchpad = _MEMORIES[memory].scratchpad
+        return self._index_bits[memory]
+
+    @cached_property
+    def _index_bits(self) -> dict[Memory, int]:
+        return {memory: self._index_bits_of(memory.scratchpad) for memory in Memory}
+
+    def _index_bits_of(self, scratchpad: Memory) -> int:
         if scratchpad.row.index_bits is not None:
             return scratchpad.row.index_bits
         log_bytes: int = getattr(self, f"log_{scratchpad.name.lower()}_buff_size")
@@ -151,7 +161,7 @@ class Config:
 
     def depth(self, memory: Memory) -> int:
         """How many elements the scratchpad holds."""
-        return 1 << self.index_bits(memory)
+        return 1 << self._index_bits[memory]
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of a `vta_config.json` for this design."""

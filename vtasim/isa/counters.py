@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Mapping
 
 import numpy as np
 
-from vtasim.isa.codec import decode
+from vtasim.isa.codec import Columns
 from vtasim.isa.config import Config
 from vtasim.isa.program import Program
 from vtasim.isa.table import COUNTERS, Memory, Opcode
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def count(program: Program) -> dict[str, int]:
     """The counters after a complete run. Pads and GEMM resets are not counted."""
-    return count_decoded(program.config, decode(program.config, program.insn))
+    return count_decoded(program.config, Columns(program.config, program.insn))
 
 
 def count_decoded(config: Config, column: Mapping[str, Column]) -> dict[str, int]:

@@ -11,12 +11,12 @@ from vtasim.isa.table import Memory, Opcode, Unit
 if TYPE_CHECKING:
     from vtasim.isa.codec import Column
 
-_CODES = 8  # An opcode and a memory type each have three bits.
+CODES = 8  # An opcode and a memory type each have three bits.
 
 
 def _by_code(owners: Mapping[int, Unit | None]) -> Column:
     """Whatever no other unit claims goes to compute, which faults on what it does not know."""
-    claims = (owners.get(code) for code in range(_CODES))
+    claims = (owners.get(code) for code in range(CODES))
     return np.array([Unit.COMPUTE if unit is None else unit for unit in claims], np.int64)
 
 

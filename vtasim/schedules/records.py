@@ -184,9 +184,10 @@ def suits_encoding(record: Record, config: Config) -> bool:
 def records_of_layer(records: Iterable[Record], operator: Operator) -> list[Record]:
     """Those of this operator on any design, however their workload is spelled."""
     found = []
-    same: dict[str, bool] = {str(operator): True}
+    same: dict[str, bool] = {}
     for record in records:
         if record.kind == operator.kind:
+            same = same or {str(operator): True}
             if record.workload not in same:
                 same[record.workload] = operator_of(record, operator) == operator
             if same[record.workload]:

@@ -142,7 +142,7 @@ class Job:
         for ticket in self.networks:
             network, prefix = ticket.network(), f"{ticket.name}/" * (len(self.networks) > 1)
             try:
-                found = network.profile(config, timing, self.records, self.costs)
+                found = network._figures(config, timing, self.records, self.costs)
             except (ConfigError, ProgramError, ScheduleError) as error:
                 return unmeasured(config.name, config, timing, str(error))
             if not found.cycles:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vtasim.display import Table, card
-from vtasim.isa import Memory, Opcode, Program, Unit, decode
+from vtasim.isa import Memory, Opcode, Program, Unit
+from vtasim.isa.codec import Columns
 from vtasim.isa.counters import count_decoded
-from vtasim.isa.tokens import token_queues, units
+from vtasim.isa.tokens import CODES, token_queues, units
 from vtasim.timing.bottleneck import name_bottleneck
-from vtasim.timing.model import simulate
+from vtasim.timing.model import Intervals, intervals_of
 from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
 from vtasim.timing.tables import bucket_table, traffic_table
 
@@ -100,12 +101,11 @@ class Profile:
 def profile(program: Program, timing: Timing = "rtl") -> Profile:
     """Run the timing model and account for every cycle."""
     timing = load_timing(timing)
-    intervals = np.zeros((len(program), 5), np.int64)
     began = time.perf_counter()
-    total = int(simulate(program, timing, intervals) + 0.5)
+    total, intervals = intervals_of(program, timing)
     seconds = time.perf_counter() - began
 
-    columns = decode(program.config, program.insn)
+    columns = Columns(program.config, program.insn)
     timeline, last_sender = _timeline(columns, intervals)
     buckets = {unit.name.lower(): _buckets(timeline, last_sender, unit, total) for unit in Unit}
     moves = program.transfers
@@ -139,22 +139,20 @@ def profile(program: Program, timing: Timing = "rtl") -> Profile:
     )
 
 
-def _kinds(columns: dict[str, Column]) -> Column:
-    opcode, memory = columns["opcode"], columns["memory_type"]
-    loads = opcode == Opcode.LOAD
-    tests = {
-        "GEMM": np.isin(opcode, [code for code in Opcode if code.row.kind == "gemm"]),
-        "ALU": opcode == Opcode.ALU,
-        "STORE": opcode == Opcode.STORE,
-        **{f"LOAD {m.name}": loads & (memory == m) for m in (Memory.INP, Memory.WGT, Memory.UOP)},
-        "LOAD ACC": loads,
-    }
-    return np.select(list(tests.values()), list(map(KINDS.index, tests)), KINDS.index("FINISH"))
+def _kind(opcode: int, memory: int) -> str:
+    if opcode == Opcode.LOAD:
+        own = {m: f"LOAD {m.name}" for m in (Memory.INP, Memory.WGT, Memory.UOP)}
+        return own.get(Memory(memory), "LOAD ACC")
+    names = {code.value: "GEMM" if code.row.kind == "gemm" else code.name for code in Opcode}
+    return names.get(opcode, "FINISH")
 
 
-def _timeline(columns: dict[str, Column], intervals: Column) -> tuple[Timeline, Column]:
+_KIND_OF = np.array([[KINDS.index(_kind(op, m)) for m in range(CODES)] for op in range(CODES)])
+
+
+def _timeline(columns: Columns, intervals: Intervals) -> tuple[Timeline, Column]:
     """Also, for each instruction, the unit whose token came last."""
-    dispatched, start, end, pushed, memory_wait = intervals.T
+    dispatched, start, end, pushed, memory_wait = intervals
     unit = units(columns)
     ready = dispatched.copy()
     for owner in Unit:
@@ -168,12 +166,13 @@ def _timeline(columns: dict[str, Column], intervals: Column) -> tuple[Timeline, 
     # A handshake or a draining pipeline, once the tokens are there, counts as the unit's own work.
     ready = np.minimum(ready, start)
     start = arrivals.max(axis=0).clip(ready, start)
-    timeline = Timeline(unit, _kinds(columns), ready, start, end, memory_wait, *senders)
+    kind = _KIND_OF[columns["opcode"], columns["memory_type"]]
+    timeline = Timeline(unit, kind, ready, start, end, memory_wait, *senders)
     return timeline, np.where(arrivals[1] > arrivals[0], unit + 1, unit - 1)
 
 
 def _buckets(timeline: Timeline, last_sender: Column, unit: Unit, total: int) -> dict[str, int]:
-    own = timeline.unit == unit
+    own = np.flatnonzero(timeline.unit == unit)
     ready, start, end = timeline.ready[own], timeline.start[own], timeline.end[own]
     memory = int(timeline.memory_wait[own].sum())
     buckets = {"busy": int((end - start).sum()) - memory, "memory": memory}
@@ -181,5 +180,5 @@ def _buckets(timeline: Timeline, last_sender: Column, unit: Unit, total: int) ->
         if abs(sender - unit) == 1:
             waits = (start - ready)[last_sender[own] == sender]
             buckets[f"token_from_{sender.name.lower()}"] = int(waits.sum())
-    buckets["idle"] = int((np.append(ready, total) - np.append(0, end)).sum())
+    buckets["idle"] = int(ready.sum() - end.sum()) + total
     return buckets

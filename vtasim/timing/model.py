@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from vtasim import _native
 from vtasim._native import timing as native
@@ -14,9 +16,25 @@ if TYPE_CHECKING:
     from vtasim.isa.codec import Column
 
 
+class Intervals(NamedTuple):
+    """A column for each field of `Interval` in timeline.h."""
+
+    dispatched: Column
+    start: Column
+    end: Column
+    pushed: Column
+    memory_wait: Column
+
+
 def cycles(program: Program, timing: Timing = "rtl") -> int:
     """How many cycles a program takes, from its instructions alone."""
     return int(simulate(program, load_timing(timing)) + 0.5)
+
+
+def intervals_of(program: Program, timing: RtlTiming | PynqTiming) -> tuple[int, Intervals]:
+    """Its cycles, and when each instruction runs."""
+    timeline = np.zeros((len(program), len(Intervals._fields)), np.int64)
+    return int(simulate(program, timing, timeline) + 0.5), Intervals(*timeline.T)
 
 
 def simulate(

@@ -115,7 +115,7 @@ class Kernel(Operator):
         return self._search(config, rates, QUICK).best()
 
     def _search(self, config: Config, rates: Rates | None, effort: Effort) -> Space:
-        knobs, costs = search(_costs(_shared(self, config), rates or Rates()), config, effort)
+        knobs, costs = search(_costs(shared_trace(self, config), rates or Rates()), config, effort)
         if self.schedule_type is Schedule:
             rows = len(costs["cycles"])
             knobs = {name: knobs.get(name, np.full(rows, usual)) for name, usual in KNOBS.items()}
@@ -126,7 +126,7 @@ class Kernel(Operator):
         given = vars(schedule)
         if self.schedule_type is Schedule:
             return given if type(schedule) is Schedule else vars(Schedule.parse(str(schedule)))
-        declared = _shared(self, config).knobs
+        declared = shared_trace(self, config).knobs
         for name, value in given.items():
             if name not in declared:
                 names = ", ".join(declared) or "none"
@@ -208,13 +208,13 @@ def _traced(kernel: Kernel, designs: _Alike) -> Trace:
     return lowered
 
 
-def _shared(kernel: Kernel, config: Config) -> Trace:
+def shared_trace(kernel: Kernel, config: Config) -> Trace:
     """Its scratchpads may be another design's."""
     return _traced(kernel, _Alike(kernel._seen_of(config), config))
 
 
 def _lowered(kernel: Kernel, config: Config) -> Trace:
-    return _shared(kernel, config).on(config)
+    return shared_trace(kernel, config).on(config)
 
 
 _costs = functools.lru_cache(maxsize=_TRACES_KEPT // 2)(CostModel)

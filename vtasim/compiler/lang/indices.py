@@ -72,9 +72,12 @@ class Index:
 
     def length(self, size_of: Callable[[Span], Amount]) -> Amount:
         """The positions from its first to its last, given the size of each span."""
-        if self.terms and self.is_contiguous:
+        if len(self.terms) == 1 and self.terms[0][1] == 1:
             return size_of(self.terms[0][0])
-        return 1 + sum(factor * (size_of(span) - 1) for span, factor in self.terms)
+        reach: Amount = 0
+        for span, factor in self.terms:
+            reach = reach + factor * (size_of(span) - 1)
+        return 1 + reach
 
     def __add__(self, other: Index | int) -> Index:
         other, terms = Index.of(other), dict(self.terms)
@@ -133,22 +136,15 @@ class Span(Index):
     Over the whole kernel its positions go from `first` to `last`.
     """
 
-    __slots__ = ("first", "last", "name", "split")
+    __slots__ = ("extent", "first", "last", "loop_spans", "name", "split")
 
     def __init__(self, name: str, first: int, last: int, split: Split | None = None) -> None:
         super().__init__(((self, 1),))
         self.name, self.first, self.last = name, first, last
         #: None unless a loop visits it.
-        self.split = split
-
-    @property
-    def extent(self) -> int:
-        return self.last - self.first + 1
-
-    @property
-    def loop_spans(self) -> frozenset[Span]:
-        """The spans of the loops that move it."""
-        return frozenset([self] if self.split else [])
+        self.split, self.extent = split, last - first + 1
+        #: The spans of the loops that move it.
+        self.loop_spans = frozenset([self] if split else [])
 
     def digits(self, base: int) -> tuple[Digit, Digit]:
         return Digit(self, base, None), Digit(self, 1, base)
@@ -162,10 +158,7 @@ class Cover(Span):
     def __init__(self, index: Index) -> None:
         super().__init__(f"({index})", index.lowest, index.highest)
         self.index = index
-
-    @property
-    def loop_spans(self) -> frozenset[Span]:
-        return frozenset().union(*(span.loop_spans for span in self.index.spans))
+        self.loop_spans = frozenset().union(*(span.loop_spans for span in index.spans))
 
 
 class Digit(Span):
@@ -178,10 +171,7 @@ class Digit(Span):
         name += f" % {modulus}" if modulus else ""
         super().__init__(f"({name})", 0, modulus - 1 if modulus else whole.last // divisor)
         self.whole, self.divisor, self.modulus = whole, divisor, modulus
-
-    @property
-    def loop_spans(self) -> frozenset[Span]:
-        return self.whole.loop_spans
+        self.loop_spans = whole.loop_spans
 
     def value(self, position: Amount) -> Amount:
         quotient = position // self.divisor

@@ -105,7 +105,7 @@ class Ref:
 
     @cached_property
     def spans(self) -> list[Span]:
-        return list(dict.fromkeys(span for index in self.indices for span in index.spans))
+        return list({span: None for index in self.indices for span, _ in index.terms})
 
     @property
     def is_dense(self) -> bool:
@@ -125,7 +125,7 @@ class Statement:
     def operands(self) -> tuple[Ref, ...]:
         return ()
 
-    @property
+    @cached_property
     def refs(self) -> tuple[Ref, ...]:
         return self.target, *self.operands
 

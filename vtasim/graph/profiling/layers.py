@@ -3,18 +3,19 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from vtasim.estimate import Costs, Energy
-from vtasim.estimate.energy import activity_of, priced
+from vtasim.estimate.energy import Activity, activity_of, priced
 from vtasim.graph.ir import FLOAT, Names
 from vtasim.graph.profiling.host_work import HostWork, host_work
 from vtasim.graph.runtime.executable import Executable, Launch, Layer, flattened, shared_out
 from vtasim.graph.runtime.report import blank_report
 from vtasim.isa import Program
-from vtasim.timing import Profile, PynqTiming, RtlTiming, cycles, profile
+from vtasim.timing import Profile, PynqTiming, RtlTiming, profile
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,44 @@ class LayerProfile:
         return {**vars(self), **parts, "energy_joules": self.energy.joules}
 
 
-class Accountant:
-    """Prices layers under one timing. `profiles` gains each layer's own, by its name."""
+class _Figures(NamedTuple):
+    """All that a layer takes from its program."""
 
-    def __init__(self, timing: RtlTiming | PynqTiming, costs: Costs) -> None:
-        self._timing, self._costs = timing, costs
+    cycles: int
+    limit: str
+    traffic: dict[str, int]
+    counters: dict[str, int]
+    activity: Activity
+
+
+_FIGURES = WeakKeyDictionary[Program, dict[object, _Figures]]()
+
+
+class Accountant:
+    """Prices layers under one timing. `profiles` gains each layer's own, by its name.
+
+    With `original`, it does not. That gives, for a program, one that runs alike and outlives it,
+    and each of those is profiled only once.
+    """
+
+    def __init__(
+        self,
+        timing: RtlTiming | PynqTiming,
+        costs: Costs,
+        original: Callable[[Program], Program] | None = None,
+    ) -> None:
+        self._timing, self._costs, self._original = timing, costs, original
         self.profiles: dict[str, Profile] = {}
-        self._names = Names(self.profiles)
-        self._profile, self._activity = functools.cache(profile), functools.cache(activity_of)
+        self._taken: set[str] = set()
+        self._names, self._profile = Names(self._taken), functools.cache(profile)
+
+    def _figures(self, program: Program, timing: RtlTiming | PynqTiming) -> _Figures:
+        known = _FIGURES.setdefault(self._original(program) if self._original else program, {})
+        if timing not in known:
+            alone = self._profile(program, timing)
+            parts = alone.cycles, alone.limit, alone.traffic, alone.counters
+            known[timing] = _Figures(*parts, activity_of(program))
+        return known[timing]
 
     def layers(self, executable: Executable) -> Iterator[LayerProfile]:
         """In the order that they run."""
@@ -68,7 +99,7 @@ class Accountant:
                 continue
             runs.update(dict.fromkeys(step.layers, times))
             if step.program is not step.layers[0].program:
-                parts = shared_out(cycles(step.program, self._timing), step.ends(self._timing))
+                parts = shared_out(*step.timed(self._timing))
                 shares.update(zip(step.layers, parts, strict=True))
         for layer, times in runs.items():
             blank, work = blank_report(layer), host_work(layer, executable)
@@ -91,8 +122,10 @@ class Accountant:
         timing, costs, config = self._timing, self._costs, program.config
         if share is not None and isinstance(timing, PynqTiming):
             timing = dataclasses.replace(timing, launch=0)
-        name, alone = self._names.unused(layer.name), self._profile(program, timing)
-        self.profiles[name] = alone
+        name, alone = self._names.unused(layer.name), self._figures(program, timing)
+        self._taken.add(name)
+        if not self._original:
+            self.profiles[name] = self._profile(program, timing)
         total = runs * alone.cycles if share is None else share
         return dataclasses.replace(
             layer,
@@ -104,7 +137,7 @@ class Accountant:
             limit=alone.limit,
             dram_bytes={what: runs * size for what, size in alone.traffic.items()},
             counters={what: runs * size for what, size in alone.counters.items()},
-            energy=priced(self._activity(program), runs, total, config, timing.bus_bits, costs),
+            energy=priced(alone.activity, runs, total, config, timing.bus_bits, costs),
         )
 
 

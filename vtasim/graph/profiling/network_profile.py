@@ -1,5 +1,6 @@
 """A whole network's costs on one design."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from vtasim.estimate.area import estimate_area
 from vtasim.files import PathLike
 from vtasim.graph.profiling.layers import Accountant, LayerProfile, total_energy
 from vtasim.graph.runtime.executable import Executable, Launch, flattened
-from vtasim.isa import Config
+from vtasim.isa import Config, Program
 from vtasim.timing import Profile, PynqTiming, RtlTiming, Timing, load_timing
 from vtasim.timing.report import Overview, write_page
 
@@ -143,10 +144,11 @@ def layer_row(layer: LayerProfile) -> tuple[object, ...]:
 
 
 def profile_of(
-    name: str, executable: Executable, timing: Timing, costs: Costs | None
+    name: str, executable: Executable, timing: Timing, costs: Costs | None, original: Callable[[Program], Program] | None = None
 ) -> NetworkProfile:
+    """With `original`, which is as for `Accountant`, it has no `profiles`."""
     timing, costs = load_timing(timing), costs or Costs.load()
-    accountant = Accountant(timing, costs)
+    accountant = Accountant(timing, costs, original)
     layers = list(accountant.layers(executable))
     launches = sum(runs for step, runs in flattened(executable.steps) if isinstance(step, Launch))
     config, profiles = executable.config, accountant.profiles

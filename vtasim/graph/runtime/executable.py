@@ -15,7 +15,8 @@ from vtasim.compiler import Operator
 from vtasim.graph import ir
 from vtasim.isa import Config, Program, Tensor, count
 from vtasim.isa.terms import Terms
-from vtasim.timing import PynqTiming, RtlTiming, profile
+from vtasim.timing import PynqTiming, RtlTiming
+from vtasim.timing.model import intervals_of
 
 
 class Memory(enum.StrEnum):
@@ -82,7 +83,7 @@ class Launch:
     dim: str = ""
     strides: Mapping[str, int] = field(default_factory=dict)
     smaller: tuple[tuple[int, Program], ...] = ()
-    _ends: dict[object, list[float]] = field(default_factory=dict, init=False, repr=False)
+    _timed: dict[object, tuple[int, list[float]]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def tensors(self) -> list[str]:
@@ -96,10 +97,15 @@ class Launch:
 
     def ends(self, timing: RtlTiming | PynqTiming) -> list[float]:
         """How far through the launch each layer's last store ends, by the timing model."""
-        if self.layers[1:] and timing not in self._ends:
-            ends = profile(self.program, timing).timeline.end[self.last_stores]
-            self._ends[timing] = (ends / ends[-1]).tolist()
-        return self._ends.get(timing, [1.0])
+        return self.timed(timing)[1] if self.layers[1:] else [1.0]
+
+    def timed(self, timing: RtlTiming | PynqTiming) -> tuple[int, list[float]]:
+        """Its cycles by the timing model, and its `ends`."""
+        if timing not in self._timed:
+            cycles, intervals = intervals_of(self.program, timing)
+            ends = intervals.end[self.last_stores] if self.layers[1:] else np.ones(1)
+            self._timed[timing] = cycles, (ends / ends[-1]).tolist()
+        return self._timed[timing]
 
 
 def shared_out(cycles: int, ends: Iterable[float]) -> list[int]:

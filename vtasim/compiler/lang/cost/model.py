@@ -74,8 +74,9 @@ class CostModel:
         self._sheet.evaluate(wanted, _sizes(config), rows, columns, results)
         return results
 
-    def rehearse(self, config: Config, schedules: Ints) -> Floats:
-        return self._script.play(self.evaluate(self._rehearsed, Grid(config, schedules))[..., 0])
+    def rehearse(self, config: Config, schedules: Ints, best_only: bool) -> Floats:
+        amounts = self.evaluate(self._rehearsed, Grid(config, schedules))
+        return self._script.play(amounts[..., 0], best_only)
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <tuple>
 #include <vector>
 
@@ -16,6 +17,8 @@ namespace {
 
 // From the end of a statement until another unit has its token. The compute unit must drain first.
 constexpr std::array<double, kUnits> kTokenDelay = {1, 10, 1};
+// A bound is a sum in another order than the rehearsal's, so it may round up where that does not.
+constexpr double kBoundMargin = 1 - 1e-7;
 
 using Numbers = std::vector<int>;
 using Node = std::tuple<Numbers, Numbers, std::vector<std::pair<int, bool>>>;
@@ -25,6 +28,7 @@ using Statement = std::tuple<int, int, bool, std::vector<std::pair<int, int>>, N
 // Its varying spans, its steady spans, and how many tiles take turns in it.
 using RingShape = std::tuple<Numbers, Numbers, int>;
 using Table = nb::ndarray<const double, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Amounts = nb::ndarray<const double, nb::ndim<1>, nb::device::cpu>;
 using Results = nb::ndarray<double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 struct Axis {
@@ -78,8 +82,12 @@ class Rehearsal {
       : nodes_(nodes), statements_(statements), shapes_(shapes), axes_(spans),
         rings_(shapes.size()), nests_(nodes.size()), works_(statements.size()) {}
 
-  // The amounts are in the order of `Script.amounts`.
-  double play(const double* amounts) {
+  // The amounts are in the order of `Script.amounts`. Gives the cycles, or stops once they are
+  // sure to be over `enough`, and gives a lower bound of them as a negative number.
+  double play(const double* amounts, double enough) {
+    enough_ = enough / kBoundMargin;
+    for (double& end : earliest_ends_) end = *amounts++;
+    if ((is_beaten_ = bound() > enough_)) return -bound() * kBoundMargin;
     for (Axis& axis : axes_) {
       const int64_t extent = *amounts++, tile = *amounts++, threads = *amounts++, rank = *amounts++;
       const int64_t count = (extent + tile - 1) / tile, last = extent - (count - 1) * tile;
@@ -98,10 +106,12 @@ class Rehearsal {
     nest(nodes_.size() - 1, 0);
     free_.fill(0);
     loop(nodes_.size() - 1, 0);
-    return *std::max_element(free_.begin(), free_.end());
+    return is_beaten_ ? -bound() * kBoundMargin : *std::max_element(free_.begin(), free_.end());
   }
 
  private:
+  double bound() const { return *std::max_element(earliest_ends_.begin(), earliest_ends_.end()); }
+
   static void sort_outer_first(Axes& axes) {
     std::sort(axes.begin(), axes.end(), [](Axis* a, Axis* b) { return a->rank < b->rank; });
   }
@@ -147,7 +157,7 @@ class Rehearsal {
     Axis& axis = *nests_[node][level];
     open_.push_back(&axis);
     if (axis.threads > 1) threaded_.push_back(&axis);
-    for (axis.group = 0; axis.group < axis.groups; axis.group++) loop(node, level + 1);
+    for (axis.group = 0; axis.group < axis.groups && !is_beaten_; axis.group++) loop(node, level + 1);
     if (axis.threads > 1) threaded_.pop_back();
     open_.pop_back();
   }
@@ -183,6 +193,7 @@ class Rehearsal {
         start = std::max(start, std::max(done[next], done[previous]));
       }
       for (const Axis* axis : works_[number].ragged) cycles *= axis->share();
+      is_beaten_ |= (earliest_ends_[unit] += start - free_[unit]) > enough_;
       const double end = free_[unit] = start + cycles;
       for (size_t use = 0; use < uses.size(); use++) (*slots[use])[unit] = end + kTokenDelay[unit];
     }
@@ -197,15 +208,29 @@ class Rehearsal {
   Axes open_, threaded_;
   std::vector<Work> works_;
   Times free_{};
+  Times earliest_ends_{};  // All of each unit's work, and its waits so far.
+  double enough_ = 0;
+  bool is_beaten_ = false;
 };
 
-// `schedules` has a row of amounts for each. The last node is the kernel's body.
+// `schedules` has a row of amounts for each, and the last node is the kernel's body. `results`
+// comes with what `play` has given before, or NaN. With `best_only`, one that cannot win is dropped.
 void rehearse(const std::vector<Node>& nodes, const std::vector<Statement>& statements,
-              const std::vector<RingShape>& shapes, size_t spans, Table schedules, Results results) {
+              const std::vector<RingShape>& shapes, size_t spans, Table schedules, Amounts setups,
+              bool best_only, Results results) {
   nb::gil_scoped_release released;
   Rehearsal rehearsal(nodes, statements, shapes, spans);
-  for (size_t schedule = 0; schedule < results.shape(0); schedule++)
-    results(schedule) = rehearsal.play(schedules.data() + schedule * schedules.shape(1));
+  double best = INFINITY;
+  auto compete = [&](size_t at) {
+    if (best_only && results(at) >= 0) best = std::min(best, results(at) + setups(at));
+  };
+  for (size_t at = 0; at < results.shape(0); at++) compete(at);
+  for (size_t at = 0; at < results.shape(0); at++) {
+    const double enough = best / kBoundMargin - setups(at);
+    if (results(at) >= 0 || -results(at) > enough) continue;
+    results(at) = rehearsal.play(schedules.data() + at * schedules.shape(1), enough);
+    compete(at);
+  }
 }
 
 }  // namespace

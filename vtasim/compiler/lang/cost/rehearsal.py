@@ -17,12 +17,13 @@ from vtasim.caching import cached_property
 from vtasim.compiler.lang.cost.work import Work, Workload
 from vtasim.compiler.lang.indices import Amount, Span
 from vtasim.compiler.lang.ir import Load, Loop, Statement, spans_of
+from vtasim.isa import Unit
 
 #: A statement as the native code takes it: its number, and whether it joins a loop's last step.
 _Cue = tuple[int, bool]
 #: A loop: the numbers of its spans and of the loops inside it, and if there are none, its step.
 _Node = tuple[list[int], list[int], list[_Cue]]
-#: While this is set, it keeps the cycles of what has been played, by script and by schedule.
+#: While this is set, it keeps what has come of each rehearsal, by script and by schedule.
 REMEMBERED = ContextVar[dict[str, dict[bytes, float]] | None]("remembered", default=None)
 
 
@@ -47,6 +48,8 @@ class Script:
 
     def amounts(self, workload: Workload) -> Iterator[Amount]:
         """What `play` must be told of each schedule."""
+        for unit in Unit:
+            yield sum(work.runs * work.cycles for work in workload.works if work.unit == unit)
         for span in self._spans:
             axis = workload.tiling.axes[span]
             yield from (span.extent, axis.tile, axis.threads, axis.rank)
@@ -56,25 +59,23 @@ class Script:
         yield from (work.cycles for work in workload.works)
         yield workload.setup
 
-    def play(self, amounts: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The cycles of each schedule, from a line for each of `amounts`."""
-        schedules, setup = np.ascontiguousarray(amounts[:-1].T), amounts[-1]
-        if (memory := REMEMBERED.get()) is None:
-            return np.asarray(self._played(schedules) + setup)
-        known, keys = memory.setdefault(self._text, {}), [*map(np.ndarray.tobytes, schedules)]
-        if new := [place for place, key in enumerate(keys) if key not in known]:
-            played = self._played(schedules[new]).tolist()
-            known.update(zip((keys[place] for place in new), played, strict=True))
-        return np.asarray(np.array([known[key] for key in keys]) + setup)
+    def play(self, amounts: NDArray[np.float64], best_only: bool) -> NDArray[np.float64]:
+        """The cycles of each schedule, from a line for each of `amounts`.
+
+        With `best_only`, a schedule is given up once it cannot win, and its cycles are infinite.
+        """
+        schedules, setups = np.ascontiguousarray(amounts[:-1].T), amounts[-1]
+        memory = REMEMBERED.get()
+        known = {} if memory is None else memory.setdefault(self._text, {})
+        keys = schedules.view(f"V{schedules[0].nbytes}").ravel().tolist()
+        cycles = np.array([known.get(key, np.nan) for key in keys])
+        native.rehearse(*self._parts, len(self._spans), schedules, setups, best_only, cycles)
+        known.update(zip(keys, cycles.tolist(), strict=True))
+        return np.where(cycles >= 0, cycles + setups, np.inf)
 
     @cached_property
     def _text(self) -> str:
         return repr(self._parts)
-
-    def _played(self, schedules: NDArray[np.float64]) -> NDArray[np.float64]:
-        cycles = np.empty(len(schedules))
-        native.rehearse(*self._parts, len(self._spans), schedules, cycles)
-        return cycles
 
     def _numbers(self, spans: Iterable[Span]) -> list[int]:
         return [self._spans[span] for span in spans if span.extent > 1]

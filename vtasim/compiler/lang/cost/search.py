@@ -18,16 +18,20 @@ from vtasim.isa import Config
 
 
 class Effort(NamedTuple):
-    """How many schedules get a closed-form cost, and how many of those a rehearsal."""
+    """How many schedules get a closed-form cost, and how many of those a rehearsal.
+
+    With `best_only`, the costs tell no more than which schedule is the best.
+    """
 
     estimated: int
     rehearsed: int
+    best_only: bool
 
 
 #: Enough to choose a default in a few milliseconds.
-QUICK = Effort(estimated=1 << 12, rehearsed=96)
+QUICK = Effort(estimated=1 << 12, rehearsed=96, best_only=True)
 #: The whole space of any built-in operator but the largest.
-THOROUGH = Effort(estimated=1 << 19, rehearsed=1024)
+THOROUGH = Effort(estimated=1 << 19, rehearsed=1024, best_only=False)
 #: A schedule whose closed form is this many times the least is not worth a rehearsal.
 _HOPELESS = 1.5
 #: Nor is one with this many times the steps of the likeliest, unless it is quick to rehearse.
@@ -43,7 +47,7 @@ def search(
     tilings, styles = _fitting_tilings(model, config), model.styles.every
     if tilings.shape[1] * styles.shape[1] > effort.estimated:
         tilings = _promising(model, config, tilings, max(1, effort.estimated // styles.shape[1]))
-    amounts = {"cycles": model.cycles} | (model.resources if effort is THOROUGH else {})
+    amounts = {"cycles": model.cycles} | ({} if effort.best_only else model.resources)
     wanted = model.digest, model.fits, model.steps, *amounts.values()
     digests, fitting, steps, *grids = model.evaluate(wanted, Grid(config, tilings, styles))
     cells = np.frombuffer(formulas.first_of_each(digests, fitting), np.int64)
@@ -52,7 +56,7 @@ def search(
     costs = {name: grid.take(cells) for name, grid in zip(amounts, grids, strict=True)}
     rows = _worth_rehearsing(costs["cycles"], steps.take(cells), effort.rehearsed)
     if len(rows):
-        played = model.rehearse(config, knobs.take(rows, axis=1))
+        played = model.rehearse(config, knobs.take(rows, axis=1), effort.best_only)
         costs["cycles"] = _behind_the_best(costs["cycles"], rows, played)
     return dict(zip(model.knobs, knobs, strict=True)), costs
 
