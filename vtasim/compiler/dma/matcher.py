@@ -173,10 +173,10 @@ class Nest:
             longest = max(copy.loops, key=copy.loops.__getitem__)
             self.fail(longest, f"takes the nest past {MAX_POINTS:,} points", "tile it")
         pad_margins = [condition.margin for condition in copy.pad_if]
-        for index in (self.sram, self.dram, *(guard.margin for guard in copy.guards)):
-            if index.coefficient("lane"):
-                self.fail("lane", "splits an element", "use it in pad conditions only")
-        for index in (self.sram, self.dram, *(g.margin for g in copy.guards), *pad_margins):
+        of_elements = [self.sram, self.dram, *(guard.margin for guard in copy.guards)]
+        if any(index.coefficient("lane") for index in of_elements):
+            self.fail("lane", "splits an element", "use it in pad conditions only")
+        for index in of_elements + pad_margins:
             for name, _ in index.terms:
                 if name not in copy.loops and name not in self.outer and name != "lane":
                     self.fail(name, "is not in the nest", "add it, or give it as an outer variable")

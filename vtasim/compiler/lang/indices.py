@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from vtasim.compiler.errors import KernelError
@@ -13,6 +14,10 @@ from vtasim.compiler.errors import KernelError
 Choice = int | str
 #: A number for one schedule, an array with an entry for each row of a table, or a formula.
 Amount = Any
+
+#: For `isinstance`. Asking the abstract class is slow, so `int` comes first.
+WHOLE_NUMBER = (int, numbers.Integral)
+_FIRST, _LAST = attrgetter("first"), attrgetter("last")
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Index:
     def of(value: object) -> Index:
         if isinstance(value, Index):
             return value
-        if isinstance(value, numbers.Integral):
+        if isinstance(value, WHOLE_NUMBER):
             return Index((), int(value))
         if isinstance(value, Split):
             raise KernelError("a split is not an index; use the span that k.loop gives for it")
@@ -57,11 +62,11 @@ class Index:
     @property
     def lowest(self) -> int:
         """The least value that it takes anywhere in the kernel."""
-        return self.constant + sum(factor * span.first for span, factor in self.terms)
+        return int(self.start(_FIRST))
 
     @property
     def highest(self) -> int:
-        return self.constant + sum(factor * span.last for span, factor in self.terms)
+        return int(self.start(_LAST))
 
     def start(self, start_of: Callable[[Span], Amount]) -> Amount:
         """Its first position, given that of each span."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,11 @@ from vtasim.isa import AluOp, Config, Memory, Opcode, Tensor
 from vtasim.isa.terms import Terms
 
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
+
+
+@functools.cache
+def limits_of(dtype: str) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 @dataclass(eq=False)
@@ -38,8 +44,7 @@ class Array:
 
     @cached_property
     def terms(self) -> Terms:
-        limits = np.iinfo(self.tensor.dtype)
-        return Terms(None if self.within == (limits.min, limits.max) else self.within, self.form)
+        return Terms(None if self.within == limits_of(self.tensor.dtype) else self.within, self.form)
 
     @cached_property
     def blocks(self) -> tuple[int, ...]:
@@ -131,8 +136,10 @@ class Statement:
 
     def reduced_spans(self) -> list[Span]:
         """The spans that it sums over, which are those of its operands that its target lacks."""
+        if not (operands := self.operands):
+            return []
         own = set(self.target.spans)
-        return list(dict.fromkeys(s for ref in self.operands for s in ref.spans if s not in own))
+        return list({s: None for ref in operands for s in ref.spans if s not in own})
 
 
 @dataclass(eq=False)
@@ -286,10 +293,12 @@ class Trace:
     arrays: dict[str, Array] = field(default_factory=dict)
     knobs: dict[str, Knob] = field(default_factory=dict)
     body: list[Statement | Loop] = field(default_factory=list)
+    #: The trace that `on` made it from.
+    origin: Trace | None = None
 
     def sites(self) -> list[Site]:
         """Every statement, in the order written, with the loops around it."""
-        return list(_sites(self.body, ()))
+        return _sites(self.body, ())
 
     def body_of(self, loops: tuple[Loop, ...]) -> list[Statement | Loop]:
         return loops[-1].body if loops else self.body
@@ -300,8 +309,8 @@ class Trace:
         """The same statements, for a design that differs only in its scratchpads."""
         if config is self.config:
             return self
-        other = Trace(config, self.arrays, self.knobs, self.body)
-        other.loops, other.lifetimes = self.loops, self.lifetimes
+        other = Trace(config, self.arrays, self.knobs, self.body, self)
+        other.loops = self.loops
         return other
 
     @cached_property
@@ -326,12 +335,14 @@ def _loops(body: list[Statement | Loop], outer: int) -> Iterator[tuple[Loop, int
             yield from _loops(item.body, outer + len(item.spans))
 
 
-def _sites(body: list[Statement | Loop], loops: tuple[Loop, ...]) -> Iterator[Site]:
+def _sites(body: list[Statement | Loop], loops: tuple[Loop, ...]) -> list[Site]:
+    found = []
     for item in body:
         if isinstance(item, Loop):
-            yield from _sites(item.body, (*loops, item))
+            found += _sites(item.body, (*loops, item))
         else:
-            yield Site(item, loops)
+            found.append(Site(item, loops))
+    return found
 
 
 def spans_of(loops: tuple[Loop, ...]) -> list[Span]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import numbers
 import os
 import sys
 from types import FrameType
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vtasim.compiler.errors import KernelError, Line
-from vtasim.compiler.lang.indices import Choice, Index, Span
+from vtasim.compiler.lang.indices import WHOLE_NUMBER, Choice, Index, Span
 from vtasim.compiler.lang.ir import (
     Array,
     Knob,
@@ -50,7 +49,7 @@ def current_line() -> Line:
 
 
 def whole_number(what: str, value: object, low: int, high: int) -> int:
-    if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+    if not isinstance(value, WHOLE_NUMBER) or not low <= int(value) <= high:
         raise KernelError(f"{what} is {value!r}; use a whole number from {low:,} to {high:,}")
     return int(value)
 
@@ -84,7 +83,9 @@ class Recorder:
             return whole_number(role.value, value, allowed[0], allowed[-1])
         if not KNOB_NAME.fullmatch(value):
             raise KernelError(f"{value!r} is not a knob's name; use small letters, digits and _")
-        known = self.trace.knobs.get(value, Knob(role, largest))
+        if (known := self.trace.knobs.get(value)) is None:
+            self.trace.knobs[value] = Knob(role, largest)
+            return value
         if known.role != role or (role == Role.ORDER and known.largest != largest):
             raise KernelError(f"the knob {value} is {known.role.value} elsewhere; use a new name")
         self.trace.knobs[value] = Knob(role, max(largest, known.largest))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from vtasim.compiler.errors import KernelError
 from vtasim.compiler.lang.indices import Choice, Cover, Digit, Index, Span
-from vtasim.compiler.lang.ir import Clear, Load, Pad, Ref, Role, Slice
+from vtasim.compiler.lang.ir import Clear, Load, Pad, Ref, Role, Slice, limits_of
 from vtasim.compiler.lang.recorder import Recorder, current_line, whole_number
 from vtasim.compiler.lang.tensors import TensorSlice
 from vtasim.compiler.lang.tiles import (
@@ -184,8 +184,8 @@ def _padded(part: TensorSlice, pad: int) -> Slice:
         )
     if any(isinstance(span, Digit) for index in part.where.indices for span in index.spans):
         raise KernelError("only a store can use divmod of a span; load by separate spans")
-    limits = np.iinfo(part.where.array.tensor.dtype)
-    return part.where._replace(pad=whole_number("pad", pad, limits.min, limits.max))
+    limits = limits_of(part.where.array.tensor.dtype)
+    return part.where._replace(pad=whole_number("pad", pad, *limits))
 
 
 def _covers(source: Slice) -> tuple[Span, ...]:

@@ -10,13 +10,11 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Protocol, overload
 
-import numpy as np
-
 from vtasim import isa
 from vtasim.compiler.errors import KernelError, Line, ScheduleError, WorkloadError
 from vtasim.compiler.lang.indices import Choice, Index, Span, Split
 from vtasim.compiler.lang.inlining import Bindings, Handover, loop_bindings
-from vtasim.compiler.lang.ir import Array, Load, Loop, Ref, Role, Slice, Store, Trace
+from vtasim.compiler.lang.ir import Array, Load, Loop, Ref, Role, Slice, Store, Trace, limits_of
 from vtasim.compiler.lang.recorder import Recorder, current_line, is_in_language, whole_number
 from vtasim.compiler.lang.scratchpads import (
     Accumulator,
@@ -239,10 +237,10 @@ class Tracer:
         rows = self.config.block if memory == Memory.WGT else self.config.batch
         layout = f"{letters}{rows}{row_letter.lower()}{self.config.block}{lane_letter.lower()}"
         dtype = "int32" if memory == Memory.ACC else "int8"
-        limits = np.iinfo(dtype)
-        low, high = within or (limits.min, limits.max)
-        low = whole_number(f"the least value of {name}", low, limits.min, limits.max)
-        high = whole_number(f"the greatest value of {name}", high, low, limits.max)
+        least, greatest = limits_of(dtype)
+        low, high = within or (least, greatest)
+        low = whole_number(f"the least value of {name}", low, least, greatest)
+        high = whole_number(f"the greatest value of {name}", high, low, greatest)
         return Array(name, isa.Tensor(sizes, dtype, layout), memory, (low, high))
 
     def _declare(self, array: Array) -> Tensor:

@@ -6,6 +6,7 @@ for each thread. A load is left out whenever its slot still holds the same slice
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -61,7 +62,7 @@ class Allocation:
     ) -> None:
         self.trace, self.tiling = trace, Tiling(trace.loops, knobs)
         self.capacity = room
-        self.rings = _rings(trace)
+        self.rings = [Ring(r.tiles, r.varying, r.steady) for r in _rings(trace.origin or trace)]
         self.ring_of = {tile: ring for ring in self.rings for tile in ring.tiles}
         self.gathered = {tile: self._gathered(tile) for tile in self.ring_of}
         #: The elements in use in each nest, and under None, those that outlast every nest.
@@ -196,7 +197,9 @@ def _transient(trace: Trace) -> set[Tile]:
     return found
 
 
+@functools.lru_cache(maxsize=64)
 def _rings(trace: Trace) -> list[Ring]:
+    """Still with no sizes, which depend on the schedule."""
     rings: list[Ring] = []
     transient = _transient(trace)
     open_rings: dict[object, list[Ring]] = {}

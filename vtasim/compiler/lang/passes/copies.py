@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vtasim.compiler.dma import Affine, Condition, Copy, variables
+from vtasim.compiler.dma import Affine, Condition, Copy
 from vtasim.compiler.emitter import Emitter, Ints
 from vtasim.compiler.lang.indices import Amount, Digit, Span
 from vtasim.compiler.lang.ir import Ref, Slice, Store
@@ -15,7 +15,9 @@ from vtasim.compiler.lang.passes.places import Places
 from vtasim.compiler.operator import OUTPUT
 from vtasim.isa import Buffer, Memory
 
-_SLOT, _ORIGIN = variables("slot origin")
+#: Loops by name, each with its step. Adding these up as `Affine`s would take far longer.
+_Steps = list[tuple[str, int]]
+_SLOT, _ORIGIN, _ELEMENT = ("slot", 1), ("origin", 1), ("element", 1)
 
 
 class Copier:
@@ -23,27 +25,29 @@ class Copier:
         self.emitter, self.buffers = emitter, buffers
 
     def load_whole(self, source: Slice, ring: Ring, when: Ints) -> None:
-        (element,) = variables("element")
-        copy = Copy(ring.memory, {"element": ring.size}, element + ring.base, element)
+        sram, dram = Affine((_ELEMENT,), ring.base), Affine((_ELEMENT,))
+        copy = Copy(ring.memory, {"element": ring.size}, sram, dram)
         self.emitter.copy(copy, self.buffers[source.array.name], when)
 
     def load(self, source: Slice, target: Ref, at: Places) -> None:
-        nest, sram, offsets = _Nest(), _SLOT, []
+        nest, sram, offsets = _Nest(), [_SLOT], []
         for index, gathered, pitch in zip(
             source.indices, at.gathered(target), at.pitches(target), strict=True
         ):
+            place: _Steps = []
             if gathered:
-                place = offset = Affine()
+                offset: _Steps = []
                 for span, factor in index.terms:
                     step = nest.loop(at.size(span))
-                    place, offset = place * at.size(span) + step, offset + step * factor
+                    place = _times(place, at.size(span)) + step
+                    offset += _times(step, factor)
             else:
                 place = offset = nest.loop(index.length(at.size))
-            sram += place * pitch
+            sram += _times(place, pitch)
             offsets.append(offset)
         dram, inside = nest.locate(source, [at.start(index) for index in source.indices], offsets)
-        outside = [condition.margin < 0 for condition in inside]
-        copy = Copy(target.tile.memory, nest.loops, sram, dram, (), outside, source.pad)
+        outside = [Condition(Affine(tuple(_times(m.terms, -1)), -m.constant - 1)) for m in inside]
+        copy = Copy(target.tile.memory, nest.loops, Affine(tuple(sram)), dram, (), outside, source.pad)
         outer = {"slot": at.address(target), **nest.outer}
         self.emitter.copy(copy, self.buffers[source.array.name], at.when, outer)
 
@@ -51,16 +55,16 @@ class Copier:
         destination, nest, strides = store.destination, _Nest(), at.strides(store.target)
         separate = store.separate_spans()
         steps = {
-            span: Affine() if span in set(separate) else nest.loop(at.size(span))
+            span: [] if span in set(separate) else nest.loop(at.size(span))
             for span in destination.spans
         }
         # A row for each place and each position of the separate spans.
         sizes = [len(at.when), *map(at.size, separate)]
-        place, *positions = np.indices(sizes).reshape(len(sizes), -1)
+        place, *positions = np.indices(sizes).reshape(len(sizes), -1) if separate else [slice(None)]
         position = dict(zip(separate, positions, strict=True))
 
         def repeated(column: Amount) -> Amount:
-            return column[place] if np.ndim(column) else column
+            return column[place] if isinstance(column, np.ndarray) else column
 
         def address(ref: Ref) -> Amount:
             moved = (position[s] * step for s, step in at.strides(ref).items() if s in position)
@@ -73,17 +77,17 @@ class Copier:
 
         origins = [index.start(start_of) for index in destination.indices]
         offsets = [
-            sum((steps[span] * by for span, by in index.terms if span in steps), Affine())
+            [term for span, by in index.terms for term in _times(steps.get(span, []), by)]
             for index in destination.indices
         ]
         dram, inside = nest.locate(destination, origins, offsets)
-        sram = sum((step * strides.get(span, 0) for span, step in steps.items()), _SLOT)
+        sram = [term for span, step in steps.items() for term in _times(step, strides.get(span, 0))]
         fields: dict[str, Amount] = {"lookup": 1} if store.table else {}
         if store.records:
             fields |= {"requantise": 1, "requant_base": address(store.records)}
-        copy, buffer = Copy(Memory.OUT, nest.loops, sram, dram, inside), self.buffers[OUTPUT]
+        copy = Copy(Memory.OUT, nest.loops, Affine((_SLOT, *sram)), dram, [*map(Condition, inside)])
         outer = {"slot": address(store.target), **nest.outer}
-        self.emitter.copy(copy, buffer, at.when[place], outer, fields=fields)
+        self.emitter.copy(copy, self.buffers[OUTPUT], at.when[place], outer, fields=fields)
 
 
 class _Nest:
@@ -93,26 +97,30 @@ class _Nest:
         self.loops: dict[str, int] = {}
         self.outer: dict[str, Amount] = {"origin": 0}
 
-    def loop(self, extent: int) -> Affine:
+    def loop(self, extent: int) -> _Steps:
         if extent == 1:
-            return Affine()
+            return []
         name = f"i{len(self.loops)}"
         self.loops[name] = extent
-        return variables(name)[0]
+        return [(name, 1)]
 
     def locate(
-        self, part: Slice, origins: list[Amount], offsets: list[Affine]
-    ) -> tuple[Affine, list[Condition]]:
-        """The element of DRAM at each point, and the conditions for it to lie in the tensor."""
-        dram, inside = _ORIGIN, []
+        self, part: Slice, origins: list[Amount], offsets: list[_Steps]
+    ) -> tuple[Affine, list[Affine]]:
+        """The element of DRAM at each point, and margins that are negative outside the tensor."""
+        dram, inside = [_ORIGIN], []
         for axis, (origin, offset) in enumerate(zip(origins, offsets, strict=True)):
             index, stride = part.indices[axis], part.array.strides[axis]
             self.outer["origin"] = self.outer["origin"] + origin * stride
-            dram += offset * stride
-            extent = part.array.blocks[axis]
-            if index.lowest < 0 or index.highest >= extent:
-                self.outer[f"start{axis}"] = origin
-                position = variables(f"start{axis}")[0] + offset
-                inside += [position >= 0] * (index.lowest < 0)
-                inside += [position < extent] * (index.highest >= extent)
-        return dram, inside
+            dram += _times(offset, stride)
+            extent, position = part.array.blocks[axis], [(f"start{axis}", 1), *offset]
+            self.outer[f"start{axis}"] = origin
+            if index.lowest < 0:
+                inside.append(Affine(tuple(position)))
+            if index.highest >= extent:
+                inside.append(Affine(tuple(_times(position, -1)), extent - 1))
+        return Affine(tuple(dram)), inside
+
+
+def _times(steps: Sequence[tuple[str, int]], factor: int) -> _Steps:
+    return [(name, step * factor) for name, step in steps] if steps and factor else []

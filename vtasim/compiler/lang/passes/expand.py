@@ -29,7 +29,7 @@ class Table:
     thread: dict[Span, Amount]
     starts: dict[Span, Amount]
     sizes: dict[Span, Amount]
-    _turns: dict[Ring, tuple[Amount, Amount]] = field(default_factory=dict)
+    _addresses: dict[Tile, Amount] = field(default_factory=dict)
 
     def start(self, span: Span) -> Amount:
         return span.index.start(self.start) if isinstance(span, Cover) else self.starts.get(span, 0)
@@ -41,14 +41,17 @@ class Table:
 
     def address(self, allocation: Allocation, tile: Tile) -> Amount:
         """Where each row finds the tile's first element."""
+        if tile not in self._addresses:
+            self._addresses[tile] = self._address(allocation, tile)
+        return self._addresses[tile]
+
+    def _address(self, allocation: Allocation, tile: Tile) -> Amount:
         ring = allocation.ring_of[tile]
         if ring.resident:
             assert tile.source
             pairs = zip(tile.dims, tile.source.array.strides, strict=True)
             return ring.base + sum(index.start(self.start) * stride for index, stride in pairs)
-        if ring not in self._turns:
-            self._turns[ring] = self._turn(allocation, ring)
-        turn, thread = self._turns[ring]
+        turn, thread = self._turn(allocation, ring)
         if len(ring.tiles) > 1:
             turn = turn * len(ring.tiles) + ring.tiles.index(tile)
         return ring.base + (turn % ring.sets * ring.threads + thread) * ring.size
@@ -77,7 +80,8 @@ class Run(NamedTuple):
 
     @property
     def when(self) -> Ints:
-        return self.table.time[self.rows] + self.offset
+        times = self.table.time[self.rows]
+        return times + self.offset if self.offset else times
 
 
 class Expansion:
@@ -155,7 +159,7 @@ class Expansion:
         extents = [extent for _, _, extent in digits]
         if math.prod(extents) > _MOST_ROWS:
             raise too_long()
-        columns = np.indices(extents).reshape(len(extents), math.prod(extents))
+        columns = np.indices(extents, np.int64).reshape(len(extents), math.prod(extents))
         table = self._filled(spans, digits, columns, begin)
         # The last group of an axis may have more threads than tiles.
         ragged = [s for s in spans if self._axes[s].count % self._axes[s].threads]
@@ -190,8 +194,8 @@ class Expansion:
         ring = self._ring(statement)
         repeats = [table.thread[span] for span in ring.steady]
         repeats += [table.group[span] for span in ring.steady if ring.is_reused_along(span)]
-        repeated = sum(column for column in repeats if np.ndim(column))
-        return np.flatnonzero(repeated == 0) if np.ndim(repeated) else slice(None)
+        repeated = sum(column for column in repeats if isinstance(column, np.ndarray))
+        return np.flatnonzero(repeated == 0) if isinstance(repeated, np.ndarray) else slice(None)
 
 
 def format_expansion(expansion: Expansion) -> str:
