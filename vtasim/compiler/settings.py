@@ -67,7 +67,8 @@ def defaults(instance: Any) -> dict[str, Any]:
 
 def check_settings(instance: Any, error: type[VtaError] = WorkloadError) -> None:
     """Also turns NumPy's integers into Python's, which hash, print and multiply safely."""
-    for name, low, high, many, like in _ranges(type(instance)):
+    kind: Any = type(instance)
+    for name, low, high, many, like in _ranges(kind):
         given = getattr(instance, name)
         if type(given) is int and low <= given <= high and not many:
             continue
@@ -83,6 +84,7 @@ def check_settings(instance: Any, error: type[VtaError] = WorkloadError) -> None
 
 
 @functools.lru_cache(maxsize=256)
-def _ranges(kind: Any) -> list[tuple[str, int, int, bool, str]]:
+def _ranges(kind: Any) -> list[tuple[Any, ...]]:
+    """The name, `low`, `high`, `many` and `like` of each `setting`."""
     ranged = ((f.name, f.metadata) for f in dataclasses.fields(kind) if "range" in f.metadata)
     return [(name, *about["range"], about["many"], about["like"]) for name, about in ranged]

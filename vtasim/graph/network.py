@@ -91,7 +91,9 @@ class Network:
         executable = self._planned(config or self.config, timing, records)
         return profile_of(self.name, executable, timing, costs)
 
-    def _figures(self, config: Config, timing: Timing, records: Iterable[Record], costs: Costs) -> NetworkProfile:
+    def _figures(
+        self, config: Config, timing: Timing, records: Iterable[Record], costs: Costs
+    ) -> NetworkProfile:
         """For a sweep: `profile` without the timelines, so that designs can share its work."""
         executable = self._planned(config, timing, records)
         return profile_of(self.name, executable, timing, costs, self._recompiler.original)

@@ -149,7 +149,9 @@ class Columns(Mapping[str, "Column"]):
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._made:
-            first, *others = (extract(self._of(codes), at) for at, codes in self._places[name].items())
+            first, *others = (
+                extract(self._of(codes), at) for at, codes in self._places[name].items()
+            )
             column = self._made[name] = sum(others, first)
             if name == "memory_type" and _stores_have_no_type(self._config):
                 column[(self["opcode"] == Opcode.STORE) & (column == 0)] = Memory.OUT

@@ -44,7 +44,9 @@ class Array:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(None if self.within == limits_of(self.tensor.dtype) else self.within, self.form)
+        return Terms(
+            None if self.within == limits_of(self.tensor.dtype) else self.within, self.form
+        )
 
     @cached_property
     def blocks(self) -> tuple[int, ...]:

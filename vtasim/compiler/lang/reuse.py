@@ -62,7 +62,10 @@ class Recompiler:
         scheduled = operator._scheduled(config, schedule)
         key = (
             *(operator, schedule, _text(shared_trace(operator, config))),
-            *((r.base, r.sets, r.threads, r.size, r.resident) for r in passes.allocate(scheduled).rings),
+            *(
+                (r.base, r.sets, r.threads, r.size, r.resident)
+                for r in passes.allocate(scheduled).rings
+            ),
             *(config.batch, config.block, config.depth(Memory.UOP), config.extensions),
             config.hw_ver,
         )

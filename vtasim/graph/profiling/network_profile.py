@@ -144,7 +144,11 @@ def layer_row(layer: LayerProfile) -> tuple[object, ...]:
 
 
 def profile_of(
-    name: str, executable: Executable, timing: Timing, costs: Costs | None, original: Callable[[Program], Program] | None = None
+    name: str,
+    executable: Executable,
+    timing: Timing,
+    costs: Costs | None,
+    original: Callable[[Program], Program] | None = None,
 ) -> NetworkProfile:
     """With `original`, which is as for `Accountant`, it has no `profiles`."""
     timing, costs = load_timing(timing), costs or Costs.load()

@@ -83,7 +83,9 @@ class Launch:
     dim: str = ""
     strides: Mapping[str, int] = field(default_factory=dict)
     smaller: tuple[tuple[int, Program], ...] = ()
-    _timed: dict[object, tuple[int, list[float]]] = field(default_factory=dict, init=False, repr=False)
+    _timed: dict[object, tuple[int, list[float]]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @property
     def tensors(self) -> list[str]:

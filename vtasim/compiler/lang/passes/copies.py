@@ -47,7 +47,9 @@ class Copier:
             offsets.append(offset)
         dram, inside = nest.locate(source, [at.start(index) for index in source.indices], offsets)
         outside = [Condition(Affine(tuple(_times(m.terms, -1)), -m.constant - 1)) for m in inside]
-        copy = Copy(target.tile.memory, nest.loops, Affine(tuple(sram)), dram, (), outside, source.pad)
+        copy = Copy(
+            target.tile.memory, nest.loops, Affine(tuple(sram)), dram, (), outside, source.pad
+        )
         outer = {"slot": at.address(target), **nest.outer}
         self.emitter.copy(copy, self.buffers[source.array.name], at.when, outer)
 
@@ -60,7 +62,8 @@ class Copier:
         }
         # A row for each place and each position of the separate spans.
         sizes = [len(at.when), *map(at.size, separate)]
-        place, *positions = np.indices(sizes).reshape(len(sizes), -1) if separate else [slice(None)]
+        rows: Amount = np.indices(sizes).reshape(len(sizes), -1) if separate else [slice(None)]
+        place, *positions = rows
         position = dict(zip(separate, positions, strict=True))
 
         def repeated(column: Amount) -> Amount:
