@@ -1,7 +1,9 @@
 """Finds the command, runs it, and turns errors into messages."""
 
+import atexit
 import copy
 import functools
+import gc
 import importlib
 import inspect
 import io
@@ -22,6 +24,7 @@ from vtasim.errors import VtaError
 from vtasim.files import guarding_inputs, note_arguments
 from vtasim.streams import safe_streams
 
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _WIDE = inspect.Parameter(
     "wide",
     inspect.Parameter.KEYWORD_ONLY,
@@ -95,8 +98,16 @@ def _build(arguments: list[str]) -> typer.Typer:
     return app
 
 
+def _spare_the_collector() -> None:
+    """Nearly all of a command's objects are its modules', which live until the process ends."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _spare_the_collector()
     # Starting a BLAS thread per core costs more than our small reference products gain from it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names from files may be beyond the locale.

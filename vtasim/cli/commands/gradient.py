@@ -94,12 +94,12 @@ def _compile(
     inputs = files.bind(with_dims(source.inputs, parse_dims(options.dim)))
     samples = options.calibration(inputs, preprocessing) or files.feeds(inputs)
     proto = gradient_model(source, inputs, asked.wrt or [])
-    backward = OnnxModel(proto)
+    backward = OnnxModel(proto, parent=source)
     seed = {backward.inputs[-1].name: asked.seed_for(backward.inputs[-1])}
     asked.picture_among(backward)  # To refuse it before the long work.
     if asked.export:
         with replacing(asked.export) as file:
-            file.write(proto.SerializeToString())
+            file.write(source.filled_in(proto).SerializeToString())
     feeds = (feed | seed for feed in samples)
     with noting_warnings():
         warnings.simplefilter("ignore", AccuracyWarning)  # The runs' own error is reported.

@@ -1,4 +1,4 @@
-"""Tables on standard output. This file chooses the columns, and rich lays them out."""
+"""Tables on standard output. This file chooses the columns, and rich wraps them to fit."""
 
 import itertools
 import sys
@@ -67,12 +67,24 @@ def _fits(widths: list[int], width: int) -> bool:
 
 
 def _lines(columns: list[_Column], width: int) -> list[str]:
+    """A table that needs no wrapping is quicker to print than rich is to import."""
+    if not _fits([column.most for column in columns], width):
+        return _wrapped(columns, width)
+
+    def padded(column: _Column, text: str) -> str:
+        spaces = " " * (column.most - _width(text))
+        return spaces + text if column.is_numeric else text + spaces
+
+    texts = ([padded(c, text) for text in (c.header, "-" * c.most, *c.texts)] for c in columns)
+    return [(" " * _GAP).join(row).rstrip() for row in zip(*texts, strict=True)]
+
+
+def _wrapped(columns: list[_Column], width: int) -> list[str]:
     from rich.console import Console
     from rich.padding import Padding
     from rich.rule import Rule
     from rich.table import Table
 
-    is_tight = not _fits([column.most for column in columns], width)
     is_crowded = not _fits([column.least for column in columns], width)
     table = Table(box=None, padding=0)  # Cells bring their gap, which saves a pass over them all.
     for column in columns:
@@ -81,13 +93,13 @@ def _lines(columns: list[_Column], width: int) -> list[str]:
         table.add_column(
             _Cells([column.header]),
             justify="right" if column.is_numeric else "left",
-            width=narrowed if is_tight else column.most + _GAP,
+            width=narrowed,
         )
     table.add_row(*[Padding(Rule(characters="-"), (0, _GAP, 0, 0))] * len(columns))
 
     def may_wrap(row: Sequence[str]) -> bool:
         pairs = zip(row, columns, strict=True)
-        return is_crowded or (is_tight and any(_width(text) > c.least for text, c in pairs))
+        return is_crowded or any(_width(text) > c.least for text, c in pairs)
 
     # rich takes seconds over thousands of rows, so a run of one-line rows goes to it as one.
     for apart, run in itertools.groupby(zip(*(c.texts for c in columns), strict=True), may_wrap):

@@ -230,22 +230,21 @@ class Comparison:
     def worst_error(self) -> float:
         return float(np.concatenate(self.errors).max())
 
-    def _channel_errors(self) -> dict[int, float]:
-        if self._sums is None:
-            return {}
-        apart, one, other, evidence, _ = self._sums
+    def _channel_errors(self) -> tuple[Array, Array]:
+        """The channels that have enough values, and their errors."""
+        apart, one, other, evidence, _ = np.zeros((5, 0)) if self._sums is None else self._sums
         channels = np.flatnonzero((evidence >= _LEAST_EVIDENCE) & (one > 0))
-        errors = np.sqrt(apart[channels] / np.maximum(one, other)[channels])
-        return dict(zip(channels.tolist(), errors.tolist(), strict=True))
+        return channels, np.sqrt(apart[channels] / np.maximum(one, other)[channels])
 
     @property
     def worst_channel(self) -> tuple[int | None, float | None]:
-        return max(self._channel_errors().items(), key=lambda pair: pair[1], default=(None, None))
+        pairs = zip(*(column.tolist() for column in self._channel_errors()), strict=True)
+        return max(pairs, key=lambda pair: pair[1], default=(None, None))
 
     @property
     def median_channel_error(self) -> float | None:
-        errors = list(self._channel_errors().values())
-        return float(np.median(errors)) if errors else None
+        errors = self._channel_errors()[1]
+        return float(np.median(errors)) if errors.size else None
 
     @property
     def flattening(self) -> float:

@@ -201,8 +201,8 @@ class LayerMeter:
         self._layers = [node for node in quantised.nodes if not node.is_on_host]
         self._last: tuple[Arrays, Arrays] | None = None
 
-    def _floats(self, feed: Arrays) -> Arrays:
-        """Those of the last feed are kept."""
+    def floats(self, feed: Arrays) -> Arrays:
+        """The float tensors that the layers read and give. Those of the last feed are kept."""
         if not self._last or self._last[0] is not feed:
             self._last = None
             ends = (name for node in self._layers for name in (*node.inputs, node.output))
@@ -211,13 +211,13 @@ class LayerMeter:
         return self._last[1]
 
     def _with_expected(self, node: Node, result: Array, feed: Arrays) -> tuple[Node, Array, Array]:
-        expected = self._floats(feed)[source_of(self.quantised, node.output)]
+        expected = self.floats(feed)[source_of(self.quantised, node.output)]
         return node, expected, _to_floats(self.quantised, node.output, result, expected)
 
     def own_results(self, feed: Arrays) -> Iterator[tuple[Node, Array, Array]]:
         """Each layer, its float tensor, and what it gives for the float model's inputs."""
         for node in self._layers:
-            inputs = [_from_floats(self.quantised, n, self._floats(feed)) for n in node.inputs]
+            inputs = [_from_floats(self.quantised, n, self.floats(feed)) for n in node.inputs]
             yield self._with_expected(node, self._compute(node, inputs)[0], feed)
 
     def own(self, samples: Iterable[Arrays], batch: int) -> dict[Node, Comparison]:

@@ -100,12 +100,18 @@ class OnnxModel:
     """Reading one refuses every operator that nothing can run, before any other work.
 
     Unless it `needs_weights`, noise stands in for any that are missing, and `notes` says so.
+    A model made from the `outline` of a `parent` shares that one's large weights.
     """
 
     def __init__(
-        self, source: PathLike | onnx.ModelProto | bytes, needs_weights: bool = True
+        self,
+        source: PathLike | onnx.ModelProto | bytes,
+        needs_weights: bool = True,
+        parent: "OnnxModel | None" = None,
     ) -> None:
         self.notes: list[str] = []
+        #: The large weights, for which the model has only placeholders.
+        self._detached: dict[str, Array] = dict(parent._detached) if parent else {}
         if isinstance(source, str | os.PathLike):
             path, model = Path(source), _parsed(read_bytes(source, MAX_MODEL_BYTES), str(source))
         else:
@@ -129,6 +135,8 @@ class OnnxModel:
         what, stand_ins = path or "the model", None if needed else StandIns(self._model.graph)
         for name, tensor in _tensors(self._model.graph):
             external = external_data_helper.uses_external_data(tensor)
+            if external and name in self._detached:
+                continue
             if not external and (needed or not types.lacks_data(tensor)):
                 continue
             try:
@@ -150,8 +158,11 @@ class OnnxModel:
 
     def _take_weights(self) -> dict[str, Array]:
         """As arrays. The model keeps only the small ones, so that memory holds the rest once."""
-        weights, self._detached = {}, dict[str, Array]()
+        weights, shared = {}, dict(self._detached)
         for tensor in self._model.graph.initializer:
+            if tensor.name in shared:
+                weights[tensor.name] = shared[tensor.name]
+                continue
             try:
                 array = weights[tensor.name] = types.array_of(tensor)
             except (OSError, *MALFORMED) as error:
@@ -180,15 +191,23 @@ class OnnxModel:
         importer.read(self._weights, inputs)
         return importer.own_tensors()
 
-    def without_halves(self) -> onnx.ModelProto:
-        """A copy that holds all its weights, and has float32 for half precision."""
+    def outline(self) -> onnx.ModelProto:
+        """A copy that has float32 for half precision, and placeholders for its large weights."""
         model = copy.deepcopy(self._model)
         del model.graph.value_info[:]
         for node in model.graph.node:
             types.to_float32(node)
         for tensor in model.graph.initializer:
-            if tensor.data_type in types.DTYPES:
+            if tensor.data_type in types.DTYPES and tensor.name not in self._detached:
                 tensor.CopyFrom(numpy_helper.from_array(self._weights[tensor.name], tensor.name))
+        return model
+
+    def filled_in(self, outline: onnx.ModelProto) -> onnx.ModelProto:
+        """A copy of what was made from its `outline`, with all the weights."""
+        model = copy.deepcopy(outline)
+        for tensor in model.graph.initializer:
+            if tensor.name in self._detached:
+                tensor.CopyFrom(numpy_helper.from_array(self._detached[tensor.name], tensor.name))
         return model
 
     @cached_property

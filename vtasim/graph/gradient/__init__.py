@@ -30,4 +30,5 @@ def differentiate(
     from vtasim.graph.gradient.backward import gradient_model
 
     source, names = OnnxModel(model), [wrt] if isinstance(wrt, str) else list(wrt)
-    return gradient_model(source, with_dims(source.inputs, dims or {}), names, trainable)
+    inputs = with_dims(source.inputs, dims or {})
+    return source.filled_in(gradient_model(source, inputs, names, trainable))

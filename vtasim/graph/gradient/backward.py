@@ -31,8 +31,8 @@ _DISCRETE = ("bool", "int64")
 def gradient_model(
     source: OnnxModel, inputs: Sequence[Input], wrt: Sequence[str], trainable: bool = False
 ) -> onnx.ModelProto:
-    """`differentiate`, for inputs whose dimensions are all bound."""
-    model, tensors = source.without_halves(), source.tensors(inputs)
+    """`differentiate`, for inputs whose dimensions are all bound. It gives an outline."""
+    model, tensors = source.outline(), source.tensors(inputs)
     graph, own_outputs = model.graph, [one.name for one in model.graph.output]
     names = list(dict.fromkeys(wrt or (one.name for one in inputs if one.dtype in FLOATS)))
     _require_differentiable(tensors, names, own_outputs[0])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from vtasim.errors import InputError
-from vtasim.graph.ir import INT8, Arrays, Graph, Node
+from vtasim.graph.ir import INT8, Arrays, Graph, Node, Product
 from vtasim.graph.ir.printer import format_graph
 from vtasim.graph.quantise.calibration import Calibration
 from vtasim.isa import Config
@@ -35,6 +35,8 @@ class Job:
     #: The precision of each product that is neither pinned nor `chosen`.
     usual: str = INT8
     chosen: Mapping[str, str] = field(default_factory=dict)
+    #: By output, the last wide layer before and after quantising. `auto`'s trials share it.
+    widened: dict[str, tuple[Product, Product]] = field(default_factory=dict)
 
     def with_nodes(self, nodes: Iterable[Node]) -> Job:
         return replace(self, graph=self.graph.with_nodes(nodes))

@@ -40,9 +40,14 @@ def leak_of(slope: float) -> int:
     return round(slope * 256)
 
 
+def exact_type(depth: int) -> str:
+    """Floats hold a sum of so many int8 products exactly, and are far quicker than integers."""
+    return "float32" if depth <= _MAX_FLOAT32_DEPTH else "float64"
+
+
 def exact_product(rows: Array, kernel: Array) -> Array:
-    """`rows @ kernel.T` for int8. Floats hold every such sum exactly, and are far quicker."""
-    exact = "float32" if rows.shape[-1] <= _MAX_FLOAT32_DEPTH else "float64"
+    """`rows @ kernel.T` for int8."""
+    exact = exact_type(rows.shape[-1])
     sums: Array = rows.astype(exact) @ kernel.astype(exact).swapaxes(-1, -2)
     return sums.astype(np.int32)
 

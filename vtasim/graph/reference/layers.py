@@ -8,7 +8,7 @@ import numpy as np
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
 from vtasim.graph.reference import windows
-from vtasim.graph.reference.integer import by_channel, rescaled
+from vtasim.graph.reference.integer import by_channel, exact_type, rescaled
 
 ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
@@ -41,7 +41,9 @@ def int8_layer(node: ir.Activated, x: Array, *others: Array, rounds: bool) -> Ar
         sums += math.prod(node.window.size) * node.pad_value
         return rescaled(sums * node.factor, node.rescale)
     assert isinstance(node, ir.Product)
-    x = x.astype(np.float64 if rounds else np.float32) - node.pad_value  # Exact for every sum.
+    # Less its pad value, an input may be twice as large as an int8.
+    exact = exact_type(node.kernel[0].size * (2 if node.pad_value else 1))
+    x = x.astype(exact if rounds else total) - node.pad_value
     sums = _sums(node, x if node.is_convolution else x.reshape(len(x), -1))
     sums = np.asarray(sums, total).reshape(ir.as_image(sums.shape))
     if node.pad_value:

@@ -81,5 +81,5 @@ def divisors(size: Shape, window: Window, counted: Shape) -> set[int]:
     for at, outputs in enumerate(window.positions(size)):
         starts = np.arange(outputs) * window.strides[at] - window.pads[at]
         ends = np.minimum(starts + window.size[at], size[at] + counted[at + 2])
-        counts.append(np.unique(ends - np.maximum(starts, -counted[at])))
-    return set(np.outer(*counts).ravel().tolist())
+        counts.append(set((ends - np.maximum(starts, -counted[at])).tolist()))
+    return {down * across for down in counts[0] for across in counts[1]}

@@ -26,6 +26,8 @@ _QUIETEST = 0.25
 _LANES = 16
 #: The values of a channel that earn half the trust in its mean.
 _EVIDENCE = 16
+#: A wide layer's integers stand while these fields of it do.
+_DECIDING = ("kernel", "steps", "inputs", "precision")
 
 
 def matmul(q: Quantiser, node: ir.Product) -> None:
@@ -49,6 +51,15 @@ def matmul(q: Quantiser, node: ir.Product) -> None:
 
 def wide_layer(q: Quantiser, node: ir.Product) -> None:
     """The host unfolds its input into rows, for one product."""
+    before, done = q.widened.get(node.output, (node, None))
+    if not done or any(getattr(node, key) is not getattr(before, key) for key in _DECIDING):
+        done = _widened(q, node)
+        q.widened[node.output] = node, done
+    done = replace(node, kernel=done.kernel, steps=None, rows=done.rows, precision=done.precision)
+    q.add_on_floats(done)
+
+
+def _widened(q: Quantiser, node: ir.Product) -> ir.Product:
     matrices, result = _matrices(node), q.graph.values[node.output]
     stack, columns, depth = matrices.shape
     shape = result.shape if node.form == "conv" else q.graph.shape(node.inputs[0])
@@ -66,7 +77,7 @@ def wide_layer(q: Quantiser, node: ir.Product) -> None:
         by_depth = (values.repeat(taps).reshape(stack, 1, depth) for values in (centres, spreads))
         form = _balanced(node.precision, sizes, result, matrices, *by_depth)
     form = form._replace(pixels=pixels)
-    q.add_on_floats(replace(node, kernel=np.zeros(0), steps=None, rows=form))
+    return replace(node, kernel=np.zeros(0), rows=form)
 
 
 def scan(q: Quantiser, node: ir.Scan) -> None:
@@ -102,6 +113,8 @@ def _matrices(node: ir.Product) -> Array:
         grouped = grouped.swapaxes(2, 3).reshape(groups, -1, kernel.shape[1])
     columns = grouped.shape[1]
     together = max(n for n in range(1, max(_LANES // columns, 1) + 1) if groups % n == 0)
+    if together == 1:
+        return grouped.reshape(groups, columns, -1)
     grouped = grouped.reshape(groups // together, together, columns, 1, -1)
     diagonal = grouped * np.eye(together, dtype=np.float32)[:, None, :, None]
     return np.asarray(diagonal.reshape(len(grouped), together * columns, -1))
@@ -137,5 +150,8 @@ def _balanced(
     divisors = np.sqrt(spreads / typical / shares.clip(1e-3)).astype(np.float32)
     weights = wide.quantise_rows(matrices * divisors, _BITS[precision][1])
     centres = centres.astype(np.float32)
-    balance = ir.Balance(divisors, centres, centres.astype(float) @ matrices.swapaxes(1, 2))
+    offsets = np.zeros((len(matrices), 1, matrices.shape[1]))
+    if centres.any():
+        offsets = centres.astype(float) @ matrices.swapaxes(1, 2)
+    balance = ir.Balance(divisors, centres, offsets)
     return _wide(precision, _BITS[precision], sizes, result, weights)._replace(balance=balance)

@@ -33,7 +33,7 @@ class Stored(NamedTuple):
 class Quantiser:
     def __init__(self, job: Job) -> None:
         graph = self.graph = job.graph
-        self.calibration, self.config = job.calibration, job.config
+        self.calibration, self.config, self.widened = job.calibration, job.config, job.widened
         self.result = replace(graph, nodes=[], values=dict(graph.values))
         self.stored: dict[str, Stored] = {}
         #: The tensors that lie in device memory on a pre-quantised model's own grid.
