@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.support.designs import BATCHED, DEFAULT
@@ -253,3 +254,23 @@ def test_a_prequantised_models_own_clipping_is_no_loss(finished):
     model = net.model(net.dense(net.Flatten(rounded(net.GlobalAveragePool(hidden), 0.006)), 16, 8))
     compiled = finished(compile_model(model, list(net.normal(8, 1, 16, 8, 8))))
     assert right_or_refused(compiled, model, [net.feed["x0"] * n for n in (1, 2, 3)]) == 0
+
+
+@pytest.mark.parametrize("model", [["m.onnx", "--calibrate", "samples.npz"], ["m.vta"]])
+def test_several_workers_give_and_refuse_what_one_does(model, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = Net()
+    onnx.save(convolutions(net), "m.onnx")
+    np.savez("samples.npz", x0=net.normal(12, 8, 10, 10))
+    sizes = F([1, 0.6, 1, 0.5, 1, 0.6, 1, 1, 255, 1, 99])[:, None, None, None]
+    good, bad = np.split(net.normal(len(sizes), 8, 10, 10) * sizes, [7])
+    np.save("good.npy", good), np.save("bad.npy", bad)
+    results = []
+    for workers in ("--workers=1", "--workers=3"):
+        cli("infer", "m.onnx", "--calibrate", "samples.npz", "--save", "m.vta", workers)
+        flags = "--out", "y.npy", "--verify", "--json", workers
+        report = cli("infer", *model, "good.npy", *flags).json()
+        refused = cli("infer", *model, "good.npy", "bad.npy", "missing.npy", workers)
+        assert report["correct"] and refused.code == 1 and "bad.npy[1]: the model" in refused.err
+        results.append((np.load("y.npy").tolist(), report["accuracy"], refused.err))
+    assert results[0] == results[1]
