@@ -27,7 +27,7 @@ class Stream:
     def steps(
         self,
         common: _Words,
-        kernels: Sequence[tuple[_Ints, tuple[int, ...], tuple[int, ...]]],
+        kernels: Sequence[tuple[Sequence[tuple[int, int, int]], tuple[int, ...], tuple[int, ...]]],
         when: _Ints,
         dst: _Column,
         src: _Column,

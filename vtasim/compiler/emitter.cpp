@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <stdexcept>
 #include <unordered_map>
 
 #include "vtasim/compiler/dma/matcher.h"
@@ -12,13 +13,11 @@
 namespace vtasim::compiler {
 namespace {
 
-using Times = nb::ndarray<const int64_t, nb::ndim<1>, nb::device::cpu>;
 using Rows = std::vector<uint32_t>;
 using Words = std::array<uint64_t, 2>;
 // As in folding.py: an axis is its extent and three steps, and a kernel its micro-ops and two axes.
 using Axis = std::array<int64_t, 4>;
-using Offsets = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::c_contig, nb::device::cpu>;
-using Kernel = std::tuple<Offsets, Axis, Axis>;
+using Kernel = std::tuple<std::vector<std::array<int64_t, 3>>, Axis, Axis>;
 // A field that an extension adds: its name, offset and width, and its value in each row.
 using Extra = std::tuple<std::string, int, int, nb::object>;
 
@@ -87,14 +86,16 @@ class Stream {
 
   // `base` and `elements` are where the buffer lies, and `pad_base()` where the pad value does.
   // Gives the classes of rows that are at fault, or that pad only part of an element.
-  std::vector<Rows> copy(nb::handle copy, const nb::dict& outer, nb::handle given_rules, Times when,
+  std::vector<Rows> copy(nb::handle copy, const nb::dict& outer, nb::handle given_rules, nb::handle times,
                          Words common, int64_t base, int64_t elements, nb::callable pad_base,
                          const std::vector<Extra>& extras) {
     const Rules rules(given_rules);
-    Nests nests(copy, outer, when.shape(0));
+    const size_t places = nb::len(times);
+    const Column when(times, places);
+    Nests nests(copy, outer, places);
     const std::vector<int64_t>&sram = nests.origins[0], &dram = nests.origins[1];
     std::vector<Rows> doubtful;
-    for (const Rows& rows : alike_rows(nests, when.shape(0), rules.lanes)) {
+    for (const Rows& rows : alike_rows(nests, places, rules.lanes)) {
       const Plan plan = match(nests.in_row(rows[0]), rules);
       if (plan.fault.kind || !plan.partial.empty()) doubtful.push_back(rows);
       if (plan.fault.kind) break;
@@ -117,12 +118,12 @@ class Stream {
           Bits bits = shapes[at];
           VTASIM_SET(bits, memory, sram_base, transfer.sram_base + sram_shift);
           VTASIM_SET(bits, memory, dram_base, transfer.reads_buffer() ? base + start : fill_base);
-          append(when(row), bits, kNoKernel);
+          append(when[row], bits, kNoKernel);
         }
       }
       for (const auto& [name, offset, width, given] : extras) {
         const Field field{uint8_t(offset / 64), uint8_t(offset % 64), uint32_t((1ull << width) - 1)};
-        const Column values(given, when.shape(0));
+        const Column values(given, places);
         for (size_t at = first; at < bits_.size(); at++)
           field.set(bits_[at], fitted(name.c_str(), field, values[rows[(at - first) / shapes.size()]]));
       }
@@ -130,10 +131,10 @@ class Stream {
     return doubtful;
   }
 
-  void steps(Words common, const std::vector<Kernel>& kernels, Times when, nb::handle dst,
+  void steps(Words common, const std::vector<Kernel>& kernels, nb::handle times, nb::handle dst,
              nb::handle src, nb::handle wgt) {
-    const size_t rows = when.shape(0);
-    const Column dsts(dst, rows), srcs(src, rows), wgts(wgt, rows);
+    const size_t rows = nb::len(times);
+    const Column when(times, rows), dsts(dst, rows), srcs(src, rows), wgts(wgt, rows);
     MicroOps origins(rows);
     for (size_t row = 0; row < rows; row++) origins[row] = micro_op(dsts[row], srcs[row], wgts[row]);
     std::map<uint32_t, int32_t> kernel_at;
@@ -141,16 +142,16 @@ class Stream {
     const auto& fields = design_.uop;
     for (const auto& [offsets, outer, inner] : kernels) {
       reserve(rows);
-      MicroOps listed(offsets.shape(0));
+      MicroOps listed(offsets.size());
       for (auto& [origin, kernel] : kernel_at) {
         for (size_t at = 0; at < listed.size(); at++)
-          listed[at] = micro_op(fields.dst.get(origin) + offsets(at, 0),
-                                fields.src.get(origin) + offsets(at, 1),
-                                fields.wgt.get(origin) + offsets(at, 2));
+          listed[at] = micro_op(fields.dst.get(origin) + offsets[at][0],
+                                fields.src.get(origin) + offsets[at][1],
+                                fields.wgt.get(origin) + offsets[at][2]);
         kernel = cache_.kernel(listed);
       }
       const Bits bits = looped(common, outer, inner);
-      for (size_t row = 0; row < rows; row++) append(when(row), bits, kernel_at[origins[row]]);
+      for (size_t row = 0; row < rows; row++) append(when[row], bits, kernel_at[origins[row]]);
     }
   }
 

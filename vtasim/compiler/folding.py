@@ -8,11 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 #: The bitstream has no forwarding: steps that write one accumulator must be this far apart.
 WRITE_DISTANCE = 3
+#: How far `dst`, `src` and `wgt` are from a nest's origin.
+Offset = tuple[int, int, int]
 
 
 class Axis(NamedTuple):
@@ -28,9 +27,9 @@ _ONCE = Axis(1)
 
 
 class Kernel(NamedTuple):
-    """One instruction: `micro_ops` is `[n, (dst, src, wgt)]`, relative to the nest's origin."""
+    """One instruction."""
 
-    micro_ops: NDArray[np.int64]
+    micro_ops: list[Offset]
     outer: Axis = _ONCE
     inner: Axis = _ONCE
 
@@ -40,7 +39,7 @@ def partial_sums(accumulators: int) -> int:
     return -(-WRITE_DISTANCE // accumulators)
 
 
-@functools.lru_cache(maxsize=64)  # A tile's statements mostly have the same nest.
+@functools.lru_cache(maxsize=16)  # A tile's statements mostly have the same nest.
 def fold(
     nest: tuple[Axis, ...], longest: int, most_micro_ops: int, spare: int | None = None
 ) -> Sequence[Kernel]:
@@ -51,17 +50,21 @@ def fold(
     each of its steps.
     """
     axes = _merged([axis for axis in nest if axis.extent != 1], longest)
+    if len(axes) == 1 and axes[0].dst > 0 and axes[0].extent <= longest and min(axes[0]) >= 0:
+        return [Kernel(_offsets([]), inner=axes[0])]  # As most ALU steps are.
     parallel = [axis for axis in axes if axis.dst]
     reducing = [axis for axis in axes if not axis.dst]
     accumulators = math.prod(axis.extent for axis in parallel)
     if not reducing or accumulators >= WRITE_DISTANCE:
         kernels = [_best_kernel(reducing + parallel, longest)]
     elif spare is None:
-        kernels = [Kernel(_offsets(parallel) + origin) for origin in _offsets(reducing)]
+        kernels = [Kernel(_moved(_offsets(parallel), origin)) for origin in _offsets(reducing)]
     else:
-        steps = _offsets(reducing + parallel)
-        steps[:, 0] += np.arange(len(steps)) // accumulators % partial_sums(accumulators) * spare
-        kernels = [Kernel(steps)]
+        copies, steps = partial_sums(accumulators), enumerate(_offsets(reducing + parallel))
+        rotated = [
+            (dst + at // accumulators % copies * spare, src, wgt) for at, (dst, src, wgt) in steps
+        ]
+        kernels = [Kernel(rotated)]
     return [piece for kernel in kernels for piece in _pieces(kernel, most_micro_ops)]
 
 
@@ -108,15 +111,23 @@ def _pieces(kernel: Kernel, most: int) -> list[Kernel]:
     unrolled = _offsets([axis for axis in loops if not axis.dst])
     looped = [axis if axis.dst else _ONCE for axis in loops]
     return [
-        Kernel(kernel.micro_ops[start : start + most] + origin, *looped)
+        Kernel(_moved(kernel.micro_ops[start : start + most], origin), *looped)
         for origin in unrolled
         for start in range(0, len(kernel.micro_ops), most)
     ]
 
 
-def _offsets(axes: Sequence[Axis]) -> NDArray[np.int64]:
-    offsets = np.zeros((1, 3), np.int64)
-    for extent, *steps in axes:
+def _offsets(axes: Sequence[Axis]) -> list[Offset]:
+    offsets = [(0, 0, 0)]
+    for extent, dst, src, wgt in axes:
         if extent != 1:
-            offsets = (offsets[:, None] + np.arange(extent)[:, None] * steps).reshape(-1, 3)
+            steps = range(extent)
+            offsets = [
+                (d + n * dst, s + n * src, w + n * wgt) for d, s, w in offsets for n in steps
+            ]
     return offsets
+
+
+def _moved(offsets: list[Offset], origin: Offset) -> list[Offset]:
+    dst, src, wgt = origin
+    return [(d + dst, s + src, w + wgt) for d, s, w in offsets]

@@ -52,7 +52,7 @@ class Tensor:
             )
         return dict(blocks)
 
-    @property
+    @cached_property
     def packed_shape(self) -> tuple[int, ...]:
         blocks = self.cuts()
         outer = (-(-size // blocks.get(axis, 1)) for axis, size in enumerate(self.shape))
@@ -63,7 +63,7 @@ class Tensor:
         """Whether some axis ends within a block."""
         return math.prod(self.packed_shape) != math.prod(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return math.prod(self.packed_shape) * np.dtype(self.dtype).itemsize
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 from vtasim.compiler.errors import KernelError
@@ -17,7 +16,15 @@ Amount = Any
 
 #: For `isinstance`. Asking the abstract class is slow, so `int` comes first.
 WHOLE_NUMBER = (int, numbers.Integral)
-_FIRST, _LAST = attrgetter("first"), attrgetter("last")
+
+
+def plus_times(total: Amount, amount: Amount, factor: int) -> Amount:
+    """`total + amount * factor`, with no pass over an array that would change nothing."""
+    if factor != 1:
+        amount = amount * factor
+    if type(amount) is int and not amount:
+        return total
+    return amount if type(total) is int and not total else total + amount
 
 
 @dataclass(frozen=True)
@@ -62,17 +69,17 @@ class Index:
     @property
     def lowest(self) -> int:
         """The least value that it takes anywhere in the kernel."""
-        return int(self.start(_FIRST))
+        return self.constant + sum([factor * span.first for span, factor in self.terms])
 
     @property
     def highest(self) -> int:
-        return int(self.start(_LAST))
+        return self.constant + sum([factor * span.last for span, factor in self.terms])
 
     def start(self, start_of: Callable[[Span], Amount]) -> Amount:
         """Its first position, given that of each span."""
         total = self.constant
         for span, factor in self.terms:
-            total = total + (start_of(span) if factor == 1 else factor * start_of(span))
+            total = plus_times(total, start_of(span), factor)
         return total
 
     def length(self, size_of: Callable[[Span], Amount]) -> Amount:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 import re
@@ -220,7 +221,7 @@ class Tracer:
         blocked: tuple[int, int],
         within: tuple[int, int] | None,
     ) -> Array:
-        if not isinstance(shape, Sequence) or not 2 <= len(shape) <= MAX_AXES:
+        if not isinstance(shape, (tuple, Sequence)) or not 2 <= len(shape) <= MAX_AXES:
             raise KernelError(
                 f"the shape of {name} is {shape!r}; give 2 to {MAX_AXES} sizes, "
                 "or use k.per_channel for a vector"
@@ -229,13 +230,9 @@ class Tracer:
             raise KernelError(f"blocked is {blocked}; name two different axes of {name}, from 0")
         sizes = tuple(whole_number(f"a size of {name}", n, 1, MAX_TENSOR_VALUES) for n in shape)
         require_sizes(**{name: sizes})
-        row_letter, lane_letter, *others = list(
-            _WEIGHT_AXES if memory == Memory.WGT else _DATA_AXES
-        )
-        named = dict(zip(blocked, (row_letter, lane_letter), strict=True))
-        letters = "".join(named.get(axis) or others.pop(0) for axis in range(len(shape)))
         rows = self.config.block if memory == Memory.WGT else self.config.batch
-        layout = f"{letters}{rows}{row_letter.lower()}{self.config.block}{lane_letter.lower()}"
+        axes = _WEIGHT_AXES if memory == Memory.WGT else _DATA_AXES
+        layout = _layout(axes[: len(sizes)], *blocked, rows, self.config.block)
         dtype = "int32" if memory == Memory.ACC else "int8"
         least, greatest = limits_of(dtype)
         low, high = within or (least, greatest)
@@ -258,6 +255,14 @@ class Tracer:
         if not _NAME.fullmatch(array.name) or _RESERVED.fullmatch(array.name):
             raise KernelError(f"an input cannot be named {array.name!r}; choose another name")
         return Tensor(self._recorder, self._recorder.array(array))
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(axes: str, row_axis: int, lane_axis: int, rows: int, lanes: int) -> str:
+    row_letter, lane_letter, *others = list(axes)
+    named = {row_axis: row_letter, lane_axis: lane_letter}
+    letters = "".join(named.get(axis) or others.pop(0) for axis in range(len(axes)))
+    return f"{letters}{rows}{row_letter.lower()}{lanes}{lane_letter.lower()}"
 
 
 class _Inliner(Tracer):

@@ -30,7 +30,8 @@ def check(trace: Trace) -> Trace:
     for statement, loops in sites:
         depth = len(statement.target.tile.loops)
         if not isinstance(statement, Store):
-            _check_reduction(statement, spans_of(loops[:depth]), spans_of(loops[depth:]))
+            if statement.operands or len(loops) > depth:
+                _check_reduction(statement, spans_of(loops[:depth]), spans_of(loops[depth:]))
             for loop in filter(_is_free, loops[depth:]):
                 updates[loop, statement.target.tile].append(statement)
     for (loop, _), statements in updates.items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from vtasim.compiler.dma import Affine, Condition, Copy
 from vtasim.compiler.emitter import Emitter, Ints
-from vtasim.compiler.lang.indices import Amount, Digit, Span
+from vtasim.compiler.lang.indices import Amount, Digit, Span, plus_times
 from vtasim.compiler.lang.ir import Ref, Slice, Store
 from vtasim.compiler.lang.passes.allocate import Ring
 from vtasim.compiler.lang.passes.places import Places
@@ -114,7 +114,7 @@ class _Nest:
         dram, inside = [_ORIGIN], []
         for axis, (origin, offset) in enumerate(zip(origins, offsets, strict=True)):
             index, stride = part.indices[axis], part.array.strides[axis]
-            self.outer["origin"] = self.outer["origin"] + origin * stride
+            self.outer["origin"] = plus_times(self.outer["origin"], origin, stride)
             dram += _times(offset, stride)
             extent, position = part.array.blocks[axis], [(f"start{axis}", 1), *offset]
             self.outer[f"start{axis}"] = origin

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vtasim.compiler.emitter import Ints, too_long
-from vtasim.compiler.lang.indices import Amount, Cover, Span
+from vtasim.compiler.lang.indices import Amount, Cover, Span, plus_times
 from vtasim.compiler.lang.ir import Load, Loop, Statement, Tile, spans_of
 from vtasim.compiler.lang.passes.allocate import Allocation, Ring
 from vtasim.compiler.lang.printing import format_statement
@@ -29,6 +29,7 @@ class Table:
     thread: dict[Span, Amount]
     starts: dict[Span, Amount]
     sizes: dict[Span, Amount]
+    is_ragged: bool = False
     _addresses: dict[Tile, Amount] = field(default_factory=dict)
 
     def start(self, span: Span) -> Amount:
@@ -54,19 +55,20 @@ class Table:
         turn, thread = self._turn(allocation, ring)
         if len(ring.tiles) > 1:
             turn = turn * len(ring.tiles) + ring.tiles.index(tile)
-        return ring.base + (turn % ring.sets * ring.threads + thread) * ring.size
+        return plus_times(ring.base, plus_times(thread, turn % ring.sets, ring.threads), ring.size)
 
     def _turn(self, allocation: Allocation, ring: Ring) -> tuple[Amount, Amount]:
         axes = allocation.tiling.axes
         counted = ring.varying + [s for s in ring.steady if not ring.is_reused_along(s)]
+        counted = counted if ring.sets > 1 else []
         turn: Amount = 0
         thread: Amount = 0
         for span in sorted(counted, key=lambda span: axes[span].rank):
-            if ring.sets > 1 and axes[span].groups > 1:
-                turn = turn * axes[span].groups + self.group[span]
+            if axes[span].groups > 1:
+                turn = plus_times(self.group[span], turn, axes[span].groups)
         for span in reversed(ring.varying):
             if axes[span].threads > 1:
-                thread = thread * axes[span].threads + self.thread[span]
+                thread = plus_times(self.thread[span], thread, axes[span].threads)
         return turn, thread
 
 
@@ -172,16 +174,19 @@ class Expansion:
         self, spans: list[Span], digits: list[tuple[Span, bool, int]], columns: Ints, begin: int
     ) -> Table:
         zeros: dict[Span, Amount] = dict.fromkeys(spans, 0)
-        table = Table(np.full(columns.shape[1], begin), dict(zeros), dict(zeros), {}, {})
+        paces = [
+            (self._thread_time if is_thread else self._group_time)[s] for s, is_thread, _ in digits
+        ]
+        table = Table(np.array(paces, np.int64) @ columns + begin, dict(zeros), dict(zeros), {}, {})
         for (span, is_thread, _), column in zip(digits, columns, strict=True):
             (table.thread if is_thread else table.group)[span] = column
-            table.time += column * (self._thread_time if is_thread else self._group_time)[span]
         for span in spans:
             axis, tile = self._axes[span], table.group[span]
             if axis.threads > 1:
                 tile = tile * axis.threads + table.thread[span]
-            start = table.starts[span] = tile * axis.tile
-            is_ragged = span.extent % axis.tile
+            start = table.starts[span] = plus_times(0, tile, axis.tile)
+            is_ragged = bool(span.extent % axis.tile)
+            table.is_ragged |= is_ragged
             table.sizes[span] = (
                 np.minimum(axis.tile, span.extent - start) if is_ragged else axis.tile
             )

@@ -27,15 +27,15 @@ class Places:
         self._sizes = sizes
 
     def pick(self, column: Amount) -> Amount:
-        return column[self.rows] if isinstance(column, np.ndarray) else column
+        return column[self.rows] if type(column) is np.ndarray else column
 
     def start(self, index: Index) -> Amount:
         return self.pick(index.start(self.table.start))
 
     def size(self, span: Span) -> int:
-        if isinstance(span, Cover):
-            return int(span.index.length(self.size))
-        return self._sizes.get(span, span.extent)
+        if span in self._sizes:
+            return self._sizes[span]
+        return int(span.index.length(self.size)) if type(span) is Cover else span.extent
 
     def elements(self, ref: Ref) -> int:
         return math.prod(map(self.size, ref.spans))
@@ -81,6 +81,9 @@ class Places:
 def by_size(allocation: Allocation, run: Run) -> Iterator[Places]:
     """Only ragged tiles differ, so there are few groups."""
     statement, table, when = run.statement, run.table, run.when
+    if not table.is_ragged:
+        yield Places(allocation, table, run.rows, when, table.sizes)
+        return
     used = [span for ref in statement.refs for span in ref.spans]
     used += statement.destination.spans if isinstance(statement, Store) else []
     moving = {s for span in used for s in span.loop_spans}
