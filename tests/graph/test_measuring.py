@@ -8,8 +8,10 @@ from tests.support.networks import Net, small_resnet
 from vtasim.graph import compile_model
 from vtasim.graph.accuracy.comparison import Comparison
 from vtasim.graph.quantise.calibration import Statistics
+from vtasim.graph.quantise.rules.driven import _quantised_rows
 from vtasim.graph.quantise.rules.rescaling import _round_filters
 from vtasim.graph.reference import interpreter
+from vtasim.graph.reference.wide import quantise_rows
 from vtasim.graph.single_layers import SingleLayers
 
 F = np.float32
@@ -54,6 +56,17 @@ def test_each_channels_sums(shape, axis, size):
     seen = Statistics.of(-wanted, axis)
     np.testing.assert_array_equal(seen.peaks, peaks)
     np.testing.assert_array_equal(seen.nonzero[1:], evidence[1:])
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("shape", [(3, 5, 37), (1, 40, 64), (2, 2, 70_001)])
+@pytest.mark.parametrize("order", "CF")
+def test_a_wide_layers_weights_are_the_references(bits, shape, order):
+    matrices = np.asarray(np.random.default_rng(0).standard_normal(shape, F), order=order)
+    matrices[0, 1] = 0
+    pairs = zip(_quantised_rows(matrices, bits), quantise_rows(matrices, bits), strict=True)
+    for ours, wanted in pairs:
+        np.testing.assert_array_equal(ours, wanted, strict=True)
 
 
 def recurrent(net):

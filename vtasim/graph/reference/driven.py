@@ -108,6 +108,11 @@ def from_rows(node: ir.Product, rows: ir.Wide, sums: Array) -> Array:
     """As float32, or as int32 that wraps as ONNX's does."""
     if node.is_convolution:
         sums = sums.swapaxes(0, 1).reshape(*rows.pixels, len(node.bias), -1)
+    return from_shares(node, rows, sums)
+
+
+def from_shares(node: ir.Product, rows: ir.Wide, sums: Array) -> Array:
+    """The same, but a convolution's sums are [batch, height, width, channels, taps]."""
     if node.form == "conv":
         sums = sums[..., 0].transpose(0, 3, 1, 2)
     elif node.form == "transposed":

@@ -224,7 +224,7 @@ void join(const VtaConverts& build, const Sums& convert, const Flat<const uint8_
   VtaSums how = convert.how;
   const bool is_double = result.dtype() == nb::dtype<double>();
   const bool is_whole = result.dtype() == nb::dtype<int32_t>();
-  require(is_double ? !how.area : is_whole || result.dtype() == nb::dtype<float>());
+  require(is_double || is_whole || result.dtype() == nb::dtype<float>());
   require(result.size() == how.stack * how.rows * how.columns);
   how.type = is_double ? VTA_FLOAT64 : is_whole ? VTA_INT32 : VTA_FLOAT32;
   const double* left_facts = values_of(left, VTA_FACTS * how.stack * how.rows);

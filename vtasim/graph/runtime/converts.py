@@ -218,21 +218,27 @@ def _splitter(
 
 
 def _joiner(node: ir.Product, wide: ir.Wide, layout: _Layout) -> Converter:
-    join, (stack, rows, depth, columns) = _build().join, wide.sizes
+    join, (stack, _, depth, columns) = _build().join, wide.sizes
     constant: list[Array] = []
     if weights := wide.weights:
         totals = weights.totals - depth * weights.zero.astype(float)
         constant.append(np.stack([weights.zero, totals, weights.scale, np.ones_like(totals)]))
-    overlaps = node.form == "transposed"  # The shares that meet are added before any is rounded.
+    # The shares that meet are added before any is rounded.
+    overlaps = node.form == "transposed" and node.window[:3] != ir.Window()[:3]
     offsets = _each(wide.balance.offsets, (stack, 1, columns), float) if wide.balance else None
     bias = np.array(node.bias, float) if node.bias.size and not overlaps else None
-    area = math.prod(wide.pixels[1:]) if node.form == "conv" else 0
+    area = math.prod(wide.pixels[1:]) if node.is_convolution else 0
     described = native.Sums(layout, wide.sizes, wide.sum_bytes, wide.shift, offsets, bias, area)
-    shape, dtype = ((stack, rows, columns), "float64") if overlaps else (wide.shape, wide.dtype)
+    shape, dtype = wide.shape, wide.dtype
+    if overlaps:
+        batch, *size = wide.pixels
+        shape, dtype = (batch, len(node.bias), math.prod(node.window.size), *size), "float64"
 
     def convert(inputs: Sequence[Array], _: Sequence[Array]) -> Converted:
         (packed, left, right), result = (*inputs, *constant), np.empty(shape, dtype)
         join(described, packed, left, right, result)
-        return Converted((driven.from_rows(node, wide, result) if overlaps else result,))
+        if overlaps:
+            result = driven.from_shares(node, wide, result.transpose(0, 3, 4, 1, 2))
+        return Converted((result,))
 
     return convert

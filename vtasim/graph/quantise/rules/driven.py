@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from vtasim._native import converts as native
 from vtasim.compiler.lang import MAX_SHIFT
 from vtasim.graph import ir
 from vtasim.graph.ir import EXACT, INT8, INT16, WIDE, Array, Shape
 from vtasim.graph.quantise.rules.quantiser import Quantiser
 from vtasim.graph.quantise.rules.rescaling import Weights, by_shifts
 from vtasim.graph.reference import wide
+from vtasim.graph.reference.integer import require_finite
 
 #: The bits of the first operand and of the second.
 Bits = tuple[int, int]
@@ -126,11 +128,30 @@ def _wide(
     """With the fewest bytes that hold any sum, in steps well below the operands' own rounding."""
     *_, depth = wide.pieces_shape(sizes[0], sizes[1], sizes[2], bits[0])
     coarsest_step = {WIDE: 8 * math.sqrt(depth), INT16: 16, EXACT: 1}[precision]
-    largest = int(np.abs(weights.pieces, dtype=np.int16).sum(-1).max()) if weights else 128 * depth
+    largest = (
+        int(np.abs(weights.pieces, dtype=np.int16).sum(-1, np.int32).max())
+        if weights
+        else 128 * depth
+    )
     sum_bits = (128 * largest).bit_length() + 1
     count = max(-(-(sum_bits - max(math.floor(math.log2(coarsest_step)), 0)) // 8), 1)
     shift = max(sum_bits - 8 * count, 0)
     return ir.Wide(bits, sizes, count, shift, result.shape, result.dtype, weights=weights)
+
+
+def _quantised_rows(matrices: Array, bits: int) -> ir.Operand:
+    """What `wide.quantise_rows` gives, by the convert that does so at run time."""
+    stack, rows, depth = matrices.shape
+    count, height, part = wide.pieces_shape(stack, rows, depth, bits)
+    # With one row to a block, each row's blocks lie side by side.
+    how = native.Operand((count, height, part, 1, 1, _LANES), matrices.shape, *[None] * 5)
+    packed = np.empty((count, height, -(-part // _LANES) * _LANES), np.int8)
+    facts, build = np.empty((native.FACTS, stack, rows)), next(iter(native.BUILDS.values()))
+    if not build.split([how], [matrices], [packed.reshape(-1).view(np.uint8)], [facts]):
+        require_finite(np.array(np.nan))
+    zero, total, scale, _ = facts[..., None]
+    pieces = np.ascontiguousarray(packed[..., :part])
+    return ir.Operand(pieces, total + depth * zero, zero.astype("f"), scale.astype("f"), depth)
 
 
 def _balanced(
@@ -142,13 +163,14 @@ def _balanced(
     not take all the steps of its row.
     """
     peaks = np.abs(matrices).max(-1, keepdims=True)
-    shares = np.sqrt(np.mean((matrices / np.where(peaks, peaks, 1)) ** 2, 1, keepdims=True))
+    relative = matrices / np.where(peaks, peaks, 1)
+    shares = np.sqrt(np.square(relative, out=relative).mean(1, keepdims=True))
     typical = np.median(spreads[spreads > 0]) if spreads.any() else 1.0
     # Weights that are large where the input is quiet say that it is meant to be.
     expected = typical * np.minimum(np.median(shares) / shares.clip(1e-6), 1)
     spreads = np.maximum(spreads, _QUIETEST * expected).clip(1e-6 * typical)
     divisors = np.sqrt(spreads / typical / shares.clip(1e-3)).astype(np.float32)
-    weights = wide.quantise_rows(matrices * divisors, _BITS[precision][1])
+    weights = _quantised_rows(np.multiply(matrices, divisors, out=relative), _BITS[precision][1])
     centres = centres.astype(np.float32)
     offsets = np.zeros((len(matrices), 1, matrices.shape[1]))
     if centres.any():

@@ -654,8 +654,8 @@ INLINE void add_piece(const VtaSums* how, const int32_t* restrict joined, double
 
 // A tile's rows are neighbouring pixels, and its columns are channels.
 INLINE void put_tile(const VtaSums* how, const char* restrict tile, size_t matrix, size_t first,
-                     size_t count, char* restrict images) {
-  const size_t size = sizeof(float), area = how->area, columns = how->columns;
+                     size_t count, size_t size, char* restrict images) {
+  const size_t area = how->area, columns = how->columns;
   images += ((first / area * how->stack + matrix) * columns * area + first % area) * size;
   for (size_t column = 0; column < columns; column++)
     for (size_t at = 0; at < count; at++)
@@ -663,7 +663,7 @@ INLINE void put_tile(const VtaSums* how, const char* restrict tile, size_t matri
 }
 
 size_t vta_join_work(const VtaSums* how) {
-  const size_t each_column = sizeof(double) + TILE_ROWS * sizeof(float);
+  const size_t each_column = sizeof(double) + TILE_ROWS * sizeof(double);
   return 4 * CACHE_LINE + 2 * sizeof(int32_t) * padded_channels(&how->layout) +
          each_column * how->columns;
 }
@@ -678,7 +678,7 @@ INLINE void join(const VtaSums* how, const int8_t* packed, const double* left, c
   int8_t* spare = taken(&work, sizeof(int32_t) * padded_channels(layout));
   int32_t* joined = taken(&work, sizeof(int32_t) * layout->channels);
   double* sums = taken(&work, sizeof(double) * columns);
-  char* tile = taken(&work, TILE_ROWS * sizeof(float) * columns);
+  char* tile = taken(&work, TILE_ROWS * row_bytes);
 
   // Each piece has lost half a step on average. They count as often as their weights add up to.
   const double weights = (double)(matrices / how->stack) * (layout->rows > rows ? 257 : 1) *
@@ -710,7 +710,11 @@ INLINE void join(const VtaSums* how, const int8_t* packed, const double* left, c
                            : (char*)result + (matrix * rows + row) * row_bytes;
       finish_row(how, f, is_one_piece ? joined : NULL, sums, to);
       if (how->area && (tiled == TILE_ROWS || (row + 1) % how->area == 0)) {
-        put_tile(how, tile, matrix, row + 1 - tiled, tiled, result);
+        const size_t first = row + 1 - tiled;
+        if (how->type == VTA_FLOAT64)
+          put_tile(how, tile, matrix, first, tiled, sizeof(double), result);
+        else
+          put_tile(how, tile, matrix, first, tiled, sizeof(float), result);
         tiled = 0;
       }
     }
