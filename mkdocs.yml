@@ -62,6 +62,8 @@ nav:
       - fsim.md
       - files.md
       - performance.md
+      - accuracy.md
+      - costs.md
   - Inside vtasim:
       - architecture.md
       - passes.md

@@ -1,6 +1,7 @@
-"""Measures everything in one run, and prints the tables that docs/performance.md carries.
+"""Runs benchmarks, and prints the tables that the manual carries.
 
-`uv run python -m benchmarks [NAME...]`; with `--write`, the page's tables are replaced too.
+`uv run python -m benchmarks [NAME...]`, where a name is a benchmark's or a whole page's.
+With `--write`, the manual's tables are replaced too.
 """
 
 import argparse
@@ -9,66 +10,118 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import asdict
+import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks.harness import NEEDS_SHARED, Figure
+from benchmarks import machine
+from benchmarks.harness import FAILED, ROOT, SKIPPED, Failure, Row, markdown
 
-FOLDER = Path(__file__).parent
-PAGE = FOLDER.parent / "docs" / "performance.md"
-#: The page names each script where its table goes, so it is also the list of what to run.
+#: A page names each script where its table goes, so the manual is also the list of what to run.
 TABLE = re.compile(r"(<!-- benchmarks\.(\w+) -->\n)(?:\|.*\n)*")
+MACHINE = re.compile(r"(?<=<!-- machine -->\n)(?:.+\n)*")
+#: The one page that has times. They come from one run, on one idle machine.
+TIMES = "performance"
+_WATCHING_SECONDS = 3
 
 
-def measured(name: str) -> list[Figure]:
-    """In a process of its own, so that its memory and CPU affinity affect no other script.
+@dataclass(frozen=True)
+class Table:
+    text: str
+    missed: bool
+    failed: bool
 
-    There are no figures if it needs reference data that is absent.
-    """
+    @classmethod
+    def of(cls, rows: list[Row]) -> "Table":
+        failed = any(FAILED in row.cells().values() for row in rows)
+        return cls(markdown(rows), any(row.met is False for row in rows), failed)
+
+
+def page_path(page: str) -> Path:
+    return ROOT / "docs" / f"{page}.md"
+
+
+def pages() -> dict[str, list[str]]:
+    """The benchmarks of each page that has any. The times come first."""
+    names = dict.fromkeys([TIMES, *sorted(path.stem for path in ROOT.glob("docs/*.md"))])
+    found = {page: TABLE.findall(page_path(page).read_text()) for page in names}
+    return {page: [name for _, name in tables] for page, tables in found.items() if tables}
+
+
+def measured(name: str) -> Table | None:
+    """In a process of its own, so that no other feels its memory, or its crash. None if skipped."""
     command = [sys.executable, "-m", "benchmarks", "--one", name]
-    done = subprocess.run(command, stdout=subprocess.PIPE, cwd=FOLDER.parent)
-    if done.returncode == NEEDS_SHARED:
-        return []
+    done = subprocess.run(command, stdout=subprocess.PIPE, cwd=ROOT)
+    if done.returncode == SKIPPED:
+        return None
     if done.returncode:
-        sys.exit(f"benchmarks.{name} failed")
-    return [Figure(**figure) for figure in json.loads(done.stdout.splitlines()[-1])]
+        return Table.of([Failure(f"`{name}`")])
+    return Table(**json.loads(done.stdout.splitlines()[-1]))
 
 
-def table(figures: list[Figure]) -> str:
-    lines = ["| what | measured | target |", "|---|--:|---|"]
-    for what, value, target, met in (figure.row() for figure in figures):
-        lines.append(f"| {what} | {value} | {target}{' (**missed**)' if met is False else ''} |")
-    return "\n".join(lines) + "\n"
+def run(name: str) -> Table | None:
+    start = time.monotonic()
+    table = measured(name)
+    text = table.text if table else "It was skipped.\n"
+    print(f"## {name}, in {time.monotonic() - start:.0f} s\n\n{text}", flush=True)
+    return table
 
 
-def main() -> None:
-    known = [name for _, name in TABLE.findall(PAGE.read_text())]
+def with_tables(text: str, tables: dict[str, Table]) -> str:
+    return TABLE.sub(lambda old: old[1] + tables[old[2]].text if old[2] in tables else old[0], text)
+
+
+def busy(others: machine.OtherWork) -> str | None:
+    if (cores := others.cores()) <= machine.MOST_OTHER_WORK:
+        return None
+    return f"other work took {cores:.2f} cores, so the times are not written; try an idle machine"
+
+
+def run_page(page: str, names: list[str], write: bool) -> dict[str, Table]:
+    path, others = page_path(page), machine.OtherWork()
+    if write and page == TIMES:
+        time.sleep(_WATCHING_SECONDS)
+        if refusal := busy(others):
+            sys.exit(refusal)
+    tables = {}
+    for name in names:
+        if table := run(name):
+            tables[name] = table
+            if write and page != TIMES and not table.failed:
+                path.write_text(with_tables(path.read_text(), {name: table}))
+    if write and page == TIMES:  # A failure is written too, since no older time may stay.
+        if refusal := busy(others):
+            sys.exit(refusal)
+        text = with_tables(path.read_text(), tables)
+        path.write_text(MACHINE.sub(lambda _: machine.description(), text))
+    return tables
+
+
+def main(words: list[str] | None = None) -> None:
+    known = pages()
+    listing = "; ".join(f"{page} ({', '.join(names)})" for page, names in known.items())
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(known)}")
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {listing}")
+    parser.add_argument("--write", action="store_true", help="update the manual")
     parser.add_argument("--one", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     if arguments.one:
-        figures = importlib.import_module(f"benchmarks.{arguments.one}").measure()
-        print(json.dumps([asdict(figure) for figure in figures], default=float))
+        rows = importlib.import_module(f"benchmarks.{arguments.one}").measure()
+        print(json.dumps(asdict(Table.of(rows))))
         return
-    if unknown := set(arguments.names) - set(known):
-        parser.error(f"no benchmark {min(unknown)}; choose from {', '.join(known)}")
+    wanted = {name for word in arguments.names or known for name in known.get(word, [word])}
+    if unknown := wanted.difference(*known.values()):
+        parser.error(f"no benchmark {min(unknown)}; choose from {listing}")
+    chosen = {page: [name for name in names if name in wanted] for page, names in known.items()}
+    if arguments.write and chosen[TIMES] not in ([], known[TIMES]):
+        parser.error(f"all the times are written by one run: python -m benchmarks {TIMES} --write")
 
-    missed = False
-    for name in arguments.names or known:
-        figures = measured(name)
-        if not figures:
-            print(f"## {name}\n\nskipped, for want of the reference data\n", flush=True)
-            continue
-        missed |= any(figure.met is False for figure in figures)
-        text = table(figures)
-        print(f"## {name}\n\n{text}", flush=True)
-        if arguments.write:
-            page = PAGE.read_text()
-            old = next(found for found in TABLE.finditer(page) if found[2] == name)
-            PAGE.write_text(page[: old.end(1)] + text + page[old.end() :])
-    sys.exit(missed)
+    tables = {}
+    for page, names in chosen.items():
+        tables |= run_page(page, names, arguments.write) if names else {}
+    if failed := [name for name, table in tables.items() if table.failed]:
+        sys.exit(f"these failed: {', '.join(failed)}")
+    sys.exit(any(table.missed for table in tables.values()))
 
 
 if __name__ == "__main__":

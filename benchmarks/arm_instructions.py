@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import NEEDS_SHARED, Figure, report
+from benchmarks.harness import SKIPPED, Figure, report
 from tests.support import arm
 from tests.support.standalone import standard_input
 from vtasim.compiler import Conv2D
@@ -60,7 +60,7 @@ def figures(binary: Path, what: str, layer: Conv2D, config: Config) -> list[Figu
 def measure() -> list[Figure]:
     if reason := arm.missing_tools():
         print(reason, file=sys.stderr)
-        sys.exit(NEEDS_SHARED)
+        sys.exit(SKIPPED)
     with tempfile.TemporaryDirectory() as folder:
         binary = arm.build(Path(folder))
         return [figure for what, case in CASES.items() for figure in figures(binary, what, *case)]

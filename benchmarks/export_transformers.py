@@ -5,11 +5,9 @@ torch/bin/python benchmarks/export_transformers.py FOLDER
 """
 
 import argparse
-import shutil
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
 from transformers import AutoModel
 
 
@@ -29,8 +27,6 @@ def export(model: torch.nn.Module, shape: tuple[int, ...], path: Path, dynamo: b
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, copy in (("onnx/model.onnx", "minilm.onnx"), ("vocab.txt", "minilm-vocab.txt")):
-        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", name), folder / copy)
     dinov2 = OneOutput(AutoModel.from_pretrained("facebook/dinov2-small"), "pooler_output")
     export(dinov2, (1, 3, 224, 224), folder / "dinov2-dynamo.onnx", dynamo=True)
     export(dinov2, (1, 3, 224, 224), folder / "dinov2-torchscript.onnx", dynamo=False)

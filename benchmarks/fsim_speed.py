@@ -1,12 +1,15 @@
 """fsim's speed on one core and on two, against the yardstick and onnxruntime's `ConvInteger`."""
 
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 
+from benchmarks import whole_networks
 from benchmarks.harness import (
     Figure,
     best_seconds,
@@ -15,6 +18,7 @@ from benchmarks.harness import (
     run_yardstick,
     yardstick,
 )
+from benchmarks.models import write_built_in
 from vtasim.compiler import Schedule, resnet18_layer
 from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim, kernels
@@ -35,7 +39,7 @@ TINY_TILES = (
     "tile_ci=2,tile_co=16,oc_nthread=2,h_nthread=2",
     "tile_ci=1,tile_co=1",
 )
-ROUNDS = 30
+ROUNDS = 20
 
 
 def peak_gops(kernel: str) -> float:
@@ -148,22 +152,38 @@ def kernel_figures(kernel, suites):
     speed = gops(suites, kernel)
     peaks.append(peak_gops(kernel))
     present = {suite: name for suite, name in TEN_LAYER_SUITES.items() if suite in suites}
-    first = {suite: first_run_over_warm(suites[suite], kernel) for suite in present}
+    first = first_run_over_warm(suites["compiled"], kernel)
     peak = max(*peaks, peak_gops(kernel))
     what, target = f"fsim ({kernel})", PERCENT_OF_PEAK[kernel]
     for suite, name in present.items():
-        yield Figure(f"{what}, {name}", speed[suite], "GOPS")
         yield Figure(f"{what}, {name}, of the peak", 100 * speed[suite] / peak, "%", target)
-        label = f"{what}, their first run over a warm one"
-        yield Figure(label, first[suite], "x", at_most=MOST_FIRST_RUN)
+    yield Figure(f"{what}, their first run over a warm one", first, "x", at_most=MOST_FIRST_RUN)
     for name in OTHER_DESIGNS:
         share = 100 * speed[name] / speed["compiled"]
         yield Figure(f"{what}, {name.split('_')[0]}, of its speed on 1x16", share, "%", 60)
-    # Against the scalar yardstick, only the kernel that this CPU uses has a target.
-    for tiles in TINY_TILES:
-        times = speed[tiles] / yardstick()["scalar_gops"]
-        at_least = 3 if kernel == kernels()[0] else None
-        yield Figure(f"{what}, C11 in 1x1 tiles, {tiles}, over scalar", times, "x", at_least)
+
+
+def tiny_tile_figures():
+    schedules = {tiles: Schedule.parse(f"tile_h=1,tile_w=1,{tiles}") for tiles in TINY_TILES}
+    suites = {tiles: [compiled(Config(), "C11", each)] for tiles, each in schedules.items()}
+    for tiles, speed in gops(suites, kernels()[0]).items():
+        times = speed / yardstick()["scalar_gops"]
+        yield Figure(f"C11 in 1x1 tiles, {tiles}, over scalar", times, "x", at_least=3)
+
+
+def session_overhead() -> float:
+    """The best whole inference in CPU time, over each layer's best: a busy host spoils neither."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, image_path = write_built_in("resnet18", Path(folder))
+        image = np.load(image_path)
+        model, wholes, layers = whole_networks.compiled(path, image, Config()), [], []
+    with Fsim() as device, model.open(device) as session:
+        for _ in range(ROUNDS):
+            start = time.thread_time()
+            inference = session.run(image)
+            wholes.append(time.thread_time() - start)
+            layers.append([layer.seconds for layer in inference.layers])
+    return min(wholes) / np.min(layers, 0).sum()
 
 
 def measure() -> list[Figure]:
@@ -172,17 +192,17 @@ def measure() -> list[Figure]:
     designs = {"compiled": Config(), **{name: Config.from_name(name) for name in OTHER_DESIGNS}}
     for name, config in designs.items():
         suites[name] = [compiled(config, layer) for layer in TEN_LAYERS]
-    for tiles in TINY_TILES:
-        suites[tiles] = [compiled(Config(), "C11", Schedule.parse(f"tile_h=1,tile_w=1,{tiles}"))]
 
     figures = [f for k in kernels() if k in PERCENT_OF_PEAK for f in kernel_figures(k, suites)]
-    suite = "recorded" if recorded else "compiled"
-    portable = gops({suite: suites[suite]}, "portable")[suite]
+    ours = suites["compiled"]
+    speeds = {kernel: gops({"ours": ours}, kernel)["ours"] for kernel in kernels()}
     return [
         *figures,
-        Figure(f"fsim (portable), {TEN_LAYER_SUITES[suite]}", portable, "GOPS"),
+        *(Figure(f"fsim ({k}), the ten layers", speed, "GOPS") for k, speed in speeds.items()),
         Figure("onnxruntime's ConvInteger, the ten layers", conv_integer_gops(), "GOPS"),
-        Figure("fsim on two cores, over one", two_core_speedup(suites[suite]), "x", at_least=1.8),
+        *tiny_tile_figures(),
+        Figure("a warm ResNet-18, over its layers' own time", session_overhead(), "x", at_most=1.5),
+        Figure("fsim on two cores, over one", two_core_speedup(ours), "x", at_least=1.8),
         Figure("the yardstick on two cores, over one", yardstick_on_two_cores(), "x"),
     ]
 

@@ -25,7 +25,6 @@ def _training() -> list[Figure]:
     return [
         Figure("held-out digits right after training on VTA", 100 * on_vta.accuracy, "%", 95),
         Figure("behind the same training in floats", behind, "points", at_most=2),
-        Figure("that training on fsim, in CPU time", on_vta.seconds, "s", at_most=60),
         Figure(f"one step of {train_digits.BATCH} digits", step.cycles, "cycles"),
     ]
 

@@ -5,16 +5,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
-from vtasim.cli.reports.tables import print_table
-
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-#: The exit status of a benchmark that is nothing but a comparison with absent reference data.
-NEEDS_SHARED = 77
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+#: The exit status of a benchmark that lacks its reference data or its tools, and has said so.
+SKIPPED = 77
+#: What a cell says if its measurement broke.
+FAILED = "failed"
+_TEXT_COLUMNS = ("what", "input", "target")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Figure:
     unit: str = ""
     at_least: float | None = None
     at_most: float | None = None
+    #: Further columns, which stand before the measurement.
+    beside: dict[str, str] = field(default_factory=dict)
 
     @property
     def met(self) -> bool | None:
@@ -33,13 +38,14 @@ class Figure:
             return bool(self.value >= self.at_least)
         return None if self.at_most is None else bool(self.value <= self.at_most)
 
-    def row(self) -> tuple[str, str, str, bool | None]:
+    def cells(self) -> dict[str, str]:
         target = ""
         if self.at_least is not None:
             target = f"at least {self._amount(self.at_least)}"
         elif self.at_most is not None:
             target = f"at most {self._amount(self.at_most)}"
-        return self.what, self._amount(self.value), target, self.met
+        measured = self._amount(self.value)
+        return {"what": self.what, **self.beside, "measured": measured, "target": target}
 
     def _amount(self, value: float) -> str:
         places = int(value % 1 == 0.5)  # Block RAMs are counted in halves.
@@ -47,11 +53,46 @@ class Figure:
         return number + (self.unit if self.unit in ("", "%", "x") else f" {self.unit}")
 
 
+class Row(Protocol):
+    """A line of a benchmark's table."""
+
+    @property
+    def met(self) -> bool | None: ...
+
+    def cells(self) -> dict[str, str]: ...
+
+
+@dataclass(frozen=True)
+class Failure:
+    """It stands for what could not be measured."""
+
+    what: str
+    met = False
+
+    def cells(self) -> dict[str, str]:
+        return {"what": self.what, "measured": FAILED}
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1e3 * seconds:.3g} ms"
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    """A missed target is marked in its row's last cell."""
+    headers = max((row.cells() for row in rows), key=len)
+    rules = "|".join("---" if header in _TEXT_COLUMNS else "--:" for header in headers)
+    lines = [f"| {' | '.join(headers)} |", f"|{rules}|"]
+    for row in rows:
+        cells = " | ".join(row.cells().get(header, "") for header in headers)
+        lines.append(f"| {cells}{' (**missed**)' if row.met is False else ''} |")
+    return "\n".join(lines) + "\n"
+
+
 def shared(relative: str) -> Path:
     path = SHARED / relative
     if not path.exists():
         print(f"this benchmark needs the reference data: {path} is missing", file=sys.stderr)
-        sys.exit(NEEDS_SHARED)
+        sys.exit(SKIPPED)
     return path
 
 
@@ -95,8 +136,7 @@ def best_seconds(action: Callable[[], object], repeat: int = 5) -> float:
     return min(times)
 
 
-def report(figures: Iterable[Figure]) -> None:
-    """Print the figures, and exit 1 if any misses its target."""
-    figures = list(figures)
-    print_table(["what", "measured", "target", "met"], [figure.row() for figure in figures])
-    sys.exit(any(figure.met is False for figure in figures))
+def report(rows: Sequence[Row]) -> None:
+    """Print the table, and exit 1 if any row misses its target."""
+    print(markdown(rows), end="")
+    sys.exit(any(row.met is False for row in rows))

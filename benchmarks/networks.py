@@ -1,15 +1,13 @@
-"""ResNet-18 from ONNX: agreement between backends, accuracy, cycles, and the host's overhead."""
+"""ResNet-18 from ONNX: agreement between backends, accuracy, cycles, and memory."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from benchmarks.harness import Figure, report
+from benchmarks.memory import peak_megabytes
 from examples import resnet18
 from vtasim.data.pictures import Preprocessing, read_picture
 from vtasim.data.scaling import IMAGENET
@@ -21,14 +19,6 @@ from vtasim.tsim import Tsim
 CROPS = 400
 _IMAGE = Input("image", (1, 3, 224, 224), "float32")
 _PREPROCESSING = Preprocessing(IMAGENET.mean, IMAGENET.std, crop=0.95)
-# VmHWM starts afresh in a new program, where getrusage would carry over this process's peak.
-_PEAK_MEMORY = """
-import atexit, re, sys
-from vtasim.cli.main import main
-status = lambda: open("/proc/self/status").read()
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", status())[1]))
-main(sys.argv[1:])
-"""
 
 
 def _accuracy(path: Path, session) -> list[Figure]:
@@ -49,21 +39,6 @@ def _accuracy(path: Path, session) -> list[Figure]:
             at_least=90,
         ),
         Figure(f"the same on all {CROPS} crops", 100 * np.mean(same), "%"),
-    ]
-
-
-def _overhead(session, image) -> list[Figure]:
-    """The best whole inference in CPU time, over each layer's best: a busy host spoils neither."""
-    wholes, layers = [], []
-    for _ in range(40):
-        start = time.thread_time()
-        inference = session.run(image)
-        wholes.append(time.thread_time() - start)
-        layers.append([layer.seconds for layer in inference.layers])
-    ratio = min(wholes) / np.min(layers, 0).sum()
-    return [
-        Figure("a warm ResNet-18 on fsim", 1e3 * min(wholes), "ms"),
-        Figure("that, over the simulator's own time", ratio, "x", at_most=1.5),
     ]
 
 
@@ -96,11 +71,9 @@ def measure() -> list[Figure]:
         with Fsim() as device, model.open(device) as session:
             figures = [
                 *_on_rtl(model, image, session.run(image).output),
-                *_overhead(session, image),
                 *_accuracy(path, session),
             ]
-        command = [sys.executable, "-c", _PEAK_MEMORY, "infer", path, cat, "--calibrate", samples]
-        peak = int(subprocess.check_output(command).split()[-1]) * 1024 / 1e6
+        peak = peak_megabytes("infer", path, cat, "--calibrate", samples)
     return [*figures, Figure("peak memory of vtasim infer on it", peak, "MB", at_most=1000)]
 
 

@@ -1,4 +1,4 @@
-"""Many clients on few servers through one tracker, and what distance adds to a run."""
+"""Many clients on few servers through one tracker."""
 
 import contextlib
 import itertools
@@ -11,12 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.harness import Figure, best_seconds, report
+from benchmarks.harness import Figure, report
 from tests.support.services import Service, until
 from vtasim import rpc
-from vtasim.compiler import resnet18_layer
-from vtasim.fsim import Fsim
-from vtasim.isa import Config, Loaded, execute
 from vtasim.rpc import leasing
 
 CLIENTS, SERVERS, LEASES = 200, 50, 10_000
@@ -60,7 +57,7 @@ def _overlaps(leases: list) -> int:
     return sum(a[0] == b[0] and b[1] < a[2] for a, b in itertools.pairwise(ordered))
 
 
-def _load() -> list[Figure]:
+def measure() -> list[Figure]:
     with contextlib.ExitStack() as stack:
         tracker = stack.enter_context(Service("tracker", "--port", 0))
         at = tracker.address
@@ -72,12 +69,11 @@ def _load() -> list[Figure]:
 
         until(lambda: free() == SERVERS)
         pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(CLIENT_PROCESSES))
-        leases, memory, start = [], [], time.perf_counter()
+        leases, memory = [], []
         for _ in range(ROUNDS):
             for result in pool.map(_clients, [at] * CLIENT_PROCESSES, chunksize=1):
                 leases += result
             memory.append((_resident_mib(tracker), _resident_mib(servers)))
-        seconds = time.perf_counter() - start
         with contextlib.suppress(AssertionError):
             until(lambda: free() >= SERVERS, 15)
         free_at_the_end = free()
@@ -91,42 +87,10 @@ def _load() -> list[Figure]:
         Figure("leases that overlapped on one server", _overlaps(good), at_most=0),
         Figure("offers lost or doubled at the end", abs(free_at_the_end - SERVERS), at_most=0),
         Figure("servers that took part", len(shares), at_least=SERVERS),
-        Figure("leases a second", len(good) / seconds),
         Figure("tracker's memory", memory[-1][0], "MiB"),
         Figure("its growth after the first fifth of the leases", tracker_growth, "%", at_most=5),
         Figure("the servers' growth after the first fifth", server_growth, "%", at_most=5),
     ]
-
-
-def _distance() -> list[Figure]:
-    config = Config()
-    layer = resnet18_layer("C2")
-    program, example = layer.compile(config), layer.example(config)
-    times = {}
-    with Service("server", "--port", 0) as server, rpc.connect(server.address) as remote:
-        for _ in range(10):  # alternating, so that both sides meet the same noise
-            for side, device in (("local", Fsim(config)), ("remote", remote)):
-                outputs, _ = execute(device, program, example.inputs)
-                assert np.array_equal(outputs["output"], example.expected)
-                with Loaded(device, program.with_data(example.inputs)) as loaded:
-                    times.setdefault((side, "run"), []).append(best_seconds(loaded.run, 20))
-                whole = best_seconds(lambda d=device: execute(d, program, example.inputs), 20)
-                times.setdefault((side, "all"), []).append(whole)
-
-    def ratio(what: str) -> float:
-        return min(times["remote", what]) / min(times["local", what])
-
-    return [
-        Figure("local run of C2 on fsim", 1e3 * min(times["local", "run"]), "ms"),
-        Figure("remote against local: the run", ratio("run"), "x", at_most=3),
-        Figure(
-            "the same with allocating, writing warm data and reading", ratio("all"), "x", at_most=3
-        ),
-    ]
-
-
-def measure() -> list[Figure]:
-    return _load() + _distance()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
-"""The rtl timing profile against tsim: its error over many programs, and its speed."""
+"""The rtl timing profile against tsim: its error over many programs."""
 
 import random
 from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.harness import Figure, best_seconds, report
-from benchmarks.tsim_speed import ten_layers
+from benchmarks.harness import Figure, report
 from tests.support.designs import BATCHED, DEFAULT, SMALL
 from tests.support.random_programs import random_image
 from vtasim.compiler import Schedule, ScheduleError, resnet18_layer
@@ -54,15 +53,12 @@ def measure() -> list[Figure]:
         for memory in MEMORIES:
             found += errors(config, programs, **memory)
 
-    rtl = sum(seconds for _, _, seconds in ten_layers())
-    model = best_seconds(lambda: [cycles(image.program) for image, _, _ in ten_layers()], 50)
     percent = 100 * np.array(found)
     return [
         Figure("rtl timing: programs compared with tsim", len(found), at_least=500),
         Figure("rtl timing: exact to the cycle", 100 * np.mean(percent == 0), "%"),
         Figure("rtl timing: mean error", percent.mean(), "%", at_most=0.5),
         Figure("rtl timing: worst error", percent.max(), "%", at_most=2),
-        Figure("rtl timing: speed over tsim's, the ten layers", rtl / model, "x", at_least=1000),
     ]
 
 

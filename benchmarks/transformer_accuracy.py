@@ -10,13 +10,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import numpy as np
 import onnxruntime
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.harness import NEEDS_SHARED, Figure, report
+from benchmarks.harness import SKIPPED, Figure, report
+from benchmarks.models import minilm, sentences
 from examples import resnet18
 from vtasim.check import check
 from vtasim.data.pictures import Preprocessing
@@ -26,33 +26,8 @@ from vtasim.fsim import Fsim
 from vtasim.graph import AccuracyWarning, compile_model
 from vtasim.graph.evaluation import cosine
 
-TOKENS = 64
 EXACT_COSINE = 0.997
 _PRODUCTS = re.compile("Conv|Gemm|MatMul")
-
-
-def sentences(folder: Path) -> list[dict]:
-    """From Python's own manual, as MiniLM's tokens."""
-    lines = (folder / "minilm-vocab.txt").read_text("utf-8").split("\n")
-    vocabulary = {piece: at for at, piece in enumerate(lines)}
-
-    def pieces(word: str, mark: str = "") -> Iterator[int]:
-        end = max(n for n in range(1, len(word) + 1) if mark + word[:n] in vocabulary)
-        yield vocabulary[mark + word[:end]]
-        if word[end:]:
-            yield from pieces(word[end:], "##")
-
-    text = " ".join(" ".join(topics.values()).split())
-    found = sorted(set(re.findall(r"(?<=\. )[A-Z][A-Za-z ,]{40,300}\.", text)))
-    feeds = []
-    for sentence in np.random.default_rng(0).permutation(found)[:48]:
-        words = re.findall(r"\w+|\S", sentence.lower())
-        ids = [at for word in words for at in pieces(word)][: TOKENS - 2]
-        tokens = np.zeros((1, TOKENS), np.int64)
-        tokens[0, : len(ids) + 2] = vocabulary["[CLS]"], *ids, vocabulary["[SEP]"]
-        mask = (tokens > 0).astype(np.int64)
-        feeds.append({"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask})
-    return feeds
 
 
 def pictures(photos: list, count: int) -> list[dict]:
@@ -122,8 +97,8 @@ def figures(
 
 
 def cases(folder: Path) -> Iterator[tuple]:
-    text = sentences(folder)
-    yield "MiniLM", folder / "minilm.onnx", text[:16], text[16:], 0.99, 4_950_000
+    text = sentences()
+    yield "MiniLM", minilm(), text[:16], text[16:], 0.99, 4_950_000
     photos = pictures(resnet18.CALIBRATION_PHOTOS, 7), pictures(resnet18.TEST_PHOTOS, 16)
     for exporter in ("dynamo", "torchscript"):
         yield f"DINOv2 ({exporter})", folder / f"dinov2-{exporter}.onnx", *photos, 0.98, 43_000_000
@@ -137,7 +112,7 @@ def measure() -> list[Figure]:
     if not (folder / "whisper.onnx").exists():
         way_out = "run benchmarks/export_transformers.py, and set VTASIM_TRANSFORMERS to its folder"
         print(way_out, file=sys.stderr)
-        sys.exit(NEEDS_SHARED)
+        sys.exit(SKIPPED)
     return [figure for case in cases(folder) for figure in figures(*case)]
 
 

@@ -1,35 +1,19 @@
-"""tsim on the ten layers: cycles, time against the scalar yardstick, and memory.
+"""tsim on the ten layers: its time against the scalar yardstick, and against the timing model.
 
 It runs the recorded programs where they are present, and otherwise our compiler's.
 """
 
-import subprocess
 import sys
-import tempfile
 import time
-from functools import cache
-from pathlib import Path
 
-from benchmarks.harness import Figure, recorded_layers, report, scalar_seconds
-from vtasim import autotune
+from benchmarks.harness import Figure, best_seconds, recorded_layers, report, scalar_seconds
+from vtasim import autotune, timing
 from vtasim.compiler import resnet18_layer
 from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Image, Loaded, count
 from vtasim.schedules import best_schedule
 from vtasim.tsim import Tsim
-
-# ru_maxrss is in bytes on macOS, and in KiB elsewhere.
-_PEAK_MEMORY = """
-import resource, sys
-from vtasim.isa import Image
-from vtasim.tsim import Tsim
-with Tsim() as device:
-    for path in sys.argv[1:]:
-        Image.load(path).run(device)
-unit = 1 if sys.platform == "darwin" else 1024
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
-"""
 
 
 def layer_images() -> list[Image]:
@@ -39,16 +23,6 @@ def layer_images() -> list[Image]:
     return [autotune.measure(op, device, best_schedule(op, Config())).image() for op in layers]
 
 
-def peak_memory(images) -> int:
-    """In bytes, of a new process that runs them."""
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder) / f"{number}.npz" for number in range(len(images))]
-        for image, path in zip(images, paths, strict=True):
-            image.save(path)
-        return int(subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, *paths]))
-
-
-@cache
 def ten_layers() -> list[tuple[Image, int, float]]:
     """Each layer, with its cycles and the least processor time that tsim took for it."""
     measured = []
@@ -70,14 +44,12 @@ def ten_layers() -> list[tuple[Image, int, float]]:
 def measure() -> list[Figure]:
     images, cycles, seconds = zip(*ten_layers(), strict=True)
     operations = sum(2 * 16 * 16 * count(image.program)["gemm_counter"] for image in images)
-    source = "recorded" if recorded_layers() else "compiled"
+    model = best_seconds(lambda: [timing.cycles(image.program) for image in images], 50)
     ratio = sum(seconds) / scalar_seconds(operations)
     return [
-        Figure(f"RTL, the {source} C2", cycles[0], "cycles", at_most=550_000),
-        Figure(f"RTL, the ten {source} layers", sum(cycles), "cycles", at_most=3_050_000),
         Figure("tsim's time over the scalar yardstick's, the ten layers", ratio, "x", at_most=35),
         Figure("tsim's rate", sum(cycles) / sum(seconds), "cycles/s"),
-        Figure("tsim's peak memory", peak_memory(images) / 1e6, "MB", at_most=500),
+        Figure("the `rtl` timing model's speed over tsim's", sum(seconds) / model, "x", 1000),
     ]
 
 

@@ -1,64 +1,31 @@
-"""How fast tuning runs, and how few trials it needs.
+"""How few trials tuning needs.
 
 Finding each layer's optimum compiles its whole space, which takes minutes. The model's cycles
 are therefore kept in `build/exhaustive`, and used for as long as the space is the same and a
 sample of it still gives the same cycles.
 """
 
-import dataclasses
 import functools
 import hashlib
-import json
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Figure, best_seconds, report, scalar_seconds
+from benchmarks.harness import ROOT, Figure, report
 from vtasim.autotune import Search, tune
 from vtasim.autotune.search import History
 from vtasim.autotune.tuners import TUNERS
 from vtasim.compiler import resnet18_layer
 from vtasim.compiler.ops.resnet18 import RESNET18_LAYERS
 from vtasim.isa import Config
-from vtasim.schedules import best_schedule, read_log
 from vtasim.timing import cycles
 from vtasim.tsim import Tsim
 
-ROOT = Path(__file__).resolve().parents[1]
 TEN_LAYERS = RESNET18_LAYERS[1:]
-#: TVM's trial takes 100 ms on a core whose scalar yardstick is 16 GOPS.
-TVM_TRIAL_OPERATIONS = 0.1 * 16e9
 CLOSE_ENOUGH = 1.01
 SEEDS = range(10)
-
-
-def whole_job(folder: Path) -> list[Figure]:
-    command = [sys.executable, "-m", "vtasim", "tune", ROOT / "tuning/resnet18.toml"]
-    start = time.perf_counter()
-    output = subprocess.check_output([*command, "--workers", "2", "--json"], cwd=folder)
-    seconds, rows = time.perf_counter() - start, json.loads(output)
-    assert [(row["trials"], row["failed"]) for row in rows] == [(200, 0)] * 11
-    return [Figure("tune 11 layers on fsim, 200 trials each, two cores", seconds, "s", at_most=60)]
-
-
-def one_trial() -> list[Figure]:
-    """Random schedules, which are larger programs than those that a good tuner picks."""
-    layers = {name: resnet18_layer(name) for name in TEN_LAYERS}
-    start = time.process_time()
-    outcomes = tune(layers, tuner="random", trials=50, workers=1)
-    seconds = (time.process_time() - start) / sum(len(o.records) for o in outcomes)
-    share = 100 * seconds / scalar_seconds(TVM_TRIAL_OPERATIONS)
-    return [
-        Figure("a trial on fsim: compile, run, verify", seconds * 1e3, "ms"),
-        Figure("that trial against TVM's", share, "%", at_most=25),
-    ]
 
 
 @functools.cache
@@ -143,43 +110,8 @@ def without_the_model() -> list[Figure]:
     ]
 
 
-def log_scaling(folder: Path) -> list[Figure]:
-    """Resuming a job from its log, then looking its schedule up."""
-    layer, config = resnet18_layer("C10"), Config()
-    (outcome,) = tune({"C10": layer}, trials=1, workers=1)
-    space, truth = _space("C10"), exhaustive("C10")
-
-    def cost(length: int) -> tuple[float, int]:
-        log = folder / f"{length}.jsonl"
-        records = (
-            dataclasses.replace(outcome.best, schedule=str(space[row]), cycles=int(truth[row]))
-            for row in np.arange(length) % len(space)
-        )
-        log.write_text("".join(f"{record.to_json()}\n" for record in records))
-
-        def use() -> None:
-            tune({"C10": layer}, trials=1, log=log, workers=1)
-            best_schedule(layer, config, records=read_log(log))
-
-        seconds = best_seconds(use, repeat=3)
-        tracemalloc.start()
-        use()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return seconds, peak
-
-    (short_time, short_memory), (long_time, long_memory) = cost(2_000), cost(20_000)
-    return [
-        Figure("ten times the log's length: time", long_time / short_time, "x", at_most=12),
-        Figure("ten times the log's length: memory", long_memory / short_memory, "x", at_most=12),
-    ]
-
-
 def measure() -> list[Figure]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        speed = [*whole_job(folder), *one_trial()]
-        return [*speed, *on_tsim(), *without_the_model(), *log_scaling(folder)]
+    return [*on_tsim(), *without_the_model()]
 
 
 if __name__ == "__main__":

@@ -1,0 +1,54 @@
+"""What `goals.py` times inside a version's own process. It imports only the public API."""
+
+import time
+import warnings
+
+import numpy as np
+import onnxruntime
+
+from vtasim.compiler import resnet18_layer
+from vtasim.fsim import Fsim
+from vtasim.graph import compile_model
+from vtasim.isa import Config
+from vtasim.schedules import best_schedule
+
+_ROUNDS = 30
+
+
+def best_times(*actions) -> list[float]:
+    """Taking turns, so that a busy machine slows each alike. Each is warmed just before."""
+    times = np.empty((_ROUNDS, len(actions)))
+    for row in times:
+        for place, action in enumerate(actions):
+            action()
+            start = time.thread_time()
+            action()
+            row[place] = time.thread_time() - start
+    return times.min(axis=0).tolist()
+
+
+def warm_seconds(path: str, rival: str, samples: str, precision: str) -> list[float]:
+    """Of a run on fsim, and of onnxruntime's run of the rival, both on the first sample."""
+    warnings.simplefilter("ignore")  # Random weights leave some channels far off.
+    with np.load(samples) as arrays:
+        feeds = [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model, feed = compile_model(path, feeds, precision=precision), feeds[0]
+    theirs = onnxruntime.InferenceSession(rival, options)
+    with Fsim() as device, model.open(device) as session:
+        times = best_times(lambda: session.run(feed), lambda: theirs.run(None, feed))
+        assert model.verify(feed, session.run(feed)), "fsim differs from NumPy"
+    return times
+
+
+def compile_seconds(shipped: bool) -> list[float]:
+    """Of each of the ten layers' first compile. C1 goes before them, and pays for the imports."""
+    config, times = Config(), []
+    for number in range(1, 12):
+        layer = resnet18_layer(f"C{number}")
+        schedule = best_schedule(layer, config) if shipped else None
+        start = time.thread_time()
+        layer.compile(config, schedule)
+        times.append(time.thread_time() - start)
+    return times[1:]
