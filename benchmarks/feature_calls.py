@@ -49,7 +49,7 @@ NETWORKS = CNNS | {"ViT-Tiny": {"name": "vit_tiny"}}
 KERNELS = {f"matmul, {rows:,} rows": {"rows": rows} for rows in (8, 2000)}
 TRIALS = {f"{n} trials of 3x3 on 40x40x96": {"trials": n, **_convolution(40, 96)} for n in (8, 100)}
 LOGS = {f"{records:,} records": {"records": records} for records in (100, 30_000)}
-TIMES = {f"{rows} times": {"rows": rows} for rows in (12, 120)}
+TIMES = {f"{rows} times": {"rows": rows} for rows in (8, 40)}
 BITSTREAMS = {"a stand-in bitstream": {}}
 NOTHING = {"none": {}}
 

@@ -9,7 +9,7 @@ import onnx
 from benchmarks import feature_calls, logs, models
 from benchmarks.harness import ROOT
 from benchmarks.versions import Version
-from vtasim.compiler import Conv2D, Schedule
+from vtasim.compiler import Conv2D
 from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES, resnet
 from vtasim.isa import Config, Image
 from vtasim.timing import cycles
@@ -61,7 +61,7 @@ def _write_board_times(folder: Path) -> None:
         side, inputs, outputs, taps = random.integers([6, 1, 1, 1], [30, 6, 6, 4]).tolist()
         sizes = {"height": side, "width": side, "in_filter": 16 * inputs}
         layer = Conv2D(**sizes, out_filter=16 * outputs, hkernel=taps, wkernel=taps)
-        program = layer.compile(Config(), Schedule(tile_h=2, tile_w=4))
+        program = layer.compile(Config())
         Image(program).save(folder / f"layer{number}.npz")
         milliseconds = cycles(program, "pynq") / _CYCLES_IN_A_MILLISECOND * random.uniform(1, 1.05)
         lines.append(f"layer{number},{milliseconds}")
