@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from vtasim.data.signature import Feed, Input, checked, fitted, named_arrays, with_dims
 from vtasim.errors import InputError
 from vtasim.graph.accuracy.comparison import TOLERANCE, Comparison, Moments, Yardstick
-from vtasim.graph.accuracy.digests import Digests
+from vtasim.graph.accuracy.digests import Digests, digest
 from vtasim.graph.accuracy.judged import batch_size, by_sample, choices, quiet_samples
 from vtasim.graph.accuracy.measuring import OutputComparisons
 from vtasim.graph.accuracy.samples import Samples
@@ -101,7 +101,9 @@ def compile_model(
     )
     usual = _GRADIENT_TOLERANCE if GRADIENTS in source.metadata else TOLERANCE
     allowed, threads = float(tolerance or usual), worker_count(workers, InputError)
-    work = _Compilation(source, inputs, design, picks, pins or {}, allowed, threads)
+    work = _Compilation(
+        source, inputs, design, picks, pins or {}, allowed, threads, source is model
+    )
     job = work.calibrated(precision, (checked(inputs, feed) for feed in feeds))
     trial = work.automatic(job) if precision == "auto" else work.as_asked(job, precision)
     has_only_ties = precision == "auto" and not trial.outputs.keys() <= trial.promised.keys()
@@ -153,6 +155,8 @@ class _Compilation:
     _pins: Mapping[str, str]
     _tolerance: float
     _workers: int
+    #: A command, which has read the model itself, goes on to measure its layers.
+    _is_for_a_report: bool
 
     def __post_init__(self) -> None:
         self._is_gradient = GRADIENTS in self._source.metadata
@@ -164,21 +168,27 @@ class _Compilation:
         if not self.samples:
             feeds = self.samples.keeping(self._digests.noting(feeds))
         job = imported(self._source, self._inputs, precision, self._config)
-        job = calibrated(replace(job, workers=self._workers), self._pins, feeds)
+        job = replace(job, workers=self._workers, keeps_first=self._is_for_a_report)
+        job = calibrated(job, self._pins, feeds)
         first_axes = [one.shape[:1] for one in self._source.inputs[:1]]
         is_named = any(isinstance(size, str) for axis in first_axes for size in axis)
         # One sample's gradient may vanish, and a weight's has no row for each.
         self._batch = 1 if self._is_gradient else batch_size(job.graph, is_named)
         return job
 
+    def _original(self, job: Job) -> Original:
+        first = job.calibration.first
+        kept = {digest(self.samples[0]): first} if first else {}
+        return Original(self._source, job.graph, kept=kept)
+
     def as_asked(self, job: Job, precision: str) -> Trial:
-        original = Original(self._source, job.graph)
+        original = self._original(job)
         if precision == "fast":
             return self._measure(original, quantised(job, INT8), count=1, is_guarded=False)
         return self._measure(original, quantised(job, EXACT), _MEASURED_AT_EXACT, has_floats=False)
 
     def automatic(self, job: Job, narrowest: str = INT8) -> Trial:
-        original = Original(self._source, job.graph)
+        original = self._original(job)
         search = self._with_own_rounding if self._source.is_prequantised else self._search
         trial = search(job, original, narrowest)
         self._require_promise(trial)
@@ -211,7 +221,7 @@ class _Compilation:
             if self._holds(trial):
                 return trial
         exact = self.calibrated("exact", self.samples)
-        kept = replace(original, graph=exact.graph)
+        kept = self._original(exact)
         trial = self._measure(kept, quantised(exact, EXACT), has_floats=False)
         return trial if self._holds(trial) else self._search(job, plain, narrowest)
 

@@ -55,6 +55,8 @@ class Original:
     onnx: OnnxModel
     graph: Graph
     is_unrounded: bool = False
+    #: Some of the graph's tensors, by the digest of the feed that made them.
+    kept: Mapping[bytes, Arrays] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._known: dict[bytes, Arrays] = {}
@@ -63,6 +65,9 @@ class Original:
     def remember(self, feed: Arrays, target: Arrays) -> None:
         if (size := sum(array.nbytes for array in target.values())) <= self._room:
             self._known[digest(feed)], self._room = target, self._room - size
+
+    def kept_for(self, feed: Arrays) -> Arrays:
+        return self.kept.get(digest(feed), {})
 
     def outputs(self, feed: Arrays) -> dict[str, Array]:
         return self.onnx.run(feed) or interpreter.run(self.graph, feed)
@@ -201,7 +206,8 @@ class CompiledModel:
     @contextlib.contextmanager
     def _layer_meter(self) -> Iterator[LayerMeter]:
         with SingleLayers(self._executable) as layers:
-            yield LayerMeter(self._require_original().graph, self._graph, layers.evaluate)
+            original = self._require_original()
+            yield LayerMeter(original.graph, self._graph, layers.evaluate, original.kept_for)
 
     def _layer_errors(self, feeds: Sequence[Arrays]) -> list[LayerError]:
         with self._layer_meter() as meter:

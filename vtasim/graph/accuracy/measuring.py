@@ -1,7 +1,7 @@
 """How far quantisation has moved a model's outputs, and which layers are to blame."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from vtasim.graph.ir import Array, Arrays, Graph, Node
 from vtasim.graph.reference import interpreter
 from vtasim.graph.reference.integer import to_int8
 from vtasim.graph.reference.interpreter import Compute
+from vtasim.graph.reference.resuming import resumed
 
 #: An output is far from the float model's beyond this, and one of its channels is lost beyond that.
 _FAR, _LOST = 1 / 3, 0.9
@@ -194,9 +195,13 @@ def _channel_axis(node: Node) -> int:
 
 
 class LayerMeter:
-    """Compares VTA's layers with the float `graph`. `compute` evaluates a quantised node."""
+    """Compares VTA's layers with the float `graph`. `compute` evaluates a quantised node, and
+    `known` gives any float tensors that a feed is known to make."""
 
-    def __init__(self, graph: Graph, quantised: Graph, compute: Compute) -> None:
+    def __init__(
+        self, graph: Graph, quantised: Graph, compute: Compute, known: Callable[[Arrays], Arrays]
+    ) -> None:
+        self._known = known
         self.graph, self.quantised, self._compute = graph, quantised, compute
         self._layers = [node for node in quantised.nodes if not node.is_on_host]
         self._last: tuple[Arrays, Arrays] | None = None
@@ -207,7 +212,7 @@ class LayerMeter:
             self._last = None
             ends = (name for node in self._layers for name in (*node.inputs, node.output))
             needed = {source_of(self.quantised, name) for name in ends}
-            self._last = feed, interpreter.some(self.graph, feed, needed) if needed else {}
+            self._last = feed, resumed(self.graph, {**self._known(feed), **feed}, needed)
         return self._last[1]
 
     def _with_expected(self, node: Node, result: Array, feed: Arrays) -> tuple[Node, Array, Array]:

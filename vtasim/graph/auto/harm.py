@@ -5,35 +5,19 @@ others' causes most of the outputs'. So the errors of a run of layers are added 
 tensors, and the runs that do the most harm are halved again and again.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from vtasim.graph.accuracy.comparison import Yardstick
 from vtasim.graph.accuracy.judged import judged_tensors, quiet_samples
 from vtasim.graph.accuracy.measuring import LayerMeter, OutputComparisons, source_of
-from vtasim.graph.ir import Array, Arrays, Graph, Node
+from vtasim.graph.ir import Array, Arrays, Node
 from vtasim.graph.reference import interpreter
+from vtasim.graph.reference.resuming import downstream, resumed
 
 #: Each halving runs the rest of the float model twice.
 _HALVINGS = 10
-
-
-def _affected(
-    graph: Graph, changed: Collection[str], known: Arrays, wanted: Collection[str]
-) -> tuple[Graph, Arrays]:
-    """The nodes that have to run again for the `wanted` tensors, and what stands of the `known`."""
-    stale = set(changed)
-    for node in graph.nodes:
-        if not stale.isdisjoint((*node.inputs, *node.outputs)):
-            stale.update(node.outputs)
-    standing = {name: array for name, array in known.items() if name not in stale}
-    needed, nodes = set(wanted), []
-    for node in reversed(graph.nodes):
-        if any(name in needed and name not in standing for name in node.outputs):
-            nodes.append(node)
-            needed.update(node.inputs)
-    return graph.with_nodes(reversed(nodes)), standing
 
 
 def harm_of_layers(
@@ -62,8 +46,9 @@ def harm_of_layers(
             results = zip(node.outputs, interpreter.evaluate(node, inputs), strict=True)
             return [np.asarray(x + noise[name]) if name in noise else x for name, x in results]
 
-        part, given = _affected(graph, noise, meter.floats(feed), yardsticks)
-        return interpreter.some(part, {**given, **feed}, yardsticks, disturbed)
+        stale = downstream(graph, noise)
+        standing = {name: x for name, x in meter.floats(feed).items() if name not in stale}
+        return resumed(graph, {**standing, **feed}, yardsticks, disturbed)
 
     wanted, quiet = run_with(()), quiet_samples(feed, outputs.batch)
 

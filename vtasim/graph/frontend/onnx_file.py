@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from vtasim.graph.frontend.importer import MALFORMED, Importer
 from vtasim.graph.frontend.mixed_signs import make_weights_unsigned
 from vtasim.graph.frontend.normalise import normalise
 from vtasim.graph.frontend.stand_ins import StandIns
-from vtasim.graph.frontend.support import draws_noise, require_known_operators
+from vtasim.graph.frontend.support import draws_noise, full_type, require_known_operators
 from vtasim.graph.ir import Array, Graph
 from vtasim.graph.reference import walk
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, Runner
@@ -32,6 +32,7 @@ OLDEST_OPSET = 7
 _NAMELESS = ("", "?", "None", "-1")
 #: onnxruntime is handed larger initialisers apart from the model, which cannot exceed 2 GiB.
 _MAX_EMBEDDED_VALUES = 1 << 16
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _NEEDS_VALUES = "it has no values, and may decide a shape; export it with them"
 
 
@@ -211,13 +212,22 @@ class OnnxModel:
         return model
 
     @cached_property
+    def _fed(self) -> dict[str, Array]:
+        """onnxruntime copies an initialiser, and only a convolution gains nothing by that."""
+        others = (n for n in walk.all_nodes(self._model.graph) if full_type(n) not in _CONVOLUTIONS)
+        held = {name for node in others for name in node.input}
+        return {name: x for name, x in self._detached.items() if name not in held}
+
+    @cached_property
     def _runner(self) -> Runner | None:
         if draws_noise(walk.all_nodes(self._model.graph)):  # Its noise would not be ours.
             return None
         model = copy.deepcopy(self._model)
         make_weights_unsigned(model.graph)
+        _make_inputs(model.graph, self._fed)
+        held = {name: x for name, x in self._detached.items() if name not in self._fed}
         try:
-            return Runner(model.SerializeToString(), self._detached)
+            return Runner(model.SerializeToString(), held)
         except OnnxRuntimeError:
             return None
 
@@ -234,10 +244,20 @@ class OnnxModel:
         typed = {name: np.asarray(x, dtypes[name]) for name, x in feed.items()}
         loops = any(node.op_type == "Loop" for node in walk.all_nodes(graph))
         try:
-            results = self._runner.run(typed, loops)
+            results = self._runner.run(typed | self._fed, loops)
         except OnnxRuntimeError:
             return None
         return dict(zip(self._runner.output_types, results, strict=True))
+
+
+def _make_inputs(graph: onnx.GraphProto, names: Container[str]) -> None:
+    """Of these initialisers."""
+    declared = {one.name for one in graph.input}
+    for at, one in reversed([*enumerate(graph.initializer)]):
+        if one.name in names:
+            if one.name not in declared:
+                graph.input.append(helper.make_tensor_value_info(one.name, one.data_type, one.dims))
+            del graph.initializer[at]
 
 
 def _placeholder(tensor: onnx.TensorProto) -> onnx.TensorProto:

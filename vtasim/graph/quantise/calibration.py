@@ -22,6 +22,8 @@ _MOST_TRUST = 0.5
 _EVIDENCE = 4096
 #: Squares of anything larger overflow float32, so it counts as infinite.
 _LARGEST = 1e18
+#: The first sample's tensors are kept only if they have no more values than this.
+_MOST_KEPT = 1 << 26
 
 
 @dataclass
@@ -83,8 +85,15 @@ class Statistics:
 class Calibration:
     """Statistics along axis 1 of each tensor that VTA might hold, and a dense layer's last."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, keeps_first: bool = False) -> None:
         self._graph = graph
+        #: If it `keeps_first`, what the products read and gave for the first sample.
+        self.first: dict[str, Array] = {}
+        ends = {
+            n for node in filter(ir.is_product, graph.nodes) for n in (*node.inputs, node.output)
+        }
+        is_small = sum(math.prod(graph.shape(name)) for name in ends) <= _MOST_KEPT
+        self._to_keep = ends if keeps_first and is_small else set()
         self._axes: dict[str, set[int]] = {}
         self._found: dict[tuple[str, int], Statistics] = {}
         for node in graph.nodes:
@@ -116,7 +125,10 @@ class Calibration:
     def _of_one(self, feed: Arrays) -> tuple[dict[tuple[str, int], Statistics], Arrays | None]:
         """With the feed, if an output is not finite."""
         found, outputs, are_finite = {}, set(self._graph.outputs.values()), True
+        to_keep, self._to_keep = self._to_keep, set()  # The first runs before any other.
         for name, array in tensors(self._graph, feed):
+            if name in to_keep:
+                self.first[name] = array
             for axis in self._axes.get(name, ()) if np.size(array) else ():
                 found[name, axis] = Statistics.of(array, axis)
             if name in outputs and array.dtype.kind == "f":

@@ -31,6 +31,8 @@ class Job:
     feeds: Iterable[Arrays] | None = None
     #: The threads that may run them.
     workers: int = 1
+    #: Whether calibration is to keep the first sample's tensors, for a report on the layers.
+    keeps_first: bool = False
     calibration: Calibration = field(default_factory=lambda: Calibration(Graph()))
     #: The precision of each product that is neither pinned nor `chosen`.
     usual: str = INT8
