@@ -1,7 +1,7 @@
 """Every feature, as a command and as the Python that does the same, with its inputs.
 
-A version's own process imports this, so it imports only the public API. The files that are named
-here are in the current folder, where `features.py` has put them.
+A version's own process imports this, so it imports only what the release has too. The files that
+are named here are in the current folder, where `feature_files.py` has put them.
 """
 
 import csv
@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import logs
-from vtasim import autotune, isa, rpc, sweep, timing
+from vtasim import autotune, rpc, sweep, timing
 from vtasim.agent import RemoteBoard
 from vtasim.agent.virtual import stand_in_bitstream
 from vtasim.board import Bitstream
@@ -26,6 +26,8 @@ from vtasim.compiler.lang import load_kernels
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel, Network, compile_model, differentiate, evaluate
 from vtasim.isa import Config, Image
+from vtasim.isa.assembler import assemble
+from vtasim.isa.disassembler import disassemble
 from vtasim.schedules import best_schedule, read_log
 from vtasim.tsim import Tsim
 
@@ -105,12 +107,12 @@ def _(name, **_):
 
 @feature("disasm", PROGRAMS, "disasm {name}.npz --out listing.txt")
 def _(name, **_):
-    Path("listing.txt").write_text(isa.disassemble(Image.load(f"{name}.npz"), data=True))
+    Path("listing.txt").write_text(disassemble(Image.load(f"{name}.npz"), data=True))
 
 
 @feature("asm", PROGRAMS, "asm {name}.txt --out assembled.npz")
 def _(name, **_):
-    isa.assemble(Path(f"{name}.txt").read_text()).save("assembled.npz")
+    assemble(Path(f"{name}.txt").read_text()).save("assembled.npz")
 
 
 @feature("check", PROGRAMS, "check {name}.npz --target pynq")
