@@ -18,10 +18,11 @@ endforeach()
 nanobind_add_module(core NOMINSIZE ${sources})
 target_include_directories(core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 if(NOT MSVC)
-  target_compile_options(core PRIVATE -Wall -Wextra)
-  # The converts' floats must round as NumPy's do. Nothing reads their errno or their traps.
+  # Floats must round as NumPy's do, and on Arm a compiler would fuse multiplies with adds.
+  target_compile_options(core PRIVATE -Wall -Wextra -ffp-contract=off)
+  # Nothing reads the converts' errno or their traps.
   set_source_files_properties(vtasim/graph/runtime/core/converts.c PROPERTIES COMPILE_OPTIONS
-                              "-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
+                              "-fno-math-errno;-fno-trapping-math")
 endif()
 install(TARGETS core LIBRARY DESTINATION vtasim/_native)
 if(NOT SKBUILD_STATE STREQUAL "editable")  # A checkout reads these folders itself.

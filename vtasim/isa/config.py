@@ -117,6 +117,7 @@ class Config:
 
     @cached_property
     def name(self) -> str:
+        """Such as `1x16_i8w8a32_15_15_18_17`, with `+` before each extension."""
         sizes = "_".join(str(getattr(self, key.lower())) for key in _SIZE_KEYS[2:])
         return "+".join((f"{self.batch}x{self.block}_i8w8a32_{sizes}", *self.extensions))
 
