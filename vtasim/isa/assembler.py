@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import io
 import re
+from operator import or_
 from typing import Iterable
 
 import numpy as np
@@ -23,7 +25,13 @@ from vtasim.isa.tensor import Tensor
 _LONGEST_NUMBER = 200  # Characters: room for all 128 bits, written in binary.
 _BYTE_ORDER_MARK = "\ufeff"
 _COMMENT = re.compile("#|;|//")
-_EQUALS = re.compile(r"\s*=\s*")
+_OPCODES = {opcode.name.lower(): opcode for opcode in Opcode}
+_OPERAND_NAMES = {code: dict(choices.__members__) for code, (_, choices) in OPERANDS.items()}
+#: How many different `name=value` words of one opcode are remembered.
+_WORDS_KEPT = 1 << 12
+_NAME = re.compile("[A-Za-z_]")
+#: Stands for the bits of a `dram_base` that names a buffer, as they depend on the memory too.
+_IN_A_BUFFER = -1
 _PREFIXED = re.compile("[+-]?0[xb]", re.IGNORECASE)
 
 
@@ -89,6 +97,9 @@ class _Assembler:
         self.expected: dict[int, bytearray] = {}
         self.counters: dict[str, int] | None = None
         self.open_data: bytearray | None = None
+        # Words recur far more than lines do. A `.config` comes before any instruction.
+        kept = functools.lru_cache(_WORDS_KEPT)
+        self.fields = {code: kept(functools.partial(self.field, code)) for code in Opcode}
         self.directives = {
             ".format": self.format,
             ".config": self.design,
@@ -102,14 +113,15 @@ class _Assembler:
         }
 
     def read(self, statement: str) -> None:
-        words = _EQUALS.sub("=", statement.replace(",", " ")).split()
+        spaced = " ".join(statement.replace(",", " ").split())
+        words = spaced.replace(" =", "=").replace("= ", "=").split()
         if not words:
             return
         head = words.pop(0).lower()
         if head in self.directives:
             self.directives[head](words)
-        elif head.upper() in Opcode.__members__:
-            self.instruction(Opcode[head.upper()], words)
+        elif head in _OPCODES:
+            self.instruction(_OPCODES[head], words)
         else:
             known = ", ".join([*Opcode.__members__, *self.directives])
             raise ProgramError(f"{head[:40]!r} is not an instruction or directive; use {known}")
@@ -194,33 +206,39 @@ class _Assembler:
         self.emit(_hex(words))
 
     def instruction(self, opcode: Opcode, words: list[str]) -> None:
-        config = self.space.config
+        config, field = self.space.config, self.fields[opcode]
         if opcode in OPERANDS:
-            name, choices = OPERANDS[opcode]
-            if words and words[0].upper() in choices.__members__:
-                choice = choices[words[0].upper()]
+            name, choices = OPERANDS[opcode][0], _OPERAND_NAMES[opcode]
+            if words and (choice := choices.get(words[0].upper())) is not None:
                 if isinstance(choice, Memory) and not config.has(choice):
                     raise lacks_extension(config, choice.name, choice.row.extension)
-                words = [f"{name}={choice:d}", *words[1:]]
+                words[0] = f"{name}={int(choice)}"
             elif not any(word.lower().startswith(f"{name}=") for word in words):
-                raise ProgramError(f"{opcode.name} takes one of {', '.join(choices.__members__)}")
-        given = _settings(words)
-        if "opcode" in given:
+                raise ProgramError(f"{opcode.name} takes one of {', '.join(choices)}")
+        parts = dict(map(field, words or ["unused=0"]))
+        if len(parts) < len(words) or parts.get("dram_base") == _IN_A_BUFFER:
+            given = _settings(words)  # It refuses a name that is given twice.
+            base = self.dram_base(given["dram_base"], _number(given.get("memory_type", "0")))
+            _, parts["dram_base"] = field(f"dram_base={base}")
+        self.emit(functools.reduce(or_, parts.values()).to_bytes(INSTRUCTION_BYTES, "little"))
+
+    def field(self, opcode: Opcode, word: str) -> tuple[str, int]:
+        """The name in a word, and the instruction that has no other field."""
+        config, ((name, text),) = self.space.config, _settings([word]).items()
+        if name == "opcode":
             raise ProgramError("the first word is the opcode; leave out opcode=")
-        place = given.pop("dram_base", None)
-        fields = {key: _number(value) for key, value in given.items()}
-        if place is not None:
-            fields["dram_base"] = self.dram_base(place, fields.get("memory_type", 0))
-        unused = fields.pop("unused", 0)
-        if unused and (unused & used_bits(config, opcode) or unused >> 8 * INSTRUCTION_BYTES):
+        if name == "dram_base" and _NAME.match(text):
+            return name, _IN_A_BUFFER
+        value = _number(text)
+        if name != "unused":
+            return name, pack(config, opcode, {name: value})
+        if value & used_bits(config, opcode) or value >> 8 * INSTRUCTION_BYTES:
             raise ProgramError("unused has bits that are not unused in this instruction")
-        self.emit((pack(config, opcode, fields) | unused).to_bytes(INSTRUCTION_BYTES, "little"))
+        return name, pack(config, opcode, {}) | value
 
     def dram_base(self, text: str, memory: int) -> int:
-        """A number, or `buffer+N` for N elements into a buffer."""
+        """From `buffer+N`, for N elements into a buffer."""
         name, _, offset = text.partition("+")
-        if not re.match("[A-Za-z_]", name):
-            return _number(text)
         if not (0 <= memory < len(Memory) and self.space.config.has(Memory(memory))):
             raise ProgramError(f"memory type {memory} has no elements; give dram_base as a number")
         address, size = self.named(name).address, self.space.config.element_bytes(Memory(memory))

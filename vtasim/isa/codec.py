@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     Words = NDArray[np.uint64]
 
 _EVERY_OPCODE = -1
+_EXTRA_NAMES = frozenset(extra.name for extra in EXTRA_FIELDS)
 
 
 def words_of(insn: Bytes) -> Words:
@@ -104,7 +105,8 @@ def _require_extensions(config: Config, opcodes: Iterable[int], fields: Iterable
 
 def pack(config: Config, opcode: Opcode, values: Mapping[str, int]) -> int:
     """One instruction as a 128-bit number. Fields left out are zero."""
-    _require_extensions(config, [opcode], values)
+    if opcode.row.extension or not _EXTRA_NAMES.isdisjoint(values):
+        _require_extensions(config, [opcode], values)
     values = {**values, "opcode": opcode}
     stores_out = opcode == Opcode.STORE and values.get("memory_type") == Memory.OUT
     if stores_out and _stores_have_no_type(config):

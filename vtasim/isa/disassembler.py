@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
 import numpy as np
 
-from vtasim.isa.codec import decode, decode_micro_ops, encode_micro_ops, extract, words_of
+from vtasim.isa.codec import (
+    Columns,
+    decode_micro_ops,
+    encode_micro_ops,
+    extract,
+    from_numbers,
+    words_of,
+)
 from vtasim.isa.config import Config
 from vtasim.isa.fields import KINDS, kinds, layout
 from vtasim.isa.image import Image, stored_buffers
@@ -104,7 +111,7 @@ def _token_queues(program: Program) -> list[TokenQueue]:
     names = ("opcode", "memory_type", *TOKEN_FIELDS)
     columns: dict[str, Column] = {name: np.empty(len(program), np.int8) for name in names}
     for start, insn in _chunks(program.insn):
-        decoded = decode(program.config, insn)
+        decoded = Columns(program.config, insn)
         for name, column in columns.items():
             column[start : start + len(insn)] = decoded[name]
     return token_queues(columns)
@@ -136,28 +143,38 @@ def used_bits(config: Config, opcode: Opcode) -> int:
 
 
 def instruction_lines(config: Config, insn: Bytes, exact: bool) -> Iterator[str]:
-    table = layout(config)
-    used = {opcode: used_bits(config, opcode) for opcode in kinds(config)}
-    columns = {name: values.tolist() for name, values in decode(config, insn).items()}
-    for index, number in enumerate(columns["opcode"]):
-        if number not in used:
-            yield f".raw {insn[index].tobytes().hex()}"
+    columns, lines = Columns(config, insn), np.empty(len(insn), object)
+    for number in np.unique(columns["opcode"]).tolist():
+        rows = np.flatnonzero(columns["opcode"] == number)
+        if number not in kinds(config):
+            lines[rows] = [f".raw {row.tobytes().hex()}" for row in insn[rows]]
             continue
         opcode = Opcode(number)
-        values = {name: columns[name][index] for name in table[KINDS[opcode]] if name != "opcode"}
-        words = [opcode.name]
-        if opcode in OPERANDS:
-            name, choices = OPERANDS[opcode]
-            value = values.pop(name)
-            known = value < len(choices) and (choices is AluOp or config.has(Memory(value)))
-            words.append(choices(value).name if known else f"{name}={value}")
-        shown = (*_ALWAYS_SHOWN, "imm") if values.get("use_imm") else _ALWAYS_SHOWN
-        words += [f"{k}={v}" for k, v in values.items() if k not in FLAGS and (v or k in shown)]
-        words += [flag for flag in FLAGS if values.get(flag)]
-        unused = int.from_bytes(insn[index].tobytes(), "little") & ~used[opcode]
-        if exact and unused:
-            words.append(f"unused={unused:#x}")
-        yield " ".join(words)
+        names = (name for name in layout(config)[KINDS[opcode]] if name != "opcode")
+        parts = [*_parts(config, opcode, {name: columns[name][rows] for name in names})]
+        unused = insn[rows] & ~from_numbers([used_bits(config, opcode)])
+        if exact and unused.any():
+            numbers = (int.from_bytes(row.tobytes(), "little") for row in unused)
+            parts.append([f" unused={bits:#x}" if bits else "" for bits in numbers])
+        lines[rows] = [*map("".join, zip([opcode.name] * len(rows), *parts))]
+    return iter(lines.tolist())
+
+
+def _parts(config: Config, opcode: Opcode, fields: dict[str, Column]) -> Iterator[list[str]]:
+    """For each field in turn, its word in each instruction, after a space, or else nothing."""
+    if opcode in OPERANDS:
+        operand, choices = OPERANDS[opcode]
+        usable = (c for c in choices if isinstance(c, AluOp) or config.has(Memory(c)))
+        names = {int(choice): f" {choice.name}" for choice in usable}
+        yield [names.get(value) or f" {operand}={value}" for value in fields.pop(operand).tolist()]
+    for name in [*(n for n in fields if n not in FLAGS), *(n for n in FLAGS if n in fields)]:
+        shown = (fields[name] != 0) | (name in _ALWAYS_SHOWN)
+        if name == "imm":
+            shown |= fields["use_imm"] != 0
+        if shown.any():
+            values, which = np.unique(fields[name], return_inverse=True)
+            words = [f" {name}" if name in FLAGS else f" {name}={v}" for v in values.tolist()]
+            yield np.array([*words, ""], object)[np.where(shown, which, -1)].tolist()
 
 
 def _declaration(buffer: Buffer) -> str:
