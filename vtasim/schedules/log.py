@@ -89,7 +89,7 @@ def _records(
 def _objects(path: PathLike, data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(_without_torn_end(data).splitlines(), start=1):
         try:
-            text = line.decode("utf-8-sig").strip()  # Logs that were joined have several BOMs.
+            text = line.removeprefix(codecs.BOM_UTF8).decode().strip()  # Joined logs have several.
         except UnicodeDecodeError:
             raise FileError(f"{path}, line {number}: {NOT_UTF8}") from None
         if text and not text.startswith("#"):

@@ -143,7 +143,7 @@ def without_wrong(records: Sequence[Record]) -> list[Record]:
         faults = ((r.task, body, r.schedule) in wrong for body in (r.body, None))
         return not any(faults) and (r.task, r.body, r.objective, r.schedule) not in doubted
 
-    return list(filter(is_sound, records))
+    return list(filter(is_sound, records) if wrong or doubted else records)
 
 
 def by_task(records: Iterable[Record]) -> list[list[Record]]:

@@ -129,8 +129,13 @@ class Record:
                 f"its format is {str(values['format'])[:40]!r} and this version reads "
                 f"{', '.join(_READABLE)}; upgrade vtasim"
             )
-        given = {n: _value(n, values[n]) for n in _TYPES if values.get(n) not in (None, "")}
-        if missing := [name for name in _REQUIRED if name not in given]:
+        given = {
+            name: _usual(name, value) if type(value) is str else _value(name, value)
+            for name, value in values.items()
+            if name in _TYPES and value is not None and value != ""
+        }
+        if not given.keys() >= _REQUIRED.keys():
+            missing = (name for name in _REQUIRED if name not in given)
             raise FileError(f"the record lacks {', '.join(missing)}")
         record = cls(**given)
         if not record.failure and record.cost == math.inf:
@@ -140,12 +145,16 @@ class Record:
 
 KEYS = ("format", *(field.name for field in dataclasses.fields(Record)))
 _TYPES = {field.name: str(field.type).split()[0] for field in dataclasses.fields(Record)}
-_REQUIRED = [f.name for f in dataclasses.fields(Record) if f.default is dataclasses.MISSING]
+_REQUIRED = {f.name: f for f in dataclasses.fields(Record) if f.default is dataclasses.MISSING}
+_NUMBERS: dict[str, Any] = {"int": int, "float": float}
 
 
-def _value(name: str, value: object) -> Any:
+def _value(name: str, value: Any) -> Any:
     """An editor's spaces and capitals, or a data frame's `5.0` for 5, make no difference."""
     kind = _TYPES[name]
+    is_of_kind = type(value) is _NUMBERS.get(kind)
+    if is_of_kind and 0 <= value < _LARGEST_NUMBER:
+        return value
     if kind == "str" and isinstance(value, str):
         return value if name == "message" else sys.intern(value.strip().lower())
     if kind != "str":
@@ -155,6 +164,10 @@ def _value(name: str, value: object) -> Any:
                 return number if kind == "float" else int(number)
     wanted = {"str": "text", "int": "a whole number from 0 up", "float": "a number from 0 up"}
     raise FileError(f"{name} is {str(value)[:40]!r}; it must be {wanted[kind]}")
+
+
+#: Most of a log's texts are the same from line to line.
+_usual = functools.lru_cache(maxsize=1024)(_value)
 
 
 def records_of(records: Iterable[Record], operator: Operator, config: Config) -> list[Record]:
