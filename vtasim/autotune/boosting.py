@@ -13,7 +13,8 @@ from vtasim.autotune.search import History, Search, Tuner
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from vtasim.autotune.features import Matrix
+    from vtasim.autotune.features import Matrix, Rows
+    from vtasim.compiler import Space
 
 _PARAMETERS = {
     "objective": "rank:pairwise",
@@ -65,11 +66,8 @@ class BoostedTuner(Tuner):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._random = np.random.default_rng([search.seed, len(search.costs)])
-        self._features, self._priors = self._describe(search)
-        self._related = [
-            self._group(*self._describe(history), history.costs, _RELATED_ROWS, _RELATED_WEIGHT)
-            for history in search.related
-        ]
+        self._features, self._priors = self._describe(search.space, slice(None))
+        self._related = [self._lesson(history) for history in search.related]
         self._modelled: dict[int, float] = {}
 
     def propose(self, most: int) -> Sequence[int]:
@@ -78,46 +76,55 @@ class BoostedTuner(Tuner):
         if self.uses_model and search.model:
             ranked = self._by_model(count)
         else:
-            ranked = self._by_trees(search.untried(), [search.costs])
+            ranked = self._by_trees(search.untried(), [search.costs], count)
         exploring = (done + count) // _EXPLORE_EVERY - done // _EXPLORE_EVERY
         chosen = ranked[: count - exploring]
-        others = self._random.permutation(np.setdiff1d(search.untried(), chosen))
+        others = self._random.permutation(
+            np.setdiff1d(search.untried(), chosen, assume_unique=True)
+        )
         if self.uses_model:
             estimates = search.space.costs["cycles"]
             hopeless = estimates[others] > _HOPELESS * estimates.min()
             others = others[np.argsort(hopeless, kind="stable")]
         return [int(row) for row in (*chosen, *others[:exploring])]
 
-    def _describe(self, history: History) -> tuple[Matrix, Matrix]:
-        """Each row's features, and its score before anything is learnt."""
-        space = history.space
-        knobs = knob_features(space, list(self.search.space.knobs))
+    def _describe(self, space: Space, rows: Rows) -> tuple[Matrix, Matrix]:
+        """The features of these rows, and their scores before anything is learnt."""
+        knobs = knob_features(space, list(self.search.space.knobs), rows)
         if not self.uses_model:
-            return knobs, np.zeros(len(space), np.float32)
-        costs = cost_features(space, sorted(self.search.space.costs))
-        return np.hstack([knobs, costs]), _prior(space.costs["cycles"])
+            return knobs, np.zeros(len(knobs), np.float32)
+        costs = cost_features(space, sorted(self.search.space.costs), rows)
+        return np.hstack([knobs, costs]), _prior(space.costs["cycles"])[rows]
 
-    def _group(
-        self, features: Matrix, priors: Matrix, costs: Mapping[int, float], most: int, weight: float
-    ) -> _Group:
+    def _sample(
+        self, costs: Mapping[int, float], most: int
+    ) -> tuple[list[int], NDArray[np.float64]]:
         rows = sorted(costs, key=lambda row: (costs[row], row))
         if len(rows) > most:  # The best, and a sample of the rest.
             sample = self._random.choice(rows[most // 2 :], most // 2, replace=False)
             rows = [*rows[: most // 2], *sample.tolist()]
-        return _Group(features[rows], priors[rows], np.array([costs[row] for row in rows]), weight)
+        return rows, np.array([costs[row] for row in rows])
+
+    def _lesson(self, related: History) -> _Group:
+        rows, costs = self._sample(related.costs, _RELATED_ROWS)
+        return _Group(*self._describe(related.space, rows), costs, _RELATED_WEIGHT)
+
+    def _group(self, features: Matrix, priors: Matrix, known: Mapping[int, float]) -> _Group:
+        rows, costs = self._sample(known, _OWN_ROWS)
+        return _Group(features[rows], priors[rows], costs, 1)
 
     def _by_trees(
-        self, rows: NDArray[np.intp], lessons: Sequence[Mapping[int, float]]
+        self, rows: NDArray[np.intp], lessons: Sequence[Mapping[int, float]], most: int
     ) -> NDArray[np.intp]:
-        own = [self._group(self._features, self._priors, costs, _OWN_ROWS, 1) for costs in lessons]
+        own = [self._group(self._features, self._priors, costs) for costs in lessons]
         scores = self._scores([*own, *self._related], self._features[rows], self._priors[rows])
-        return self._best_first(rows, scores)
+        return self._best_first(rows, scores, most)
 
     def _by_model(self, count: int) -> NDArray[np.intp]:
         search, modelled = self.search, self._modelled
         assert search.model
-        fresh = np.setdiff1d(search.untried(), list(modelled))
-        shortlist = self._by_trees(fresh, [search.costs, modelled])[: _SHORTLIST * count].tolist()
+        fresh = np.setdiff1d(search.untried(), list(modelled), assume_unique=True)
+        shortlist = self._by_trees(fresh, [search.costs, modelled], _SHORTLIST * count).tolist()
         shortlist += [row for row in search.costs if row not in modelled][:_OWN_ROWS]
         modelled.update(zip(shortlist, search.model(shortlist), strict=True))
 
@@ -127,14 +134,21 @@ class BoostedTuner(Tuner):
         features = np.column_stack([self._features, priors])
         known = {row: cost for row, cost in search.costs.items() if row in modelled}
         rows = np.intersect1d(search.untried(), list(modelled)).astype(np.intp)
-        group = self._group(features, priors, known, _OWN_ROWS, 1)
-        ranked = self._best_first(rows, self._scores([group], features[rows], priors[rows]))
+        group = self._group(features, priors, known)
+        ranked = self._best_first(
+            rows, self._scores([group], features[rows], priors[rows]), len(rows)
+        )
         # Whatever the trees make of a few noisy trials, the model's favourite is worth one.
         favourite = rows[np.argmin(cycles[rows])]
         return np.concatenate([[favourite], ranked[ranked != favourite]]).astype(np.intp)
 
-    def _best_first(self, rows: NDArray[np.intp], scores: Matrix) -> NDArray[np.intp]:
-        return rows[np.lexsort((self._random.random(len(rows)), -scores))]
+    def _best_first(self, rows: NDArray[np.intp], scores: Matrix, most: int) -> NDArray[np.intp]:
+        """Ties go by lot."""
+        lots = self._random.random(len(rows))
+        if most < len(rows):
+            contenders = np.flatnonzero(~(scores < np.partition(scores, -most)[-most]))
+            rows, scores, lots = rows[contenders], scores[contenders], lots[contenders]
+        return rows[np.lexsort((lots, -scores))[:most]]
 
     def _scores(self, groups: Sequence[_Group], features: Matrix, priors: Matrix) -> Matrix:
         """Higher is faster."""

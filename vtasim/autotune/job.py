@@ -92,7 +92,10 @@ def tune(
         require_appendable(log)
     forget_traces()
     for operator in dict.fromkeys(operators.values()):  # Find now what would fail in an hour.
-        searchable(operator, config, asked or "rtl", tvm_knobs)
+        if tvm_knobs:
+            searchable(operator, config, asked or "rtl", tvm_knobs)
+        else:
+            operator.default_schedule(config, rates_for(asked or "rtl"))
     with contextlib.ExitStack() as stack:
         stack.callback(release_device)  # With one worker, the trials ran in this thread.
         runner = stack.enter_context(contextlib.closing(open_runner(workers, cluster)))
@@ -130,13 +133,18 @@ class _Job:
     on_trial: Callable[[Outcome], object] | None
     records: list[Record] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        # An operator that learns from the ones before it needs their spaces again.
+        kept = earlier.MOST_RELATED + 1 if self.tuner.warm_starts else 0
+        self.searchable = functools.lru_cache(kept)(searchable)
+
 
 class _Task:
     """One operator's share of a job."""
 
     def __init__(self, job: _Job, name: str, setup: trial.Setup) -> None:
         self._job, self._setup = job, setup
-        space = searchable(setup.operator, setup.config, setup.venue.timing, job.tvm_knobs)
+        space = job.searchable(setup.operator, setup.config, setup.venue.timing, job.tvm_knobs)
         self._search = Search(space, seed=job.seed, slots=job.runner.slots)
         self._template = autotvm.template(setup.operator, setup.config) if job.tvm_knobs else None
         default = setup.operator.default_schedule(setup.config, rates_for(setup.venue.timing))
@@ -218,7 +226,7 @@ class _Task:
             others,
             setup.operator,
             setup.config,
-            lambda o: searchable(o, setup.config, setup.venue.timing),
+            lambda o: job.searchable(o, setup.config, setup.venue.timing, False),
         )
         self._search.related, outcome.learnt_from = list(related.values()), list(related)
         self._measure_again(others, int(min(_MOST_WARM, max(1, self._wanted // _WARM_SHARE))))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,17 @@ from vtasim.compiler.space import Space
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+#: A hash times the factor, plus a knob, stays within an int64.
+_HASH_FACTOR, _HASH_MASK = 1_000_003, (1 << 40) - 1
+
+
+def _hashed(knobs: Iterable[Any]) -> Any:
+    """Of one schedule's numbers, or of a space's columns."""
+    code = 0
+    for knob in knobs:
+        code = (code * _HASH_FACTOR + knob) & _HASH_MASK
+    return code
+
 
 @dataclass(eq=False)
 class History:
@@ -25,15 +36,22 @@ class History:
     costs: dict[int, float] = field(default_factory=dict)
 
     @cached_property
-    def _rows(self) -> dict[tuple[int, ...], int]:
-        columns = (column.tolist() for column in self.space.knobs.values())
-        return {knobs: row for row, knobs in enumerate(zip(*columns, strict=True))}
+    def _index(self) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+        """A hash of each row, in rising order, and the rows in that order."""
+        hashes = np.zeros(len(self.space), np.int64) + _hashed(self.space.knobs.values())
+        order = hashes.argsort()
+        return hashes[order], order
 
     def note(self, schedule: Schedule, cost: float) -> None:
         """A schedule that lies outside the space is passed over."""
-        row = self._rows.get(tuple(vars(schedule).get(name, -1) for name in self.space.knobs))
-        if row is not None:
-            self.costs[row] = cost
+        (hashes, order), columns = self._index, self.space.knobs
+        knobs = [vars(schedule).get(name, -1) for name in columns]
+        wanted = _hashed(knobs)
+        for row in order[
+            hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")
+        ].tolist():
+            if knobs == [column.item(row) for column in columns.values()]:
+                self.costs[row] = cost
 
     def untried(self) -> NDArray[np.intp]:
         """The rows of the space that have not been measured."""

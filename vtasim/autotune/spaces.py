@@ -30,6 +30,8 @@ def searchable(
             wanted &= np.isin(column, choices.get(name, KNOBS[name]))
         if not wanted.any():
             raise TuningError(f"none of TVM's schedules fits {operator}; drop --tvm-knobs")
+    if wanted.all():
+        return space
     return Space(
         {name: column[wanted] for name, column in space.knobs.items()},
         {name: column[wanted] for name, column in space.costs.items()},

@@ -22,7 +22,7 @@ from vtasim.rpc import ConnectionLost, RemoteTimeout
 from vtasim.rpc.errors import cause_of
 from vtasim.rpc.roster import Roster, open_fit
 from vtasim.schedules.records import BOARD, DOUBTED, WRONG, Objective, Record
-from vtasim.timing import cycles
+from vtasim.timing import cycles, timing_of
 
 BOARD_RUNS = 5
 NOT_COMPILED, LOST, TIMED_OUT = "does not compile", "connection lost", "timed out"
@@ -175,7 +175,12 @@ def _measure(setup: Setup, schedule: Schedule, station: Station, loaded: Loaded)
     backend = traits_of(loaded.device).backend
     first = station.verified_run(loaded)  # On a board, this one only warms up.
     if backend != BOARD:
-        counted = cycles(loaded.program, setup.venue.timing) if backend == "fsim" else first.cycles
+        counted, device, timing = first.cycles, loaded.device, setup.venue.timing
+        # An fsim of this process has run the same model already, if it has the job's timing.
+        if backend == "fsim" and not (
+            counted and type(device) is Fsim and timing_of(device) == timing
+        ):
+            counted = cycles(loaded.program, timing)
         if not counted:
             raise TuningError(f"it calls itself {backend}, and counts no cycles")
         return setup.record(schedule, backend, cycles=counted)

@@ -15,7 +15,7 @@ from vtasim.schedules.lookup import by_task, ranked
 from vtasim.schedules.records import Record, operator_of, schedule_of
 from vtasim.schedules.sifting import sift
 
-_MOST_RELATED = 8
+MOST_RELATED = 8
 
 
 def promising(
@@ -40,7 +40,7 @@ def related(
     alike = (r for r in records if r.kind == kind and r.design == design and not r.virtual)
     groups = [group for group in reversed(by_task(alike)) if len(group) > 1]
     histories = {}
-    for group in sorted(groups, key=lambda g: g[0].workload != str(operator))[:_MOST_RELATED]:
+    for group in sorted(groups, key=lambda g: g[0].workload != str(operator))[:MOST_RELATED]:
         if not (other := operator_of(group[0], operator)):
             continue
         with contextlib.suppress(VtaError):  # One of which no schedule fits teaches nothing.

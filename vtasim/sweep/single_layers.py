@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from vtasim.compiler import Operator, Schedule, ScheduleError, WorkloadError
+from vtasim.compiler.lang.reuse import Recompiler
 from vtasim.errors import ProgramError
 from vtasim.estimate import Costs
 from vtasim.graph import LayerProfile
@@ -52,14 +54,20 @@ class Chooser:
     def __init__(self, candidates: int, records: Sequence[Record], costs: Costs) -> None:
         self._candidates, self._records, self._costs = candidates, records, costs
         self._winners: dict[tuple[Operator, int, int], dict[int, Schedule]] = {}
+        self._recompiler = Recompiler()
 
     def point(
         self, config: Config, timing: RtlTiming | PynqTiming, layers: Mapping[str, Operator]
     ) -> Point:
-        accountant, found, per_image = Accountant(timing, self._costs), [], 0.0
+        accountant, found, per_image = (
+            Accountant(timing, self._costs, self._recompiler.original),
+            [],
+            0.0,
+        )
         for name, layer in layers.items():
             try:
-                schedule, program = self._quickest(layer, config, timing)
+                with self._recompiler.remembering():
+                    schedule, program = self._quickest(layer, config, timing)
             except (ScheduleError, WorkloadError, ProgramError) as error:
                 return unmeasured(config.name, config, timing, f"{name}: {error}")
             blank = LayerProfile(
@@ -75,11 +83,12 @@ class Chooser:
         space = layer.space(config, rates_for(timing))
         ranked = np.argsort(space.costs["cycles"], kind="stable")[: self._candidates].tolist()
         fresh = [best_schedule(layer, config, timing, self._records), *(space[at] for at in ranked)]
-        programs = {schedule: layer.compile(config, schedule) for schedule in dict.fromkeys(fresh)}
+        compiled = functools.partial(self._recompiler.compile, layer, config)
+        programs = {schedule: compiled(schedule) for schedule in dict.fromkeys(fresh)}
         by_bus = self._winners.setdefault((layer, config.batch, config.block), {})
         for schedule in by_bus.values():
             if schedule not in programs:
                 with contextlib.suppress(ScheduleError):  # It may need larger scratchpads.
-                    programs[schedule] = layer.compile(config, schedule)
+                    programs[schedule] = compiled(schedule)
         best = by_bus[timing.bus_bits] = min(programs, key=lambda s: cycles(programs[s], timing))
         return best, programs[best]

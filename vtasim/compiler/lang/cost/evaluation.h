@@ -29,8 +29,8 @@ class Evaluation {
  public:
   // The tape's inputs are, in order, the fixed ones and those of the rows and of the columns.
   Evaluation(const Tape& tape, const std::vector<int32_t>& wanted, Side fixed, Side rows, Side columns)
-      : rows_are_long_(rows.length >= columns.length), long_(rows_are_long_ ? rows : columns),
-        short_(rows_are_long_ ? columns : rows), sides_{fixed, rows, columns} {
+      : rows_are_long_(columns.length < std::min(rows.length, kBlock)),
+        long_(rows_are_long_ ? rows : columns), short_(rows_are_long_ ? columns : rows), sides_{fixed, rows, columns} {
     translate(tape, wanted);
     give_out_room();
   }
@@ -235,6 +235,7 @@ class Evaluation {
     double values[kBlock];
   };
 
+  // Blocks run along the long side. Columns are better where they fill one, as results lie that way.
   const bool rows_are_long_;
   const Side long_, short_, sides_[3];
   std::vector<Step> steps_;
