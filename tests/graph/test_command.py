@@ -1,5 +1,6 @@
 """`vtasim infer`, `vtasim tune MODEL.onnx`, and the files that they read and write."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -15,6 +16,9 @@ from vtasim.compiler import Schedule
 from vtasim.data.pictures import Preprocessing, read_picture
 from vtasim.data.signature import Input
 from vtasim.fsim import Fsim
+from vtasim.graph import compile_model
+from vtasim.graph.accuracy.measuring import Findings, LayerMeter
+from vtasim.graph.reference import interpreter
 
 
 @pytest.fixture
@@ -60,6 +64,16 @@ def test_each_row_has_its_own_layers_errors_when_a_pool_is_fused(net, cli):
     for name in (layer["name"] for layer in on_vta):
         row = next(line.split() for line in lines if line.startswith(f"{name} "))
         assert [row[4], row[6]] == [f"{errors[name][key]:.1%}" for key in ("error", "accumulated")]
+
+
+@pytest.mark.parametrize("flags", [[], ["--precision=exact"], ["--pin=conv*=wide"]])
+def test_what_a_command_keeps_from_compiling_changes_no_layers_errors(net, cli, flags):
+    reported = cli("infer", "model.onnx", "x.npy", "--json", *flags).json()["accuracy"]["layers"]
+    precision = "exact" if "--precision=exact" in flags else "auto"
+    pins = {"conv*": "wide"} if "--pin=conv*=wide" in flags else {}
+    model = compile_model("model.onnx", [net.feed], precision=precision, pins=pins)
+    plain = LayerMeter(model._original.graph, model._graph, interpreter.evaluate, Findings())
+    assert reported == [*map(dataclasses.asdict, plain.errors([net.feed]))]
 
 
 def test_precision_and_pins_reach_the_layers_and_the_report(net, cli):
@@ -197,8 +211,11 @@ def test_bad_input_is_explained(net, cli, arguments, message):
 
 
 def test_verify_catches_a_device_that_is_wrong(net, cli, monkeypatch):
-    read = Fsim.read
-    monkeypatch.setattr(Fsim, "read", lambda self, region: read(self, region) ^ 1)
+    class Wrong(Fsim):
+        def read(self, region):
+            return super().read(region) ^ 1
+
+    monkeypatch.setattr("vtasim.fsim.Fsim", Wrong)
     outcome = cli("infer", "model.onnx", "x.npy", "--verify", "--json")
     assert outcome.code == 1 and outcome.json()["correct"] is False
     assert "match NumPy's" not in cli("infer", "model.onnx", "x.npy", "--verify").out

@@ -22,7 +22,7 @@ from vtasim.graph.accuracy.validity import Sighting, Validity
 from vtasim.graph.auto.widening import WORST_OVER_MEAN, Trial, ever_wider, excess, widen
 from vtasim.graph.errors import AccuracyError, AccuracyWarning
 from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Product, Scan
+from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Names, Product, Scan
 from vtasim.graph.model import CompiledModel, Original, listed
 from vtasim.graph.plan.state import Choices
 from vtasim.graph.quantise.job import Job, can_keep_integers, require_mode
@@ -132,6 +132,16 @@ def _has_calibrated_ranges(graph: Graph, integers: Graph) -> bool:
     return any(not graph.values[integers.values[name].source or name].grid for name in inputs)
 
 
+def _driven_results(model: CompiledModel) -> dict[str, str]:
+    """The outputs of the layers that end on the host, under names that no output has."""
+    shown, tensors = dict[str, str](), model._executable.tensors
+    names = Names(model.output_shapes)
+    for node in model._graph.nodes:
+        if node.is_driven and node.output in tensors:
+            shown[names.unused("result")] = node.output
+    return shown
+
+
 def _for_gradients(
     outputs: dict[str, Comparison], graph: Graph, validity: Validity
 ) -> dict[str, Comparison]:
@@ -178,7 +188,7 @@ class _Compilation:
 
     def _original(self, job: Job) -> Original:
         first = job.calibration.first
-        kept = {digest(self.samples[0]): first} if first else {}
+        kept: dict[bytes, Arrays] = {digest(self.samples[0]): first} if first else {}
         return Original(self._source, job.graph, kept=kept)
 
     def as_asked(self, job: Job, precision: str) -> Trial:
@@ -249,7 +259,7 @@ class _Compilation:
         outputs = OutputComparisons(original.graph, self._batch)
         metadata = self._source.metadata | self._digests.as_metadata()
         model = CompiledModel(graph, self._config, metadata, self._picks)
-        model._original = original
+        model._original, model._findings.floats = original, original.kept
         if all(node.is_on_host for node in graph.nodes):  # Nothing was quantised.
             return Trial(graph, model, outputs, {})
         floats = original.tensors if has_floats else None
@@ -269,10 +279,14 @@ class _Compilation:
             found = original.target(sample) if at >= known else None
             return inference.outputs, seen, found, original.tensors(feed, hidden) if hidden else {}
 
-        samples = enumerate(itertools.islice(self.samples, count))
-        with contextlib.closing(in_threads(run, samples, model._session, self._workers)) as runs:
+        # With more samples, showing the layers' results would cost more than it spares a report.
+        shown = _driven_results(model) if original.kept and len(self.samples) == 1 else {}
+        samples, opener = itertools.islice(self.samples, count), model._showing(shown)._session
+        with contextlib.closing(in_threads(run, enumerate(samples), opener, self._workers)) as runs:
             for (at, feed), (got, seen, found, behind) in runs:
                 outputs.add(feed, self._floats(original, at, feed, found), got)
+                if shown:
+                    model._findings.results[digest(feed)] = {shown[n]: got[n] for n in shown}
                 for name, x in behind.items():
                     scores[name].add(x, seen.tensors[name], quiet_samples(feed, self._batch))
                 validity.learn(seen)
@@ -285,6 +299,7 @@ class _Compilation:
         trial = Trial(graph, model, outputs, promised | scores if outputs.runs else {})
         if not self._holds(trial):
             validity.forget()
+            model._findings.results.clear()
         model._validity = validity if is_guarded else None
         return trial
 

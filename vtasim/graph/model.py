@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +21,6 @@ from vtasim.estimate import Costs
 from vtasim.files import PathLike
 from vtasim.fsim import Fsim
 from vtasim.graph.accuracy import measuring
-from vtasim.graph.accuracy.comparison import Comparison
 from vtasim.graph.accuracy.digests import digest
 from vtasim.graph.accuracy.measuring import Accuracy, LayerError, LayerMeter, OutputComparisons
 from vtasim.graph.accuracy.validity import Validity
@@ -55,8 +55,8 @@ class Original:
     onnx: OnnxModel
     graph: Graph
     is_unrounded: bool = False
-    #: Some of the graph's tensors, by the digest of the feed that made them.
-    kept: Mapping[bytes, Arrays] = dataclasses.field(default_factory=dict)
+    #: For `Findings.floats`.
+    kept: dict[bytes, Arrays] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._known: dict[bytes, Arrays] = {}
@@ -65,9 +65,6 @@ class Original:
     def remember(self, feed: Arrays, target: Arrays) -> None:
         if (size := sum(array.nbytes for array in target.values())) <= self._room:
             self._known[digest(feed)], self._room = target, self._room - size
-
-    def kept_for(self, feed: Arrays) -> Arrays:
-        return self.kept.get(digest(feed), {})
 
     def outputs(self, feed: Arrays) -> dict[str, Array]:
         return self.onnx.run(feed) or interpreter.run(self.graph, feed)
@@ -101,8 +98,7 @@ class CompiledModel:
         self._validity: Validity | None = None
         #: Gives the model to save, if this one suits only the inputs that it was compiled on.
         self._to_save: Callable[[], CompiledModel] | None = None
-        #: The layers' own errors, if compiling measured them, after the digests of those inputs.
-        self._own_errors: tuple[list[bytes], dict[Node, Comparison]] = [], {}
+        self._findings = measuring.Findings()
         self._graph, self._executable = graph, planned(graph, config, choices)
         self.config, self.metadata = config, dict(metadata)
         #: Each has a `name`, a `shape` and a `dtype`.
@@ -163,6 +159,12 @@ class CompiledModel:
         with opened as device, self.open(device) as session:
             yield session
 
+    def _showing(self, names: Mapping[str, str]) -> CompiledModel:
+        """The same, but its runs have these tensors as further outputs."""
+        twin, outputs = copy.copy(self), {**self._executable.outputs, **names}
+        twin._executable = dataclasses.replace(self._executable, outputs=outputs)
+        return twin
+
     def _feed(self, inputs: Feed, seed: int) -> dict[str, Array]:
         return interpreter.seeded(self._graph.constants, checked(self.inputs, inputs), seed)
 
@@ -207,13 +209,11 @@ class CompiledModel:
     def _layer_meter(self) -> Iterator[LayerMeter]:
         with SingleLayers(self._executable) as layers:
             original = self._require_original()
-            yield LayerMeter(original.graph, self._graph, layers.evaluate, original.kept_for)
+            yield LayerMeter(original.graph, self._graph, layers.evaluate, self._findings)
 
     def _layer_errors(self, feeds: Sequence[Arrays]) -> list[LayerError]:
         with self._layer_meter() as meter:
-            feeds = feeds[: measuring.affordable(meter.graph, len(feeds))]
-            digests, own = self._own_errors
-            return meter.errors(feeds, own if own and digests == [*map(digest, feeds)] else None)
+            return meter.errors(feeds[: measuring.affordable(meter.graph, len(feeds))])
 
     def save(self, path: PathLike) -> None:
         """If `auto` had too few samples to fix its ranges for other inputs, the model first

@@ -1,17 +1,17 @@
 """How far quantisation has moved a model's outputs, and which layers are to blame."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from vtasim.display import Table, card, counted, percent
 from vtasim.graph import ir
 from vtasim.graph.accuracy.comparison import Comparison
+from vtasim.graph.accuracy.digests import digest
 from vtasim.graph.accuracy.judged import choices, quiet_samples
 from vtasim.graph.ir import Array, Arrays, Graph, Node
-from vtasim.graph.reference import interpreter
 from vtasim.graph.reference.integer import to_int8
 from vtasim.graph.reference.interpreter import Compute
 from vtasim.graph.reference.resuming import resumed
@@ -194,13 +194,24 @@ def _channel_axis(node: Node) -> int:
     return 1 if isinstance(node, ir.Pool | ir.Move) else -1
 
 
-class LayerMeter:
-    """Compares VTA's layers with the float `graph`. `compute` evaluates a quantised node, and
-    `known` gives any float tensors that a feed is known to make."""
+@dataclass
+class Findings:
+    """What compiling a model found out that measuring its layers would need again.
 
-    def __init__(
-        self, graph: Graph, quantised: Graph, compute: Compute, known: Callable[[Arrays], Arrays]
-    ) -> None:
+    Feeds go by their digests.
+    """
+
+    #: Some tensors of the float graph, and some of the quantised one, for each feed.
+    floats: dict[bytes, Arrays] = field(default_factory=dict)
+    results: dict[bytes, Arrays] = field(default_factory=dict)
+    #: The layers' own errors over a series of feeds, each taken as a whole.
+    own: dict[tuple[bytes, ...], dict[Node, Comparison]] = field(default_factory=dict)
+
+
+class LayerMeter:
+    """Compares VTA's layers with the float `graph`. `compute` evaluates a quantised node."""
+
+    def __init__(self, graph: Graph, quantised: Graph, compute: Compute, known: Findings) -> None:
         self._known = known
         self.graph, self.quantised, self._compute = graph, quantised, compute
         self._layers = [node for node in quantised.nodes if not node.is_on_host]
@@ -212,7 +223,8 @@ class LayerMeter:
             self._last = None
             ends = (name for node in self._layers for name in (*node.inputs, node.output))
             needed = {source_of(self.quantised, name) for name in ends}
-            self._last = feed, resumed(self.graph, {**self._known(feed), **feed}, needed)
+            known = {**self._known.floats.get(digest(feed), {}), **feed}
+            self._last = feed, dict(resumed(self.graph, known, needed))
         return self._last[1]
 
     def _with_expected(self, node: Node, result: Array, feed: Arrays) -> tuple[Node, Array, Array]:
@@ -225,28 +237,27 @@ class LayerMeter:
             inputs = [_from_floats(self.quantised, n, self.floats(feed)) for n in node.inputs]
             yield self._with_expected(node, self._compute(node, inputs)[0], feed)
 
-    def own(self, samples: Iterable[Arrays], batch: int) -> dict[Node, Comparison]:
+    def own(self, samples: Sequence[Arrays], batch: int) -> dict[Node, Comparison]:
         """The error of each layer by itself."""
         own = self._blank()
         for feed in samples:
             _add(own, self.own_results(feed), quiet_samples(feed, batch))
+        if batch == 1:
+            self._known.own[*map(digest, samples)] = own
         return own
 
     def _blank(self) -> dict[Node, Comparison]:
         return {node: Comparison(_channel_axis(node)) for node in self._layers}
 
-    def errors(
-        self, samples: Iterable[Arrays], known: dict[Node, Comparison] | None = None
-    ) -> list[LayerError]:
-        """`known` is what `own` gives for the same samples, each taken as a whole."""
-        own, so_far = known or self._blank(), self._blank()
+    def errors(self, samples: Sequence[Arrays]) -> list[LayerError]:
+        digests = (*map(digest, samples),)
+        own, so_far = self._known.own.get(digests) or self._blank(), self._blank()
         makers = {node.output: node for node in self._layers}
-        for feed in samples if makers else ():
-            quiet = quiet_samples(feed, 1)
-            _add(own, () if known else self.own_results(feed), quiet)
-            tensors = interpreter.tensors(self.quantised, feed, self._compute)
-            results = (self._with_expected(makers[n], x, feed) for n, x in tensors if n in makers)
-            _add(so_far, results, quiet)
+        for key, feed in zip(digests, samples, strict=True):
+            quiet, known = quiet_samples(feed, 1), {**self._known.results.get(key, {}), **feed}
+            _add(own, () if digests in self._known.own else self.own_results(feed), quiet)
+            results = resumed(self.quantised, known, makers, self._compute)
+            _add(so_far, (self._with_expected(makers[n], x, feed) for n, x in results), quiet)
         return [
             LayerError(
                 *(node.name, node.label, node.precision),

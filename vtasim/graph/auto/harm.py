@@ -48,7 +48,7 @@ def harm_of_layers(
 
         stale = downstream(graph, noise)
         standing = {name: x for name, x in meter.floats(feed).items() if name not in stale}
-        return resumed(graph, {**standing, **feed}, yardsticks, disturbed)
+        return dict(resumed(graph, {**standing, **feed}, yardsticks, disturbed))
 
     wanted, quiet = run_with(()), quiet_samples(feed, outputs.batch)
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from vtasim.graph import ir
 from vtasim.graph.accuracy import measuring
 from vtasim.graph.accuracy.comparison import Comparison
-from vtasim.graph.accuracy.digests import digest
 from vtasim.graph.accuracy.measuring import affordable
 from vtasim.graph.accuracy.samples import Samples
 from vtasim.graph.auto.harm import harm_of_layers
@@ -91,8 +90,6 @@ def widen(
                     # int16 mends only the input's half of the error, which would still be too much.
                     hopeless = (n for n in picked if harm.get(n, 0) > tolerance / 2)
                     leaps = {node.name: EXACT for node in hopeless if node.precision == WIDE}
-            if trial.outputs.batch == 1:
-                trial.model._own_errors = [*map(digest, worst)], own
         wider = {node.name: _next(chosen.get(node.name, node.precision)) for node in picked}
         if wider.items() <= chosen.items():
             break
