@@ -26,6 +26,25 @@ def test_random_programs_get_tokens_that_leave_no_race(seed):
     assert check(program).findings == ()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_hundreds_of_small_ranges_among_long_ones_leave_no_race(seed):
+    build, random = Builder(), np.random.default_rng(seed)
+    data = build.buffer("data", 1 << 16)
+    micro_ops = build.micro_ops([(cell, cell, 0) for cell in range(1000)])
+    build.load(Memory.WGT, data, x_size=1)
+    build.load(Memory.INP, data, x_size=2000)
+    build.gemm(micro_ops[:1], reset=1, iter_in=2000, dst_factor_in=1)
+    for kind, cell, place, luck in random.integers((3, 1000, 2000, 100), size=(3000, 4)).tolist():
+        length = 1 + luck % 3 if luck else 900
+        if kind == 0:
+            build.load(Memory.INP, data, place, sram_base=cell, x_size=length)
+        elif kind == 1:
+            build.gemm(micro_ops[cell : cell + 1], iter_in=length, dst_factor_in=1, src_factor_in=1)
+        else:
+            build.store(data, place, sram_base=cell, x_size=length)
+    assert check(insert_tokens(build.build())).findings == ()
+
+
 def test_a_load_of_stored_data_is_relayed_through_compute():
     build = Builder()
     ones = build.buffer("ones", data=np.ones(16, np.int32))

@@ -96,6 +96,7 @@ class Stream {
     const std::vector<int64_t>&sram = nests.origins[0], &dram = nests.origins[1];
     std::vector<Rows> doubtful;
     for (const Rows& rows : alike_rows(nests, places, rules.lanes)) {
+      if (PyErr_CheckSignals()) throw nb::python_error();
       const Plan plan = match(nests.in_row(rows[0]), rules);
       if (plan.fault.kind || !plan.partial.empty()) doubtful.push_back(rows);
       if (plan.fault.kind) break;
@@ -141,6 +142,7 @@ class Stream {
     for (uint32_t origin : origins) kernel_at.try_emplace(origin);
     const auto& fields = design_.uop;
     for (const auto& [offsets, outer, inner] : kernels) {
+      if (PyErr_CheckSignals()) throw nb::python_error();
       reserve(rows);
       MicroOps listed(offsets.size());
       for (auto& [origin, kernel] : kernel_at) {

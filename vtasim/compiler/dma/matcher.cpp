@@ -65,11 +65,10 @@ Plan match(const Nest& nest, const Rules& rules) {
 }
 
 Nests::Nests(nb::handle copy, const nb::dict& outer, size_t rows) {
-  const nb::dict loops(copy.attr("loops"));
   nb::dict places;
-  for (const auto& [name, extent] : loops) {
-    places[name] = nest.extents.size();
-    nest.extents.push_back(nb::cast<int64_t>(extent));
+  for (nb::handle loop : copy.attr("loops").attr("items")()) {
+    places[nb::object(loop[0])] = nest.extents.size();
+    nest.extents.push_back(nb::cast<int64_t>(loop[1]));
   }
   auto read = [&](nb::handle affine) {
     Linear index{0, 0, std::vector<int64_t>(nest.extents.size())};
