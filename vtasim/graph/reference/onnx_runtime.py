@@ -1,12 +1,13 @@
 """Running ONNX on the host. This is the only module that knows onnxruntime."""
 
-import contextlib
 import functools
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from vtasim.graph.ir import Array, Onnx
 from vtasim.graph.reference.noise import seeded
@@ -29,17 +30,12 @@ def _library() -> Any:
     return onnxruntime
 
 
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Its errors share no base class.
-        text = " ".join(str(error).split())
-        # What comes before the last C++ signature or status heading is of no use to a user.
-        pieces = re.split(
-            r"Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : | was false\. ", text
-        )
-        raise OnnxRuntimeError(re.sub(r"^\S+\.(cc|h):\d+ .*?\) ", "", pieces[-1])[:300]) from None
+def _explained(error: Exception) -> OnnxRuntimeError:
+    """For any exception, since its errors share no base class."""
+    text = " ".join(str(error).split())
+    # What comes before the last C++ signature or status heading is of no use to a user.
+    pieces = re.split(r"Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : | was false\. ", text)
+    return OnnxRuntimeError(re.sub(r"^\S+\.(cc|h):\d+ .*?\) ", "", pieces[-1])[:300])
 
 
 class Runner:
@@ -55,7 +51,7 @@ class Runner:
         # No model may have it read a file.
         folder_key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(folder_key, os.devnull)
-        with _explained():
+        try:
             self._weights = {
                 name: onnxruntime.OrtValue.ortvalue_from_numpy(array)
                 for name, array in (weights or {}).items()
@@ -65,26 +61,45 @@ class Runner:
             self._session = onnxruntime.InferenceSession(
                 model, options, ["CPUExecutionProvider"], enable_fallback=False
             )
+        except Exception as error:
+            raise _explained(error) from None
         self.inputs = [one.name for one in self._session.get_inputs()]
         #: Such as "tensor(float)", by name.
         self.output_types = {one.name: one.type for one in self._session.get_outputs()}
+        self._outputs = [one.name for one in self._session.get_outputs()]
 
     def run(self, feed: Mapping[str, Any], loops: bool = False) -> list[Any]:
         if not loops:
-            with _explained():
-                return list(self._session.run(None, feed))
+            return self._run(feed, None)
         options = _library().RunOptions()
         timer = threading.Timer(MAX_LOOP_SECONDS, setattr, (options, "terminate", True))
         timer.start()
         try:
-            with _explained():
-                return list(self._session.run(None, feed, options))
+            return self._run(feed, options)
         except OnnxRuntimeError:
             if options.terminate:
                 raise OnnxRuntimeError(f"a loop had not ended after {MAX_LOOP_SECONDS} s") from None
             raise
         finally:
             timer.cancel()
+
+    def fill(self, result: Array, inputs: Sequence[Array]) -> None:
+        """For a model with one output, which must have the type and the shape of `result`."""
+        try:
+            binding, arrays = self._session.io_binding(), [np.asarray(x, order="C") for x in inputs]
+            for name, array in zip(self.inputs, arrays, strict=True):
+                binding.bind_cpu_input(name, array)
+            place = result.dtype.type, result.shape, result.ctypes.data
+            binding.bind_output(self._outputs[0], "cpu", 0, *place)
+            self._session.run_with_iobinding(binding)
+        except Exception as error:
+            raise _explained(error) from None
+
+    def _run(self, feed: Mapping[str, Any], options: Any) -> list[Any]:
+        try:
+            return list(self._session.run(self._outputs, feed, options))
+        except Exception as error:
+            raise _explained(error) from None
 
 
 #: Nodes that differ only in their names and constants share one.
@@ -97,6 +112,15 @@ def run_node(onnx: Onnx, *inputs: Any) -> tuple[Any, ...]:
     else:  # A session goes on from its last draw, so each run needs a new one.
         runner, inputs = Runner(seeded(onnx.model, inputs[-1], onnx.salt)), inputs[:-1]
     return tuple(runner.run(dict(zip(runner.inputs, inputs, strict=True)), onnx.loops))
+
+
+def run_into(result: Array, onnx: Onnx, *inputs: Any) -> Any:
+    """As `run_node`, with its one output in `result` if it fits there."""
+    try:
+        node_runner(onnx.model).fill(result, inputs)
+    except OnnxRuntimeError:
+        return run_node(onnx, *inputs)
+    return result
 
 
 @functools.cache

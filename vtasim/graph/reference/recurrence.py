@@ -4,14 +4,19 @@
 that no sequence has is skipped.
 """
 
+import math
+
 import numpy as np
 
 from vtasim.errors import InputError
 from vtasim.graph.ir import Array, Cell, Gates
 
+#: NumPy takes arrays far sooner than Python's numbers.
+_HALF, _ONE = np.array(0.5, np.float32), np.array(1, np.float32)
+
 
 def sigmoid(x: Array) -> Array:
-    result: Array = 0.5 + 0.5 * np.tanh(0.5 * x)  # Unlike exp, tanh cannot overflow.
+    result: Array = _HALF + _HALF * np.tanh(_HALF * x)  # Unlike exp, tanh cannot overflow.
     return result
 
 
@@ -28,10 +33,17 @@ def run_gates(work: Gates, *inputs: Array) -> tuple[Array, ...]:
         hidden, bias, sums = rest
         return (_gru_gates(cell, gates[index], sums + bias)[1] * hidden,)
     lengths, states, *rest = rest
-    active = (index < lengths)[:, None]
     new = (_lstm if cell.kind == "LSTM" else _gru)(cell, gates[index], *rest)
+    if index < min(lengths.tolist()):
+        states[index] = new[0]
+        return states, *new
+    active = (index < lengths)[:, None]
     states[index] = active * new[0]
     return states, *(np.where(active, x, old) for x, old in zip(new, rest, strict=False))
+
+
+def _clipped(cell: Cell, gates: Array) -> Array:
+    return gates if cell.limit == math.inf else gates.clip(-cell.limit, cell.limit)
 
 
 def _parts(gates: Array, count: int) -> Array:
@@ -51,24 +63,24 @@ def _start(gates: Array, lengths: Array, *first: Array) -> tuple[Array, ...]:
 
 def _lstm(cell: Cell, gates: Array, _: Array, *rest: Array) -> tuple[Array, ...]:
     """The hidden and the cell state. ONNX orders the gates input, output, forget, cell."""
-    (memory, peepholes, sums), limit = rest, cell.limit
-    peep_input, peep_output, peep_forget = peepholes.reshape(3, -1)
-    enter, output, forget, candidate = _parts(gates + sums, 4)
-    kept = sigmoid((forget + peep_forget * memory).clip(-limit, limit)) * memory
-    admitted = sigmoid((enter + peep_input * memory).clip(-limit, limit))
-    memory = kept + admitted * np.tanh(candidate.clip(-limit, limit))
-    return sigmoid((output + peep_output * memory).clip(-limit, limit)) * np.tanh(memory), memory
+    memory, peepholes, sums = rest
+    gates = _parts(gates + sums, 4)
+    peeps = peepholes.reshape(3, 1, -1) if np.count_nonzero(peepholes) else None
+    opened = sigmoid(_clipped(cell, gates[:3] if peeps is None else gates[:3] + peeps * memory))
+    memory = opened[2] * memory + opened[0] * np.tanh(_clipped(cell, gates[3]))
+    # The output gate peeps at the new state.
+    output = opened[1] if peeps is None else sigmoid(_clipped(cell, gates[1] + peeps[1] * memory))
+    return output * np.tanh(memory), memory
 
 
-def _gru_gates(cell: Cell, gates: Array, recurrent: Array) -> list[Array]:
+def _gru_gates(cell: Cell, gates: Array, recurrent: Array) -> Array:
     """Update and reset, which ONNX puts before the candidate."""
-    both = _parts(gates + recurrent, 3)[:2]
-    return [sigmoid(gate.clip(-cell.limit, cell.limit)) for gate in both]
+    return sigmoid(_clipped(cell, _parts(gates + recurrent, 3)[:2]))
 
 
-def _gru(cell: Cell, gates: Array, hidden: Array, *rest: Array) -> tuple[Array, ...]:
-    bias, *products = rest
-    update, reset = _gru_gates(cell, gates, products[0] + bias)
-    candidate, recalled = (_parts(x, 3)[2] for x in (gates, products[-1] + bias))
-    candidate = candidate + (reset * recalled if cell.linear_before_reset else recalled)
-    return ((1 - update) * np.tanh(candidate.clip(-cell.limit, cell.limit)) + update * hidden,)
+def _gru(cell: Cell, gates: Array, hidden: Array, bias: Array, *sums: Array) -> tuple[Array, ...]:
+    recurrent, last_third = sums[0] + bias, np.s_[:, -hidden.shape[1] :]
+    opened = _gru_gates(cell, gates, recurrent)
+    recalled = (sums[1] + bias if sums[1:] else recurrent)[last_third]
+    candidate = gates[last_third] + (opened[1] * recalled if cell.linear_before_reset else recalled)
+    return ((_ONE - opened[0]) * np.tanh(_clipped(cell, candidate)) + opened[0] * hidden,)

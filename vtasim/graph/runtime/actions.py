@@ -1,5 +1,6 @@
 """An executable's steps as functions, with all that does not change from run to run worked out."""
 
+import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from time import perf_counter
@@ -12,10 +13,11 @@ from vtasim.fsim.device import WatchedResult
 from vtasim.graph import ir
 from vtasim.graph.accuracy.validity import Sighting, extremes
 from vtasim.graph.ir import Array
-from vtasim.graph.reference.interpreter import FAULTS, as_tuple, blamed, function_of, require_shape
+from vtasim.graph.reference.interpreter import FAULTS, blamed
 from vtasim.graph.reference.recurrence import turns
-from vtasim.graph.runtime.converts import Converted, converter
+from vtasim.graph.runtime.converts import Extremes, converter
 from vtasim.graph.runtime.executable import Conversion, Executable, HostStep, Launch, Loop, Step
+from vtasim.graph.runtime.host import HostSteps
 from vtasim.graph.runtime.report import Account
 from vtasim.graph.runtime.residence import Residence
 
@@ -33,7 +35,7 @@ Action = Callable[[Run], None]
 
 
 def bound(executable: Executable, residence: Residence, watched: Container[str] | None) -> Action:
-    """All the steps. Unless `watched` is None, they show a run those tensors, and saturation."""
+    """All the steps. Unless `watched` is None, they keep those tensors, and note saturation."""
     return _Binder(executable, residence, watched).in_turn(executable.steps)
 
 
@@ -41,49 +43,54 @@ class _Binder:
     def __init__(
         self, executable: Executable, residence: Residence, watched: Container[str] | None
     ) -> None:
-        self._slots, self._residence, self._watched = executable.tensors, residence, watched
-        self._layers = {layer: place for place, layer in enumerate(executable.layers)}
+        self._slots, self._residence = executable.tensors, residence
+        self._watches, self._host = watched is not None, HostSteps(executable, watched or ())
         self._launches = {launch: place for place, launch in enumerate(executable.launches)}
-        last_user = {name: step for step in executable.steps for name in step.tensors}
-        #: The host's tensors that no later step needs.
-        self._dead_after: dict[Step, list[str]] = {step: [] for step in executable.steps}
-        for name in last_user.keys() - executable.outputs.values():
-            self._dead_after[last_user[name]] += [] if self._slots[name].layout else [name]
 
     def in_turn(self, steps: Iterable[Step]) -> Action:
-        actions = [(self._action(step), self._dead_after.get(step, ())) for step in steps]
+        actions: list[Action] = []
+        for is_on_host, group in itertools.groupby(steps, self._is_on_host):
+            if is_on_host:
+                actions.append(
+                    self._stretch([s for s in group if not isinstance(s, Launch | Loop)])
+                )
+            else:
+                actions += map(self._action, group)
 
         def take(run: Run) -> None:
-            live = run.live
-            for action, dead in actions:
+            for action in actions:
                 action(run)
-                for name in dead:
-                    live.pop(name, None)
 
         return take
+
+    def _is_on_host(self, step: Step) -> bool:
+        is_node = isinstance(step, Conversion | HostStep)
+        return is_node and not any(self._slots[name].layout for name in step.tensors)
+
+    def _stretch(self, steps: Sequence[Conversion | HostStep]) -> Action:
+        compute = self._host.stretch(steps)
+        return lambda run: compute(run.live, run.account.host_seconds)
 
     def _action(self, step: Step) -> Action:
         if isinstance(step, Launch):
             return self._launch(step)
-        if isinstance(step, Loop):
-            return self._loop(step)
-        if any(self._slots[name].layout for name in step.tensors):
-            return self._conversion(step)
-        return self._on_host(step)
+        return self._loop(step) if isinstance(step, Loop) else self._conversion(step)
 
     def _loop(self, loop: Loop) -> Action:
-        body = self.in_turn(loop.body)
+        body, dead = self.in_turn(loop.body), self._host.dead_after[loop]
 
         def repeat(run: Run) -> None:
             for turn in turns(run.live[loop.count], loop.reverse):
                 run.live[loop.index] = turn
                 body(run)
+            for name in dead:
+                run.live.pop(name, None)  # It may have had no turns.
 
         return repeat
 
     def _launch(self, launch: Launch) -> Action:
         start, place = self._residence.run, self._launches[launch]
-        note = None if self._watched is None or launch.layers[0].needs_host else self._noter(launch)
+        note = self._noter(launch) if self._watches and not launch.layers[0].needs_host else None
 
         def run_program(run: Run) -> None:
             result = start(launch, run.sizes)
@@ -108,80 +115,59 @@ class _Binder:
 
         return note
 
-    def _keeper(self, node: ir.Node) -> Callable[[Run, Sequence[Array]], None]:
-        """For the node's results on the host."""
-        slots, watched = self._slots, self._watched or ()
-        outputs = [(n, slots[n].value, n in watched) for n in node.outputs if not slots[n].layout]
-
-        def keep(run: Run, results: Sequence[Array]) -> None:
-            for (name, value, is_watched), result in zip(outputs, results, strict=True):
-                require_shape(node, value, result)
-                run.live[name] = result
-                if is_watched:
-                    run.seen.tensors[name] = result
-
-        return keep
-
-    def _on_host(self, step: Conversion | HostStep) -> Action:
-        node, place = step.node, self._layers[step.layer]
-        function, keep = function_of(node), self._keeper(node)
-
-        def compute(run: Run) -> None:
-            start = perf_counter()
-            try:
-                keep(run, as_tuple(function(*map(run.live.__getitem__, node.inputs))))
-            except FAULTS as error:
-                raise blamed(node, error) from None
-            run.account.host_seconds[place] += perf_counter() - start
-
-        return compute
-
     def _conversion(self, step: Conversion | HostStep) -> Action:
-        node, place, residence = step.node, self._layers[step.layer], self._residence
+        node, residence, regions = step.node, self._residence, self._residence.regions
         try:
             convert = converter(node, self._slots)
         except (ValueError, TypeError, LookupError) as error:
             raise ModelError(f"{node} is malformed ({error}); compile the model again") from None
-        regions, keep, note = residence.regions, self._keeper(node), self._saturation_noter(step)
+        read, to_fill, send = residence.read, residence.to_fill, residence.send
+        place, dead = self._host.places[step.layer], self._host.dead_after[step]
         sources = [(name, regions.get(name)) for name in node.inputs]
         targets = [regions[name] for name in node.outputs if name in regions]
+        kept = [name for name in node.outputs if name not in regions]
         moved = sum(regions[name].nbytes for name in step.tensors if name in regions)
+        note = self._saturation_noter(step)
 
         def exchange(run: Run) -> None:
             start, live, account = perf_counter(), run.live, run.account
-            inputs = [residence.read(region) if region else live[name] for name, region in sources]
-            filled = [*map(residence.to_fill, targets)]
+            inputs = [read(region) if region else live[name] for name, region in sources]
+            filled = [*map(to_fill, targets)]
             try:
-                converted = convert(inputs, filled)
+                results, counted, saturated = convert(inputs, filled)
             except FAULTS as error:
                 raise blamed(node, error) from None
-            for region, packed in zip(targets, filled, strict=True):
-                residence.filled(region, packed)
-            keep(run, converted.results)
-            if converted.saturated:
-                account.saturated[place] = converted.saturated
+            if send:
+                for region, packed in zip(targets, filled, strict=True):
+                    send(region, packed)
+            for at, name in enumerate(kept):
+                live[name] = results[at]
+            for name in dead:
+                del live[name]
+            if saturated:
+                account.saturated[place] = saturated
             if note:
-                note(converted, [*inputs, *filled], run.seen)
-            account.host_bytes[place] = account.host_bytes.get(place, 0) + moved
+                note(counted, [*inputs, *filled], run.seen)
+            account.host_bytes[place] += moved
             account.host_seconds[place] += perf_counter() - start
 
         return exchange
 
     def _saturation_noter(
         self, step: Conversion | HostStep
-    ) -> Callable[[Converted, Sequence[Array], Sighting], None] | None:
+    ) -> Callable[[Extremes, Sequence[Array], Sighting], None] | None:
         """It is given the step's inputs, and then the bytes that it filled."""
         node, layer, how = step.node, step.layer.node, ir.quantising(step.node)
         is_exact = layer.precision != ir.INT8 if layer.is_driven else how and how.is_exact
-        if self._watched is None or is_exact:
+        if not self._watches or is_exact:
             return None
         names = *node.inputs, *(name for name in node.outputs if self._slots[name].layout)
         slots = [self._slots[name] for name in names]
 
-        def note(converted: Converted, arrays: Sequence[Array], seen: Sighting) -> None:
+        def note(counted: Extremes, arrays: Sequence[Array], seen: Sighting) -> None:
             for name, slot, packed in zip(names, slots, arrays, strict=True):
                 if slot.layout and (layer.is_driven or name not in seen.saturated):
-                    ends = converted.extremes.get(name) or extremes(slot.layout.unpack(packed))
+                    ends = counted.get(name) or extremes(slot.layout.unpack(packed))
                     if layer.is_driven:  # Its buffers count together, as its output.
                         seen.add(layer.output, sum(ends), math.prod(slot.layout.shape))
                     else:

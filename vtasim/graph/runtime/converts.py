@@ -4,6 +4,7 @@
 convert: for a layer that VTA could not hold, and a kernel with a layout or terms of its own.
 """
 
+import functools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -22,17 +23,12 @@ from vtasim.isa import Tensor
 
 #: A value is said to saturate if clipping takes over a tenth off it.
 _SATURATING_STEPS = 1.1 * ir.INT8_MAX
+_FLOAT32 = np.dtype(np.float32)
 
-
-class Converted(NamedTuple):
-    #: The outputs that stay on the host.
-    results: Sequence[Array] = ()
-    #: For the device's tensors in which they were counted, how many values are highest and lowest.
-    extremes: Mapping[str, tuple[int, int]] = {}
-    #: The share of the floats that were well beyond int8.
-    saturated: float = 0.0
-
-
+#: For the device's tensors in which they were counted, how many values are highest and lowest.
+Extremes = Mapping[str, tuple[int, int]]
+#: The outputs that stay on the host, those counts, and the share of floats well beyond int8.
+Converted = tuple[Sequence[Array], Extremes, float]
 #: It takes the node's inputs, with the device's as their bytes, and the bytes that it is to fill.
 Converter = Callable[[Sequence[Array], Sequence[Array]], Converted]
 
@@ -101,7 +97,7 @@ def _each(values: Array | float, shape: Shape, dtype: type = np.float32) -> Arra
 
 
 def _aligned(x: Array) -> Array:
-    return x if x.dtype == np.float32 and x.flags.aligned else x.astype(np.float32)
+    return x if x.dtype == _FLOAT32 and x.flags.aligned else x.astype(np.float32)
 
 
 def _by_reference(node: ir.Node, slots: Mapping[str, Slot]) -> Converter:
@@ -118,8 +114,9 @@ def _by_reference(node: ir.Node, slots: Mapping[str, Slot]) -> Converter:
                 admitted = slots[name].terms.admit(result)
                 next(unfilled)[:] = layout.pack(admitted.reshape(layout.shape))
             else:
+                interpreter.require_shape(node, slots[name].value, result)
                 on_host.append(result)
-        return Converted(on_host)
+        return on_host, {}, 0.0
 
     return convert
 
@@ -138,7 +135,7 @@ def _quantiser(name: str, layout: _Layout, how: ir.Quantise) -> Converter:
         highest, lowest, beyond, has_non_finite = quantise(described, x, targets[0])
         if has_non_finite and not how.is_lenient:
             require_finite(x)
-        return Converted((), {name: (highest, lowest)}, beyond / x.size)
+        return (), {name: (highest, lowest)}, beyond / x.size
 
     return convert
 
@@ -159,8 +156,8 @@ def _fixed_operands(
         extremes: dict[str, tuple[int, int]] = {}
         matrices = driven.stacked(*inputs) if is_matmul else inputs
         for quantise, x, target in zip(each, matrices, targets, strict=True):
-            extremes |= quantise((x,), (target,)).extremes
-        return Converted((), extremes)
+            extremes |= quantise((x,), (target,))[1]
+        return (), extremes, 0.0
 
     return convert
 
@@ -180,10 +177,14 @@ def _dequantiser(
         result = np.empty(shape, np.float32)
         extremes = dequantise(described, inputs[0], result)[:2]
         if unclipped and any(extremes):
-            (result,) = unclipped(inputs, targets).results
-        return Converted((result,), {name: extremes})
+            (result,) = unclipped(inputs, targets)[0]
+        return (result,), {name: extremes}, 0.0
 
     return convert
+
+
+def _as_one_row(images: Array) -> tuple[Array]:
+    return (np.ascontiguousarray(images).reshape(1, 1, -1),)
 
 
 def _splitter(
@@ -194,7 +195,9 @@ def _splitter(
     if wide.balance and not wide.grids:
         divisors, centres = (_each(x, (stack, 1, depth)) for x in wide.balance[:2])
         towards = centres / divisors**2 if wide.balance.spares_quiet_rows else None
+    as_rows: Callable[..., Sequence[Array]] = functools.partial(driven.as_rows, node, wide)
     if node.form == "conv":
+        as_rows = _as_one_row
         size, window = ir.as_image(shape)[2:], node.window
         slides = [*zip(size, *window, window.positions(size), strict=False)]
     sides = [*zip(layouts, (rows, columns), wide.grids or (None, None), strict=False)]
@@ -205,14 +208,11 @@ def _splitter(
     ]
 
     def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
-        if slides:
-            matrices: Sequence[Array] = (np.ascontiguousarray(inputs[0]).reshape(1, 1, -1),)
-        else:
-            matrices = driven.as_rows(node, wide, *inputs)
+        matrices = as_rows(*inputs)
         facts = [*map(np.empty, shapes)]
         if not split(described, [*map(_aligned, matrices)], targets, facts):
             require_finite(np.array(np.nan))
-        return Converted(facts)
+        return facts, {}, 0.0
 
     return convert
 
@@ -239,6 +239,6 @@ def _joiner(node: ir.Product, wide: ir.Wide, layout: _Layout) -> Converter:
         join(described, packed, left, right, result)
         if overlaps:
             result = driven.from_shares(node, wide, result.transpose(0, 3, 4, 1, 2))
-        return Converted((result,))
+        return (result,), {}, 0.0
 
     return convert

@@ -179,7 +179,7 @@ class Ledger:
         reports = [replace(blank, counters={}) for blank in self.blanks]
         for place, report in enumerate(reports):
             report.host_seconds = account.host_seconds[place]
-            report.host_bytes = account.host_bytes.get(place, 0)
+            report.host_bytes = account.host_bytes[place]
             report.saturated = account.saturated.get(place, 0.0)
         for launch, spent in account.launches.items():
             places, ends, counters = self._shares[launch]
@@ -209,7 +209,7 @@ class Account:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.host_seconds = [0.0] * len(ledger.blanks)
-        self.host_bytes: dict[int, int] = {}
+        self.host_bytes = [0] * len(ledger.blanks)
         self.saturated: dict[int, float] = {}
         self.launches: dict[int, _Spent] = {}
         self.starts = 0

@@ -1,6 +1,6 @@
 """What an executable keeps on a device: its constants, its state, and room for its scratch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 
 import numpy as np
@@ -43,20 +43,13 @@ class Residence:
             launch: {buffer: self.regions[name] for buffer, name in launch.bindings.items()}
             for launch in executable.launches
         }
-        # A subclass may have its own ways to read and write.
-        self._view = device.view if type(device) is Fsim else None
-
-    def read(self, region: Region) -> Array:
-        """Its bytes, which hold only until the next step."""
-        return self._view(region) if self._view else self._device.read(region)
-
-    def to_fill(self, region: Region) -> Array:
-        """Room for its bytes, which count once they are given to `filled`."""
-        return self._view(region) if self._view else np.empty(region.nbytes, np.uint8)
-
-    def filled(self, region: Region, packed: Array) -> None:
-        if not self._view:
-            self._device.write(region, packed)
+        #: A region's bytes, which hold only until the next step.
+        self.read: Callable[[Region], Array] = device.read
+        #: Room for a region's bytes. They count at once, unless there is a way to `send` them.
+        self.to_fill: Callable[[Region], Array] = lambda region: np.empty(region.nbytes, np.uint8)
+        self.send: Callable[[Region, Array], None] | None = device.write
+        if type(device) is Fsim:  # A subclass may have its own ways to read and write.
+            self.read, self.to_fill, self.send = device.view, device.view, None
 
     def run(self, launch: Launch, sizes: Mapping[str, int]) -> Result:
         if not launch.dim:

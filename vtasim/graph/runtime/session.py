@@ -40,7 +40,12 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self._constants = {name: pool[name] for name in pool if not slots[name].layout}
         self._ledger = Ledger(executable, timing_of(device) or RtlTiming())
         self._open, self._seeds = True, itertools.count()
-        self._validity, self._watched = validity, validity.watched if validity else ()
+        self._validity, watched = validity, validity.watched if validity else None
+        used = (name for step in executable.steps for name in step.tensors)
+        #: In the order that they are made.
+        self._watched = [
+            n for n in dict.fromkeys((*executable.inputs, *used)) if n in (watched or ())
+        ]
         if validity and isinstance(device, Fsim):  # No hardware can report saturation.
             for launch in executable.launches:
                 if not launch.layers[0].needs_host:
@@ -48,7 +53,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self._turns = Guard(copyable=True)  # All runs share one stretch of scratch memory.
         with contextlib.ExitStack() as cleanup:
             residence = Residence(executable, device, cleanup)
-            self._take_steps = bound(executable, residence, validity.watched if validity else None)
+            self._take_steps = bound(executable, residence, watched)
             self._cleanup = cleanup.pop_all()
 
     def run(self, inputs: Feed, *, check: bool | None = None, seed: int | None = None) -> Inference:
@@ -73,12 +78,12 @@ class Session(contextlib.AbstractContextManager["Session"]):
 
     def _run(self, feed: Arrays) -> tuple[Inference, Run]:
         sizes = {dim: feed[name].shape[axis] for dim, name, axis in self._dims}
-        seen = Sighting({name: x for name, x in feed.items() if name in self._watched}, {})
-        run = Run({**self._constants, **feed}, sizes, Account(self._ledger), seen)
+        run = Run({**self._constants, **feed}, sizes, Account(self._ledger), Sighting({}, {}))
         with self._turns, np.errstate(all="ignore"):  # ONNX has infinities, and no warnings.
             if not self._open:
                 raise DeviceError("the session is closed; open the model on the device again")
             self._take_steps(run)
+        run.seen.tensors.update({name: run.live[name] for name in self._watched})
         outputs = {name: run.live[own] for name, own in self._outputs.items()}
         return run.account.inference(outputs, int(feed.get(ir.NOISE_SEED, 0))), run
 

@@ -1,0 +1,221 @@
+"""The C converts against NumPy's, bit for bit, in each build that this processor can run."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.support.designs import BATCHED, DEFAULT, WIDE
+from tests.support.networks import Net
+from vtasim._native import converts as native
+from vtasim.errors import InputError
+from vtasim.graph import compile_model, ir
+from vtasim.graph.accuracy.validity import extremes
+from vtasim.graph.reference.interpreter import evaluate
+from vtasim.graph.runtime.converts import converter
+from vtasim.graph.runtime.executable import Conversion, Memory, Slot, flattened
+from vtasim.isa import Tensor
+
+DESIGNS = [DEFAULT, BATCHED, WIDE]
+F = np.float32
+
+
+def size(net, most, least=1):
+    return int(net.random.integers(least, most + 1))
+
+
+def convolution(net):
+    group, window = size(net, 3), size(net, 4)
+    inputs, outputs = group * size(net, 7), group * size(net, 20)
+    x = net.input(size(net, 3), inputs, size(net, 20, 8), size(net, 30, 8))
+    pairs = {name: [size(net, 2), size(net, 2)] for name in ("strides", "dilations")}
+    pads = [size(net, 3, 0) for _ in range(4)]
+    return net.conv(x, inputs, outputs, window, group, pads=pads, **pairs)
+
+
+def transposed(net):
+    inputs, x = 6, net.input(2, 6, size(net, 5), size(net, 5))
+    kernel = net.normal(inputs, size(net, 5), 3, 2)
+    return net.ConvTranspose(x, kernel, strides=[2, size(net, 2)], group=size(net, 2))
+
+
+def dense(net):
+    depth = size(net, 200)
+    return net.dense(net.input(values=net.normal(size(net, 40), depth) + 2), depth, size(net, 150))
+
+
+def attention(net):
+    rows, depth, columns = (size(net, 70) for _ in range(3))
+    return net.MatMul(net.input(2, 3, rows, depth), net.input(size(net, 2), 1, depth, columns))
+
+
+def whole_numbers(net):
+    a, b = (net.random.integers(0, 256, shape, np.uint8) for shape in ((2, 9, 33), (2, 33, 5)))
+    return net.MatMulInteger(net.input(values=a), net.input(values=b), np.uint8(3), np.uint8(200))
+
+
+def deep(net):
+    depth = (1 << 16) + size(net, 40)
+    return net.MatMul(net.input(2, depth), net.input(depth, 3))
+
+
+def floats(random, shape):
+    """Rows of all sizes, some of them silent or full of ties, and not always contiguous."""
+    order = random.permutation(len(shape))
+    x = random.standard_normal([shape[axis] for axis in order], F).transpose(np.argsort(order))
+    rows = (*shape[:-1], 1)
+    x += random.choice(F([0, 0, 2, -5]), rows)
+    x *= random.choice(F([0, 1e-41, 1e-3, 1, 1, 1, 4, 300]), rows)
+    return np.round(x * 2) / 2 if random.random() < 0.3 else x
+
+
+def noise(random, slot):
+    return random.integers(0, 256, slot.nbytes, np.uint8)
+
+
+def hold_to_numpy(node, slots, ours, theirs, random):
+    """Gives each one's results on the host."""
+    written = [name for name in node.outputs if slots[name].layout]
+    targets = [noise(random, slots[name]) for name in written]
+    (results, counted, saturated), wanted = (
+        converter(node, slots)(ours, targets),
+        evaluate(node, theirs),
+    )
+    plain = dict(zip((*node.inputs, *node.outputs), (*theirs, *wanted), strict=True))
+    assert counted == {name: extremes(plain[name]) for name in counted}
+    how = ir.quantising(node)
+    for name, packed in zip(written, targets, strict=True):
+        layout = slots[name].layout
+        if how and how.folds:
+            np.testing.assert_array_equal(layout.unpack(packed), folded(plain[name], how))
+        else:
+            np.testing.assert_array_equal(packed, layout.pack(plain[name].reshape(layout.shape)))
+    if how and not how.is_exact:
+        assert saturated == np.mean(np.abs(theirs[0]) > how.scales.max() * (1.1 * 127))
+    return results, wanted[len(written) :]
+
+
+def folded(image, how):
+    down, across = how.folds
+    pads = [(fold.lead, fold.size * fold.stride + fold.pixels) for fold in how.folds]
+    padded = np.pad(image, [(0, 0), (0, 0), *pads], constant_values=how.zero)
+    planes = [
+        padded[:, :, i :: down.stride, j :: across.stride][:, :, : down.size, : across.size]
+        for j in range(across.pixels)
+        for i in range(down.pixels)
+    ]
+    return np.concatenate(planes, 1)
+
+
+def hold_model_to_numpy(executable, random):
+    slots, ours, theirs = executable.tensors, {}, {}
+    for step, _ in flattened(executable.steps):
+        if not isinstance(step, Conversion):
+            continue
+        node = step.node
+        for name in node.inputs:
+            if layout := slots[name].layout:
+                ours[name] = noise(random, slots[name])
+                theirs[name] = layout.unpack(ours[name])
+            elif slots[name].value.fixed:
+                ours[name] = theirs[name] = floats(random, slots[name].value.shape)
+        given = ([side[name] for name in node.inputs] for side in (ours, theirs))
+        got, wanted = hold_to_numpy(node, slots, *given, random)
+        on_host = [name for name in node.outputs if not slots[name].layout]
+        for name, one, other in zip(on_host, got, wanted, strict=True):
+            ours[name], theirs[name] = one, other
+            if slots[name].value.fixed:  # The rows' facts show in the result.
+                assert (one.shape, one.dtype) == (other.shape, other.dtype)
+                assert one.tobytes() == other.tobytes()
+
+
+def each_build(monkeypatch):
+    for name, build in [*native.BUILDS.items()]:
+        monkeypatch.setattr(native, "BUILDS", {name: build})
+        yield
+    monkeypatch.undo()
+
+
+def executable_of(build, seed, precision, config):
+    net = Net(seed=seed)
+    model = net.model(build(net))
+    return compile_model(
+        model, [net.feed], config, precision="fast", pins={"*": precision}
+    )._executable
+
+
+CASES = [
+    *(
+        (build, precision, seed)
+        for build in (convolution, transposed, dense, attention)
+        for precision in ir.PRECISIONS
+        for seed in range(3)
+    ),
+    *((convolution, "int8", seed) for seed in range(3, 12)),
+    *((whole_numbers, "exact", seed) for seed in range(2)),
+    (deep, "exact", 1),
+]
+
+
+@pytest.mark.filterwarnings("ignore::vtasim.graph.AccuracyWarning")
+@pytest.mark.parametrize(("build", "precision", "seed"), CASES)
+def test_a_models_conversions_are_numpys(build, precision, seed, monkeypatch):
+    own_seed = CASES.index((build, precision, seed))
+    executable = executable_of(build, own_seed, precision, DESIGNS[seed % len(DESIGNS)])
+    assert executable.launches
+    random = np.random.default_rng(own_seed)
+    for _ in each_build(monkeypatch):
+        for _ in range(3):
+            hold_model_to_numpy(executable, random)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_image_goes_to_any_layout_and_back(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    shape = tuple(random.integers(1, [5, 40, 4, 300] if seed % 4 else [9, 99, 2, 2]).tolist())
+    blocks = f"NCHW{2 ** random.integers(3)}n{2 ** random.integers(7)}c"
+    scales, zero = random.uniform(0.01, 0.1, shape[1]).astype(F), int(random.integers(-128, 128))
+    folds = [ir.Fold(*random.integers([1, 1, 0, 1], [5, 4, 4, 9]).tolist()) for _ in range(2)]
+    how = ir.Quantise(shape, scales, zero, is_lenient=True, folds=tuple(folds) if seed % 2 else ())
+    held = folded(np.zeros(shape), how).shape if how.folds else shape
+    layout = Tensor(held, "int8", blocks)
+    slots = {
+        "x": Slot(ir.Value(shape, "float32"), Memory.HOST),
+        "q": Slot(ir.Value(held, "int8"), Memory.SCRATCH, 0, layout),
+    }
+    x = floats(random, shape).copy()
+    x.flat[random.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    there = ir.Convert(how, inputs=("x",), outputs=("q",))
+    back = ir.Convert(ir.Dequantise(shape, scales, zero), inputs=("q",), outputs=("x",))
+    for _ in each_build(monkeypatch):
+        hold_to_numpy(there, slots, [x], [x], random)
+        if not how.folds:
+            packed = noise(random, slots["q"])
+            got, wanted = hold_to_numpy(back, slots, [packed], [layout.unpack(packed)], random)
+            np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("precision", ["int8", "wide"])
+@pytest.mark.parametrize("build", [dense, attention])
+def test_nan_and_infinity_are_refused_wherever_they_lie(build, precision, monkeypatch):
+    executable, random = executable_of(build, 0, precision, DEFAULT), np.random.default_rng(0)
+    slots = executable.tensors
+    node = next(step.node for step in executable.steps if isinstance(step, Conversion))
+    targets = [noise(random, slots[name]) for name in node.outputs if slots[name].layout]
+    for _ in each_build(monkeypatch):
+        for bad in (math.nan, -math.nan, math.inf, -math.inf) * 4:
+            inputs = [floats(random, slots[name].value.shape) for name in node.inputs]
+            spoilt = inputs[random.integers(len(inputs))]
+            spoilt.flat[random.integers(spoilt.size)] = bad
+            with pytest.raises(InputError, match="NaN or infinity"):
+                converter(node, slots)(inputs, targets)
+
+
+def test_sizes_that_do_not_agree_are_refused():
+    (build, *_), ones = native.BUILDS.values(), np.ones(20, F)
+    how = native.Dequantise((1, 3, 20, 1, 1, 16), ones, 0)
+    for packed, result in ((95, 60), (96, 59)):
+        with pytest.raises(ValueError, match="do not agree"):
+            build.dequantise(how, np.zeros(packed, np.uint8), np.zeros(result, F))
+    with pytest.raises(ValueError, match="do not agree"):
+        native.Dequantise((1, 3, 21, 1, 1, 16), ones, 0)
