@@ -50,11 +50,9 @@ class HostSteps:
             if users[name] and name not in watched and name not in executable.constants:
                 self.dead_after[users[name][-1]].append(name)
         #: Those that a run has made and nothing else has a view of.
-        self._unshared = {
-            name
-            for name, steps in users.items()
-            if name not in executable.inputs and all(map(_makes_its_own, steps))
-        }
+        nodes = (step.node for step in executable.steps if isinstance(step, Conversion | HostStep))
+        made = (name for node in nodes for name in node.outputs)
+        self._unshared = {name for name in made if all(map(_makes_its_own, users[name]))}
 
     def stretch(self, steps: Sequence[HostStep | Conversion]) -> Stretch:
         prepared = []

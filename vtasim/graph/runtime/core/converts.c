@@ -7,8 +7,12 @@
 
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))  // Into each build, at the end.
+#define UNROLLED _Pragma("GCC unroll 4")
+#define PREFETCH __builtin_prefetch
 #else
 #define INLINE static inline
+#define UNROLLED
+#define PREFETCH(address) (void)(address)
 #endif
 
 enum {
@@ -16,7 +20,9 @@ enum {
   WORD = 4,        // The channels that move together between planes and lanes.
   RUN = 256,       // The pixels that move at a time.
   TILE_ROWS = 16,  // The rows of a result that are turned into planes together.
-  PARTIAL_SUMS = 16,
+  PARTIAL_SUMS = 32,
+  FEW_TAPS = 4,  // So many of a window's floats are one load.
+  MANY_TAPS = 8,
 };
 static const uint32_t SIGN_BIT = 0x80000000u, INFINITY_BITS = 0x7f800000u;
 // Adding this leaves a small float's nearest whole number in the low bits, with ties to even.
@@ -96,6 +102,7 @@ INLINE size_t row_start(const Steps* steps, size_t matrix, size_t row) {
 
 INLINE void copy_each(int8_t* to, size_t to_step, const int8_t* from, size_t from_step,
                       size_t count, size_t bytes) {
+  UNROLLED
   for (size_t at = 0; at < count; at++) memcpy(to + at * to_step, from + at * from_step, bytes);
 }
 
@@ -348,6 +355,17 @@ INLINE VtaTally dequantise(const VtaDequantise* how, const int8_t* packed, float
 
 // ---- The operands of wide products ----
 
+// For a window that lies within the image. Each of its lines is copied as `run` floats, of which the
+// next line overwrites those that are too many.
+INLINE void unfold_lines(const VtaOperand* how, const float* corner, size_t channels, size_t run,
+                         float* restrict row) {
+  const size_t area = how->down.size * how->across.size, taps = how->across.taps;
+  const size_t lines = how->down.taps, line_step = how->down.dilation * how->across.size;
+  for (size_t channel = 0; channel < channels; channel++, corner += area)
+    for (size_t line = 0; line < lines; line++, row += taps)
+      memcpy(row, corner + line * line_step, run * sizeof(float));
+}
+
 // What one position of a convolution sees of one matrix's channels, each with its taps.
 INLINE void unfold(const VtaOperand* how, const float* images, size_t matrix, size_t position,
                    float* restrict row) {
@@ -358,6 +376,17 @@ INLINE void unfold(const VtaOperand* how, const float* images, size_t matrix, si
   const size_t left = position % across.positions * across.stride - across.pad;
   const float* restrict image =
       images + (line / down.positions * how->stack + matrix) * channels * area;
+  const size_t bottom = top + (down.taps - 1) * down.dilation;
+  const size_t run = across.taps <= FEW_TAPS ? FEW_TAPS : MANY_TAPS;
+  const int is_inside = top < down.size && bottom < down.size && left < across.size &&
+                        left + across.taps <= across.size;
+  if (is_inside && across.dilation == 1 && across.taps > 1 && across.taps <= run &&
+      bottom * across.size + left + run <= area) {
+    const float* corner = image + top * across.size + left;
+    if (run == FEW_TAPS) unfold_lines(how, corner, channels, FEW_TAPS, row);
+    else unfold_lines(how, corner, channels, MANY_TAPS, row);
+    return;
+  }
   for (size_t i = 0; i < down.taps; i++)
     for (size_t j = 0; j < across.taps; j++, row++) {
       const size_t y = top + i * down.dilation, x = left + j * across.dilation;
@@ -375,8 +404,10 @@ INLINE double dot(const float* a, const float* b, size_t count) {
   for (size_t first = 0; first < whole; first += PARTIAL_SUMS)
     for (size_t at = 0; at < PARTIAL_SUMS; at++) sums[at] += (double)a[first + at] * b[first + at];
   for (size_t at = whole; at < count; at++) sum += (double)a[at] * b[at];
-  for (size_t at = 0; at < PARTIAL_SUMS / 2; at++) sum += sums[at] + sums[at + PARTIAL_SUMS / 2];
-  return sum;
+  for (size_t at = 0; at < 16; at++) sums[at] += sums[at + 16];
+  for (size_t at = 0; at < 8; at++) sums[at] += sums[at + 8];
+  for (size_t at = 0; at < 4; at++) sums[at] += sums[at + 4];
+  return sum + (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
 // The bits of a row's lowest and highest values, with zero among them.
@@ -493,7 +524,7 @@ INLINE int split_matrix(const VtaOperand* how, const VtaMatrices* source, size_t
                         double* facts, void* work) {
   const Steps steps = steps_of(&how->layout);
   const size_t depth = how->depth, fact_step = how->stack * how->rows;
-  float* gathered = taken(&work, depth * sizeof(float));
+  float* gathered = taken(&work, (depth + MANY_TAPS) * sizeof(float));
   float* prepared = taken(&work, depth * sizeof(float));
   int8_t* spare = taken(&work, 2 * padded_channels(&how->layout));
   const float* centres = how->centres ? how->centres + matrix * depth : NULL;
@@ -547,7 +578,8 @@ INLINE int find_shares(const VtaOperand* how, const VtaMatrices* source, size_t 
 }
 
 size_t vta_split_work(const VtaOperand* how) {
-  return 5 * CACHE_LINE + 4 * how->depth * sizeof(float) + 2 * padded_channels(&how->layout);
+  const size_t floats = 4 * how->depth + MANY_TAPS;
+  return 5 * CACHE_LINE + floats * sizeof(float) + 2 * padded_channels(&how->layout);
 }
 
 INLINE int split(size_t count, const VtaOperand* how, const VtaMatrices* sources,
