@@ -8,7 +8,7 @@
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))  // Into each build, at the end.
 #define UNROLLED _Pragma("GCC unroll 4")
-#define PREFETCH __builtin_prefetch
+#define PREFETCH(address) __builtin_prefetch(address, 0, 2)
 #else
 #define INLINE static inline
 #define UNROLLED
@@ -69,6 +69,10 @@ INLINE void* taken(void** work, size_t bytes) {
   char* start = (char*)*work + (0 - (uintptr_t)*work) % CACHE_LINE;
   *work = start + bytes;
   return start;
+}
+
+INLINE void prefetch(const void* start, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += CACHE_LINE) PREFETCH((const char*)start + at);
 }
 
 INLINE size_t padded_channels(const VtaLayout* layout) {
@@ -263,10 +267,19 @@ INLINE void fold_image(const VtaQuantise* how, const Steps* steps, const float* 
   int8_t* image = taken(&work, channels * area);
   int8_t* padding = memset(taken(&work, width), how->zero, width);
   int8_t* line = memset(taken(&work, line_bytes), how->zero, line_bytes);
-  for (size_t at = 0; at < channels; at++)
-    quantise_run(how, x + at * area, area, how->gains + at, 0, image + at * area, tally);
 
-  for (size_t position = 0; position < how->down.size; position++) {
+  // The floats are quantised as they are needed, so that fetching them overlaps the weaving.
+  for (size_t position = 0, done = 0; position < how->down.size; position++) {
+    const size_t rows = position * how->down.stride + how->down.pixels;
+    const size_t needed = position + 1 < how->down.size ? rows * width : area;
+    const size_t count = least_of(rounded_up(needed, RUN), area) - done;
+    for (size_t at = 0, first = done; count && at < channels; at++, first += area)
+      quantise_run(how, x + first, count, how->gains + at, 0, image + first, tally);
+    done += count;
+    int8_t* place = packed + position * how->across.size * steps->pixel;
+    for (size_t at = 0; at < channels; at++)
+      prefetch(x + at * area + done, least_of(count, area - done) * sizeof(float));
+
     // The last word may spill padding into the next pixel, so it goes first.
     for (size_t word = blocks_of(pixel, WORD); word--;) {
       const int8_t* planes[WORD];
@@ -277,7 +290,6 @@ INLINE void fold_image(const VtaQuantise* how, const Steps* steps, const float* 
       }
       weave(planes, width, line + how->across.lead * pixel + word * WORD, pixel, WORD);
     }
-    int8_t* place = packed + position * how->across.size * steps->pixel;
     for (size_t block = 0; block < steps->blocks; block++)
       copy_blocks(place + block * steps->block, steps->pixel, line + block * steps->lanes,
                   how->across.stride * pixel, how->across.size, steps->lanes);
