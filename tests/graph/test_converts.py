@@ -1,6 +1,8 @@
 """The C converts against NumPy's, bit for bit, in each build that this processor can run."""
 
 import math
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from vtasim.errors import InputError
 from vtasim.graph import compile_model, ir
 from vtasim.graph.accuracy.validity import extremes
 from vtasim.graph.reference.interpreter import evaluate
+from vtasim.graph.runtime import converts
 from vtasim.graph.runtime.converts import converter
 from vtasim.graph.runtime.executable import Conversion, Memory, Slot, flattened
 from vtasim.isa import Tensor
@@ -63,7 +66,7 @@ def floats(random, shape):
     """Rows of all sizes, some of them silent or full of ties, and not always contiguous."""
     order = random.permutation(len(shape))
     x = random.standard_normal([shape[axis] for axis in order], F).transpose(np.argsort(order))
-    rows = (*shape[:-1], 1)
+    x, rows = np.flip(x, random.integers(len(shape))), (*shape[:-1], 1)
     x += random.choice(F([0, 0, 2, -5]), rows)
     x *= random.choice(F([0, 1e-41, 1e-3, 1, 1, 1, 4, 300]), rows)
     return np.round(x * 2) / 2 if random.random() < 0.3 else x
@@ -130,10 +133,9 @@ def hold_model_to_numpy(executable, random):
 
 
 def each_build(monkeypatch):
-    for name, build in [*native.BUILDS.items()]:
-        monkeypatch.setattr(native, "BUILDS", {name: build})
+    for name in native.BUILDS:
+        monkeypatch.setenv("VTASIM_KERNEL", name)
         yield
-    monkeypatch.undo()
 
 
 def executable_of(build, seed, precision, config):
@@ -219,3 +221,12 @@ def test_sizes_that_do_not_agree_are_refused():
             build.dequantise(how, np.zeros(packed, np.uint8), np.zeros(result, F))
     with pytest.raises(ValueError, match="do not agree"):
         native.Dequantise((1, 3, 21, 1, 1, 16), ones, 0)
+
+
+def test_the_c_is_c99_and_needs_next_to_no_library(tmp_path):
+    source, built = Path(converts.__file__).with_name("core") / "converts.c", tmp_path / "c.o"
+    flags = "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fno-stack-protector"
+    subprocess.run(["cc", *flags, "-c", source, "-o", built], check=True)
+    needed = subprocess.run(["nm", "-u", built], check=True, capture_output=True, text=True).stdout
+    names = {line.split()[-1] for line in needed.splitlines()}
+    assert {name for name in names if not name.startswith("_")} <= {"memcpy", "memset", "sqrtf"}

@@ -1,7 +1,10 @@
 """The executable: that it is data, and that a session follows all that its types can say."""
 
+import copy
 import dataclasses
+import gc
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import pytest
 from tests.support.networks import CheckingFsim, Net
 from vtasim.compiler import Elementwise
 from vtasim.compiler.lang import link
+from vtasim.fsim import Fsim
 from vtasim.graph import Session, compile_model, ir
 from vtasim.graph.runtime import executable as ex
 from vtasim.graph.runtime.listing import format_executable
@@ -119,3 +123,41 @@ def test_state_lasts_and_a_dimension_chooses_the_program_and_the_offset():
             assert np.array_equal(inference.output, wanted)
     listing = format_executable(executable)
     assert "x: float32[length=1..4,16]" in listing and "= kept + 16 * length" in listing
+
+
+def test_arithmetic_overwrites_nothing_that_is_still_needed():
+    """Not an input, a constant, an output, nor a tensor that another is a view of."""
+    net = Net()
+    x, weights = net.input(4, 16), net.normal(4, 16)
+    y = net.Erf(net.dense(net.Div(x, weights), 16, 16))
+    view, kept = net.Reshape(y, np.array([2, 32])), net.Div(net.Erf(x), weights)
+    last = net.Div(net.Div(net.Div(weights, y), kept), net.Reshape(view, np.array([4, 16])))
+    compiled = compile_model(net.model(last, kept), [net.feed], precision="exact")
+    given = net.feed[x].copy()
+    with compiled.open(Fsim()) as session:
+        inferences = [session.run(given) for _ in range(2)]
+    assert np.array_equal(given, net.feed[x])
+    assert all(compiled.verify(given, inference) for inference in inferences)
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "Identity", "Erf"])
+def test_a_huge_result_of_onnxruntime_is_as_a_small_one(operator):
+    net = Net()
+    y = getattr(net, operator)(net.Transpose(net.input(1024, 1025)))
+    compiled = compile_model(net.model(net.Neg(y)), [net.feed])
+    with compiled.open(Fsim()) as session:
+        assert compiled.verify(net.feed, session.run(net.feed))
+
+
+def test_reports_are_built_when_read_and_keep_no_model_alive():
+    net, model = recurrent("LSTM")
+    compiled = compile_model(model, [net.feed], precision="exact")
+    with compiled.open(Fsim()) as session:
+        first, second = session.run(net.feed), session.run(net.feed)
+    executable, cycles = weakref.ref(compiled._executable), compiled.profile().cycles
+    del compiled, session
+    gc.collect()
+    assert executable() is None
+    assert copy.deepcopy(first).cycles == first.cycles == second.cycles == cycles
+    assert first.layers is first.layers and first.layers[0] is not second.layers[0]
+    assert dataclasses.asdict(second)["layers"][0] == vars(second.layers[0])

@@ -94,5 +94,6 @@ def fitted(inputs: Sequence[Input], arrays: Arrays) -> list[Input]:
 
 def checked(inputs: Sequence[Input], feed: Feed) -> dict[str, Array]:
     arrays = named_arrays(inputs, feed)
-    fitted(inputs, arrays)
+    if any(arrays[one.name].shape != one.shape or 0 in one.shape for one in inputs):
+        fitted(inputs, arrays)
     return arrays

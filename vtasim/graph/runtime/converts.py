@@ -8,7 +8,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -149,7 +149,8 @@ def _fixed_operands(
     each = []
     for (name, layout), scale in zip(layouts.items(), scales, strict=False):
         shape = layout.rows, layout.channels, layout.area, 1
-        how = ir.Quantise(shape, np.array(scale, np.float32), is_lenient=is_lenient)
+        # The scale keeps its type, which decides how its reciprocal rounds.
+        how = ir.Quantise(shape, cast(Array, scale), is_lenient=is_lenient)
         each.append(_quantiser(name, layout, how))
 
     def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
@@ -222,11 +223,15 @@ def _joiner(node: ir.Product, wide: ir.Wide, layout: _Layout) -> Converter:
     constant: list[Array] = []
     if weights := wide.weights:
         totals = weights.totals - depth * weights.zero.astype(float)
-        constant.append(np.stack([weights.zero, totals, weights.scale, np.ones_like(totals)]))
+        constant.append(np.array([weights.zero, totals, weights.scale, np.ones_like(totals)]))
     # The shares that meet are added before any is rounded.
     overlaps = node.form == "transposed" and node.window[:3] != ir.Window()[:3]
     offsets = _each(wide.balance.offsets, (stack, 1, columns), float) if wide.balance else None
-    bias = np.array(node.bias, float) if node.bias.size and not overlaps else None
+    bias = (
+        _each(node.bias.ravel(), (stack * columns,), float)
+        if node.bias.size and not overlaps
+        else None
+    )
     area = math.prod(wide.pixels[1:]) if node.is_convolution else 0
     described = native.Sums(layout, wide.sizes, wide.sum_bytes, wide.shift, offsets, bias, area)
     shape, dtype = wide.shape, wide.dtype
