@@ -15,6 +15,7 @@ struct Transfer {
   uint32_t cleared = 0;  // the size with the pads, from `sram_base`, if it has any
   uint32_t first = 0, rows = 0, width = 0, sram_stride = 0, dram_stride = 0;
   uint64_t element_bytes = 0, dram_bytes = 0;
+  Stretch elements;    // of the scratchpad, with the pads
   size_t segment = 0;  // where its DRAM was found last time
 };
 

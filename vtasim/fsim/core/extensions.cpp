@@ -38,7 +38,6 @@ void Machine::declare(const Design& design) {
 [[gnu::noinline]] void Machine::perform_extended(Decoded& instruction, Surroundings& world) {
   check(instruction);
   instruction.checked = false;  // It must come this way again.
-  waiting_.finish();
   const Instruction& insn = instruction.insn;
   if (insn.opcode == kLoad) {
     load_extended(insn, instruction.transfer, world.dram);
@@ -53,6 +52,7 @@ void Machine::declare(const Design& design) {
 
 void Machine::load_extended(const Instruction& insn, Transfer& t, const Dram& dram) {
   const int8_t* from = t.rows ? locate(insn, t, dram) : nullptr;
+  if (t.memory == kInp) backlog_.before_inputs_change(t.elements);
   if (t.cleared) {  // Only INP comes here with pads.
     std::byte* pads = inp_.data() + insn.sram_base * lanes_ * kernel_.inp_bytes;
     const int value = insn.pad_value + kernel_.inp_offset;
@@ -81,7 +81,7 @@ void Machine::store_extended(const Instruction& insn, Transfer& t, const Dram& d
     check_index(stage.reads, "requant_base or y_size", stage.first + stage.count - 1);
   });
   int8_t* to = locate(insn, t, dram);
-  wgt_.before_write(to, t.dram_bytes);
+  before_store(t, to);
   const size_t values = t.width * lanes_;
   const int8_t* table = extensions_->table.data();
   for (size_t y = 0; y < t.rows; ++y) {
@@ -106,6 +106,7 @@ void Machine::multiply_extended(Decoded& instruction, Watchdog& watchdog) {
   check_gemm(insn, highest);
   if (insn.fresh) start_afresh(insn, uops, watchdog);
   if (insn.opcode == kGemm) return gemm(instruction, watchdog);
+  backlog_.finish();
 
   // Sums commute, so each micro-op can take all its steps at once and keep its weights to hand.
   const auto run = insn.opcode == kScale ? extensions_->loops.scale : extensions_->loops.depthwise;

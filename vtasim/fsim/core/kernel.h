@@ -19,6 +19,8 @@ constexpr uint32_t kMaxSlice = 16;
 constexpr size_t kUsualLanes = 16;
 // Room for the repacked weights of the columns being multiplied; it must stay in the L1 cache.
 constexpr size_t kPanelBytes = 20 * 1024;
+// How many slices of bytes that is, in whole 3x3 kernels for up to four columns.
+constexpr int kPanelSlices = 72;
 
 template <class T>
 struct Span {
@@ -36,7 +38,7 @@ struct Offset {
   int32_t acc, inp, tile, byte;
 };
 using Row = Offset;     // uses acc and inp
-using Column = Offset;  // uses acc, tile and byte
+using Column = Offset;  // uses acc, tile and byte; `inp` is its place in a Start's or Finish's values
 using Tap = Offset;     // uses inp, tile and byte
 
 // A matrix product: for every row r, column c and tap t, the weight slice at `c + t` times the
@@ -46,6 +48,26 @@ struct Product {
   Span<Row> rows;
   Span<Column> columns;
   Span<Tap> taps;
+  // Unless `run` is zero, a window slides along the rows, and neighbours share inputs. Rows then
+  // come in runs of that many, with adjacent accumulators and inputs `stride` slices apart. Taps
+  // come in groups of kWindow, with adjacent inputs.
+  uint32_t run = 0, stride = 0;
+};
+constexpr int kWindow = 3;
+
+constexpr uint32_t kLongestShift = 31;
+
+// Before a product, its accumulators are raised to their column's floors, or else zeroed.
+struct Start {
+  const int32_t* floors = nullptr;
+};
+
+// After it, they are shifted by their column's shifts, if any, then by `shift`, and then clipped.
+struct Finish {
+  const int32_t* shifts = nullptr;
+  int32_t shift = 0;
+  bool clips = false;
+  int32_t high = INT32_MAX, low = INT32_MIN;  // `low` wins
 };
 
 struct Operands {
@@ -55,6 +77,9 @@ struct Operands {
   size_t block;
   std::byte* panel;  // kPanelBytes, aligned to a cache line
   Lookahead* lookahead;
+  // Only for a kernel that fuses passes, and a product that adds to each accumulator once.
+  const Start* start = nullptr;
+  const Finish* finish = nullptr;
 };
 
 inline const int8_t* slice_at(const Operands& m, const Column& column, const Tap& tap) {
@@ -89,7 +114,7 @@ struct Pass {
   bool use_imm;
   int32_t imm;
   uint32_t dst, count;
-  uint32_t src, src_step, width, src_row_step;
+  uint32_t src, src_last, src_step, width, src_row_step;
 };
 constexpr size_t kMaxPasses = 8;
 
@@ -112,6 +137,8 @@ struct Kernel {
   void (*sweep)(int32_t* acc, size_t lanes, const Sweep&);
   // The passes have the same elements, and this `width` or none. Only the first may be a reset.
   void (*make_passes)(int32_t* acc, size_t lanes, Span<Pass>, size_t width);
+  // Whether `multiply` heeds a Start and a Finish, for slices of kMaxSlice.
+  bool fuses_passes = false;
 };
 
 // Each is null where the CPU lacks the instructions.

@@ -34,10 +34,6 @@ VTASIM_TARGET inline Vector load_halves(const int8_t* low, const int8_t* high) {
   return _mm256_inserti128_si256(_mm256_castsi128_si256(load_16(low)), load_16(high), 1);
 }
 
-VTASIM_TARGET inline void add_to(int32_t* acc, Vector sum) {
-  _mm256_storeu_si256(reinterpret_cast<Vector*>(acc), _mm256_add_epi32(load_32(acc), sum));
-}
-
 // Writes four vectors of eight outputs by two inputs, `stride` apart. Each dword of `a` holds a
 // pair of weights of outputs 0 and 1 (4 and 5 in its upper half); `b` holds 2 and 3 (6 and 7).
 VTASIM_TARGET inline void widen_pairs(Vector* to, size_t stride, Vector a, Vector b) {
@@ -53,7 +49,9 @@ VTASIM_TARGET inline void widen_pairs(Vector* to, size_t stride, Vector a, Vecto
 template <int kSlice>
 struct Packed {
   static constexpr int kVectors = kSlice / 8, kPairs = kSlice / 2;
-  static constexpr int kRows = 6, kColumns = 2 / kVectors, kTaps = 36 * kColumns;
+  static constexpr int kColumns = 2 / kVectors, kTaps = 36 * kColumns;
+  static constexpr int rows(int) { return 6; }
+  static constexpr int taps(int) { return kTaps; }
   static constexpr size_t kWork = kSlice * kSlice;
   static_assert(kTaps * kPairs * 2 * sizeof(Vector) <= kPanelBytes);
 
@@ -109,13 +107,7 @@ struct Packed {
         inp = opaque(inp + 2);
       }
     } while (++tap != taps.end());
-    int32_t* acc[kWidth];
-    VTASIM_UNROLL for (int v = 0; v < kWidth; ++v)
-      acc[v] = m.acc + columns[v / kVectors].acc + v % kVectors * 8;
-    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
-      const ptrdiff_t row = rows[r].acc;
-      VTASIM_UNROLL for (int v = 0; v < kWidth; ++v) add_to(acc[v] + row, sums[r][v]);
-    }
+    deliver<kVectors>(sums, listed(rows), columns, m);
   }
 };
 
@@ -137,6 +129,7 @@ struct Direct {
   VTASIM_INLINE static void dot(const Row& row, const Column& column, Span<Tap> taps,
                                 const Operands& m, size_t block) {
     const int16_t* inp = reinterpret_cast<const int16_t*>(m.inp) + row.inp;
+    Vector tile[1][2];
     VTASIM_UNROLL for (size_t first = 0; first < kMaxSlice; first += 8) {
       Vector s[8] = {};
       for (const Tap& tap : taps) {
@@ -147,17 +140,19 @@ struct Direct {
           dot_add(s[o], x, _mm256_cvtepi8_epi16(load_16(from + o * block)));
       }
       const Vector low = fold(s[0], s[1], s[2], s[3]), high = fold(s[4], s[5], s[6], s[7]);
-      add_to(m.acc + column.acc + row.acc + first,
-             _mm256_add_epi32(_mm256_blend_epi32(low, high, 0xF0),
-                              _mm256_permute2x128_si256(low, high, 0x21)));
+      tile[0][first / 8] = _mm256_add_epi32(_mm256_blend_epi32(low, high, 0xF0),
+                                            _mm256_permute2x128_si256(low, high, 0x21));
     }
+    deliver<2>(tile, listed(&row), &column, m);
   }
 };
 
 // Slices of 16 with weights on the diagonal alone. For each tap, the panel holds the diagonal
 // twice: with only the even outputs' weights, then with only the odd ones'.
 struct Diagonal {
-  static constexpr int kRows = 6, kColumns = 1, kTaps = 256;
+  static constexpr int kColumns = 1, kTaps = 256;
+  static constexpr int rows(int) { return 6; }
+  static constexpr int taps(int) { return kTaps; }
   static constexpr size_t kWork = kMaxSlice * kMaxSlice;
   static_assert(2 * kTaps * sizeof(Vector) <= kPanelBytes);
 
@@ -205,22 +200,23 @@ struct Diagonal {
       }
       panel += 2;
     }
+    Vector totals[kHeight][2];
     VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
       const Vector low = _mm256_unpacklo_epi32(even[r], odd[r]);
       const Vector high = _mm256_unpackhi_epi32(even[r], odd[r]);
-      int32_t* acc = m.acc + columns->acc + rows[r].acc;
-      add_to(acc, _mm256_permute2x128_si256(low, high, 0x20));
-      add_to(acc + 8, _mm256_permute2x128_si256(low, high, 0x31));
+      totals[r][0] = _mm256_permute2x128_si256(low, high, 0x20);
+      totals[r][1] = _mm256_permute2x128_si256(low, high, 0x31);
     }
+    deliver<2>(totals, listed(rows), columns, m);
   }
 };
 
 struct Shapes {
-  using Narrow = Packed<8>;
-  using Wide = Packed<16>;
-  using Single = Wide;
-  using Diagonal = fsim::Diagonal;
+  using Narrow = Always<Packed<8>>;
+  using Dense = Always<Packed<16>>;
+  using Diagonal = Always<fsim::Diagonal>;
   using Direct = fsim::Direct;
+  static constexpr auto is_diagonal = fsim::Diagonal::suits;
 };
 
 VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& shape) {
@@ -263,7 +259,7 @@ bool handles(size_t, size_t block) { return block >= 8; }
 
 const Kernel* avx2_kernel() {
   static const Kernel kernel{"avx2", 2, 0, handles, load_inp, store_out,
-                             multiply_products<Shapes>, Lanes<8>::sweep, make_passes<8>};
+                             multiply_products<Shapes>, Lanes<8>::sweep, make_passes<8>, true};
   return __builtin_cpu_supports("avx2") ? &kernel : nullptr;
 }
 

@@ -8,8 +8,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
-#include "kernel.h"
+#include "kernel_sweep.h"
 
 namespace vtasim::fsim {
 namespace {
@@ -29,77 +30,151 @@ inline const T* opaque(const T* pointer) {
   return pointer;
 }
 
-template <class Shape, int kColumns, int kRows>
-VTASIM_TARGET __attribute__((noinline)) void run_equal_tiles(size_t count, const Row* rows,
-                                                             const Column* columns, Span<Tap> taps,
-                                                             const Operands& m) {
-  for (; count; --count, rows += kRows) {
-    m.lookahead->advance(kRows * kColumns * Shape::kWork * taps.size);
-    Shape::template tile<kRows, kColumns>(rows, columns, taps, m);
+// A shape that slides a window takes its rows from one run, and at least `kShortestRun` of them.
+struct Slides {
+  static constexpr int kShortestRun = 6;
+};
+template <class Shape>
+constexpr bool kSlides = std::is_base_of_v<Slides, Shape>;
+template <class Shape>
+constexpr int kFewestRows = kSlides<Shape> ? Slides::kShortestRun : 1;
+
+// Adds a register tile's sums to the accumulators, with the product's Start and Finish, if any.
+// A column is `kParts` vectors wide, and `row_at(r)` is where a row's accumulators start.
+template <int kParts, class Register, int kHeight, int kWidth, class RowAt>
+VTASIM_INLINE void deliver(const Register (&sums)[kHeight][kWidth], RowAt row_at,
+                           const Column* columns, const Operands& m) {
+  constexpr size_t kLanes = sizeof(Register) / sizeof(int32_t);
+  using L = Lanes<kLanes>;
+  using Values = typename L::Signed;
+#define VTASIM_EACH VTASIM_UNROLL for (int v = 0; v < kWidth; ++v) VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+  int32_t* acc[kWidth];
+  VTASIM_UNROLL for (int v = 0; v < kWidth; ++v)
+    acc[v] = m.acc + columns[v / kParts].acc + v % kParts * kLanes;
+  const auto own = [&](const int32_t* values, int v) {
+    return values + columns[v / kParts].inp + v % kParts * kLanes;
+  };
+  Values x[kHeight][kWidth];
+  VTASIM_EACH x[r][v] = Values(sums[r][v]);
+  if (!m.start) {
+    VTASIM_EACH x[r][v] = L::template apply<LaneOp::kAdd>(x[r][v], L::load(acc[v] + row_at(r)));
+  } else if (const int32_t* floors = m.start->floors) {
+    VTASIM_EACH x[r][v] = L::template apply<LaneOp::kAdd>(
+        x[r][v],
+        L::template apply<LaneOp::kMax>(L::load(acc[v] + row_at(r)), L::load(own(floors, v))));
   }
+  if (const Finish* finish = m.finish) {
+    if (finish->shifts) VTASIM_EACH x[r][v] >>= L::load(own(finish->shifts, v));
+    if (const Values shift = Values{} + finish->shift; finish->shift) VTASIM_EACH x[r][v] >>= shift;
+    if (const Values high = Values{} + finish->high, low = Values{} + finish->low; finish->clips)
+      VTASIM_EACH x[r][v] =
+          L::template apply<LaneOp::kMax>(L::template apply<LaneOp::kMin>(x[r][v], high), low);
+  }
+  VTASIM_EACH L::store(acc[v] + row_at(r), x[r][v]);
+#undef VTASIM_EACH
 }
 
-template <class Shape, int kColumns, int kRows = Shape::kRows>
-VTASIM_INLINE void run_tiles(size_t height, size_t count, const Row* rows, const Column* columns,
-                             Span<Tap> taps, const Operands& m) {
-  if (height == kRows) {
-    run_equal_tiles<Shape, kColumns, kRows>(count, rows, columns, taps, m);
-  } else if constexpr (kRows > 1) {
-    run_tiles<Shape, kColumns, kRows - 1>(height, count, rows, columns, taps, m);
-  }
+// Where each of a tile's rows starts in the accumulator, for `deliver`.
+inline auto listed(const Row* rows) {
+  return [rows](int r) { return ptrdiff_t{rows[r].acc}; };
 }
 
-// Tiles of nearly equal height: a last one of a row or two would wait on its own additions.
-struct Split {
-  uint32_t height, tall, rest;  // `tall` tiles of `height + 1` rows, then `rest` of `height`
-
-  Split(uint32_t rows, uint32_t most) {
-    const uint32_t tiles = (rows + most - 1) / most;
-    height = rows / tiles, tall = rows % tiles, rest = tiles - tall;
-  }
+// `count` tiles in each of `runs` runs of rows, which start `run` rows apart.
+struct Tiles {
+  const Row* rows;
+  uint32_t count, runs, run;
 };
 
-template <class Shape, int kColumns>
-VTASIM_TARGET void run_panel(const Product& p, const Split& split, const Column* columns,
-                             const Operands& m) {
-  for (size_t done = 0; done < p.taps.size; done += Shape::kTaps) {
-    const Span<Tap> taps{p.taps.data + done, std::min<size_t>(Shape::kTaps, p.taps.size - done)};
-    Shape::template pack<kColumns>(columns, taps, m);
-    const Row* rest = p.rows.data + split.tall * (split.height + 1);
-    if (split.tall)
-      run_tiles<Shape, kColumns>(split.height + 1, split.tall, p.rows.data, columns, taps, m);
-    run_tiles<Shape, kColumns>(split.height, split.rest, rest, columns, taps, m);
-  }
-}
-
-// Below this many taps, a `Single` tile's last additions would cost more than its shape saves.
-constexpr size_t kFewestSingleTaps = 4;
-
-// `Single` takes the columns that do not fill a tile.
-template <class Shape, class Single>
-VTASIM_TARGET __attribute__((noinline)) void multiply_by_panels(const Product& p,
-                                                                const Operands& m) {
-  static_assert(Shape::kRows == Single::kRows);
-  const Split split(uint32_t(p.rows.size), Shape::kRows);
-  size_t done = 0;
-  for (; done + Shape::kColumns <= p.columns.size; done += Shape::kColumns)
-    run_panel<Shape, Shape::kColumns>(p, split, &p.columns[done], m);
-  for (; done < p.columns.size; ++done) {
-    if (p.taps.size < kFewestSingleTaps) {
-      run_panel<Shape, 1>(p, split, &p.columns[done], m);
-    } else {
-      run_panel<Single, 1>(p, split, &p.columns[done], m);
+template <class Shape, int kColumns, int kRows>
+VTASIM_TARGET __attribute__((noinline)) void run_equal_tiles(Tiles tiles, const Column* columns,
+                                                             Span<Tap> taps, const Operands& m) {
+  for (; tiles.runs; --tiles.runs, tiles.rows += tiles.run) {
+    for (size_t tile = 0; tile < tiles.count; ++tile) {
+      m.lookahead->advance(kRows * kColumns * Shape::kWork * taps.size);
+      Shape::template tile<kRows, kColumns>(tiles.rows + tile * kRows, columns, taps, m);
     }
   }
 }
 
+template <class Shape, int kColumns, int kRows = Shape::rows(kColumns)>
+VTASIM_INLINE void run_tiles(size_t height, const Tiles& tiles, const Column* columns,
+                             Span<Tap> taps, const Operands& m) {
+  if (height == kRows) {
+    run_equal_tiles<Shape, kColumns, kRows>(tiles, columns, taps, m);
+  } else if constexpr (kRows > kFewestRows<Shape>) {
+    run_tiles<Shape, kColumns, kRows - 1>(height, tiles, columns, taps, m);
+  }
+}
+
+// Parts of nearly equal size: a last tile of a row or two would wait on its own additions.
+struct Split {
+  uint32_t size, large, rest;  // `large` parts of `size + 1`, then `rest` of `size`
+
+  Split(uint32_t total, uint32_t most) {
+    const uint32_t parts = (total + most - 1) / most;
+    size = total / parts, large = total % parts, rest = parts - large;
+  }
+};
+
+template <class Shape, int kColumns>
+VTASIM_TARGET __attribute__((noinline)) void run_panel(const Product& p, const Column* columns,
+                                                       const Operands& operands) {
+  const uint32_t run = kSlides<Shape> ? p.run : p.rows.size;
+  const uint32_t runs = kSlides<Shape> ? uint32_t(p.rows.size) / run : 1;
+  const Split split(run, Shape::rows(kColumns));
+  const Tiles tall{p.rows.data, split.large, runs, run};
+  const Tiles rest{p.rows.data + split.large * (split.size + 1), split.rest, runs, run};
+  constexpr size_t kTaps = Shape::taps(kColumns);
+  Operands m = operands;
+  for (size_t done = 0; done < p.taps.size; done += kTaps, m.start = nullptr) {
+    const Span<Tap> taps{p.taps.data + done, std::min(kTaps, p.taps.size - done)};
+    m.finish = taps.end() == p.taps.end() ? operands.finish : nullptr;
+    Shape::template pack<kColumns>(columns, taps, m);
+    if (tall.count) run_tiles<Shape, kColumns>(split.size + 1, tall, columns, taps, m);
+    run_tiles<Shape, kColumns>(split.size, rest, columns, taps, m);
+  }
+}
+
+// `Choice::run<columns>` picks the shape for a panel of that many columns, and runs it.
+template <class Choice, int kColumns = Choice::kColumns>
+VTASIM_INLINE void run_columns(size_t count, const Product& p, const Column* columns,
+                               const Operands& m) {
+  if (count == kColumns) {
+    Choice::template run<kColumns>(p, columns, m);
+  } else if constexpr (kColumns > 1) {
+    run_columns<Choice, kColumns - 1>(count, p, columns, m);
+  }
+}
+
+template <class Choice>
+VTASIM_TARGET __attribute__((noinline)) void multiply_by_panels(const Product& p,
+                                                                const Operands& m) {
+  const Split split(uint32_t(p.columns.size), Choice::kColumns);
+  for (size_t part = 0, done = 0; done < p.columns.size; ++part) {
+    const size_t count = split.size + (part < split.large);
+    run_columns<Choice>(count, p, &p.columns[done], m);
+    done += count;
+  }
+}
+
+// The choice of a kernel that has one shape for the job.
+template <class Shape>
+struct Always {
+  static constexpr int kColumns = Shape::kColumns;
+
+  template <int kCols>
+  VTASIM_INLINE static void run(const Product& p, const Column* columns, const Operands& m) {
+    run_panel<Shape, kCols>(p, columns, m);
+  }
+};
+
 // Depthwise layers, residuals and the widening of int8 data all multiply by diagonal weights.
 // Other weights are nearly always turned away by their first few bytes.
-template <class Diagonal>
+template <class Shapes>
 VTASIM_INLINE bool is_diagonal(const Product& p, const Operands& m, size_t block) {
   for (const Column& column : p.columns)
     for (const Tap& tap : p.taps)
-      if (!Diagonal::suits(slice_at(m, column, tap), block)) return false;
+      if (!Shapes::is_diagonal(slice_at(m, column, tap), block)) return false;
   return true;
 }
 
@@ -123,10 +198,10 @@ VTASIM_TARGET __attribute__((noinline)) void multiply_slices(Span<Product> produ
     if (p.rows.size <= Direct::kRows) {
       for (const Column& column : p.columns)
         for (const Row& row : p.rows) Direct::dot(row, column, p.taps, m, block);
-    } else if (is_diagonal<Diagonal>(p, m, block)) {
-      multiply_by_panels<Diagonal, Diagonal>(p, operands);
+    } else if (is_diagonal<Shapes>(p, m, block)) {
+      multiply_by_panels<Diagonal>(p, operands);
     } else {
-      multiply_by_panels<typename Shapes::Wide, typename Shapes::Single>(p, operands);
+      multiply_by_panels<typename Shapes::Dense>(p, operands);
     }
   }
 }
@@ -137,7 +212,7 @@ void multiply_products(Span<Product> products, const Operands& m) {
   using Narrow = typename Shapes::Narrow;
   if (m.block == kMaxSlice) return multiply_slices<Shapes, kMaxSlice>(products, m);
   if (m.block > kMaxSlice) return multiply_slices<Shapes, 0>(products, m);
-  for (const Product& p : products) multiply_by_panels<Narrow, Narrow>(p, m);
+  for (const Product& p : products) multiply_by_panels<Narrow>(p, m);
 }
 
 }  // namespace

@@ -38,18 +38,12 @@ class Passes {
     LaneOp op;
   };
 
-  VTASIM_INLINE static Vector load(const int32_t* from) {
-    Vector vector;
-    std::memcpy(&vector, from, sizeof vector);
-    return vector;
-  }
-
   // Whether all these values are from 0 to 31, so that the host's own shift does for them.
   VTASIM_INLINE static bool shifts_plainly(const Stage& stage, size_t lanes, size_t rows) {
     uint32_t bits = 0;
     for (size_t row = 0; row < rows; ++row)
       for (size_t lane = 0; lane < lanes; ++lane) bits |= stage.src[row * stage.row_step + lane];
-    return bits < 32;
+    return bits <= kLongestShift;
   }
 
   VTASIM_INLINE static void prepare(Stage& stage, const Pass& pass, const int32_t* acc,
@@ -64,19 +58,19 @@ class Passes {
       stage.src = acc + pass.src * lanes, stage.lane_mask = SIZE_MAX;
     }
     if (pass.op != LaneOp::kShr || stage.step) return;
-    if (pass.use_imm ? uint32_t(pass.imm) < 32 : shifts_plainly(stage, lanes, rows))
+    if (pass.use_imm ? uint32_t(pass.imm) <= kLongestShift : shifts_plainly(stage, lanes, rows))
       stage.op = LaneOp::kPlainShr;
   }
 
   template <LaneOp kOp, size_t kCount>
   VTASIM_INLINE static void apply(Vector (&values)[kCount], const int32_t* src, size_t step) {
     if (kOp == LaneOp::kPlainShr || !step) {
-      const Vector operand = load(src);
+      const Vector operand = Lanes<kLanes>::load(src);
       VTASIM_UNROLL for (Vector& value : values)
         value = Lanes<kLanes>::template apply<kOp>(value, operand);
     } else {
       VTASIM_UNROLL for (Vector& value : values) {
-        value = Lanes<kLanes>::template apply<kOp>(value, load(src));
+        value = Lanes<kLanes>::template apply<kOp>(value, Lanes<kLanes>::load(src));
         src += step;
       }
     }
@@ -89,7 +83,7 @@ class Passes {
     int32_t* const dst = row + first * lanes + lane;
     Vector values[kCount];
     VTASIM_UNROLL for (size_t n = 0; n < kCount; ++n)
-      values[n] = zeroed ? Vector{} : load(dst + n * lanes);
+      values[n] = zeroed ? Vector{} : Lanes<kLanes>::load(dst + n * lanes);
     for (const Stage& stage : stages) {
       const int32_t* src = stage.src + first * stage.step + (lane & stage.lane_mask);
       switch (stage.op) {
@@ -100,10 +94,8 @@ class Passes {
         case LaneOp::kZero: break;  // It is only ever the first pass.
       }
     }
-    VTASIM_UNROLL for (size_t n = 0; n < kCount; ++n) {
-      const Vector value = values[n];
-      std::memcpy(dst + n * lanes, &value, sizeof value);
-    }
+    VTASIM_UNROLL for (size_t n = 0; n < kCount; ++n)
+      Lanes<kLanes>::store(dst + n * lanes, values[n]);
   }
 
   // Groups of `kCount` elements, then of half as many, until the row ends.

@@ -20,6 +20,16 @@ struct Lanes {
   using Signed = typename VectorOf<int32_t, kLanes>::Type;
   using Unsigned = typename VectorOf<uint32_t, kLanes>::Type;
 
+  VTASIM_INLINE static Signed load(const int32_t* from) {
+    Signed vector;
+    std::memcpy(&vector, from, sizeof vector);
+    return vector;
+  }
+
+  VTASIM_INLINE static void store(int32_t* to, Signed vector) {
+    std::memcpy(to, &vector, sizeof vector);
+  }
+
   template <LaneOp kOp>
   VTASIM_INLINE static Signed apply(Signed a, Signed b) {
     if constexpr (kOp == LaneOp::kMin) return a < b ? a : b;

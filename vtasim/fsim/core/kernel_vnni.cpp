@@ -19,6 +19,9 @@ namespace {
 
 using Vector = __m512i;
 
+// Each takes four vectors, and the columns' starting sums take at most as many.
+static_assert((kPanelSlices + 1) * 4 * sizeof(Vector) <= kPanelBytes);
+
 // Assembly, because GCC surrounds the intrinsic with register copies.
 VTASIM_TARGET inline void dot_add(Vector& sum, Vector inputs, Vector weights) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
@@ -69,22 +72,26 @@ VTASIM_TARGET inline Vector quarters_in_order(Vector sums) {
 
 // A panel begins with each column's starting sums. Returns the weights that follow them.
 template <int kHeight, int kCols>
+VTASIM_INLINE const Vector* start_tile(Vector (&sums)[kHeight][kCols], const Operands& m) {
+  const auto* panel = reinterpret_cast<const Vector*>(m.panel);
+  VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+    VTASIM_UNROLL for (int c = 0; c < kCols; ++c) sums[r][c] = panel[c];
+  return panel + kCols;
+}
+
+template <int kHeight, int kCols>
 VTASIM_INLINE const Vector* start_tile(Vector (&sums)[kHeight][kCols], ptrdiff_t (&inputs)[kHeight],
                                        const Row* rows, const Operands& m) {
-  const auto* panel = reinterpret_cast<const Vector*>(m.panel);
-  VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
-    inputs[r] = rows[r].inp;
-    VTASIM_UNROLL for (int c = 0; c < kCols; ++c) sums[r][c] = panel[c];
-  }
-  return panel + kCols;
+  VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) inputs[r] = rows[r].inp;
+  return start_tile(sums, m);
 }
 
 // Slices of 16: a lane per output. For each tap and column, the panel holds a vector per group of
 // four inputs.
 struct Wide {
-  static constexpr int kRows = 8, kColumns = 2, kTaps = 36;
   static constexpr size_t kWork = kMaxSlice * kMaxSlice;
-  static_assert((1 + 4 * kTaps) * kColumns * sizeof(Vector) <= kPanelBytes);
+  static constexpr int rows(int columns) { return columns == 4 ? 6 : 8; }
+  static constexpr int taps(int columns) { return kPanelSlices / columns; }
 
   template <int kCols>
   VTASIM_TARGET static void pack(const Column* columns, Span<Tap> taps, const Operands m) {
@@ -134,12 +141,64 @@ struct Wide {
       }
       panel += 4 * kCols;
     } while (++tap != taps.end());
-    int32_t* acc[kCols];
-    VTASIM_UNROLL for (int c = 0; c < kCols; ++c) acc[c] = m.acc + columns[c].acc;
-    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
-      const ptrdiff_t row = rows[r].acc;
-      VTASIM_UNROLL for (int c = 0; c < kCols; ++c) add_to(acc[c] + row, sums[r][c]);
+    deliver<1>(sums, listed(rows), columns, m);
+  }
+};
+
+// One step of a window's taps along a run: each input is loaded once, for all the rows that see it.
+// `load(n)` gives the nth input, and `weights[tap][column]` what multiplies it.
+template <int kStride, int kHeight, int kCols, class Load>
+VTASIM_INLINE void slide(Vector (&sums)[kHeight][kCols], const Vector (&weights)[kWindow][kCols],
+                         const std::byte* inp, Load) {
+  _Pragma("GCC unroll 40") for (int n = 0; n < (kHeight - 1) * kStride + kWindow; ++n) {
+    const Vector x = Load::from(inp + n * kMaxSlice);
+    VTASIM_UNROLL for (int tap = 0; tap < kWindow; ++tap) {
+      if (n < tap || (n - tap) % kStride || (n - tap) / kStride >= kHeight) continue;
+      VTASIM_UNROLL for (int c = 0; c < kCols; ++c)
+        dot_add(sums[(n - tap) / kStride][c], x, weights[tap][c]);
     }
+  }
+}
+
+struct FourInputs {
+  VTASIM_INLINE static Vector from(const std::byte* inp) {
+    return _mm512_set1_epi32(read<int32_t>(inp));
+  }
+};
+
+struct SixteenInputs {
+  VTASIM_INLINE static Vector from(const std::byte* inp) {
+    return _mm512_broadcast_i32x4(load_16(inp));
+  }
+};
+
+// Where each row of a run starts in the accumulator, for `deliver`.
+inline auto adjacent(const Row* rows) {
+  return [first = ptrdiff_t{rows->acc}](int r) { return first + r * ptrdiff_t{kMaxSlice}; };
+}
+
+// `Wide`'s panel under a sliding window.
+template <int kStride>
+struct SlidingWide : Wide, Slides {
+  static constexpr int rows(int columns) { return columns == 1 ? 16 : 12; }
+
+  template <int kHeight, int kCols>
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
+    Vector sums[kHeight][kCols];
+    const Vector* panel = start_tile(sums, m);
+    const std::byte* first = m.inp + rows->inp;
+    const Tap* tap = taps.begin();
+    do {
+      _Pragma("GCC unroll 1") for (int q = 0; q < 4; ++q) {
+        Vector weights[kWindow][kCols];
+        VTASIM_UNROLL for (int t = 0; t < kWindow; ++t)
+          VTASIM_UNROLL for (int c = 0; c < kCols; ++c) weights[t][c] = panel[4 * (t * kCols + c) + q];
+        slide<kStride>(sums, weights, opaque(first + tap->inp + 4 * q), FourInputs{});
+      }
+      panel += 4 * kWindow * kCols;
+    } while ((tap += kWindow) != taps.end());
+    deliver<1>(sums, adjacent(rows), columns, m);
   }
 };
 
@@ -147,9 +206,9 @@ struct Wide {
 // an input for every multiplication; here each load feeds two. For each tap and group of eight
 // inputs, the panel holds a vector per eight outputs.
 struct Single {
-  static constexpr int kRows = 8, kColumns = 1, kTaps = 72;
   static constexpr size_t kWork = kMaxSlice * kMaxSlice;
-  static_assert((2 + 4 * kTaps) * sizeof(Vector) <= kPanelBytes);
+  static constexpr int rows(int) { return 8; }
+  static constexpr int taps(int) { return kPanelSlices; }
 
   template <int kCols>
   VTASIM_TARGET static void pack(const Column* columns, Span<Tap> taps, const Operands m) {
@@ -191,20 +250,20 @@ struct Single {
     const Vector first =
         _mm512_setr_epi32(0, 4, 8, 12, 2, 6, 10, 14, 16, 20, 24, 28, 18, 22, 26, 30);
     const Vector second = _mm512_add_epi32(first, _mm512_set1_epi32(1));
-    int32_t* acc = m.acc + columns->acc;
+    Vector totals[kHeight][1];
     VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
-      add_to(acc + rows[r].acc,
-             _mm512_add_epi32(_mm512_permutex2var_epi32(sums[r][0], first, sums[r][1]),
-                              _mm512_permutex2var_epi32(sums[r][0], second, sums[r][1])));
+      totals[r][0] = _mm512_add_epi32(_mm512_permutex2var_epi32(sums[r][0], first, sums[r][1]),
+                                      _mm512_permutex2var_epi32(sums[r][0], second, sums[r][1]));
+    deliver<1>(totals, listed(rows), columns, m);
   }
 };
 
 // Slices of 16 whose weights all lie in the four 4x4 blocks along the diagonal. Overlaid, a slice's
 // quarters make one vector, so a step takes one multiplication and not four.
 struct Diagonal {
-  static constexpr int kRows = 8, kColumns = 1, kTaps = 256;
   static constexpr size_t kWork = kMaxSlice * kMaxSlice;
-  static_assert((1 + kTaps) * sizeof(Vector) <= kPanelBytes);
+  static constexpr int rows(int) { return 8; }
+  static constexpr int taps(int) { return 4 * kPanelSlices; }
 
   VTASIM_INLINE static bool suits(const int8_t* slice, size_t block) {
     constexpr unsigned kFirstBlock = 0x1111;  // the first four inputs of each of four outputs
@@ -243,17 +302,38 @@ struct Diagonal {
         dot_add(sums[r][0], _mm512_broadcast_i32x4(load_16(inp + inputs[r])), *panel);
       ++panel;
     } while (++tap != taps.end());
-    int32_t* acc = m.acc + columns->acc;
-    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
-      add_to(acc + rows[r].acc, quarters_in_order(sums[r][0]));
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) sums[r][0] = quarters_in_order(sums[r][0]);
+    deliver<1>(sums, listed(rows), columns, m);
+  }
+};
+
+// `Diagonal`'s panel under a sliding window.
+template <int kStride>
+struct SlidingDiagonal : Diagonal, Slides {
+  static constexpr int rows(int) { return 16; }
+
+  template <int kHeight, int kCols>
+  VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
+                                 const Operands& m) {
+    Vector sums[kHeight][1];
+    const Vector* panel = start_tile(sums, m);
+    const Tap* tap = taps.begin();
+    do {
+      const Vector weights[kWindow][1] = {{panel[0]}, {panel[1]}, {panel[2]}};
+      slide<kStride>(sums, weights, opaque(m.inp + rows->inp + tap->inp), SixteenInputs{});
+      panel += kWindow;
+    } while ((tap += kWindow) != taps.end());
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) sums[r][0] = quarters_in_order(sums[r][0]);
+    deliver<1>(sums, adjacent(rows), columns, m);
   }
 };
 
 // Tiles of 8 by 8, one vector as they lie: two lanes per output, added together at the end.
 struct Narrow {
-  static constexpr int kRows = 4, kColumns = 4, kTaps = 72;
+  static constexpr int kColumns = 4;
   static constexpr size_t kWork = 8 * 8;
-  static_assert((1 + kTaps) * kColumns * sizeof(Vector) <= kPanelBytes);
+  static constexpr int rows(int) { return 4; }
+  static constexpr int taps(int) { return kPanelSlices; }
 
   template <int kCols>
   VTASIM_TARGET static void pack(const Column* columns, Span<Tap> taps, const Operands m) {
@@ -329,16 +409,51 @@ struct Direct {
     const Vector first = fold_32(sums[0], sums[1]), last = fold_32(sums[2], sums[3]);
     const Vector totals =
         _mm512_add_epi32(_mm512_unpacklo_epi64(first, last), _mm512_unpackhi_epi64(first, last));
-    add_to(m.acc + column.acc + row.acc, quarters_in_order(totals));
+    const Vector tile[1][1] = {{quarters_in_order(totals)}};
+    deliver<1>(tile, listed(&row), &column, m);
+  }
+};
+
+template <template <int> class Sliding, class Otherwise, int kCols>
+VTASIM_INLINE void run_sliding(const Product& p, const Column* columns, const Operands& m) {
+  if (p.run < Slides::kShortestRun) return run_panel<Otherwise, kCols>(p, columns, m);
+  if (p.stride == 1) return run_panel<Sliding<1>, kCols>(p, columns, m);
+  run_panel<Sliding<2>, kCols>(p, columns, m);
+}
+
+// Loads are the limit unless each input feeds three multiplications or more.
+struct DenseChoice {
+  static constexpr int kColumns = 4;
+  // Below this many taps, a `Single` tile's last additions would cost more than its shape saves.
+  static constexpr size_t kFewestSingleTaps = 4;
+
+  template <int kCols>
+  VTASIM_INLINE static void run(const Product& p, const Column* columns, const Operands& m) {
+    if constexpr (kCols > 2) {
+      run_panel<Wide, kCols>(p, columns, m);
+    } else if (kCols == 2 || p.taps.size < kFewestSingleTaps) {
+      run_sliding<SlidingWide, Wide, kCols>(p, columns, m);
+    } else {
+      run_sliding<SlidingWide, Single, 1>(p, columns, m);
+    }
+  }
+};
+
+struct DiagonalChoice {
+  static constexpr int kColumns = 1;
+
+  template <int kCols>
+  VTASIM_INLINE static void run(const Product& p, const Column* columns, const Operands& m) {
+    run_sliding<SlidingDiagonal, Diagonal, 1>(p, columns, m);
   }
 };
 
 struct Shapes {
-  using Narrow = fsim::Narrow;
-  using Wide = fsim::Wide;
-  using Single = fsim::Single;
-  using Diagonal = fsim::Diagonal;
+  using Narrow = Always<fsim::Narrow>;
+  using Dense = DenseChoice;
+  using Diagonal = DiagonalChoice;
   using Direct = fsim::Direct;
+  static constexpr auto is_diagonal = fsim::Diagonal::suits;
 };
 
 VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& shape) {
@@ -384,7 +499,7 @@ bool handles(size_t batch, size_t block) { return block >= 8 && batch * block >=
 
 const Kernel* vnni_kernel() {
   static const Kernel kernel{"avx512vnni", 1, 0x80, handles, load_inp, store_out,
-                             multiply_products<Shapes>, Lanes<16>::sweep, make_passes<16>};
+                             multiply_products<Shapes>, Lanes<16>::sweep, make_passes<16>, true};
   const bool supported = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                          __builtin_cpu_supports("avx512vnni");
   return supported ? &kernel : nullptr;

@@ -11,26 +11,17 @@ namespace vtasim::fsim {
 
 class Lookahead {
  public:
-  static constexpr uint64_t kFewestSteps = 96;  // A shorter GEMM would not repay the search.
-
-  // Forgets the program.
-  void reset() { seen_ = 0, drop(); }
-
-  // Finds what to fetch during instruction `index`, a GEMM of this many steps.
-  [[gnu::noinline]] void aim(const Design& design, const Dram& dram, const uint8_t* instructions,
-                             uint32_t index, uint32_t end, uint64_t steps) {
-    if (index + 1 < seen_) return;
+  // `current` is the index of the instruction being executed, as that changes.
+  void follow(const Design& design, const Dram& dram, const uint8_t* instructions,
+              const uint32_t& current, uint32_t end) {
+    design_ = &design, dram_ = &dram, instructions_ = instructions, instruction_ = &current;
+    end_ = end, seen_ = lead_ = 0;
     drop();
-    const uint32_t last = std::min(end, index + 1 + kReach);
-    for (seen_ = index + 1; seen_ < last; ++seen_) {
-      const Bits bits = Bits::at(instructions, seen_);
-      const uint32_t opcode = design.common.opcode.get(bits);
-      if (opcode == kLoad || opcode == kStore) add_transfer(design, dram, bits);
-      // A GEMM of about this size has time to fetch for those after it.
-      if (opcode == kGemm && 2 * multiplying_steps(design, bits) >= steps) break;
-    }
-    const uint64_t work = steps * design.batch * design.block * design.block;
-    lines_per_work_ = std::min((lines_left_ << kFractionBits) / work + 1, kMostLinesPerWork);
+  }
+
+  // Finds what to fetch during a product of this many steps.
+  void aim(uint64_t steps) {
+    if (steps >= kFewestSteps) search(steps);
   }
 
   // Fetches the share of `work` multiplications. All at once would stall the host's loads.
@@ -41,14 +32,16 @@ class Lookahead {
     uintptr_t at = at_;
     for (; lines; --lines, at += kLineBytes) {
       if (at >= row_end_) at = next_row();
-      __builtin_prefetch(reinterpret_cast<const void*>(at));
+      __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
     }
     at_ = at;
   }
 
  private:
-  static constexpr uint32_t kReach = 24;  // in instructions
-  static constexpr uint64_t kLineBytes = 64, kMostLines = 2048;
+  static constexpr uint64_t kFewestSteps = 96;  // A shorter product would not repay the search.
+  static constexpr uint32_t kReach = 96;        // in instructions
+  static constexpr uint64_t kMostLines = 2048;
+  static inline int mask = getenv("KM") ? atoi(getenv("KM")) : 255;
   static constexpr int kFractionBits = 24;
   static constexpr uint64_t kMostLinesPerWork = (uint64_t{1} << kFractionBits) / 256;
 
@@ -56,6 +49,23 @@ class Lookahead {
     uintptr_t start;
     uint64_t count, bytes, stride;
   };
+
+  // The next product is taken to be as long as this one, and has time to fetch for those after it.
+  [[gnu::noinline]] void search(uint64_t steps) {
+    const Design& design = *design_;
+    if (seen_ <= *instruction_) seen_ = *instruction_, lead_ = 0;
+    lead_ -= std::min(lead_, steps);
+    if (lead_ > steps || !mask) return;
+    drop();
+    for (const uint32_t last = std::min(end_, seen_ + kReach); seen_ < last && lead_ <= steps;) {
+      const Bits bits = Bits::at(instructions_, seen_++);
+      const uint32_t opcode = design.common.opcode.get(bits);
+      if (opcode == kLoad || opcode == kStore) add_transfer(design, *dram_, bits);
+      if (opcode == kGemm) lead_ += multiplying_steps(design, bits);
+    }
+    const uint64_t work = steps * design.batch * design.block * design.block;
+    lines_per_work_ = std::min((lines_left_ << kFractionBits) / work + 1, kMostLinesPerWork);
+  }
 
   static uint64_t multiplying_steps(const Design& design, const Bits& bits) {
     const auto& f = design.gemm;
@@ -71,7 +81,7 @@ class Lookahead {
     const auto& f = design.memory;
     const bool stores = design.common.opcode.get(bits) == kStore;
     const uint32_t type = stores ? uint32_t{kOut} : f.memory_type.get(bits);
-    if (type >= kMemoryTypes) return;
+    if (type >= kMemoryTypes || !(mask >> type & 1)) return;
     const uint64_t element = design.element_bytes[type];
     Rows rows{0, f.y_size.get(bits), f.x_size.get(bits) * element, f.x_stride.get(bits) * element};
     // Rows within a line mostly share it with the tiles beside them, which have fetched it.
@@ -101,6 +111,13 @@ class Lookahead {
   std::array<Rows, kReach> transfers_;
   std::array<size_t, kMemoryTypes> segments_ = {};  // where each memory's DRAM was found last
   uint32_t seen_ = 0;                               // the first instruction not looked at yet
+  uint64_t lead_ = 0;  // the steps that have been looked at, and are still to be made
+
+  const Design* design_ = nullptr;
+  const Dram* dram_ = nullptr;
+  const uint8_t* instructions_ = nullptr;
+  const uint32_t* instruction_ = nullptr;
+  uint32_t end_ = 0;
 };
 
 }  // namespace vtasim::fsim

@@ -40,12 +40,12 @@ Machine::Machine(const Design& design, const Kernel& kernel)
       kernel_(kernel),
       lanes_(size_t{design.batch} * design.block),
       uop_(design.depth[kUop]),
-      inp_(design.depth[kInp] * lanes_ * kernel.inp_bytes),
+      inp_(design.depth[kInp] * lanes_ * kernel.inp_bytes + kRescueBytes),
       wgt_(design.depth[kWgt], design.element_bytes[kWgt]),
       acc_(design.depth[kAcc] * lanes_),
       planner_(design),
-      cache_(design),
-      waiting_(kernel, acc_.data(), lanes_) {
+      backlog_(design, kernel, operands_at({}), inp_.data()),
+      cache_(design) {
   if (design.extensions) extensions_ = std::make_unique<Extensions>(design, kernel);
   Machine::reset();
 }
@@ -53,7 +53,7 @@ Machine::Machine(const Design& design, const Kernel& kernel)
 void Machine::reset() {
   ++uop_changes_;
   uop_.fill_bytes(0);
-  inp_.fill_bytes(kernel_.inp_offset);
+  clear(kInp, 0, design_.depth[kInp]);
   wgt_.reset();
   acc_.fill_bytes(0);
   if (extensions_) extensions_->reset();
@@ -84,18 +84,16 @@ void Machine::reset() {
                                        Surroundings& world) {
   // However this call ends, the accumulator is up to date after it.
   struct Finally {
-    WaitingPasses& waiting;
-    ~Finally() { waiting.finish(); }
-  } finally{waiting_};
-  lookahead_.reset();
+    Backlog& backlog;
+    ~Finally() { backlog.finish(); }
+  } finally{backlog_};
+  lookahead_.follow(design_, world.dram, instructions, next, end);
   constexpr uint32_t kFetchAhead = 32;
   for (uint32_t index = next; index < end; next = ++index) {
     __builtin_prefetch(instructions + std::min(index + kFetchAhead, end) * kInstructionBytes);
     Decoded& instruction = cache_.at(Bits::at(instructions, index));
     if (!world.tokens.allow(instruction.traffic)) return;
     const Instruction& insn = instruction.insn;
-    if (instruction.steps >= Lookahead::kFewestSteps && insn.opcode == kGemm && !insn.reset)
-      lookahead_.aim(design_, world.dram, instructions, index, end, instruction.steps);
     perform(instruction, world);
     if (insn.opcode == kStore && world.extremes && instruction.transfer.rows)
       note_extremes(index, insn, instruction.transfer, world);
@@ -113,14 +111,16 @@ inline void Machine::perform(Decoded& instruction, Surroundings& world) {
   if (insn.opcode == kLoad) {
     const int8_t* from = transfer.rows ? locate(insn, transfer, world.dram) : nullptr;
     if (transfer.memory == kUop && (transfer.cleared || from)) ++uop_changes_;
-    if (transfer.memory != kInp && transfer.memory != kWgt && transfer.memory != kUop)
-      waiting_.finish();
+    if (transfer.memory == kInp) {
+      backlog_.before_inputs_change(transfer.elements);
+    } else if (transfer.memory != kWgt && transfer.memory != kUop) {
+      backlog_.finish(transfer.elements);
+    }
     if (transfer.cleared) clear_pads(transfer, insn.sram_base);
     if (from) load(transfer, from);
   } else if (insn.opcode == kStore && transfer.rows) {
     int8_t* to = locate(insn, transfer, world.dram);
-    wgt_.before_write(to, transfer.dram_bytes);
-    waiting_.finish();
+    before_store(transfer, to);
     store(transfer, to);
   } else if (instruction.steps) {
     insn.opcode == kGemm ? gemm(instruction, world.watchdog) : alu(instruction, world.watchdog);
@@ -165,6 +165,7 @@ Transfer Machine::checked_rectangle(const Instruction& insn) const {
   t.memory = Memory(insn.memory_type);
   check_index(t.memory, "sram_base or its sizes", insn.sram_base + elements - 1);
   t.element_bytes = design_.element_bytes[t.memory];
+  t.elements = stretch(insn.sram_base, elements);
   if (elements != size_t{insn.y_size} * insn.x_size) t.cleared = elements;
   if (insn.y_size == 0 || insn.x_size == 0) return t;
   t.first = insn.sram_base + insn.y_pad_0 * width + insn.x_pad_0;
@@ -236,6 +237,12 @@ inline void Machine::load(const Transfer& t, const int8_t* from) {
   }
 }
 
+void Machine::before_store(const Transfer& t, const int8_t* to) {
+  if (!wgt_.may_have_borrowed(to, t.dram_bytes)) return backlog_.finish(t.elements);
+  backlog_.finish();
+  wgt_.settle();
+}
+
 void Machine::store(const Transfer& t, int8_t* to) const {
   kernel_.store_out(to, acc_.data() + t.first * lanes_,
                     {t.rows, t.width * lanes_, t.dram_stride * lanes_, t.width * lanes_});
@@ -272,7 +279,6 @@ Operands Machine::operands_at(const Indices& at) {
 
 void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
   if (instruction.insn.reset) return sweep(instruction, watchdog);
-  waiting_.finish();
   if (instruction.plan && instruction.epoch == epoch())
     return multiply(*instruction.plan, instruction.base, watchdog);
   check_and_run_gemm(instruction, watchdog);
@@ -290,7 +296,9 @@ void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
   for (size_t done = 0; done < uops.size; done += most) {
     const size_t count = std::min(most, uops.size - done);
     const Indices base = lower_to_origin({&uops[done], count});
-    const Plan& plan = planner_.plan({lowered_uops_.data(), count}, loops);
+    const Plan* known = planner_.known({lowered_uops_.data(), count}, loops);
+    if (!known) backlog_.finish();  // A new plan may take the place of the backlog's.
+    const Plan& plan = known ? *known : planner_.plan({lowered_uops_.data(), count}, loops);
     check_gemm(insn, {base.dst + plan.highest.dst, base.src + plan.highest.src,
                       base.wgt + plan.highest.wgt});
     if (plan.steps == insn.steps())
@@ -317,7 +325,13 @@ Indices Machine::lower_to_origin(Span<uint32_t> uops) {
 }
 
 inline void Machine::multiply(const Plan& plan, const Indices& at, Watchdog& watchdog) {
-  kernel_.multiply({plan.products.data(), plan.products.size()}, operands_at(at));
+  if (JoinedProduct::suits(plan)) {
+    backlog_.add(plan, at);
+  } else {
+    backlog_.finish();
+    lookahead_.aim(plan.steps);
+    kernel_.multiply({plan.products.data(), plan.products.size()}, operands_at(at));
+  }
   watchdog.spend(plan.steps * lanes_ * design_.block);
 }
 
@@ -361,6 +375,7 @@ Sweep Machine::checked_sweep(const Instruction& insn) {
 
 // A long sweep goes an iteration at a time, so that it can be interrupted.
 void Machine::run_sweep(const Sweep& sweep, Watchdog& watchdog) {
+  backlog_.finish();
   const uint64_t values = sweep.uops.size * lanes_;
   if (values * sweep.iter_out * sweep.iter_in <= Watchdog::kPeriod) {
     kernel_.sweep(acc_.data(), lanes_, sweep);
@@ -382,12 +397,9 @@ void Machine::run_sweep(const Sweep& sweep, Watchdog& watchdog) {
   if (!instruction.pass || instruction.epoch != epoch()) {
     const Sweep checked = checked_sweep(instruction.insn);
     instruction.pass = as_pass(checked), instruction.epoch = epoch();
-    if (!instruction.pass) {
-      waiting_.finish();
-      return run_sweep(checked, watchdog);
-    }
+    if (!instruction.pass) return run_sweep(checked, watchdog);
   }
-  waiting_.add(*instruction.pass);
+  backlog_.add(*instruction.pass);
   watchdog.spend(instruction.pass->count * lanes_);
 }
 

@@ -5,10 +5,10 @@
 #include <functional>
 #include <stdexcept>
 
+#include "backlog.h"
 #include "decoded.h"
 #include "extensions.h"
 #include "memory.h"
-#include "passes.h"
 
 namespace vtasim::fsim {
 
@@ -103,6 +103,9 @@ class Machine {
   Weights wgt_;
   Storage<int32_t> acc_;
   Planner planner_;
+  Storage<std::byte> panel_{kPanelBytes};
+  Lookahead lookahead_;
+  Backlog backlog_;
 
  private:
   void clear(Memory memory, size_t first, size_t count);
@@ -111,6 +114,7 @@ class Machine {
   void check(Decoded& instruction) const;
   void load(const Transfer& transfer, const int8_t* from);
   void load_rows(const Transfer& transfer, const int8_t* from);
+  void before_store(const Transfer& transfer, const int8_t* to);
   void check_and_run_gemm(Decoded& instruction, Watchdog& watchdog);
   void repeat(const Plan& plan, const Indices& base, Watchdog& watchdog);
   Indices lower_to_origin(Span<uint32_t> uops);
@@ -132,12 +136,9 @@ class Machine {
 
   const uint32_t built_extensions_ = design_.extensions;
   std::unique_ptr<Extensions> extensions_;  // Null on a design that has none.
-  Storage<std::byte> panel_{kPanelBytes};
   std::vector<Pair> sweep_uops_;
   std::vector<uint32_t> lowered_uops_;
   DecodeCache cache_;
-  WaitingPasses waiting_;
-  Lookahead lookahead_;
   uint64_t uop_changes_ = 0;
 };
 

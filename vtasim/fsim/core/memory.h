@@ -10,6 +10,8 @@
 
 namespace vtasim::fsim {
 
+constexpr size_t kLineBytes = 64;  // of the host's cache
+
 // Uninitialised and aligned to a cache line.
 template <class T>
 class Storage {
@@ -22,7 +24,7 @@ class Storage {
   void fill_bytes(uint8_t byte) { std::memset(data(), byte, size_ * sizeof(T)); }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  static constexpr std::align_val_t kAlignment{kLineBytes};
   struct Release {
     void operator()(T* data) const { ::operator delete(data, kAlignment); }
   };
@@ -30,6 +32,21 @@ class Storage {
   size_t size_;
   std::unique_ptr<T, Release> data_;
 };
+
+// From `begin` up to `end`. An empty one meets nothing.
+struct Stretch {
+  size_t begin = SIZE_MAX, end = 0;
+
+  bool empty() const { return begin >= end; }
+  bool meets(const Stretch& other) const { return begin < other.end && other.begin < end; }
+  bool operator==(const Stretch& other) const { return begin == other.begin && end == other.end; }
+  bool operator!=(const Stretch& other) const { return !(*this == other); }
+  void cover(const Stretch& other) {
+    begin = std::min(begin, other.begin), end = std::max(end, other.end);
+  }
+};
+
+inline Stretch stretch(size_t first, size_t count) { return {first, first + count}; }
 
 struct Segment {
   uint64_t address, size;
@@ -95,12 +112,12 @@ class Weights {
       const int8_t* tile = from + y * from_stride * bytes;
       for (size_t x = 0; x < count; ++x, tile += bytes) to[x] = tile;
     }
-    loans_.tiles.cover(first, (rows - 1) * stride + count);
-    loans_.bytes.cover(uintptr_t(from), ((rows - 1) * from_stride + count) * bytes);
+    loans_.tiles.cover(stretch(first, (rows - 1) * stride + count));
+    loans_.bytes.cover(stretch(uintptr_t(from), ((rows - 1) * from_stride + count) * bytes));
   }
 
-  void before_write(const int8_t* at, size_t size) {
-    if (uintptr_t(at) < loans_.bytes.end && loans_.bytes.begin < uintptr_t(at) + size) settle();
+  bool may_have_borrowed(const int8_t* at, size_t size) const {
+    return loans_.bytes.meets(stretch(uintptr_t(at), size));
   }
 
   // Copies every borrowed tile, so that DRAM may change or go away.
@@ -114,15 +131,8 @@ class Weights {
   }
 
  private:
-  struct Hull {
-    uintptr_t begin = UINTPTR_MAX, end = 0;
-
-    void cover(uintptr_t at, size_t size) {
-      begin = std::min(begin, at), end = std::max(end, at + size);
-    }
-  };
   struct Loans {
-    Hull tiles, bytes;
+    Stretch tiles, bytes;
   };
 
   size_t tile_bytes_;

@@ -24,15 +24,21 @@ inline std::optional<Pass> as_pass(const Sweep& sweep) {
 
   const auto [dst, src] = sweep.uops[0];
   const uint32_t count = outer.extent * inner.extent;
-  Pass pass{sweep.op, sweep.use_imm, sweep.imm, uint32_t(dst), count, 0, 0, 0, 0};
+  Pass pass{sweep.op, sweep.use_imm, sweep.imm, uint32_t(dst), count, 0, 0, 0, 0, 0};
   if (sweep.use_imm) return pass;
   const size_t last =
       src + (outer.extent - 1) * outer.step.src + (inner.extent - 1) * inner.step.src;
   if (src < dst + pass.count && dst <= last) return std::nullopt;
-  pass.src = src, pass.src_step = inner.step.src;
+  pass.src = src, pass.src_last = last, pass.src_step = inner.step.src;
   if (outer.extent > 1 && outer.step.src != inner.extent * inner.step.src)
     pass.width = inner.extent, pass.src_row_step = outer.step.src;
   return pass;
+}
+
+inline Stretch tile_of(const Pass& pass) { return stretch(pass.dst, pass.count); }
+
+inline Stretch operands_of(const Pass& pass) {
+  return pass.use_imm ? Stretch{} : Stretch{pass.src, pass.src_last + size_t{1}};
 }
 
 class WaitingPasses {
@@ -40,31 +46,36 @@ class WaitingPasses {
   WaitingPasses(const Kernel& kernel, int32_t* acc, size_t lanes)
       : kernel_(kernel), acc_(acc), lanes_(lanes) {}
 
-  void add(const Pass& pass) {
-    if (size_ && !joins(pass)) finish();
-    if (pass.op == LaneOp::kZero) size_ = width_ = 0;  // What came before it would be lost anyway.
-    if (pass.width) width_ = pass.width;
-    passes_[size_++] = pass;
+  bool empty() const { return first_ == end_; }
+  Span<Pass> list() const { return {passes_.data() + first_, end_ - first_}; }
+
+  // It must be over the same tile as the others.
+  bool accepts(const Pass& pass) const {
+    return empty() || (end_ < kMaxPasses && (!pass.width || !width_ || pass.width == width_));
   }
 
-  // Call this before anything else reads or writes the accumulator.
+  void add(const Pass& pass) {
+    // What came before a reset would be lost anyway.
+    if (empty() || pass.op == LaneOp::kZero) first_ = end_ = width_ = 0;
+    if (pass.width) width_ = pass.width;
+    passes_[end_++] = pass;
+  }
+
+  // Forgets the first passes, which something else makes.
+  void drop(size_t count) { first_ += count; }
+
   void finish() {
-    if (!size_) return;
-    kernel_.make_passes(acc_, lanes_, {passes_.data(), size_}, width_ ? width_ : passes_[0].count);
-    size_ = width_ = 0;
+    if (empty()) return;
+    kernel_.make_passes(acc_, lanes_, list(), width_ ? width_ : passes_[first_].count);
+    first_ = end_;
   }
 
  private:
-  bool joins(const Pass& pass) const {
-    return size_ < kMaxPasses && pass.dst == passes_[0].dst && pass.count == passes_[0].count &&
-           (!pass.width || !width_ || pass.width == width_);
-  }
-
   const Kernel& kernel_;
   int32_t* const acc_;
   const size_t lanes_;
   std::array<Pass, kMaxPasses> passes_;
-  size_t size_ = 0, width_ = 0;
+  size_t first_ = 0, end_ = 0, width_ = 0;
 };
 
 }  // namespace vtasim::fsim

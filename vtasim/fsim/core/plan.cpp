@@ -15,6 +15,16 @@ uint64_t mix(uint64_t hash, uint64_t value) {
   return hash ^ hash >> 29;
 }
 
+// Cheap rather than strong: a collision costs a rebuild, never a wrong result.
+uint64_t hash_of(Span<uint32_t> uops, const Loops& loops) {
+  uint64_t sum = 0, hash = uint64_t{uops[0]} << 32 | uops.size;
+  for (const uint32_t uop : uops) sum += uop;
+  uint64_t words[sizeof loops / 8];
+  std::memcpy(words, &loops, sizeof loops);
+  for (const uint64_t word : words) hash = hash * 0x9E3779B97F4A7C15 + word;
+  return mix(hash, sum);
+}
+
 // All the micro-ops that add to one accumulator. `taps` are relative to `base`.
 struct Chain {
   Indices base;
@@ -135,6 +145,44 @@ size_t total_size(const std::vector<Axes>& products, Axis axis) {
   return total;
 }
 
+// Sets the product's `run` and `stride`, if a window slides along it.
+void find_window(Product& p) {
+  constexpr int32_t kSlice = kMaxSlice;
+  if (p.taps.size % kWindow || p.rows.size < 2) return;
+  for (size_t t = 0; t < p.taps.size; ++t)
+    if (t % kWindow && p.taps[t].inp != p.taps[t - 1].inp + kSlice) return;
+  const int32_t step = p.rows[1].inp - p.rows[0].inp;
+  if (step != kSlice && step != 2 * kSlice) return;
+  const auto follows = [&](size_t r) {
+    return p.rows[r].acc == p.rows[r - 1].acc + kSlice && p.rows[r].inp == p.rows[r - 1].inp + step;
+  };
+  size_t run = 1;
+  while (run < p.rows.size && follows(run)) ++run;
+  if (p.rows.size % run) return;
+  for (size_t r = run; r < p.rows.size; ++r)
+    if (r % run && !follows(r)) return;
+  p.run = run, p.stride = step / kSlice;
+}
+
+// Sets the plan's `tile`, and gives each column its place in a vector with an element for each.
+void find_tile(Axes& axes, int32_t block, Plan& plan) {
+  const int32_t slices = block / kMaxSlice, rows = axes[kRows].size();
+  for (int32_t r = 0; r < rows; ++r)
+    if (axes[kRows][r].acc != r * block) return;
+  for (size_t c = 0; c < axes[kColumns].size(); ++c) {
+    Column& column = axes[kColumns][c];
+    if (size_t(column.acc) != c / slices * rows * block + c % slices * kMaxSlice) return;
+    column.inp = c * kMaxSlice;
+  }
+  plan.tile = {uint32_t(rows), uint32_t(axes[kColumns].size() / slices)};
+}
+
+int32_t furthest(const std::vector<Offset>& axis, int32_t Offset::*scratchpad) {
+  int32_t most = 0;
+  for (const Offset& offset : axis) most = std::max(most, offset.*scratchpad);
+  return most;
+}
+
 void flatten(const std::vector<Axes>& products, Plan& plan) {
   plan.offsets.reserve(total_size(products, kRows) + total_size(products, kColumns) +
                        total_size(products, kTaps));
@@ -185,7 +233,15 @@ void Planner::build(Span<uint32_t> uops, const Loops& loops, Plan& plan) const {
   fold(products, kRows, batch, {block, block, 0, 0});
   fold(products, kColumns, block / slice, {slice, 0, 0, slice * block});
   fold(products, kTaps, block / slice, {0, slice, 0, slice});
+  if (Axes& axes = products[0]; products.size() == 1) {
+    plan.inp_values = furthest(axes[kRows], &Row::inp) + furthest(axes[kTaps], &Tap::inp) + slice;
+    plan.acc_elements =
+        (furthest(axes[kRows], &Row::acc) + furthest(axes[kColumns], &Column::acc)) / lanes + 1;
+    if (batch == 1 && slice == kMaxSlice) find_tile(axes, block, plan);
+  }
   flatten(products, plan);
+  if (slice == kMaxSlice)
+    for (Product& product : plan.products) find_window(product);
 }
 
 bool Planner::Entry::matches(Span<uint32_t> other_uops, const Loops& other_loops) const {
@@ -193,18 +249,16 @@ bool Planner::Entry::matches(Span<uint32_t> other_uops, const Loops& other_loops
          std::equal(uops.begin(), uops.end(), other_uops.begin(), other_uops.end());
 }
 
-const Plan& Planner::plan(Span<uint32_t> uops, const Loops& loops) {
-  // Cheap rather than strong: a collision costs a rebuild, never a wrong result.
-  uint64_t sum = 0, hash = uint64_t{uops[0]} << 32 | uops.size;
-  for (const uint32_t uop : uops) sum += uop;
-  uint64_t words[sizeof loops / 8];
-  std::memcpy(words, &loops, sizeof loops);
-  for (const uint64_t word : words) hash = hash * 0x9E3779B97F4A7C15 + word;
-  hash = mix(hash, sum);
+const Plan* Planner::known(Span<uint32_t> uops, const Loops& loops) const {
+  const auto found = entries_.find(hash_of(uops, loops));
+  const bool matches = found != entries_.end() && found->second.matches(uops, loops);
+  return matches ? &found->second.plan : nullptr;
+}
 
-  const auto found = entries_.find(hash);
-  if (found != entries_.end() && found->second.matches(uops, loops)) return found->second.plan;
-  if (found != entries_.end() || bytes_ > kCacheBytes) ++epoch_;
+const Plan& Planner::plan(Span<uint32_t> uops, const Loops& loops) {
+  if (const Plan* plan = known(uops, loops)) return *plan;
+  const uint64_t hash = hash_of(uops, loops);
+  if (entries_.count(hash) || bytes_ > kCacheBytes) ++epoch_;
   if (bytes_ > kCacheBytes) entries_.clear(), bytes_ = 0;
   Entry& entry = entries_[hash];
   entry.uops.clear();  // so that it matches nothing if memory runs out half way

@@ -29,7 +29,19 @@ struct Plan {
   Loops repeats;                // the loops that did not become an axis of the products
   uint64_t steps;               // in one pass over the products
   Indices highest;              // among the micro-ops alone
+
+  // The rest describes a plan of one product.
+  size_t inp_values = 0;    // how far into INP it reads
+  size_t acc_elements = 0;  // how far into ACC it writes
+  // In elements, if it adds once to each of a run of them, column after column. Otherwise zeros.
+  struct {
+    uint32_t rows, columns;
+  } tile = {};
 };
+
+inline Stretch tile_of(const Plan& plan, const Indices& at) {
+  return stretch(at.dst, plan.acc_elements);
+}
 
 // The most multiplications in one pass over a plan's products, which cannot be interrupted.
 constexpr uint64_t kMaxPassWork = uint64_t{1} << 31;
@@ -47,6 +59,8 @@ class Planner {
 
   // Valid while the epoch lasts. There is at least one step, and the loops stay in range.
   const Plan& plan(Span<uint32_t> uops, const Loops& loops);
+  // The same if it was made before, or else null. This discards no plan.
+  const Plan* known(Span<uint32_t> uops, const Loops& loops) const;
 
  private:
   struct Entry {

@@ -115,6 +115,7 @@ class PynqMachine final : public Machine {
       std::vector<uint32_t> written;
       if (!has_hazard(insn, watchdog, written)) {
         Machine::gemm(instruction, watchdog);
+        backlog_.finish();
         for (const uint32_t dst : written) write_out(dst, acc_.data() + dst * lanes_);
         return;
       }

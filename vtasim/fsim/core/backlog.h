@@ -1,0 +1,102 @@
+// Work on the accumulator that has been checked and counted, but is not done yet. Programs take
+// turns among a few tiles, so it is kept by tile. No tile's work depends on another's.
+#pragma once
+
+#include "tile_work.h"
+
+namespace vtasim::fsim {
+
+// Room after INP for the inputs that are copied aside.
+constexpr size_t kRescueBytes = 128 * 1024;
+
+class Backlog {
+ public:
+  // `origin` points at the start of each scratchpad, and `inp` is its INP.
+  Backlog(const Design& design, const Kernel& kernel, const Operands& origin, std::byte* inp)
+      : lanes_(size_t{design.batch} * design.block),
+        value_bytes_(kernel.inp_bytes),
+        inp_values_(design.depth[kInp] * lanes_),
+        inp_(inp),
+        works_(kMostTiles, TileWork(design, kernel, origin)) {}
+
+  void add(const Pass& pass) { work_on(tile_of(pass), operands_of(pass)).add(pass); }
+
+  // The plan must last until the next `finish`.
+  void add(const Plan& plan, const Indices& at) { work_on(tile_of(plan, at), {}).add(plan, at); }
+
+  // Call this before these elements of INP change.
+  void before_inputs_change(const Stretch& elements) {
+    const Stretch doomed{elements.begin * lanes_, elements.end * lanes_};
+    Stretch copied;
+    for (TileWork& work : in_use()) {
+      const bool rescued = work.product().rescue(doomed, [&](const Stretch& values) {
+        // Tiles that take turns often share their inputs.
+        if (values != copied && !copy_aside(values)) return size_t{0};
+        copied = values;
+        return latest_copy_;
+      });
+      if (!rescued) return finish();
+    }
+  }
+
+  // Call this before anything else reads or writes these elements of ACC.
+  void finish(const Stretch& elements) {
+    for (TileWork& work : in_use())
+      if (work.tile().meets(elements) || work.operands().meets(elements)) work.finish();
+    while (used_ && works_[used_ - 1].tile().empty()) --used_;
+  }
+
+  void finish() {
+    for (TileWork& work : in_use()) work.finish();
+    used_ = 0;
+  }
+
+ private:
+  static constexpr size_t kMostTiles = 4;
+
+  struct Works {
+    TileWork *first, *last;
+    TileWork* begin() const { return first; }
+    TileWork* end() const { return last; }
+  };
+
+  Works in_use() { return {works_.data(), works_.data() + used_}; }
+
+  // Finishes whatever else depends on the tile, or writes the operands.
+  TileWork& work_on(const Stretch& tile, const Stretch& operands) {
+    TileWork *same = nullptr, *idle = nullptr;
+    for (TileWork& work : in_use()) {
+      if (work.tile() == tile) {
+        same = &work;
+        continue;
+      }
+      if (work.tile().meets(tile) || work.operands().meets(tile) || work.tile().meets(operands))
+        work.finish();
+      if (work.tile().empty()) idle = &work;
+    }
+    if (same || idle) return *(same ? same : idle);
+    if (used_ == kMostTiles) finish();
+    return works_[used_++];
+  }
+
+  // False if there is no room.
+  bool copy_aside(const Stretch& values) {
+    const auto has_rescued = [](TileWork& work) { return work.product().has_rescued(); };
+    if (std::none_of(in_use().begin(), in_use().end(), has_rescued)) copied_bytes_ = 0;
+    const size_t bytes = (values.end - values.begin) * value_bytes_;
+    if (copied_bytes_ + bytes > knobb) return false;
+    latest_copy_ = inp_values_ + copied_bytes_ / value_bytes_;
+    std::memcpy(inp_ + latest_copy_ * value_bytes_, inp_ + values.begin * value_bytes_, bytes);
+    copied_bytes_ += (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
+    return true;
+  }
+  static inline size_t knobb = knob("KB", 64) * 1024;
+
+  const size_t lanes_, value_bytes_, inp_values_;
+  std::byte* const inp_;
+  std::vector<TileWork> works_;
+  size_t used_ = 0;  // Works after this many are idle.
+  size_t copied_bytes_ = 0, latest_copy_ = 0;
+};
+
+}  // namespace vtasim::fsim
