@@ -81,6 +81,10 @@ class PythonRun {
     without_gil([&] { run_->advance(stop.value_or(Order::kNone)); });
   }
 
+  void repeat(Recording& recording) {
+    without_gil([&] { run_->repeat(recording); });
+  }
+
   // Does nothing unless the unit, or without one some unit, is ready.
   void step(std::optional<uint8_t> wanted) {
     const Unit unit = wanted ? Unit(*wanted) : run_->order().choose();
@@ -149,12 +153,14 @@ VTASIM_BINDINGS(fsim, m) {
       .def("settle", &Machine::settle)
       .def("read", read_scratchpad, "memory"_a, "to"_a.noconvert());
   nb::class_<MappedMemory>(m, "MappedMemory").def(nb::init<Segments>(), "segments"_a.noconvert());
+  nb::class_<Recording>(m, "Recording").def(nb::init<>());
   nb::class_<PythonRun>(m, "Run")
       .def(nb::init<Machine&, vtasim::Instructions, const MappedMemory&,
                     std::optional<TokenCounts>, std::optional<uint64_t>, nb::callable>(),
            "machine"_a, "insn"_a, "memory"_a, "carried"_a.none(), "seed"_a.none(), "poll"_a,
            nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>())
       .def("advance", &PythonRun::advance, "stop"_a.none())
+      .def("repeat", &PythonRun::repeat)
       .def("step", &PythonRun::step, "unit"_a.none())
       .def("note_extremes", &PythonRun::note_extremes)
       .def("extremes", &PythonRun::extremes)

@@ -26,9 +26,18 @@ if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
 
 
-class _Mapping(NamedTuple):
-    regions: dict[str, Region]
+#: A network runs one program for many layers, and a loop runs one for each of its turns.
+_MOST_PLACEMENTS = 256
+
+
+class _Placement(NamedTuple):
+    """A program with its buffers in one set of regions."""
+
     memory: native.MappedMemory
+    recording: native.Recording
+
+
+_Placements = dict[tuple[tuple[str, Region], ...], _Placement]
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ class Fsim(Device):
         self._keep_state = keep_state
         self._timeout = timeout
         self._memory = HostMemory()
-        self._forget_mappings()
+        self._placements = weakref.WeakKeyDictionary[Program, _Placements]()
         self._known_cycles: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
         self._watched: weakref.WeakSet[Program] = weakref.WeakSet()
         self._carried: list[int] | None = None
@@ -96,7 +105,7 @@ class Fsim(Device):
     def free(self, region: Region) -> None:
         with self._guard:
             self._memory.free(region)
-            self._forget_mappings()
+            self._placements.clear()
 
     def write(self, region: Region, data: Bytes) -> None:
         with self._guard:
@@ -119,10 +128,11 @@ class Fsim(Device):
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         with self._guard, self._guard.stoppable():
+            placement = self._placed(program, regions)
             execution = Execution(
                 self._machine,
                 program,
-                self._mapped(program, regions),
+                placement.memory,
                 interleave=self._interleave,
                 timeout=self._timeout,
                 carried=self._carried,
@@ -130,7 +140,10 @@ class Fsim(Device):
             if watched := program in self._watched:
                 execution.run.note_extremes()
             try:
-                execution.advance()
+                if self._keep_state:
+                    execution.advance()
+                else:
+                    execution.repeat(placement.recording)
             finally:
                 if self._keep_state:
                     self._machine.settle()
@@ -158,7 +171,7 @@ class Fsim(Device):
         It shares the device's memory, and has fresh scratchpads of its own.
         """
         with self._guard:
-            memory = self._mapped(program, regions)
+            memory = self._placed(program, regions).memory
         machine = make_machine(self._config, self.kernel, self._quirks)
         execution = Execution(
             machine, program, memory, interleave=self._interleave, timeout=self._timeout
@@ -173,7 +186,7 @@ class Fsim(Device):
     def close(self) -> None:
         with self._guard.closing(for_good=False):
             self._memory.free_all()
-            self._forget_mappings()
+            self._placements.clear()
 
     def __enter__(self) -> Fsim:
         return self
@@ -181,20 +194,18 @@ class Fsim(Device):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _forget_mappings(self) -> None:
-        # A linked network has hundreds of buffers, so each program's last mapping is kept.
-        self._mappings = weakref.WeakKeyDictionary[Program, _Mapping]()
-
-    def _mapped(self, program: Program, regions: Mapping[str, Region]) -> native.MappedMemory:
+    def _placed(self, program: Program, regions: Mapping[str, Region]) -> _Placement:
         """Each buffer's bytes under the address that the program assumes: nothing is relocated."""
-        mappings = self._mappings
-        if (last := mappings.get(program)) and last.regions == regions:
-            return last.memory
+        placements, key = self._placements.setdefault(program, {}), tuple(regions.items())
+        if known := placements.get(key):
+            return known
         require_runnable(self._config, program, regions)
         segments = [
             (buffer.address, self._memory.view(regions[buffer.name])[: buffer.nbytes])
             for buffer in program.buffers
             if buffer.nbytes
         ]
-        mapping = mappings[program] = _Mapping(dict(regions), map_memory(segments))
-        return mapping.memory
+        if len(placements) == _MOST_PLACEMENTS:  # The newest goes, so that a cycle keeps the rest.
+            placements.popitem()
+        placement = placements[key] = _Placement(map_memory(segments), native.Recording())
+        return placement

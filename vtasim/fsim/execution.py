@@ -87,6 +87,10 @@ class Execution:
         """Run until instruction `stop` is next, or no unit can go on."""
         self._guarded(lambda: self.run.advance(stop))
 
+    def repeat(self, recording: native.Recording) -> None:
+        """A whole run, by the recording of earlier ones where that holds."""
+        self._guarded(lambda: self.run.repeat(recording))
+
     def step(self, unit: Unit | None) -> None:
         if unit is not None:
             index, obstacle = self.run.heads()[unit]

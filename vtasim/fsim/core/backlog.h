@@ -11,13 +11,12 @@ constexpr size_t kRescueBytes = 128 * 1024;
 
 class Backlog {
  public:
-  // `origin` points at the start of each scratchpad, and `inp` is its INP.
-  Backlog(const Design& design, const Kernel& kernel, const Operands& origin, std::byte* inp)
-      : lanes_(size_t{design.batch} * design.block),
+  // `tiles` is the whole of WGT.
+  Backlog(const Design& design, const Kernel& kernel, DataPath& path, const int8_t* const* tiles)
+      : path_(path),
         value_bytes_(kernel.inp_bytes),
-        inp_values_(design.depth[kInp] * lanes_),
-        inp_(inp),
-        works_(kMostTiles, TileWork(design, kernel, origin)) {}
+        inp_values_(design.depth[kInp] * path.lanes()),
+        works_(kMostTiles, TileWork(path, tiles)) {}
 
   void add(const Pass& pass) { work_on(tile_of(pass), operands_of(pass)).add(pass); }
 
@@ -26,7 +25,7 @@ class Backlog {
 
   // Call this before these elements of INP change.
   void before_inputs_change(const Stretch& elements) {
-    const Stretch doomed{elements.begin * lanes_, elements.end * lanes_};
+    const Stretch doomed{elements.begin * path_.lanes(), elements.end * path_.lanes()};
     Stretch copied;
     for (TileWork& work : in_use()) {
       const bool rescued = work.product().rescue(doomed, [&](const Stretch& values) {
@@ -86,14 +85,14 @@ class Backlog {
     const size_t bytes = (values.end - values.begin) * value_bytes_;
     if (copied_bytes_ + bytes > knobb) return false;
     latest_copy_ = inp_values_ + copied_bytes_ / value_bytes_;
-    std::memcpy(inp_ + latest_copy_ * value_bytes_, inp_ + values.begin * value_bytes_, bytes);
+    path_.copy_inputs(latest_copy_, values);
     copied_bytes_ += (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
     return true;
   }
   static inline size_t knobb = knob("KB", 64) * 1024;
 
-  const size_t lanes_, value_bytes_, inp_values_;
-  std::byte* const inp_;
+  DataPath& path_;
+  const size_t value_bytes_, inp_values_;
   std::vector<TileWork> works_;
   size_t used_ = 0;  // Works after this many are idle.
   size_t copied_bytes_ = 0, latest_copy_ = 0;

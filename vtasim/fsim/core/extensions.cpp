@@ -56,23 +56,25 @@ void Machine::load_extended(const Instruction& insn, Transfer& t, const Dram& dr
   if (t.cleared) {  // Only INP comes here with pads.
     std::byte* pads = inp_.data() + insn.sram_base * lanes_ * kernel_.inp_bytes;
     const int value = insn.pad_value + kernel_.inp_offset;
-    if (kernel_.inp_bytes == 1) {
-      std::memset(pads, value, t.cleared * lanes_);
-    } else {
-      std::fill_n(reinterpret_cast<int16_t*>(pads), t.cleared * lanes_, value);
-    }
+    act(t.cleared * lanes_, [=, count = t.cleared * lanes_] {
+      if (kernel_.inp_bytes == 1) return void(std::memset(pads, value, count));
+      std::fill_n(reinterpret_cast<int16_t*>(pads), count, value);
+    });
   }
-  // A row at a time, since a kernel would zero the gaps between rows.
-  for (size_t y = 0; y < t.rows; ++y) {
-    const int8_t* row = from + y * t.dram_stride * t.element_bytes;
-    const size_t first = t.first + y * t.sram_stride, values = t.width * lanes_;
-    if (t.memory == kInp) {
-      kernel_.load_inp(inp_.data() + first * lanes_ * kernel_.inp_bytes, row,
-                       {1, values, values, values});
-    } else {
-      extensions_->write(t.memory, first, t.width, row);
+  if (!from) return;
+  act(t.rows * t.width * t.element_bytes, [=] {
+    // A row at a time, since a kernel would zero the gaps between rows.
+    for (size_t y = 0; y < t.rows; ++y) {
+      const int8_t* row = from + y * t.dram_stride * t.element_bytes;
+      const size_t first = t.first + y * t.sram_stride, values = t.width * lanes_;
+      if (t.memory == kInp) {
+        kernel_.load_inp(inp_.data() + first * lanes_ * kernel_.inp_bytes, row,
+                         {1, values, values, values});
+      } else {
+        extensions_->write(t.memory, first, t.width, row);
+      }
     }
-  }
+  });
 }
 
 void Machine::store_extended(const Instruction& insn, Transfer& t, const Dram& dram) {
@@ -82,19 +84,21 @@ void Machine::store_extended(const Instruction& insn, Transfer& t, const Dram& d
   });
   int8_t* to = locate(insn, t, dram);
   before_store(t, to);
-  const size_t values = t.width * lanes_;
-  const int8_t* table = extensions_->table.data();
-  for (size_t y = 0; y < t.rows; ++y) {
-    int8_t* row = to + y * t.dram_stride * lanes_;
-    const int32_t* sums = acc_.data() + t.first * lanes_ + y * values;
-    if (insn.requantise) {
-      const Requant& requant = extensions_->requant[insn.requant_base + y * insn.per_row];
-      extensions_->loops.requantise(row, sums, t.width * design_.batch, requant);
-    } else {
-      kernel_.store_out(row, sums, {1, values, values, values});
+  const size_t values = t.width * lanes_, per_row = insn.per_row;
+  const Requant* requant = insn.requantise ? &extensions_->requant[insn.requant_base] : nullptr;
+  const int8_t* table = insn.lookup ? extensions_->table.data() : nullptr;
+  act(t.rows * values, [=] {
+    for (size_t y = 0; y < t.rows; ++y) {
+      int8_t* row = to + y * t.dram_stride * lanes_;
+      const int32_t* sums = acc_.data() + t.first * lanes_ + y * values;
+      if (requant) {
+        extensions_->loops.requantise(row, sums, t.width * design_.batch, requant[y * per_row]);
+      } else {
+        kernel_.store_out(row, sums, {1, values, values, values});
+      }
+      if (table) extensions_->loops.look_up(row, values, table);
     }
-    if (insn.lookup) extensions_->loops.look_up(row, values, table);
-  }
+  });
 }
 
 void Machine::multiply_extended(Decoded& instruction, Watchdog& watchdog) {
@@ -120,7 +124,10 @@ void Machine::multiply_extended(Decoded& instruction, Watchdog& watchdog) {
       const Indices at{design_.uop.dst.get(uop) + done * out.dst,
                        design_.uop.src.get(uop) + done * out.src,
                        design_.uop.wgt.get(uop) + done * out.wgt};
-      run({{rows, out}, {insn.iter_in, in}, design_.batch}, operands_at(at));
+      const Steps steps{{rows, out}, {insn.iter_in, in}, design_.batch};
+      const size_t reach = size_t{rows - 1} * out.wgt + size_t{insn.iter_in - 1} * in.wgt + 1;
+      const auto tiles = path_.recorder.keep<const int8_t*>({wgt_.tiles() + at.wgt, reach});
+      act(rows * row_work, [=] { run(steps, path_.operands_at(at, tiles.data)); });
       watchdog.spend(rows * row_work);
     }
   }
@@ -138,9 +145,10 @@ void Machine::start_afresh(const Instruction& insn, Span<uint32_t> uops, Watchdo
   for (size_t at = 0; at < distinct; ++at) seen[sweep_uops_[at].dst] = false;
   const size_t outer = insn.dst_factor_out ? insn.iter_out : 1;
   const size_t inner = insn.dst_factor_in ? insn.iter_in : 1;
-  run_sweep({LaneOp::kZero, true, 0, {sweep_uops_.data(), distinct}, outer, inner, {},
-             {insn.dst_factor_out, 0}, {insn.dst_factor_in, 0}},
-            watchdog);
+  const Sweep reset{LaneOp::kZero, true, 0, {sweep_uops_.data(), distinct}, outer, inner, {},
+                    {insn.dst_factor_out, 0}, {insn.dst_factor_in, 0}};
+  if (const std::optional<Pass> pass = as_pass(reset)) return backlog_.add(*pass);
+  run_sweep(reset, watchdog);
 }
 
 }  // namespace vtasim::fsim

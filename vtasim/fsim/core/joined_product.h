@@ -4,12 +4,10 @@
 #pragma once
 
 #include <array>
-#include <cstdlib>
 
 #include "plan.h"
 
 namespace vtasim::fsim {
-inline size_t knob(const char* n, size_t d) { auto* s = getenv(n); return s ? atoi(s) : d; }
 
 class JoinedProduct {
  public:
@@ -26,7 +24,10 @@ class JoinedProduct {
   const Plan& plan() const { return *plan_; }
   bool has_rescued() const { return has_rescued_; }
   uint64_t steps() const { return steps_; }
-  const int8_t* const* slices() const { return slices_.data(); }
+  // With the plan's rows, these make the product. Its inputs count from the start of INP.
+  Span<Column> columns() const { return {columns_.data(), plan_->products[0].columns.size}; }
+  Span<Tap> taps() const { return {taps_.data(), tap_count_}; }
+  Span<const int8_t*> slices() const { return {slices_.data(), tap_count_ * columns().size}; }
 
   bool accepts(const Plan& plan) const { return plan_ == &plan && has_room(); }
 
@@ -70,14 +71,9 @@ class JoinedProduct {
     return true;
   }
 
-  // The product, for `slices` and the start of INP. It is valid until the next `begin`.
-  Product take() {
-    Product product = plan_->products[0];
-    product.columns.data = columns_.data();
-    product.taps = {taps_.data(), tap_count_};
+  void clear() {
     plan_ = nullptr;
     steps_ = tap_count_ = risks_ = has_rescued_ = 0;
-    return product;
   }
 
  private:

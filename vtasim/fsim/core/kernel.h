@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lookahead.h"
+#include "vtasim/_native/table.h"
 
 // For a kernel's code, which defines VTASIM_TARGET: the attribute that enables its instructions.
 #define VTASIM_INLINE VTASIM_TARGET inline __attribute__((always_inline))
@@ -21,16 +22,6 @@ constexpr size_t kUsualLanes = 16;
 constexpr size_t kPanelBytes = 20 * 1024;
 // How many slices of bytes that is, in whole 3x3 kernels for up to four columns.
 constexpr int kPanelSlices = 72;
-
-template <class T>
-struct Span {
-  const T* data = nullptr;
-  size_t size = 0;
-
-  const T* begin() const { return data; }
-  const T* end() const { return data + size; }
-  const T& operator[](size_t index) const { return data[index]; }
-};
 
 // A place in the scratchpads. `acc` and `inp` count values, `tile` counts weight tiles, and `byte`
 // is where a slice starts within its tile.

@@ -22,9 +22,9 @@ using Vector = __m512i;
 // Each takes four vectors, and the columns' starting sums take at most as many.
 static_assert((kPanelSlices + 1) * 4 * sizeof(Vector) <= kPanelBytes);
 
-// Assembly, because GCC surrounds the intrinsic with register copies.
+// Assembly, because GCC surrounds the intrinsic with register copies, and would change the order.
 VTASIM_TARGET inline void dot_add(Vector& sum, Vector inputs, Vector weights) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
 }
 
 VTASIM_TARGET inline Vector offsets() { return _mm512_set1_epi8(-128); }
@@ -146,16 +146,19 @@ struct Wide {
 };
 
 // One step of a window's taps along a run: each input is loaded once, for all the rows that see it.
-// `load(n)` gives the nth input, and `weights[tap][column]` what multiplies it.
-template <int kStride, int kHeight, int kCols, class Load>
+// Later taps lag behind, so that no sum waits for its own last addition.
+template <class Load, int kStride, int kHeight, int kCols>
 VTASIM_INLINE void slide(Vector (&sums)[kHeight][kCols], const Vector (&weights)[kWindow][kCols],
-                         const std::byte* inp, Load) {
-  _Pragma("GCC unroll 40") for (int n = 0; n < (kHeight - 1) * kStride + kWindow; ++n) {
-    const Vector x = Load::from(inp + n * kMaxSlice);
+                         const std::byte* inp) {
+  constexpr int kInputs = (kHeight - 1) * kStride + kWindow, kLag = kCols == 1 ? 3 : 1;
+  Vector x[kInputs];
+  _Pragma("GCC unroll 48") for (int n = 0; n < kInputs + (kWindow - 1) * kLag; ++n) {
+    if (n < kInputs) x[n] = Load::from(inp + n * kMaxSlice);
     VTASIM_UNROLL for (int tap = 0; tap < kWindow; ++tap) {
-      if (n < tap || (n - tap) % kStride || (n - tap) / kStride >= kHeight) continue;
+      const int input = n - tap * kLag, first = input - tap;
+      if (first < 0 || first % kStride || first / kStride >= kHeight) continue;
       VTASIM_UNROLL for (int c = 0; c < kCols; ++c)
-        dot_add(sums[(n - tap) / kStride][c], x, weights[tap][c]);
+        dot_add(sums[first / kStride][c], x[input], weights[tap][c]);
     }
   }
 }
@@ -180,7 +183,7 @@ inline auto adjacent(const Row* rows) {
 // `Wide`'s panel under a sliding window.
 template <int kStride>
 struct SlidingWide : Wide, Slides {
-  static constexpr int rows(int columns) { return columns == 1 ? 16 : 12; }
+  static constexpr int rows(int columns) { return columns == 1 ? 16 : 11; }
 
   template <int kHeight, int kCols>
   VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
@@ -194,7 +197,7 @@ struct SlidingWide : Wide, Slides {
         Vector weights[kWindow][kCols];
         VTASIM_UNROLL for (int t = 0; t < kWindow; ++t)
           VTASIM_UNROLL for (int c = 0; c < kCols; ++c) weights[t][c] = panel[4 * (t * kCols + c) + q];
-        slide<kStride>(sums, weights, opaque(first + tap->inp + 4 * q), FourInputs{});
+        slide<FourInputs, kStride>(sums, weights, opaque(first + tap->inp + 4 * q));
       }
       panel += 4 * kWindow * kCols;
     } while ((tap += kWindow) != taps.end());
@@ -320,7 +323,7 @@ struct SlidingDiagonal : Diagonal, Slides {
     const Tap* tap = taps.begin();
     do {
       const Vector weights[kWindow][1] = {{panel[0]}, {panel[1]}, {panel[2]}};
-      slide<kStride>(sums, weights, opaque(m.inp + rows->inp + tap->inp), SixteenInputs{});
+      slide<SixteenInputs, kStride>(sums, weights, opaque(m.inp + rows->inp + tap->inp));
       panel += kWindow;
     } while ((tap += kWindow) != taps.end());
     VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) sums[r][0] = quarters_in_order(sums[r][0]);

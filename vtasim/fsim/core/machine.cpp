@@ -23,6 +23,24 @@ Loop loop_of(uint32_t extent, const Indices& step) {
   return {extent, extent > 1 ? step : Indices{}};
 }
 
+Extremes count_extremes(uint32_t instruction, const int8_t* row, const Rectangle& shape) {
+  // Counters of one byte fill a vector's lanes, and cannot overflow within this many values.
+  constexpr size_t kChunk = 192;
+  Extremes found{instruction, 0, 0};
+  for (size_t y = 0; y < shape.rows; ++y, row += shape.from_stride) {
+    for (size_t first = 0; first < shape.values; first += kChunk) {
+      uint8_t highest = 0, lowest = 0;
+      for (size_t x = first, end = std::min(shape.values, first + kChunk); x < end; ++x) {
+        highest += row[x] == INT8_MAX;
+        lowest += row[x] == INT8_MIN;
+      }
+      found.highest += highest;
+      found.lowest += lowest;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 int8_t* Machine::locate(const Instruction& insn, Transfer& transfer, const Dram& dram) {
@@ -44,7 +62,8 @@ Machine::Machine(const Design& design, const Kernel& kernel)
       wgt_(design.depth[kWgt], design.element_bytes[kWgt]),
       acc_(design.depth[kAcc] * lanes_),
       planner_(design),
-      backlog_(design, kernel, operands_at({}), inp_.data()),
+      path_(design, kernel, acc_.data(), inp_.data()),
+      backlog_(design, kernel, path_, wgt_.tiles()),
       cache_(design) {
   if (design.extensions) extensions_ = std::make_unique<Extensions>(design, kernel);
   Machine::reset();
@@ -59,25 +78,28 @@ void Machine::reset() {
   if (extensions_) extensions_->reset();
 }
 
-[[gnu::noinline]] void Machine::note_extremes(uint32_t index, const Instruction& insn, Transfer& t,
-                                              Surroundings& world) {
-  // Counters of one byte fill a vector's lanes, and cannot overflow within this many values.
-  constexpr uint64_t kChunk = 192;
-  const int8_t* row = locate(insn, t, world.dram);
-  const uint64_t bytes = t.width * t.element_bytes;
-  Extremes found{index, 0, 0};
-  for (uint32_t y = 0; y < t.rows; ++y, row += t.dram_stride * t.element_bytes) {
-    for (uint64_t first = 0; first < bytes; first += kChunk) {
-      uint8_t highest = 0, lowest = 0;
-      for (uint64_t x = first, end = std::min(bytes, first + kChunk); x < end; ++x) {
-        highest += row[x] == INT8_MAX;
-        lowest += row[x] == INT8_MIN;
-      }
-      found.highest += highest;
-      found.lowest += lowest;
-    }
-  }
-  if (found.highest || found.lowest) world.extremes->push_back(found);
+[[gnu::noinline]] void Machine::note_extremes(uint32_t index, const Instruction& insn, Transfer& t) {
+  const int8_t* first = locate(insn, t, world_->dram);
+  const Rectangle shape{t.rows, t.width * t.element_bytes, 0, t.dram_stride * t.element_bytes};
+  act(shape.rows * shape.values, [=] {
+    const Extremes found = count_extremes(index, first, shape);
+    if (found.highest || found.lowest) world_->extremes->push_back(found);
+  });
+}
+
+void Machine::record(Recording* recording) {
+  recording_ = recording;
+  path_.recorder.tape = recording ? &recording->tape : nullptr;
+}
+
+void Machine::play(const Recording& recording, uint32_t& instruction, Surroundings& world) {
+  world_ = &world;
+  recording.tape.play([&](uint32_t index, uint64_t work) {
+    instruction = index;
+    world.watchdog.spend(work);
+  });
+  world.counters = recording.counters;
+  world.tokens = Tokens(recording.tokens);
 }
 
 [[gnu::flatten]] void Machine::execute(const uint8_t* instructions, uint32_t& next, uint32_t end,
@@ -87,7 +109,8 @@ void Machine::reset() {
     Backlog& backlog;
     ~Finally() { backlog.finish(); }
   } finally{backlog_};
-  lookahead_.follow(design_, world.dram, instructions, next, end);
+  world_ = &world, path_.recorder.instruction = &next;
+  path_.scout.follow(design_, world.dram, instructions, next, end);
   constexpr uint32_t kFetchAhead = 32;
   for (uint32_t index = next; index < end; next = ++index) {
     __builtin_prefetch(instructions + std::min(index + kFetchAhead, end) * kInstructionBytes);
@@ -96,7 +119,7 @@ void Machine::reset() {
     const Instruction& insn = instruction.insn;
     perform(instruction, world);
     if (insn.opcode == kStore && world.extremes && instruction.transfer.rows)
-      note_extremes(index, insn, instruction.transfer, world);
+      note_extremes(index, insn, instruction.transfer);
     world.tokens.apply(instruction.traffic);
   }
 }
@@ -194,13 +217,14 @@ Transfer Machine::checked_store(const Instruction& insn) const {
 void Machine::clear(Memory memory, size_t first, size_t count) {
   if (memory == kInp) {
     const size_t bytes = lanes_ * kernel_.inp_bytes;
-    std::memset(inp_.data() + first * bytes, kernel_.inp_offset, count * bytes);
+    act(count * lanes_, [to = inp_.data() + first * bytes, zero = kernel_.inp_offset,
+                         size = count * bytes] { std::memset(to, zero, size); });
   } else if (memory == kWgt) {
     wgt_.clear(first, count);
   } else if (memory == kUop) {
     std::fill_n(uop_.data() + first, count, 0);
   } else {
-    std::fill_n(acc_.data() + first * lanes_, count * lanes_, 0);
+    act(count * lanes_, [=] { std::fill_n(acc_.data() + first * lanes_, count * lanes_, 0); });
   }
 }
 
@@ -216,10 +240,16 @@ inline void Machine::load(const Transfer& t, const int8_t* from) {
   if (t.memory == kWgt)
     return wgt_.borrow(t.first, t.rows, t.width, t.sram_stride, from, t.dram_stride);
   if (t.memory == kInp)
-    return kernel_.load_inp(
-        inp_.data() + t.first * lanes_ * kernel_.inp_bytes, from,
-        {t.rows, t.width * lanes_, t.sram_stride * lanes_, t.dram_stride * lanes_});
+    return load_inp(t.first, from,
+                    {t.rows, t.width * lanes_, t.sram_stride * lanes_, t.dram_stride * lanes_});
+  if (t.memory != kUop) return act(t.rows * t.width * lanes_, [=] { load_rows(t, from); });
+  if (recording_) recording_->note_uops(t.segment, from, t.dram_bytes);
   load_rows(t, from);
+}
+
+void Machine::load_inp(size_t first, const int8_t* from, const Rectangle& shape) {
+  std::byte* to = inp_.data() + first * lanes_ * kernel_.inp_bytes;
+  act(shape.rows * shape.values, [=, load = kernel_.load_inp] { load(to, from, shape); });
 }
 
 [[gnu::noinline]] void Machine::load_rows(const Transfer& t, const int8_t* from) {
@@ -238,14 +268,17 @@ inline void Machine::load(const Transfer& t, const int8_t* from) {
 }
 
 void Machine::before_store(const Transfer& t, const int8_t* to) {
-  if (!wgt_.may_have_borrowed(to, t.dram_bytes)) return backlog_.finish(t.elements);
+  if (recording_) recording_->note_store(t.segment, to, t.dram_bytes);
+  const Stretch bytes = stretch(uintptr_t(to), t.dram_bytes);
+  if (wgt_.surely_avoids(bytes)) return backlog_.finish(t.elements);
   backlog_.finish();
-  wgt_.settle();
+  wgt_.make_way(bytes, path_.recorder);
 }
 
 void Machine::store(const Transfer& t, int8_t* to) const {
-  kernel_.store_out(to, acc_.data() + t.first * lanes_,
-                    {t.rows, t.width * lanes_, t.dram_stride * lanes_, t.width * lanes_});
+  const Rectangle shape{t.rows, t.width * lanes_, t.dram_stride * lanes_, t.width * lanes_};
+  act(shape.rows * shape.values,
+      [=, from = acc_.data() + t.first * lanes_] { kernel_.store_out(to, from, shape); });
 }
 
 Span<uint32_t> Machine::uops_of(const Instruction& insn) const {
@@ -270,11 +303,6 @@ void Machine::check_gemm(const Instruction& insn, const Indices& highest) const 
               highest.src + travel(insn, insn.src_factor_out, insn.src_factor_in));
   check_index(kWgt, "micro-ops' wgt or its wgt factors",
               highest.wgt + travel(insn, insn.wgt_factor_out, insn.wgt_factor_in));
-}
-
-Operands Machine::operands_at(const Indices& at) {
-  return {acc_.data() + at.dst * lanes_, inp_.data() + at.src * lanes_ * kernel_.inp_bytes,
-          wgt_.tiles() + at.wgt, design_.block, panel_.data(), &lookahead_};
 }
 
 void Machine::gemm(Decoded& instruction, Watchdog& watchdog) {
@@ -329,8 +357,7 @@ inline void Machine::multiply(const Plan& plan, const Indices& at, Watchdog& wat
     backlog_.add(plan, at);
   } else {
     backlog_.finish();
-    lookahead_.aim(plan.steps);
-    kernel_.multiply({plan.products.data(), plan.products.size()}, operands_at(at));
+    path_.multiply(plan, at, wgt_.tiles());
   }
   watchdog.spend(plan.steps * lanes_ * design_.block);
 }
@@ -374,21 +401,23 @@ Sweep Machine::checked_sweep(const Instruction& insn) {
 }
 
 // A long sweep goes an iteration at a time, so that it can be interrupted.
-void Machine::run_sweep(const Sweep& sweep, Watchdog& watchdog) {
+void Machine::run_sweep(Sweep sweep, Watchdog& watchdog) {
   backlog_.finish();
+  sweep.uops = path_.recorder.keep(sweep.uops);
+  const auto run = [&](const Sweep& part, uint64_t work) {
+    act(work, [this, part] { kernel_.sweep(acc_.data(), lanes_, part); });
+    watchdog.spend(work);
+  };
   const uint64_t values = sweep.uops.size * lanes_;
-  if (values * sweep.iter_out * sweep.iter_in <= Watchdog::kPeriod) {
-    kernel_.sweep(acc_.data(), lanes_, sweep);
-    return watchdog.spend(values * sweep.iter_out * sweep.iter_in);
-  }
+  if (const uint64_t all = values * sweep.iter_out * sweep.iter_in; all <= Watchdog::kPeriod)
+    return run(sweep, all);
   Sweep part = sweep;
   part.iter_out = part.iter_in = 1;
   for (size_t o = 0; o < sweep.iter_out; ++o) {
     for (size_t i = 0; i < sweep.iter_in; ++i) {
       part.first = {o * sweep.factor_out.dst + i * sweep.factor_in.dst,
                     o * sweep.factor_out.src + i * sweep.factor_in.src};
-      kernel_.sweep(acc_.data(), lanes_, part);
-      watchdog.spend(values);
+      run(part, values);
     }
   }
 }

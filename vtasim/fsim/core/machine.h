@@ -8,7 +8,8 @@
 #include "backlog.h"
 #include "decoded.h"
 #include "extensions.h"
-#include "memory.h"
+#include "recording.h"
+#include "weights.h"
 
 namespace vtasim::fsim {
 
@@ -16,9 +17,6 @@ namespace vtasim::fsim {
 struct Fault : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
-
-// In the order of `vtasim.isa.table.COUNTERS`, and then a place for whatever none of them counts.
-using Counters = std::array<uint64_t, kNoCounter + 1>;
 
 // Calls `poll`, which may throw, every few milliseconds of work. One instruction can take days.
 class Watchdog {
@@ -74,6 +72,14 @@ class Machine {
   // Executes instructions from `next` up to `end` for as long as their tokens allow. `next` moves
   // past each that completes, so after a Fault it is the one at fault.
   void execute(const uint8_t* instructions, uint32_t& next, uint32_t end, Surroundings& world);
+  // While it is not null, `execute` adds to the recording.
+  void record(Recording* recording);
+  // Does all that `execute` did for the recording, but leaves WGT and UOP as they are.
+  void play(const Recording& recording, uint32_t& instruction, Surroundings& world);
+  // None if its runs cannot be recorded.
+  virtual std::optional<Recording::Conditions> conditions(const Surroundings& world) const {
+    return Recording::Conditions{this, planner_.epoch(), world.extremes.has_value()};
+  }
   // Lets go of DRAM, so that the scratchpads outlive changes to it.
   void settle() { wgt_.settle(); }
   // Writes `depth * element_bytes` bytes, laid out as in DRAM. ACC_8BIT is no scratchpad.
@@ -93,7 +99,7 @@ class Machine {
   void check_gemm(const Instruction& insn, const Indices& highest) const;
   Indices highest_indices(Span<uint32_t> uops) const;
   Span<uint32_t> uops_of(const Instruction& insn) const;
-  Operands operands_at(const Indices& at);
+  Operands operands_at(const Indices& at) { return path_.operands_at(at, wgt_.tiles() + at.wgt); }
 
   Design design_;
   const Kernel& kernel_;
@@ -103,8 +109,7 @@ class Machine {
   Weights wgt_;
   Storage<int32_t> acc_;
   Planner planner_;
-  Storage<std::byte> panel_{kPanelBytes};
-  Lookahead lookahead_;
+  DataPath path_;
   Backlog backlog_;
 
  private:
@@ -113,7 +118,12 @@ class Machine {
   void perform(Decoded& instruction, Surroundings& world);
   void check(Decoded& instruction) const;
   void load(const Transfer& transfer, const int8_t* from);
+  void load_inp(size_t first, const int8_t* from, const Rectangle& shape);
   void load_rows(const Transfer& transfer, const int8_t* from);
+  template <class Action>
+  void act(uint64_t work, const Action& action) const {
+    path_.recorder.perform(work, action);
+  }
   void before_store(const Transfer& transfer, const int8_t* to);
   void check_and_run_gemm(Decoded& instruction, Watchdog& watchdog);
   void repeat(const Plan& plan, const Indices& base, Watchdog& watchdog);
@@ -121,11 +131,10 @@ class Machine {
   void multiply(const Plan& plan, const Indices& at, Watchdog& watchdog);
   uint64_t epoch() const { return uop_changes_ + planner_.epoch(); }
   void sweep(Decoded& instruction, Watchdog& watchdog);
-  void run_sweep(const Sweep& sweep, Watchdog& watchdog);
+  void run_sweep(Sweep sweep, Watchdog& watchdog);
   void check_index(Memory memory, const char* operand, uint64_t highest) const;
   static int8_t* locate(const Instruction& insn, Transfer& transfer, const Dram& dram);
-  static void note_extremes(uint32_t index, const Instruction& insn, Transfer& transfer,
-                            Surroundings& world);
+  void note_extremes(uint32_t index, const Instruction& insn, Transfer& transfer);
 
   // In extensions.cpp.
   void perform_extended(Decoded& instruction, Surroundings& world);
@@ -140,6 +149,8 @@ class Machine {
   std::vector<uint32_t> lowered_uops_;
   DecodeCache cache_;
   uint64_t uop_changes_ = 0;
+  Recording* recording_ = nullptr;
+  Surroundings* world_ = nullptr;  // that of the latest `execute` or `play`
 };
 
 // A machine that goes wrong wherever the published PYNQ bitstream does.

@@ -33,6 +33,17 @@ class Storage {
   std::unique_ptr<T, Release> data_;
 };
 
+template <class T>
+struct Span {
+  const T* data = nullptr;
+  size_t size = 0;
+
+  const T* begin() const { return data; }
+  const T* end() const { return data + size; }
+  const T& operator[](size_t index) const { return data[index]; }
+};
+inline size_t knob(const char* n, size_t d) { auto* s = getenv(n); return s ? atoi(s) : d; }
+
 // From `begin` up to `end`. An empty one meets nothing.
 struct Stretch {
   size_t begin = SIZE_MAX, end = 0;
@@ -80,65 +91,6 @@ class Dram {
   }
 
   std::vector<Segment> segments_;
-};
-
-// The weight scratchpad. Kernels repack weights as they use them, so a LOAD copies nothing: it
-// borrows its tiles where they lie in DRAM, until something is about to change them there.
-class Weights {
- public:
-  Weights(size_t depth, size_t tile_bytes)
-      : tile_bytes_(tile_bytes), owned_(depth * tile_bytes), zero_(tile_bytes), tiles_(depth) {
-    zero_.fill_bytes(0);
-    reset();
-  }
-
-  const int8_t* const* tiles() const { return tiles_.data(); }
-
-  void reset() {
-    clear(0, tiles_.size());
-    loans_ = {};
-  }
-
-  void clear(size_t first, size_t count) {
-    std::fill_n(tiles_.data() + first, count, zero_.data());
-  }
-
-  // `rows` runs of `count` tiles; the strides count tiles.
-  void borrow(size_t first, size_t rows, size_t count, size_t stride, const int8_t* from,
-              size_t from_stride) {
-    const size_t bytes = tile_bytes_;
-    for (size_t y = 0; y < rows; ++y) {
-      const int8_t** to = tiles_.data() + first + y * stride;
-      const int8_t* tile = from + y * from_stride * bytes;
-      for (size_t x = 0; x < count; ++x, tile += bytes) to[x] = tile;
-    }
-    loans_.tiles.cover(stretch(first, (rows - 1) * stride + count));
-    loans_.bytes.cover(stretch(uintptr_t(from), ((rows - 1) * from_stride + count) * bytes));
-  }
-
-  bool may_have_borrowed(const int8_t* at, size_t size) const {
-    return loans_.bytes.meets(stretch(uintptr_t(at), size));
-  }
-
-  // Copies every borrowed tile, so that DRAM may change or go away.
-  void settle() {
-    for (size_t index = loans_.tiles.begin; index < loans_.tiles.end; ++index) {
-      int8_t* own = owned_.data() + index * tile_bytes_;
-      if (tiles_[index] != own) std::memcpy(own, tiles_[index], tile_bytes_);
-      tiles_[index] = own;
-    }
-    loans_ = {};
-  }
-
- private:
-  struct Loans {
-    Stretch tiles, bytes;
-  };
-
-  size_t tile_bytes_;
-  Storage<int8_t> owned_, zero_;
-  std::vector<const int8_t*> tiles_;
-  Loans loans_;
 };
 
 }  // namespace vtasim::fsim

@@ -41,41 +41,27 @@ inline Stretch operands_of(const Pass& pass) {
   return pass.use_imm ? Stretch{} : Stretch{pass.src, pass.src_last + size_t{1}};
 }
 
+// Passes over one tile that can be made in one trip.
 class WaitingPasses {
  public:
-  WaitingPasses(const Kernel& kernel, int32_t* acc, size_t lanes)
-      : kernel_(kernel), acc_(acc), lanes_(lanes) {}
+  bool empty() const { return !size_; }
+  Span<Pass> list() const { return {passes_.data(), size_}; }
 
-  bool empty() const { return first_ == end_; }
-  Span<Pass> list() const { return {passes_.data() + first_, end_ - first_}; }
-
-  // It must be over the same tile as the others.
   bool accepts(const Pass& pass) const {
-    return empty() || (end_ < kMaxPasses && (!pass.width || !width_ || pass.width == width_));
+    return size_ < kMaxPasses && (!pass.width || !width_ || pass.width == width_);
   }
 
   void add(const Pass& pass) {
-    // What came before a reset would be lost anyway.
-    if (empty() || pass.op == LaneOp::kZero) first_ = end_ = width_ = 0;
+    if (pass.op == LaneOp::kZero) clear();  // What came before it would be lost anyway.
     if (pass.width) width_ = pass.width;
-    passes_[end_++] = pass;
+    passes_[size_++] = pass;
   }
 
-  // Forgets the first passes, which something else makes.
-  void drop(size_t count) { first_ += count; }
-
-  void finish() {
-    if (empty()) return;
-    kernel_.make_passes(acc_, lanes_, list(), width_ ? width_ : passes_[first_].count);
-    first_ = end_;
-  }
+  void clear() { size_ = width_ = 0; }
 
  private:
-  const Kernel& kernel_;
-  int32_t* const acc_;
-  const size_t lanes_;
   std::array<Pass, kMaxPasses> passes_;
-  size_t first_ = 0, end_ = 0, width_ = 0;
+  size_t size_ = 0, width_ = 0;
 };
 
 }  // namespace vtasim::fsim

@@ -233,6 +233,10 @@ void Planner::build(Span<uint32_t> uops, const Loops& loops, Plan& plan) const {
   fold(products, kRows, batch, {block, block, 0, 0});
   fold(products, kColumns, block / slice, {slice, 0, 0, slice * block});
   fold(products, kTaps, block / slice, {0, slice, 0, slice});
+  for (const Axes& axes : products) {
+    const size_t last = furthest(axes[kColumns], &Column::tile) + furthest(axes[kTaps], &Tap::tile);
+    plan.wgt_tiles = std::max(plan.wgt_tiles, last + 1);
+  }
   if (Axes& axes = products[0]; products.size() == 1) {
     plan.inp_values = furthest(axes[kRows], &Row::inp) + furthest(axes[kTaps], &Tap::inp) + slice;
     plan.acc_elements =

@@ -29,6 +29,7 @@ struct Plan {
   Loops repeats;                // the loops that did not become an axis of the products
   uint64_t steps;               // in one pass over the products
   Indices highest;              // among the micro-ops alone
+  size_t wgt_tiles = 0;         // how far into WGT one pass reads
 
   // The rest describes a plan of one product.
   size_t inp_values = 0;    // how far into INP it reads

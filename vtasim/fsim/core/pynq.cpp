@@ -23,6 +23,9 @@ class PynqMachine final : public Machine {
     out_.fill_bytes(0);
   }
 
+  // What it does differently is no action.
+  std::optional<Recording::Conditions> conditions(const Surroundings&) const override { return {}; }
+
   void read(Memory memory, int8_t* to) const override {
     if (memory != kOut) return Machine::read(memory, to);
     std::copy_n(out_.data(), out_.size(), to);

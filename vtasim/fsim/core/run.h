@@ -51,6 +51,26 @@ class Run {
     }
   }
 
+  // As `advance`, for a whole run that starts afresh and after which nobody reads the scratchpads.
+  // Every run with this recording must have the same instructions, segments and seed.
+  void repeat(Recording& recording) {
+    const auto conditions = machine_.conditions(world_);
+    if (conditions && recording.holds_for(*conditions)) {
+      machine_.play(recording, in_order_, world_);
+      in_order_ = count_;
+      return;
+    }
+    if (!conditions || !recording.begin()) return advance();
+    struct Finally {
+      Machine& machine;
+      ~Finally() { machine.record(nullptr); }
+    } finally{machine_};
+    machine_.record(&recording);
+    advance();
+    recording.counters = counters(), recording.tokens = tokens();
+    if (done()) recording.end(*conditions);
+  }
+
  private:
   Machine& machine_;
   const uint8_t* instructions_;

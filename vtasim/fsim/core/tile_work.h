@@ -2,6 +2,7 @@
 // GEMMs and a few more passes. Done as one product, its sums stay in registers throughout.
 #pragma once
 
+#include "data_path.h"
 #include "joined_product.h"
 #include "passes.h"
 
@@ -9,8 +10,7 @@ namespace vtasim::fsim {
 
 class TileWork {
  public:
-  // `origin` points at the start of each scratchpad.
-  TileWork(const Design& design, const Kernel& kernel, const Operands& origin);
+  TileWork(DataPath& path, const int8_t* const* tiles) : path_(path), product_(path.lanes(), tiles) {}
 
   // The elements of ACC that it writes, and a stretch around the others that it reads.
   const Stretch& tile() const { return tile_; }
@@ -30,21 +30,32 @@ class TileWork {
   }
 
   void finish() {
-    if (!product_.empty()) multiply();
-    passes_.finish();
+    if (!product_.empty()) {
+      const TileJob job{&product_.plan(), uint32_t(tile_.begin), start_, product_.columns(),
+                        product_.taps(), product_.slices(), passes_.list()};
+      path_.finish_tile(job, product_.steps());
+    } else if (!passes_.empty()) {
+      path_.make_passes(passes_.list());
+    }
+    start_.reset(), product_.clear(), passes_.clear();
     tile_ = operands_ = {};
   }
 
  private:
-  void begin(const Plan& plan, const Indices& at);
-  void multiply();
-  bool is_by_column(const Pass& pass, const Plan& plan) const;
-  std::optional<Finish> take_finish();
+  void begin(const Plan& plan, const Indices& at) {
+    const Span<Pass> passes = passes_.list();
+    const bool follows_one_pass = product_.empty() && passes.size == 1;
+    if (const auto start = follows_one_pass ? path_.as_start(passes[0], plan) : std::nullopt) {
+      start_ = start, passes_.clear();
+    } else {
+      finish();
+    }
+    product_.begin(plan);
+    tile_ = tile_of(plan, at);
+  }
 
   Stretch tile_, operands_;
-  const Kernel& kernel_;
-  const Operands origin_;
-  const size_t lanes_;
+  DataPath& path_;
   // In the order in which they are done.
   std::optional<Start> start_;
   JoinedProduct product_;

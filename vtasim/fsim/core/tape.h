@@ -1,0 +1,112 @@
+// Everything that moves or changes data is an *action*: a small closure in which all is already
+// decoded, checked and located. A tape keeps a run's actions, so that they can be done again.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "memory.h"
+
+namespace vtasim::fsim {
+
+class Tape {
+ public:
+  Tape() = default;
+  Tape(Tape&&) = default;
+  Tape& operator=(Tape&&) = default;
+
+  // Whether it ran out of room, and so lacks some actions.
+  bool is_torn() const { return torn_; }
+
+  // A copy that lasts as long as the tape.
+  template <class T>
+  Span<T> keep(Span<T> items) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    void* room = items.size ? allocate(items.size * sizeof(T)) : nullptr;
+    if (!room) return items;
+    return {static_cast<const T*>(std::memcpy(room, items.data, items.size * sizeof(T))), items.size};
+  }
+
+  // `work` is about how many values it reads or writes.
+  template <class Action>
+  void add(uint32_t instruction, uint64_t work, const Action& action) {
+    struct Whole : Entry {
+      Action action;
+    };
+    static_assert(std::is_trivially_destructible_v<Whole> && alignof(Whole) <= kAlignment);
+    void* room = allocate(sizeof(Whole));
+    if (!room) return;
+    const auto act = [](const Entry* entry) { static_cast<const Whole*>(entry)->action(); };
+    const uint32_t capped = uint32_t(std::min<uint64_t>(work, UINT32_MAX));
+    Entry* entry = new (room) Whole{{act, nullptr, instruction, capped}, action};
+    (last_ ? last_->next : first_) = entry;
+    last_ = entry;
+  }
+
+  // Calls `after(instruction, work)` after each action.
+  template <class After>
+  void play(After after) const {
+    for (const Entry* entry = first_; entry; entry = entry->next) {
+      entry->act(entry);
+      after(entry->instruction, entry->work);
+    }
+  }
+
+ private:
+  static constexpr size_t kAlignment = alignof(void*);
+  static constexpr size_t kFirstBlockBytes = 4 << 10, kMostBytes = 64 << 20;
+
+  struct Entry {
+    void (*act)(const Entry*);
+    const Entry* next;
+    uint32_t instruction, work;
+  };
+
+  // Null if there is no room. Actions are also done while an exception is on its way.
+  void* allocate(size_t bytes) noexcept {
+    bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    if (bytes > room_ && !grow(bytes)) return nullptr;
+    room_ -= bytes;
+    return std::exchange(free_, free_ + bytes);
+  }
+
+  bool grow(size_t least) noexcept {
+    const size_t bytes = std::max({least, kFirstBlockBytes, bytes_ / 2});
+    torn_ |= bytes_ + bytes > kMostBytes;
+    if (torn_) return false;
+    try {
+      free_ = blocks_.emplace_back(bytes).data();
+    } catch (const std::bad_alloc&) {
+      return !(torn_ = true);
+    }
+    room_ = bytes, bytes_ += bytes;
+    return true;
+  }
+
+  std::vector<Storage<std::byte>> blocks_;
+  std::byte* free_ = nullptr;
+  size_t room_ = 0, bytes_ = 0;
+  const Entry* first_ = nullptr;
+  Entry* last_ = nullptr;
+  bool torn_ = false;
+};
+
+// Does actions, and puts them on the tape if there is one. An action may point at DRAM, at the
+// machine's lasting parts, at plans, and at what `keep` returns.
+struct Recorder {
+  Tape* tape = nullptr;
+  const uint32_t* instruction = nullptr;
+
+  template <class T>
+  Span<T> keep(Span<T> items) const {
+    return tape ? tape->keep(items) : items;
+  }
+
+  template <class Action>
+  void perform(uint64_t work, const Action& action) const {
+    if (__builtin_expect(tape != nullptr, false)) tape->add(*instruction, work, action);
+    action();
+  }
+};
+
+}  // namespace vtasim::fsim
