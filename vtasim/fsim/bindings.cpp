@@ -74,7 +74,7 @@ class PythonRun {
 
   void note_extremes() { run_->note_extremes(); }
   nb::bytes extremes() const {
-    return nb::bytes(run_->extremes().data(), run_->extremes().size() * sizeof(Extremes));
+    return nb::bytes(run_->extremes().data(), run_->extremes().size() * sizeof(StoredExtremes));
   }
 
   void advance(std::optional<uint32_t> stop) {

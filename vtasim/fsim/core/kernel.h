@@ -114,6 +114,11 @@ struct Rectangle {
   size_t rows, values, to_stride, from_stride;
 };
 
+// How many bytes are the highest int8, and how many the lowest.
+struct Extremes {
+  uint32_t highest, lowest;
+};
+
 struct Kernel {
   const char* name;
   // An input is held as `value + inp_offset` in an integer of `inp_bytes` bytes.
@@ -128,6 +133,8 @@ struct Kernel {
   void (*sweep)(int32_t* acc, size_t lanes, const Sweep&);
   // The passes have the same elements, and this `width` or none. Only the first may be a reset.
   void (*make_passes)(int32_t* acc, size_t lanes, Span<Pass>, size_t width);
+  // Among the bytes that `store_out` wrote.
+  Extremes (*count_extremes)(const int8_t* stored, const Rectangle&);
   // Whether `multiply` heeds a Start and a Finish, for slices of kMaxSlice.
   bool fuses_passes = false;
 };

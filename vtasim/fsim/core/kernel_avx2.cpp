@@ -7,6 +7,7 @@
 
 #define VTASIM_TARGET __attribute__((target("avx2")))
 #include "kernel_panels.h"
+#include "kernel_extremes.h"
 #include "kernel_passes.h"
 
 namespace vtasim::fsim {
@@ -259,7 +260,8 @@ bool handles(size_t, size_t block) { return block >= 8; }
 
 const Kernel* avx2_kernel() {
   static const Kernel kernel{"avx2", 2, 0, handles, load_inp, store_out,
-                             multiply_products<Shapes>, Lanes<8>::sweep, make_passes<8>, true};
+                             multiply_products<Shapes>, Lanes<8>::sweep, make_passes<8>,
+                             count_extremes<32>, true};
   return __builtin_cpu_supports("avx2") ? &kernel : nullptr;
 }
 

@@ -5,6 +5,7 @@
 #if defined(__AARCH64EL__)
 #define VTASIM_TARGET
 #include "kernel_neon.h"
+#include "kernel_extremes.h"
 #include "kernel_passes.h"
 
 namespace vtasim::fsim {
@@ -89,7 +90,7 @@ bool handles(size_t, size_t block) { return block >= kLeastBlock; }
 const Kernel* neon_kernel() {
   static const Kernel kernel{"neon", 1, 0, handles, load_inp, store_out,
                              multiply_products<Shapes<WideningDots>>, Lanes<kGroup>::sweep,
-                             make_passes<kGroup>};
+                             make_passes<kGroup>, count_extremes<16>, true};
   return &kernel;
 }
 

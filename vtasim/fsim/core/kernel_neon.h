@@ -25,10 +25,6 @@ VTASIM_INLINE Bytes load_bytes(const void* from) {
 
 VTASIM_INLINE Words load_words(const void* from) { return vreinterpretq_s32_s8(load_bytes(from)); }
 
-VTASIM_INLINE void add_to(int32_t* acc, Words sum) {
-  vst1q_s32(acc, vaddq_s32(vld1q_s32(acc), sum));
-}
-
 // The weights of four outputs of a slice, as a vector for each group of inputs.
 template <int kSlice>
 VTASIM_INLINE void load_groups(Words (&groups)[kSlice / kGroup], const int8_t* from, size_t block) {
@@ -49,7 +45,9 @@ VTASIM_INLINE void load_groups(Words (&groups)[kSlice / kGroup], const int8_t* f
 template <class Dots, int kSlice>
 struct Packed {
   static constexpr int kVectors = kSlice / kGroup;  // of sums in a row, and also groups of inputs
-  static constexpr int kRows = Dots::kRows, kColumns = kMaxSlice / kSlice, kTaps = 72 * kColumns;
+  static constexpr int kColumns = kMaxSlice / kSlice, kTaps = kPanelSlices * kColumns;
+  static constexpr int rows(int) { return Dots::kRows; }
+  static constexpr int taps(int) { return kTaps; }
   static constexpr size_t kWork = kSlice * kSlice;
   static_assert(kTaps * kColumns * kWork <= kPanelBytes);
 
@@ -102,13 +100,7 @@ struct Packed {
       add_groups<0>(sums, x, panel);
       panel += kVectors * kWidth;
     } while (++tap != taps.end());
-    int32_t* acc[kCols];
-    VTASIM_UNROLL for (int c = 0; c < kCols; ++c) acc[c] = m.acc + columns[c].acc;
-    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
-      const ptrdiff_t row = rows[r].acc;
-      VTASIM_UNROLL for (int v = 0; v < kWidth; ++v)
-        add_to(acc[v / kVectors] + row + v % kVectors * kGroup, sums[r][v]);
-    }
+    deliver<kVectors>(sums, listed(rows), columns, m);
   }
 };
 
@@ -117,7 +109,9 @@ struct Packed {
 template <class Dots>
 struct Diagonal {
   static constexpr int kBlocks = kMaxSlice / kGroup;
-  static constexpr int kRows = Dots::kRows, kColumns = 1, kTaps = 256;
+  static constexpr int kColumns = 1, kTaps = 256;
+  static constexpr int rows(int) { return Dots::kRows; }
+  static constexpr int taps(int) { return kTaps; }
   static constexpr size_t kWork = kMaxSlice * kMaxSlice;
   static_assert(kTaps * kBlocks * sizeof(Bytes) <= kPanelBytes);
 
@@ -165,11 +159,10 @@ struct Diagonal {
         add_blocks(sums[r], load_bytes(m.inp + rows[r].inp + tap->inp), panel);
       panel += kBlocks;
     } while (++tap != taps.end());
-    int32_t* const column = m.acc + columns->acc;
-    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
-      int32_t* const acc = column + rows[r].acc;
-      VTASIM_UNROLL for (int b = 0; b < kBlocks; ++b) add_to(acc + b * kGroup, sums[r][b][0]);
-    }
+    Words totals[kHeight][kBlocks];
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+      VTASIM_UNROLL for (int b = 0; b < kBlocks; ++b) totals[r][b] = sums[r][b][0];
+    deliver<kBlocks>(totals, listed(rows), columns, m);
   }
 };
 
@@ -189,20 +182,21 @@ struct Direct {
       VTASIM_UNROLL for (size_t o = 0; o < kMaxSlice; ++o)
         Dots::add_all(sums[o], load_bytes(slice + o * block), x);
     } while (++tap != taps.end());
-    int32_t* const acc = m.acc + column.acc + row.acc;
+    Words tile[1][kMaxSlice / kGroup];
     VTASIM_UNROLL for (size_t o = 0; o < kMaxSlice; o += kGroup)
-      add_to(acc + o,
-             vpaddq_s32(vpaddq_s32(sums[o], sums[o + 1]), vpaddq_s32(sums[o + 2], sums[o + 3])));
+      tile[0][o / kGroup] =
+          vpaddq_s32(vpaddq_s32(sums[o], sums[o + 1]), vpaddq_s32(sums[o + 2], sums[o + 3]));
+    deliver<kMaxSlice / kGroup>(tile, listed(&row), &column, m);
   }
 };
 
 template <class Dots>
 struct Shapes {
-  using Narrow = Packed<Dots, 8>;
-  using Wide = Packed<Dots, kMaxSlice>;
-  using Single = Wide;
-  using Diagonal = fsim::Diagonal<Dots>;
+  using Narrow = Always<Packed<Dots, 8>>;
+  using Dense = Always<Packed<Dots, kMaxSlice>>;
+  using Diagonal = Always<fsim::Diagonal<Dots>>;
   using Direct = fsim::Direct<Dots>;
+  static constexpr auto is_diagonal = fsim::Diagonal<Dots>::suits;
 };
 
 }  // namespace

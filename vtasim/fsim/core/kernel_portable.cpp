@@ -5,6 +5,7 @@
 #include "kernel.h"
 
 #define VTASIM_TARGET
+#include "kernel_extremes.h"
 #include "kernel_passes.h"
 
 namespace vtasim::fsim {
@@ -88,7 +89,7 @@ bool handles(size_t, size_t) { return true; }
 
 const Kernel* portable_kernel() {
   static const Kernel kernel{"portable", 2, 0, handles, load_inp, convert<int8_t, int32_t>,
-                             multiply<>, sweep, make_any_passes};
+                             multiply<>, sweep, make_any_passes, count_extremes<16>};
   return &kernel;
 }
 

@@ -12,6 +12,7 @@
 
 #define VTASIM_TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni")))
 #include "kernel_panels.h"
+#include "kernel_extremes.h"
 #include "kernel_passes.h"
 
 namespace vtasim::fsim {
@@ -57,7 +58,7 @@ VTASIM_TARGET inline Vector add_neighbours(Vector a, Vector b) {
 // The 16 weights each of outputs `4 * quarter` to `4 * quarter + 3` of a slice.
 VTASIM_TARGET inline Vector load_quarter(const int8_t* slice, int quarter, size_t block) {
   const int8_t* from = slice + 4 * quarter * block;
-  if (block == kMaxSlice) return _mm512_loadu_si512(from);
+  if (__builtin_expect(block == kMaxSlice, true)) return _mm512_loadu_si512(from);
   Vector rows = _mm512_castsi128_si512(load_16(from));
   rows = _mm512_inserti32x4(rows, load_16(from + block), 1);
   rows = _mm512_inserti32x4(rows, load_16(from + 2 * block), 2);
@@ -99,28 +100,23 @@ struct Wide {
     const Vector high = _mm512_add_epi32(low, _mm512_set1_epi32(2));
     auto* panel = reinterpret_cast<Vector*>(m.panel);
     for (int c = 0; c < kCols; ++c) {
-      Vector excess[4] = {}, *to = panel + kCols + 4 * c;
+      Vector excess_0 = {}, excess_1 = {}, *to = panel + kCols + 4 * c;
+      const Column column = columns[c];
       for (const Tap& tap : taps) {
-        const int8_t* slice = slice_at(m, columns[c], tap);
+        const int8_t* slice = slice_at(m, column, tap);
         Vector w[4];
         VTASIM_UNROLL for (int q = 0; q < 4; ++q) w[q] = load_quarter(slice, q, m.block);
         const Vector first01 = _mm512_permutex2var_epi32(w[0], low, w[1]);
         const Vector first23 = _mm512_permutex2var_epi32(w[0], high, w[1]);
         const Vector last01 = _mm512_permutex2var_epi32(w[2], low, w[3]);
         const Vector last23 = _mm512_permutex2var_epi32(w[2], high, w[3]);
-        w[0] = _mm512_shuffle_i32x4(first01, last01, 0x44);
-        w[1] = _mm512_shuffle_i32x4(first01, last01, 0xEE);
-        w[2] = _mm512_shuffle_i32x4(first23, last23, 0x44);
-        w[3] = _mm512_shuffle_i32x4(first23, last23, 0xEE);
-        VTASIM_UNROLL for (int q = 0; q < 4; ++q) {
-          to[q] = w[q];
-          dot_add(excess[q], offsets(), w[q]);
-        }
+        dot_add(excess_0, offsets(), to[0] = _mm512_shuffle_i32x4(first01, last01, 0x44));
+        dot_add(excess_1, offsets(), to[1] = _mm512_shuffle_i32x4(first01, last01, 0xEE));
+        dot_add(excess_0, offsets(), to[2] = _mm512_shuffle_i32x4(first23, last23, 0x44));
+        dot_add(excess_1, offsets(), to[3] = _mm512_shuffle_i32x4(first23, last23, 0xEE));
         to += 4 * kCols;
       }
-      Vector start = {};
-      VTASIM_UNROLL for (int q = 0; q < 4; ++q) start = _mm512_sub_epi32(start, excess[q]);
-      panel[c] = start;
+      panel[c] = _mm512_sub_epi32(Vector{}, _mm512_add_epi32(excess_0, excess_1));
     }
   }
 
@@ -483,6 +479,17 @@ VTASIM_INLINE __m128i low_bytes(const int32_t* from) {
   return _mm512_cvtepi32_epi8(_mm512_loadu_si512(from));
 }
 
+// Five shuffles, where four of the above take eight.
+VTASIM_INLINE Vector low_bytes_of_four(const int32_t* from) {
+  const Vector every_fourth = _mm512_set1_epi32(0x0C080400);
+  constexpr uint64_t kFirstWords = 0x000F000F000F000F;  // of each quarter
+  Vector bytes = _mm512_shuffle_epi8(_mm512_loadu_si512(from), every_fourth);
+  VTASIM_UNROLL for (int v = 1; v < 4; ++v)
+    bytes = _mm512_mask_shuffle_epi8(bytes, kFirstWords << 4 * v, _mm512_loadu_si512(from + 16 * v),
+                                     every_fourth);
+  return quarters_in_order(bytes);
+}
+
 VTASIM_TARGET void store_out(int8_t* to, const int32_t* from, const Rectangle& shape) {
   const Rectangle r = shape;
   if (r.values == 16) {
@@ -491,8 +498,11 @@ VTASIM_TARGET void store_out(int8_t* to, const int32_t* from, const Rectangle& s
     return;
   }
   for (size_t y = 0; y < r.rows; ++y) {
-    _Pragma("GCC unroll 4") for (size_t x = 0; x < r.values; x += 16)
-      store_16(to + y * r.to_stride + x, low_bytes(from + y * r.from_stride + x));
+    int8_t* dst = to + y * r.to_stride;
+    const int32_t* src = from + y * r.from_stride;
+    size_t x = 0;
+    for (; x + 64 <= r.values; x += 64) _mm512_storeu_si512(dst + x, low_bytes_of_four(src + x));
+    for (; x < r.values; x += 16) store_16(dst + x, low_bytes(src + x));
   }
 }
 
@@ -502,7 +512,8 @@ bool handles(size_t batch, size_t block) { return block >= 8 && batch * block >=
 
 const Kernel* vnni_kernel() {
   static const Kernel kernel{"avx512vnni", 1, 0x80, handles, load_inp, store_out,
-                             multiply_products<Shapes>, Lanes<16>::sweep, make_passes<16>, true};
+                             multiply_products<Shapes>, Lanes<16>::sweep, make_passes<16>,
+                             count_extremes<64>, true};
   const bool supported = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                          __builtin_cpu_supports("avx512vnni");
   return supported ? &kernel : nullptr;

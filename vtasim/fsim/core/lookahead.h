@@ -44,8 +44,6 @@ class Lookahead {
   }
 
  private:
-  static constexpr int kSecondLevel = 2;  // The first is full of the product's own operands.
-
   uintptr_t next_row() {
     if (row_ == rows_->count) row_ = 0, ++rows_;
     const uintptr_t start = rows_->start + row_++ * rows_->stride;

@@ -23,24 +23,6 @@ Loop loop_of(uint32_t extent, const Indices& step) {
   return {extent, extent > 1 ? step : Indices{}};
 }
 
-Extremes count_extremes(uint32_t instruction, const int8_t* row, const Rectangle& shape) {
-  // Counters of one byte fill a vector's lanes, and cannot overflow within this many values.
-  constexpr size_t kChunk = 192;
-  Extremes found{instruction, 0, 0};
-  for (size_t y = 0; y < shape.rows; ++y, row += shape.from_stride) {
-    for (size_t first = 0; first < shape.values; first += kChunk) {
-      uint8_t highest = 0, lowest = 0;
-      for (size_t x = first, end = std::min(shape.values, first + kChunk); x < end; ++x) {
-        highest += row[x] == INT8_MAX;
-        lowest += row[x] == INT8_MIN;
-      }
-      found.highest += highest;
-      found.lowest += lowest;
-    }
-  }
-  return found;
-}
-
 }  // namespace
 
 int8_t* Machine::locate(const Instruction& insn, Transfer& transfer, const Dram& dram) {
@@ -80,10 +62,10 @@ void Machine::reset() {
 
 [[gnu::noinline]] void Machine::note_extremes(uint32_t index, const Instruction& insn, Transfer& t) {
   const int8_t* first = locate(insn, t, world_->dram);
-  const Rectangle shape{t.rows, t.width * t.element_bytes, 0, t.dram_stride * t.element_bytes};
+  const Rectangle shape{t.rows, t.width * t.element_bytes, t.dram_stride * t.element_bytes, 0};
   act(shape.rows * shape.values, [=] {
-    const Extremes found = count_extremes(index, first, shape);
-    if (found.highest || found.lowest) world_->extremes->push_back(found);
+    const Extremes found = kernel_.count_extremes(first, shape);
+    if (found.highest || found.lowest) world_->extremes->push_back({index, found});
   });
 }
 

@@ -37,9 +37,9 @@ class Watchdog {
   uint64_t spent_ = 0;
 };
 
-// How many of the bytes that one STORE wrote are the highest int8, and how many the lowest.
-struct Extremes {
-  uint32_t instruction, highest, lowest;
+struct StoredExtremes {
+  uint32_t instruction;
+  Extremes counts;
 };
 
 // What an instruction may touch besides the scratchpads.
@@ -49,7 +49,7 @@ struct Surroundings {
   Tokens tokens;
   Counters counters = {};
   // If present, it gains an entry for each STORE that writes any.
-  std::optional<std::vector<Extremes>> extremes = {};
+  std::optional<std::vector<StoredExtremes>> extremes = {};
 };
 
 inline Instruction without_pads(Instruction insn) {

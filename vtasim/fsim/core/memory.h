@@ -11,6 +11,8 @@
 namespace vtasim::fsim {
 
 constexpr size_t kLineBytes = 64;  // of the host's cache
+// For `__builtin_prefetch`. The first level is full of a product's own operands.
+constexpr int kSecondLevel = 2;
 
 // Uninitialised and aligned to a cache line.
 template <class T>

@@ -22,7 +22,7 @@ class Run {
   TokenCounts tokens() const { return world_.tokens.counts(); }
   const Counters& counters() const { return world_.counters; }
   void note_extremes() { world_.extremes.emplace(); }
-  const std::vector<Extremes>& extremes() const { return world_.extremes.value(); }
+  const std::vector<StoredExtremes>& extremes() const { return world_.extremes.value(); }
   // The instruction that `step` ran, or the one in which an exception was raised.
   uint32_t latest() const { return order_ ? current_ : in_order_; }
 

@@ -46,7 +46,13 @@ class Tape {
   // Calls `after(instruction, work)` after each action.
   template <class After>
   void play(After after) const {
+    constexpr uintptr_t kFetchAhead = 2048;
+    uintptr_t fetched = 0;
     for (const Entry* entry = first_; entry; entry = entry->next) {
+      // Actions push the tape out of the cache, and a large one keeps much just before its entry.
+      for (fetched = std::clamp(fetched, uintptr_t(entry), uintptr_t(entry) + kFetchAhead);
+           fetched < uintptr_t(entry) + kFetchAhead; fetched += kLineBytes)
+        __builtin_prefetch(reinterpret_cast<const void*>(fetched), 0, kSecondLevel);
       entry->act(entry);
       after(entry->instruction, entry->work);
     }
