@@ -18,7 +18,8 @@ int main() {
     const Program program = read_program();
     const auto seed = at % 2 ? std::optional<uint64_t>(at / 2) : std::nullopt;
     for (auto& machine : machines) {
-      const Outcome outcome = run(*machine, program, seed, [] { throw TooLong(); });
+      const int runs = machine == machines[0] ? 3 : 1;
+      const Outcome outcome = run(*machine, program, seed, [] { throw TooLong(); }, runs);
       std::cout << outcome.ending << ':' << std::hash<std::string>()(outcome.memory) << ' ';
     }
     std::cout << std::endl;

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.support import arm
+from tests.support import arm, tile_programs
 from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, ODD, PLUS, SMALL, WIDE
 from tests.support.epilogue_programs import ELEMENTS, epilogue_program
 from tests.support.interpreter import Interpreter
@@ -46,6 +46,8 @@ def programs_for(config):
     programs += [matrix_program(config, seed, sparse=seed % 2) for seed in range(4 * SEEDS)]
     if min(config.depth(Memory.ACC), config.depth(Memory.INP)) >= ELEMENTS:
         programs += [epilogue_program(config, seed) for seed in range(SEEDS // 2)]
+    if tile_programs.fits(config):
+        programs += [tile_programs.tile_program(config, seed) for seed in range(SEEDS // 2)]
     return programs
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support import tile_programs
 from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, SMALL, SMALL_PLUS, WIDE
 from tests.support.epilogue_programs import ELEMENTS, epilogue_program
 from tests.support.matrix_programs import matrix_program
@@ -92,6 +93,8 @@ def test_no_program_upsets_the_sanitizers(sanitized, config):
     legal += [matrix_program(config, seed, sparse=seed % 3 == 0) for seed in range(SEEDS)]
     if min(config.depth(Memory.ACC), config.depth(Memory.INP)) >= ELEMENTS:
         legal += [epilogue_program(config, seed) for seed in range(0, SEEDS, 2)]
+    if tile_programs.fits(config):
+        legal += [tile_programs.tile_program(config, seed) for seed in range(0, SEEDS, 3)]
     assert set(run_all(sanitized, config, legal)) == {"done"}
 
     outcomes = collections.Counter()

@@ -52,18 +52,18 @@ struct Outcome {
   std::string memory;  // the buffers, end to end
 };
 
-// `poll` may throw TooLong.
-inline Outcome run(Machine& machine, Program program, std::optional<uint64_t> seed, void (*poll)()) {
+inline Outcome run_once(Machine& machine, const std::vector<int8_t>& insn,
+                        decltype(Program::buffers)& buffers, std::optional<uint64_t> seed,
+                        void (*poll)(), Recording& recording) {
   std::vector<Segment> segments;
-  for (auto& [address, bytes] : program.buffers)
-    segments.push_back({address, bytes.size(), bytes.data()});
+  for (auto& [address, bytes] : buffers) segments.push_back({address, bytes.size(), bytes.data()});
   machine.reset();
-  Run run(machine, reinterpret_cast<const uint8_t*>(program.insn.data()),
-          program.insn.size() / kInstructionBytes,
+  Run run(machine, reinterpret_cast<const uint8_t*>(insn.data()),
+          insn.size() / kInstructionBytes,
           {Dram(segments), Watchdog(poll), Tokens(TokenCounts{})}, seed);
   Outcome outcome;
   try {
-    run.advance();
+    run.repeat(recording);
     for (const Unit unit : {kLoadUnit, kComputeUnit, kStoreUnit})
       if (run.order().head(unit) != Order::kNone && !run.order().obstacle(unit).empty())
         outcome.ending = "deadlock";
@@ -73,8 +73,23 @@ inline Outcome run(Machine& machine, Program program, std::optional<uint64_t> se
     outcome.ending = "long";
   }
   machine.settle();
-  for (auto& [address, bytes] : program.buffers)
+  for (auto& [address, bytes] : buffers)
     outcome.memory.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return outcome;
+}
+
+// `poll` may throw TooLong. Of several runs in the same memory, the third and later are played.
+inline Outcome run(Machine& machine, const Program& program, std::optional<uint64_t> seed,
+                   void (*poll)(), int runs = 1) {
+  auto buffers = program.buffers;
+  Recording recording;
+  Outcome outcome;
+  while (runs--) {
+    for (size_t at = 0; at < buffers.size(); ++at)
+      std::copy_n(program.buffers[at].second.begin(), buffers[at].second.size(),
+                  buffers[at].second.begin());
+    outcome = run_once(machine, program.insn, buffers, seed, poll, recording);
+  }
   return outcome;
 }
 

@@ -7,7 +7,7 @@
 namespace vtasim::fsim {
 
 // Room after INP for the inputs that are copied aside.
-constexpr size_t kRescueBytes = 128 * 1024;
+constexpr size_t kRescueBytes = 64 * 1024;
 
 class Backlog {
  public:
@@ -21,21 +21,13 @@ class Backlog {
   void add(const Pass& pass) { work_on(tile_of(pass), operands_of(pass)).add(pass); }
 
   // The plan must last until the next `finish`.
-  void add(const Plan& plan, const Indices& at) { work_on(tile_of(plan, at), {}).add(plan, at); }
+  [[gnu::noinline]] void add(const Plan& plan, const Indices& at) {
+    work_on(tile_of(plan, at), {}).add(plan, at);
+  }
 
   // Call this before these elements of INP change.
   void before_inputs_change(const Stretch& elements) {
-    const Stretch doomed{elements.begin * path_.lanes(), elements.end * path_.lanes()};
-    Stretch copied;
-    for (TileWork& work : in_use()) {
-      const bool rescued = work.product().rescue(doomed, [&](const Stretch& values) {
-        // Tiles that take turns often share their inputs.
-        if (values != copied && !copy_aside(values)) return size_t{0};
-        copied = values;
-        return latest_copy_;
-      });
-      if (!rescued) return finish();
-    }
+    if (used_) rescue(elements);
   }
 
   // Call this before anything else reads or writes these elements of ACC.
@@ -78,18 +70,31 @@ class Backlog {
     return works_[used_++];
   }
 
+  [[gnu::noinline]] void rescue(const Stretch& elements) {
+    const Stretch doomed{elements.begin * path_.lanes(), elements.end * path_.lanes()};
+    Stretch copied;
+    for (TileWork& work : in_use()) {
+      const bool rescued = work.product().rescue(doomed, [&](const Stretch& values) {
+        // Tiles that take turns often share their inputs.
+        if (values != copied && !copy_aside(values)) return size_t{0};
+        copied = values;
+        return latest_copy_;
+      });
+      if (!rescued) return finish();
+    }
+  }
+
   // False if there is no room.
   bool copy_aside(const Stretch& values) {
     const auto has_rescued = [](TileWork& work) { return work.product().has_rescued(); };
     if (std::none_of(in_use().begin(), in_use().end(), has_rescued)) copied_bytes_ = 0;
     const size_t bytes = (values.end - values.begin) * value_bytes_;
-    if (copied_bytes_ + bytes > knobb) return false;
+    if (copied_bytes_ + bytes > kRescueBytes) return false;
     latest_copy_ = inp_values_ + copied_bytes_ / value_bytes_;
     path_.copy_inputs(latest_copy_, values);
     copied_bytes_ += (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
     return true;
   }
-  static inline size_t knobb = knob("KB", 64) * 1024;
 
   DataPath& path_;
   const size_t value_bytes_, inp_values_;

@@ -2,34 +2,10 @@
 
 namespace vtasim::fsim {
 
-Operands DataPath::operands_at(const Indices& at, const int8_t* const* tiles) {
-  return {acc_ + at.dst * lanes_, inp_ + at.src * lanes_ * kernel_.inp_bytes, tiles, block_,
-          panel_.data(), &lookahead_};
-}
-
-Lookahead::Aim DataPath::aim(uint64_t steps) {
-  Lookahead::Aim aim = scout.aim(steps);
-  aim.targets = recorder.keep(aim.targets);
-  return aim;
-}
-
-void DataPath::multiply(const Plan& plan, const Indices& at, const int8_t* const* tiles) {
-  const Span<const int8_t*> own = recorder.keep<const int8_t*>({tiles + at.wgt, plan.wgt_tiles});
-  recorder.perform(plan.steps * lanes_ * block_, [=, &plan, aim = aim(plan.steps), tiles = own.data] {
-    lookahead_.aim(aim);
-    kernel_.multiply({plan.products.data(), plan.products.size()}, operands_at(at, tiles));
-    lookahead_.aim({});
-  });
-}
-
 void DataPath::finish_tile(TileJob job, uint64_t steps) {
   job.columns = recorder.keep(job.columns), job.taps = recorder.keep(job.taps);
   job.slices = recorder.keep(job.slices), job.passes = recorder.keep(job.passes);
-  recorder.perform(steps * lanes_ * block_, [this, job, aim = aim(steps)] {
-    lookahead_.aim(aim);
-    run(job);
-    lookahead_.aim({});
-  });
+  perform_product(steps, [this, job] { run(job); });
 }
 
 void DataPath::run(const TileJob& job) {

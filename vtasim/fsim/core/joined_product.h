@@ -13,12 +13,12 @@ class JoinedProduct {
  public:
   JoinedProduct(size_t lanes, const int8_t* const* tiles) : lanes_(lanes), tiles_(tiles) {}
 
-  // Whether GEMMs of this plan can be held at all.
+  // Whether GEMMs of this plan can wait at all.
   static bool suits(const Plan& plan) {
-    return plan.products.size() == 1 && plan.products[0].columns.size <= kMostColumns &&
-           plan.products[0].taps.size <= kMostTaps && plan.products[0].rows.size >= knobrows;
+    if (plan.products.size() != 1) return false;
+    const Product& p = plan.products[0];
+    return p.rows.size >= kFewestRows && p.columns.size <= kMostColumns && p.taps.size <= kMostTaps;
   }
-  static inline size_t knobrows = knob("KROWS", 3), knobs = knob("KS", 72);
 
   bool empty() const { return !plan_; }
   const Plan& plan() const { return *plan_; }
@@ -36,7 +36,7 @@ class JoinedProduct {
     const Span<Column> columns = plan.products[0].columns;
     for (size_t c = 0; c < columns.size; ++c)
       columns_[c] = {columns[c].acc, columns[c].inp, int32_t(c), 0};
-    most_taps_ = knobs / std::min<size_t>(columns.size, 4);
+    most_taps_ = kPanelSlices / std::min(columns.size, kWidestPanel);
   }
 
   void add(const Indices& at) {
@@ -77,13 +77,15 @@ class JoinedProduct {
   }
 
  private:
-  static constexpr size_t kMostColumns = 16, kMostTaps = 144;
+  static constexpr size_t kFewestRows = 3;  // With fewer, joining costs more than it saves.
+  static constexpr size_t kMostColumns = 16, kMostTaps = 2 * kPanelSlices;
 
   // A GEMM whose inputs are still in INP.
   struct Risk {
     uint32_t first_value, first_tap;
   };
 
+  // Joining ends with a full panel, since the sums must then go to the accumulator anyway.
   bool has_room() const { return tap_count_ + plan_->products[0].taps.size <= most_taps_; }
 
   const size_t lanes_;

@@ -20,8 +20,9 @@ constexpr uint32_t kMaxSlice = 16;
 constexpr size_t kUsualLanes = 16;
 // Room for the repacked weights of the columns being multiplied; it must stay in the L1 cache.
 constexpr size_t kPanelBytes = 20 * 1024;
-// How many slices of bytes that is, in whole 3x3 kernels for up to four columns.
+// How many slices of bytes that is, in whole 3x3 kernels for any number of columns up to the most.
 constexpr int kPanelSlices = 72;
+constexpr size_t kWidestPanel = 4;
 
 // A place in the scratchpads. `acc` and `inp` count values, `tile` counts weight tiles, and `byte`
 // is where a slice starts within its tile.

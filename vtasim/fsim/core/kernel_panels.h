@@ -56,6 +56,11 @@ VTASIM_INLINE void deliver(const Register (&sums)[kHeight][kWidth], RowAt row_at
   };
   Values x[kHeight][kWidth];
   VTASIM_EACH x[r][v] = Values(sums[r][v]);
+  if (!m.start && !m.finish) {  // One by one, since rows and columns may then alias.
+    VTASIM_EACH L::store(acc[v] + row_at(r),
+                         L::template apply<LaneOp::kAdd>(x[r][v], L::load(acc[v] + row_at(r))));
+    return;
+  }
   if (!m.start) {
     VTASIM_EACH x[r][v] = L::template apply<LaneOp::kAdd>(x[r][v], L::load(acc[v] + row_at(r)));
   } else if (const int32_t* floors = m.start->floors) {

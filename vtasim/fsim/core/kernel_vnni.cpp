@@ -422,7 +422,7 @@ VTASIM_INLINE void run_sliding(const Product& p, const Column* columns, const Op
 
 // Loads are the limit unless each input feeds three multiplications or more.
 struct DenseChoice {
-  static constexpr int kColumns = 4;
+  static constexpr int kColumns = kWidestPanel;
   // Below this many taps, a `Single` tile's last additions would cost more than its shape saves.
   static constexpr size_t kFewestSingleTaps = 4;
 

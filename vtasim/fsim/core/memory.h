@@ -44,7 +44,6 @@ struct Span {
   const T* end() const { return data + size; }
   const T& operator[](size_t index) const { return data[index]; }
 };
-inline size_t knob(const char* n, size_t d) { auto* s = getenv(n); return s ? atoi(s) : d; }
 
 // From `begin` up to `end`. An empty one meets nothing.
 struct Stretch {

@@ -17,23 +17,11 @@ class Scout {
     end_ = end, seen_ = lead_ = 0;
   }
 
-  // What to fetch during a product of this many steps. It is valid until the next call.
-  Lookahead::Aim aim(uint64_t steps) {
-    return steps < kFewestSteps ? Lookahead::Aim{} : search(steps);
-  }
-
- private:
   static constexpr uint64_t kFewestSteps = 96;  // A shorter product would not repay the search.
-  static constexpr uint32_t kReach = 96;        // in instructions
-  static constexpr uint64_t kMostLines = 2048;
-  static constexpr uint64_t kMostLinesPerWork = (uint64_t{1} << Lookahead::kFractionBits) / 256;
-  // Lines are taken to stay in the cache until this many others have been touched.
-  static inline uint64_t kCachedLines = knob("KC", 8192);
-  static inline uint64_t mask = knob("KM", 255);
-  static constexpr int kRecentBits = 9;
 
-  // The next product is taken to be as long as this one, and has time to fetch for those after it.
-  [[gnu::noinline]] Lookahead::Aim search(uint64_t steps) {
+  // What to fetch during a product of this many steps, valid until the next call. The next product
+  // is taken to be as long as this one, and has time to fetch for those after it.
+  [[gnu::noinline]] Lookahead::Aim aim(uint64_t steps) {
     const Design& design = *design_;
     if (seen_ <= *current_) seen_ = *current_, lead_ = 0;
     lead_ -= std::min(lead_, steps);
@@ -50,6 +38,14 @@ class Scout {
     return {{targets_.data(), size_}, uint32_t(lines), uint32_t(pace)};
   }
 
+ private:
+  static constexpr uint32_t kReach = 96;  // in instructions
+  static constexpr uint64_t kMostLines = 2048;
+  static constexpr uint64_t kMostLinesPerWork = (uint64_t{1} << Lookahead::kFractionBits) / 256;
+  // Lines are taken to stay in the cache until this many others have been touched.
+  static constexpr uint64_t kCachedLines = 8192;
+  static constexpr int kRecentBits = 9;
+
   uint64_t multiplying_steps(const Bits& bits) const {
     const auto& f = design_->gemm;
     if (f.reset.get(bits)) return 0;
@@ -63,7 +59,7 @@ class Scout {
     const auto& f = design.memory;
     const bool stores = design.common.opcode.get(bits) == kStore;
     const uint32_t type = stores ? uint32_t{kOut} : f.memory_type.get(bits);
-    if (type >= kMemoryTypes || !(mask >> type & 1)) return;
+    if (type >= kMemoryTypes) return;
     const uint64_t element = design.element_bytes[type], stride = f.x_stride.get(bits) * element;
     const uint64_t address = f.dram_base.get(bits) * element;
     uint64_t count = f.y_size.get(bits), bytes = f.x_size.get(bits) * element;

@@ -20,7 +20,7 @@ class Tape {
 
   // A copy that lasts as long as the tape.
   template <class T>
-  Span<T> keep(Span<T> items) {
+  [[gnu::noinline]] Span<T> keep(Span<T> items) {
     static_assert(std::is_trivially_copyable_v<T>);
     void* room = items.size ? allocate(items.size * sizeof(T)) : nullptr;
     if (!room) return items;
@@ -29,7 +29,7 @@ class Tape {
 
   // `work` is about how many values it reads or writes.
   template <class Action>
-  void add(uint32_t instruction, uint64_t work, const Action& action) {
+  [[gnu::noinline]] void add(uint32_t instruction, uint64_t work, const Action action) {
     struct Whole : Entry {
       Action action;
     };

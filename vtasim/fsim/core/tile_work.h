@@ -29,7 +29,7 @@ class TileWork {
     product_.add(at);
   }
 
-  void finish() {
+  [[gnu::noinline]] void finish() {
     if (!product_.empty()) {
       const TileJob job{&product_.plan(), uint32_t(tile_.begin), start_, product_.columns(),
                         product_.taps(), product_.slices(), passes_.list()};
