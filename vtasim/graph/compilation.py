@@ -197,14 +197,14 @@ class _Compilation:
             return self._measure(original, quantised(job, INT8), count=1, is_guarded=False)
         return self._measure(original, quantised(job, EXACT), _MEASURED_AT_EXACT, has_floats=False)
 
-    def automatic(self, job: Job, narrowest: str = INT8) -> Trial:
-        original = self._original(job)
+    def automatic(self, job: Job, narrowest: str = INT8, original: Original | None = None) -> Trial:
+        original = original or self._original(job)
         search = self._with_own_rounding if self._source.is_prequantised else self._search
         trial = search(job, original, narrowest)
         self._require_promise(trial)
         are_few = len(self.samples) * self._batch < _FEWEST_TO_FIX_RANGES
         if are_few and narrowest == INT8 and _has_calibrated_ranges(job.graph, trial.graph):
-            trial.model._to_save = lambda: self.automatic(job, WIDE).model
+            trial.model._to_save = lambda: self.automatic(job, WIDE, original).model
         return trial
 
     def _search(self, job: Job, original: Original, narrowest: str) -> Trial:

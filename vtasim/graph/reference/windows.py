@@ -29,7 +29,7 @@ def convolve(x: Array, kernel: Array, window: Window, groups: int) -> Array:
     result = np.empty((len(x), len(kernel), *patches.shape[4:]), x.dtype)
     for at, image in enumerate(result):  # One at a time, as the columns are far larger than x.
         columns = np.ascontiguousarray(patches[at]).reshape(groups, matrices.shape[2], -1)
-        image[:] = (matrices @ columns).reshape(image.shape)
+        np.matmul(matrices, columns, out=image.reshape(*matrices.shape[:2], -1))
     return _like(x, result)
 
 
