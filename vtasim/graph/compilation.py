@@ -70,14 +70,15 @@ def compile_model(
     precision: str = "auto",
     pins: Mapping[str, str] | None = None,
     tolerance: float | None = None,
-    workers: int | None = None,
+    workers: int | None = 1,
 ) -> CompiledModel:
     """Import an ONNX model, quantise it on the `calibration` inputs, and compile its layers.
 
     `dims`, then the first calibration input, give sizes to symbolic dimensions. Schedules are the
     best known for `timing`, from the tuning `records` if those have any. `precision` is "auto",
     "fast" or "exact". `pins` gives layers, by name or pattern, a precision or "host".
-    `workers` threads run the calibration inputs, by default one for each core.
+    `workers` threads run the calibration inputs, or with None, one for each core. They gain most
+    if NumPy's BLAS has one thread, as with `OPENBLAS_NUM_THREADS=1`.
 
     With "auto", each output's mean error over the calibration inputs is within `tolerance`, and no
     input's is over twice that, or else it raises an `AccuracyError`. The default is 0.05, or for a
