@@ -7,7 +7,7 @@ import pytest
 
 from vtasim._native import formulas
 from vtasim.compiler.lang.cost.estimate import estimate_cycles
-from vtasim.compiler.lang.cost.model import CostModel, Grid
+from vtasim.compiler.lang.cost.model import CostModel, Grid, hardware_of
 from vtasim.compiler.lang.cost.search import QUICK, search
 from vtasim.compiler.lang.cost.work import Workload
 from vtasim.compiler.lang.definition import shared_trace
@@ -50,7 +50,9 @@ def test_formulas_give_what_numpy_does(rows, columns):
             arrays.append(result)
             written.append(ours(*(written[at] for at in operands)))
     results = np.empty((len(arrays[::5]), rows, columns))
-    sheet.evaluate([*map(sheet.number, written[::5])], fixed, by_row, by_column, results)
+    sheet.evaluate(
+        [*map(sheet.number, written[::5])], fixed.ravel().tolist(), by_row, by_column, results
+    )
     for found, expected in zip(results, arrays[::5], strict=True):
         np.testing.assert_array_equal(found, np.broadcast_to(expected, found.shape))
 
@@ -59,10 +61,10 @@ def test_formulas_give_what_numpy_does(rows, columns):
 @pytest.mark.parametrize(("kind", "shape"), LAYERS)
 def test_a_schedule_costs_in_a_search_what_it_does_alone(kind, shape, config):
     trace = shared_trace(parse_operator(kind, shape), config)
-    model = CostModel(trace, Rates())
-    knobs, costs = search(model, config, QUICK._replace(best_only=False))
+    model = CostModel(trace)
+    knobs, costs = search(model, config, Rates(), QUICK._replace(best_only=False))
     schedules = np.array([*knobs.values()])[:, :: len(costs["cycles"]) // 10 + 1].copy()
-    found = model.evaluate([model.cycles], Grid(config, schedules)).ravel()
+    found = model.evaluate([model.cycles], Grid(hardware_of(config, Rates()), schedules)).ravel()
     for values, cycles in zip(schedules.T.tolist(), found, strict=True):
         allocation = Allocation(trace, dict(zip(knobs, values, strict=True)), capacities(config))
         alone = estimate_cycles(Workload(allocation, Rates(), config.depth(Memory.UOP)))
@@ -73,8 +75,9 @@ def test_a_schedule_costs_in_a_search_what_it_does_alone(kind, shape, config):
 @pytest.mark.parametrize("config", DESIGNS, ids=lambda config: config.name)
 @pytest.mark.parametrize(("kind", "shape"), LAYERS)
 def test_no_winner_is_given_up_in_its_rehearsal(kind, shape, config, rates):
-    model = CostModel(shared_trace(parse_operator(kind, shape), config), rates)
+    model = CostModel(shared_trace(parse_operator(kind, shape), config))
     quick, whole = (
-        search(model, config, QUICK._replace(best_only=flag))[1]["cycles"] for flag in (True, False)
+        search(model, config, rates, QUICK._replace(best_only=flag))[1]["cycles"]
+        for flag in (True, False)
     )
     assert (quick.argmin(), quick.min()) == (whole.argmin(), whole.min())

@@ -18,9 +18,15 @@ class Sheet:
     def digest(self, amounts: Iterable[_Amount], /) -> _Amount:
         """A 64-bit hash of the amounts, for `first_of_each`."""
     def evaluate(
-        self, wanted: Sequence[int], fixed: _Ints, rows: _Ints, columns: _Ints, results: _Floats, /
+        self,
+        wanted: Sequence[int],
+        fixed: Sequence[float],
+        rows: _Ints,
+        columns: _Ints,
+        results: _Floats,
+        /,
     ) -> None:
-        """The three tables have a line for each input. `results` is `[wanted, row, column]`."""
+        """`rows` and `columns` have a line for each input. `results` is `[wanted, row, column]`."""
 
 def least(a: _Amount, b: _Amount, /) -> _Amount: ...
 def most(a: _Amount, b: _Amount, /) -> _Amount: ...

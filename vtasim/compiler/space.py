@@ -33,13 +33,6 @@ class Rates:
     alu_immediate: float = 1
     alu_two_tensor: float = 2
 
-    def transfer(self, config: Config, memory: Memory) -> float:
-        """Cycles to move one element."""
-        slowdown = {Memory.WGT: self.weight_slowdown, Memory.OUT: self.store_slowdown}.get(
-            memory, 1
-        )
-        return max(1, config.element_bytes(memory) / self.bus_bytes) * slowdown
-
 
 @dataclass(frozen=True)
 class Space:

@@ -80,14 +80,15 @@ def activity_of(program: Program) -> Activity:
     config, column = program.config, Columns(program.config, program.insn)
     opcode, lanes = column["opcode"], config.batch * config.block
     steps = (column["uop_end"] - column["uop_bgn"]).clip(0) * column["iter_out"] * column["iter_in"]
-    working = steps * ((opcode == Opcode.ALU) | (column["reset"] == 0))
+    is_alu = opcode == Opcode.ALU.value  # NumPy is slow to take an enum.
+    working = steps * (is_alu | (column["reset"] == 0))
     multiplies_in = {
         Opcode.GEMM: config.multipliers,
         Opcode.DEPTHWISE: DEPTHWISE_TAPS * lanes,
         Opcode.SCALE: FACTOR_BYTES * lanes,
     }
-    products = {code: int(working[opcode == code].sum()) for code in multiplies_in}
-    of_two_tensors = int(steps[(opcode == Opcode.ALU) & (column["use_imm"] == 0)].sum())
+    products = {code: int(working[opcode == code.value].sum()) for code in multiplies_in}
+    of_two_tensors = int(steps[is_alu & (column["use_imm"] == 0)].sum())
     all_steps, working_steps = int(steps.sum()), int(working.sum())
 
     rows = column["y_pad_0"] + column["y_size"] + column["y_pad_1"]
@@ -101,12 +102,13 @@ def activity_of(program: Program) -> Activity:
         Memory.INP: sum(count * code.row.src_span for code, count in products.items()),
         Memory.WGT: sum(products.values()),
         Memory.ACC: all_steps + working_steps + of_two_tensors + requantised,
-        Memory.OUT: all_steps + int(moved[opcode == Opcode.STORE].sum()),  # Steps write both.
+        Memory.OUT: all_steps + int(moved[opcode == Opcode.STORE.value].sum()),  # Steps write both.
         Memory.REQUANT: requantised,
     }
+    loads = np.flatnonzero(opcode == Opcode.LOAD.value)
+    loaded, into = moved[loads], column["memory_type"][loads]
     for memory in Memory:
-        loads = (opcode == Opcode.LOAD) & (column["memory_type"] == memory)
-        accesses[memory.scratchpad] += int(moved[loads].sum())
+        accesses[memory.scratchpad] += int(loaded @ (into == memory.value))
     transfers = program.transfers
     return Activity(
         multiplies=sum(count * multiplies_in[code] for code, count in products.items())

@@ -22,19 +22,20 @@ def count(program: Program) -> dict[str, int]:
 
 def count_decoded(config: Config, column: Mapping[str, Column]) -> dict[str, int]:
     opcode = column["opcode"]
-    memory = np.where(opcode == Opcode.STORE, Memory.OUT, column["memory_type"])
+    is_store = opcode == Opcode.STORE.value  # NumPy is slow to take an enum.
+    memory = np.where(is_store, Memory.OUT.value, column["memory_type"])
     elements = column["y_size"] * column["x_size"]
     steps = (column["uop_end"] - column["uop_bgn"]).clip(0) * column["iter_out"] * column["iter_in"]
-    steps[(opcode != Opcode.ALU) & (column["reset"] == 1)] = 0
+    steps[(opcode != Opcode.ALU.value) & (column["reset"] == 1)] = 0
 
     totals = dict.fromkeys(COUNTERS, 0)
     for kind in Memory:
         if kind.row.counter:  # A LOAD counts what it writes, so ACC_8BIT counts at ACC's size.
             stored = kind == Memory.OUT
-            moved = elements[(memory == kind) & ((opcode == Opcode.STORE) == stored)]
+            moved = elements[(memory == kind.value) & (is_store == stored)]
             size = config.element_bytes(kind if stored else kind.scratchpad)
             totals[kind.row.counter] += int(moved.sum()) * size
     for code in Opcode:
         if code.row.counter:
-            totals[code.row.counter] += int(steps[opcode == code].sum())
+            totals[code.row.counter] += int(steps[opcode == code.value].sum())
     return totals

@@ -14,7 +14,7 @@ from vtasim.display import Table, card, counted
 from vtasim.errors import ProgramError
 from vtasim.isa.codec import as_instructions, deposit, extract, words_of
 from vtasim.isa.config import Config
-from vtasim.isa.fields import layout
+from vtasim.isa.fields import WORD_BITS, layout
 from vtasim.isa.table import Memory, Opcode
 from vtasim.isa.tensor import Tensor
 from vtasim.isa.terms import Terms
@@ -162,23 +162,29 @@ class Program:
         buffers = [dataclasses.replace(b, data=packed.get(b.name, b.data)) for b in self.buffers]
         return Program(self.config, self.insn, tuple(buffers))
 
+    def _recoded(self, config: Config, insn: Bytes, buffers: tuple[Buffer, ...]) -> Program:
+        """Another program, whose LOADs and STOREs the caller knows to be the same as these."""
+        other = Program(config, insn, buffers)
+        vars(other)["transfers"] = self.transfers
+        return other
+
     @cached_property
     def transfers(self) -> Transfers:
         fields, words = layout(self.config)["memory"], words_of(self.insn)
-        index = np.flatnonzero(extract(words, fields["opcode"]) <= Opcode.STORE)
-        words = words[index]
+        index = np.flatnonzero(extract(words, fields["opcode"]) <= Opcode.STORE.value)
+        words = words.take(index, axis=0)
         opcode, memory, base, rows, width, stride = (
             extract(words, fields[name])
             for name in ("opcode", "memory_type", "dram_base", "y_size", "x_size", "x_stride")
         )
-        is_store = opcode == Opcode.STORE
+        is_store = opcode == Opcode.STORE.value
         sizes = np.array([self.config.element_bytes(m) * self.config.has(m) for m in Memory])
-        size = sizes[np.where(is_store, Memory.OUT, memory)]
+        size = sizes[np.where(is_store, Memory.OUT.value, memory)]
         everything = Transfers(
             index, size, base * size, rows, width * size, stride * size, is_store
         )
         moving = rows * width * size > 0
-        return Transfers._make(column[moving] for column in everything)
+        return everything if moving.all() else Transfers._make(c[moving] for c in everything)
 
     def _owners(self) -> Column:
         """For each transfer, the position in `_by_address` of the buffer that holds it."""
@@ -214,7 +220,9 @@ class Program:
                 f"{moves.element_bytes[at]}-byte elements"
             )
         insn = self.insn.copy()
-        moved = words_of(insn)[moves.instruction]
-        deposit(moved, "dram_base", layout(self.config)["memory"]["dram_base"], base)
-        words_of(insn)[moves.instruction] = moved
+        field = layout(self.config)["memory"]["dram_base"]
+        word, shift = divmod(field.offset, WORD_BITS)
+        moved = words_of(insn)[moves.instruction, word][:, None]
+        deposit(moved, "dram_base", field._replace(offset=shift), base)
+        words_of(insn)[moves.instruction, word] = moved[:, 0]
         return insn

@@ -36,14 +36,14 @@ class TokenQueue(NamedTuple):
 def units(columns: Mapping[str, Column]) -> Column:
     """The `Unit` of each decoded instruction."""
     opcode, memory = columns["opcode"], columns["memory_type"]
-    return np.where(opcode == Opcode.LOAD, _LOADERS[memory], _RUNNERS[opcode])
+    return np.where(opcode == Opcode.LOAD.value, _LOADERS[memory], _RUNNERS[opcode])
 
 
 def token_queues(columns: Mapping[str, Column]) -> list[TokenQueue]:
     unit = units(columns)
 
     def having(bit: str, owner: Unit) -> Column:
-        return np.flatnonzero((unit == owner) & (columns[bit] == 1))
+        return np.flatnonzero((unit == owner.value) & (columns[bit] == 1))
 
     queues = []
     for left, right in ((Unit.LOAD, Unit.COMPUTE), (Unit.COMPUTE, Unit.STORE)):

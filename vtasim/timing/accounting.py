@@ -156,7 +156,7 @@ def _timeline(columns: Columns, intervals: Intervals) -> tuple[Timeline, Column]
     unit = units(columns)
     ready = dispatched.copy()
     for owner in Unit:
-        own = np.flatnonzero(unit == owner)
+        own = np.flatnonzero(unit == owner.value)
         ready[own[1:]] = np.maximum(ready[own[1:]], end[own[:-1]])
 
     senders = np.full((2, len(unit)), -1)
@@ -172,13 +172,13 @@ def _timeline(columns: Columns, intervals: Intervals) -> tuple[Timeline, Column]
 
 
 def _buckets(timeline: Timeline, last_sender: Column, unit: Unit, total: int) -> dict[str, int]:
-    own = np.flatnonzero(timeline.unit == unit)
+    own = np.flatnonzero(timeline.unit == unit.value)
     ready, start, end = timeline.ready[own], timeline.start[own], timeline.end[own]
     memory = int(timeline.memory_wait[own].sum())
     buckets = {"busy": int((end - start).sum()) - memory, "memory": memory}
     for sender in Unit:
         if abs(sender - unit) == 1:
-            waits = (start - ready)[last_sender[own] == sender]
+            waits = (start - ready)[last_sender[own] == sender.value]
             buckets[f"token_from_{sender.name.lower()}"] = int(waits.sum())
     buckets["idle"] = int(ready.sum() - end.sum()) + total
     return buckets

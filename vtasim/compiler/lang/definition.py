@@ -115,7 +115,7 @@ class Kernel(Operator):
         return self._search(config, rates, QUICK).best()
 
     def _search(self, config: Config, rates: Rates | None, effort: Effort) -> Space:
-        knobs, costs = search(_costs(shared_trace(self, config), rates or Rates()), config, effort)
+        knobs, costs = search(_costs(shared_trace(self, config)), config, rates or Rates(), effort)
         if self.schedule_type is Schedule:
             rows = len(costs["cycles"])
             knobs = {name: knobs.get(name, np.full(rows, usual)) for name, usual in KNOBS.items()}

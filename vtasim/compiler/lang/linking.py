@@ -59,7 +59,7 @@ def link(parts: Sequence[tuple[Program, Mapping[str, str | Within]]]) -> Program
         for step in steps:
             insn = step.program.relocated(step.addresses)
             opcodes = extract(words_of(insn), layout(config)["common"]["opcode"])
-            code.append(insn[opcodes != Opcode.FINISH])
+            code.append(insn.compress(opcodes != Opcode.FINISH.value, axis=0))
     return insert_tokens(Program(config, np.concatenate(code), tuple(memory.buffers.values())))
 
 

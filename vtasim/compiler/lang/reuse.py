@@ -98,4 +98,4 @@ def _repacked(program: Program, config: Config) -> Program:
             indices = decode_micro_ops(program.config, buffer.data.view("<u4"))
             data = encode_micro_ops(config, **indices).view("u1")
             buffers[at] = dataclasses.replace(buffer, data=data)
-    return Program(config, insn, tuple(buffers))
+    return program._recoded(config, insn, tuple(buffers))

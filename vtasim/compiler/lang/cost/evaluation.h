@@ -6,13 +6,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <memory>
 
 #include "vtasim/compiler/lang/cost/tape.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define VTASIM_WITH_WIDEST_VECTORS __attribute__((flatten, target_clones("avx2", "default")))
+#define VTASIM_WITH_WIDEST_VECTORS __attribute__((flatten, target_clones("avx512f", "avx2", "default")))
 #else
 #define VTASIM_WITH_WIDEST_VECTORS
 #endif
@@ -28,9 +27,10 @@ struct Side {
 class Evaluation {
  public:
   // The tape's inputs are, in order, the fixed ones and those of the rows and of the columns.
-  Evaluation(const Tape& tape, const std::vector<int32_t>& wanted, Side fixed, Side rows, Side columns)
+  Evaluation(const Tape& tape, const std::vector<int32_t>& wanted, const std::vector<double>& fixed,
+             Side rows, Side columns)
       : rows_are_long_(columns.length < std::min(rows.length, kBlock)),
-        long_(rows_are_long_ ? rows : columns), short_(rows_are_long_ ? columns : rows), sides_{fixed, rows, columns} {
+        long_(rows_are_long_ ? rows : columns), short_(rows_are_long_ ? columns : rows), sides_{rows, columns}, fixed_(fixed) {
     translate(tape, wanted);
     give_out_room();
   }
@@ -90,9 +90,13 @@ class Evaluation {
     step.number = term.number;
     if (term.op == Op::kConstant) return number;
     size_t side = 0, input = term.number;
-    while (input >= sides_[side].count) input -= sides_[side++].count;
+    if (input < fixed_.size()) {
+      step.number = fixed_[input];
+      return number;
+    }
+    for (input -= fixed_.size(); input >= sides_[side].count;) input -= sides_[side++].count;
     step.input = sides_[side].values + input * sides_[side].length;
-    step.extent = !side ? kFixed : (side == 1) == rows_are_long_ ? kLong : kShort;
+    step.extent = (side == 0) == rows_are_long_ ? kLong : kShort;
     return number;
   }
 
@@ -178,7 +182,6 @@ class Evaluation {
   static void each(double* __restrict to, size_t length, Operand a, Operand b, Function function) {
     with_values(a, [=](auto x) {
       with_values(b, [=](auto y) {
-#pragma GCC ivdep
         for (size_t at = 0; at < length; at++) to[at] = function(x(at), y(at), at);
       });
     });
@@ -188,6 +191,13 @@ class Evaluation {
     with_values(condition, [=](auto holds) {
       each(to, length, a, b, [=](double x, double y, size_t at) { return holds(at) != 0 ? x : y; });
     });
+  }
+
+  // For values under 2^51. Unlike `std::floor`, it vectorises.
+  static double floor(double value) {
+    constexpr double kRounder = 0x1.8p52;
+    const double nearest = value + kRounder - kRounder;
+    return nearest - (nearest > value ? 1.0 : 0.0);
   }
 
   // The result's bits are those of a hash. They are only ever copied, or mixed again.
@@ -203,7 +213,7 @@ class Evaluation {
     for (int32_t number : order_[extent]) {
       const Step& step = steps_[number];
       double* to = step.values;
-      if (step.op == Op::kInput) std::copy_n(step.input + first, length, to);
+      if (step.input) std::copy_n(step.input + first, length, to);
       if (step.operands[0] == kNone) continue;
       const Operand a = operand(step.operands[0], extent, place);
       const Operand b = operand(step.operands[1], extent, place);
@@ -217,7 +227,7 @@ class Evaluation {
         VTASIM_CASE(kMultiply, x * y)
         VTASIM_CASE(kProduct, x * y)
         VTASIM_CASE(kDivide, x / y)
-        VTASIM_CASE(kFloorDivide, std::floor(x / y))
+        VTASIM_CASE(kFloorDivide, floor(x / y))
         VTASIM_CASE(kLeast, x < y ? x : y)
         VTASIM_CASE(kMost, x > y ? x : y)
         VTASIM_CASE(kLess, x < y ? 1.0 : 0.0)
@@ -237,7 +247,8 @@ class Evaluation {
 
   // Blocks run along the long side. Columns are better where they fill one, as results lie that way.
   const bool rows_are_long_;
-  const Side long_, short_, sides_[3];
+  const Side long_, short_, sides_[2];
+  const std::vector<double> fixed_;
   std::vector<Step> steps_;
   std::vector<int32_t> wanted_, order_[kExtents];
   std::unique_ptr<Block[]> room_;

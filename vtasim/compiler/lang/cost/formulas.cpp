@@ -93,15 +93,15 @@ struct Sheet {
     return {tape, tape->add(std::move(term))};
   }
 
-  void evaluate(const std::vector<int32_t>& wanted, Inputs fixed, Inputs rows, Inputs columns,
-                Grids results) const {
+  void evaluate(const std::vector<int32_t>& wanted, const std::vector<double>& fixed, Inputs rows,
+                Inputs columns, Grids results) const {
     auto is_unknown = [&](int32_t term) { return size_t(term) >= tape->terms.size(); };
-    if (fixed.size() + rows.shape(0) + columns.shape(0) != tape->inputs || fixed.shape(1) != 1 ||
+    if (fixed.size() + rows.shape(0) + columns.shape(0) != tape->inputs ||
         results.size() != wanted.size() * rows.shape(1) * columns.shape(1) ||
         std::any_of(wanted.begin(), wanted.end(), is_unknown))
       throw std::logic_error("these arrays do not suit the sheet");
     auto side = [](const Inputs& of) { return Side{of.data(), of.shape(0), of.shape(1)}; };
-    Evaluation evaluation(*tape, wanted, side(fixed), side(rows), side(columns));
+    Evaluation evaluation(*tape, wanted, fixed, side(rows), side(columns));
     nb::gil_scoped_release released;
     evaluation.run(results.data());
   }

@@ -1,4 +1,4 @@
-"""A kernel's costs as formulas in its knobs and in the sizes of the scratchpads.
+"""A kernel's costs as formulas in its knobs, the scratchpads' sizes and the hardware's rates.
 
 The allocator and the closed form run once, on `Formula`s in place of numbers. What they wrote is
 then worked out natively, for thousands of schedules and for any design that traces alike.
@@ -6,8 +6,8 @@ then worked out natively, for thousands of schedules and for any design that tra
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -32,16 +32,21 @@ Term = int
 _NO_KNOBS = np.zeros((0, 1), np.int64)
 
 
-class Grid(NamedTuple):
-    """Schedules on a design. Between them, `rows` and `columns` have a line for each knob."""
+def hardware_of(config: Config, rates: Rates) -> list[float]:
+    """The inputs that are no knobs."""
+    return [*capacities(config).values(), config.depth(Memory.UOP), *vars(rates).values()]
 
-    config: Config
+
+class Grid(NamedTuple):
+    """Schedules on some hardware. Between them, `rows` and `columns` have a line for each knob."""
+
+    hardware: list[float]
     rows: Ints
     columns: Ints = _NO_KNOBS
 
 
 class CostModel:
-    def __init__(self, trace: Trace, rates: Rates) -> None:
+    def __init__(self, trace: Trace) -> None:
         self._sheet = sheet = formulas.Sheet()
         self.styles = choices.styles(trace.knobs)
         extents = {name: k.largest for name, k in trace.knobs.items() if k.role == Role.TILE}
@@ -49,7 +54,7 @@ class CostModel:
         self._extents = tuple(extents.values())
 
         room = {memory: sheet.input() for memory in capacities(trace.config)}
-        micro_ops = sheet.input()
+        micro_ops, rates = sheet.input(), Rates(*(sheet.input() for _ in fields(Rates)))
         allocation = Allocation(trace, {name: sheet.input() for name in self.knobs}, room)
         workload = Workload(allocation, rates, micro_ops)
         fitting, cycles = fits(room, allocation.needs()), estimate_cycles(workload)
@@ -69,19 +74,14 @@ class CostModel:
 
     def evaluate(self, terms: Iterable[Term], grid: Grid) -> Floats:
         """`[term, row, column]`."""
-        wanted, (config, rows, columns) = list(terms), grid
+        wanted, (hardware, rows, columns) = list(terms), grid
         results = np.empty((len(wanted), rows.shape[1], columns.shape[1]))
-        self._sheet.evaluate(wanted, _sizes(config), rows, columns, results)
+        self._sheet.evaluate(wanted, hardware, rows, columns, results)
         return results
 
-    def rehearse(self, config: Config, schedules: Ints, best_only: bool) -> Floats:
-        amounts = self.evaluate(self._rehearsed, Grid(config, schedules))
+    def rehearse(self, schedules: Grid, best_only: bool) -> Floats:
+        amounts = self.evaluate(self._rehearsed, schedules)
         return self._script.play(amounts[..., 0], best_only)
-
-
-@functools.lru_cache(maxsize=64)
-def _sizes(config: Config) -> Ints:
-    return np.array([*capacities(config).values(), config.depth(Memory.UOP)], np.int64)[:, None]
 
 
 def _distinctions(allocation: Allocation) -> list[Amount]:

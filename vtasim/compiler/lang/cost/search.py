@@ -12,8 +12,8 @@ import numpy as np
 
 from vtasim._native import formulas
 from vtasim.compiler.emitter import Ints
-from vtasim.compiler.lang.cost.model import CostModel, Floats, Grid
-from vtasim.compiler.space import capacities, require_fit
+from vtasim.compiler.lang.cost.model import CostModel, Floats, Grid, hardware_of
+from vtasim.compiler.space import Rates, capacities, require_fit
 from vtasim.isa import Config
 
 
@@ -41,29 +41,30 @@ _STEPS_FOR_EACH = 10_000
 
 
 def search(
-    model: CostModel, config: Config, effort: Effort
+    model: CostModel, config: Config, rates: Rates, effort: Effort
 ) -> tuple[dict[str, Ints], dict[str, Floats]]:
     """Schedules that fit, no two of which give the same program, and their costs."""
-    tilings, styles = _fitting_tilings(model, config), model.styles.every
+    hardware = hardware_of(config, rates)
+    tilings, styles = _fitting_tilings(model, config, hardware), model.styles.every
     if tilings.shape[1] * styles.shape[1] > effort.estimated:
-        tilings = _promising(model, config, tilings, max(1, effort.estimated // styles.shape[1]))
+        tilings = _promising(model, hardware, tilings, max(1, effort.estimated // styles.shape[1]))
     amounts = {"cycles": model.cycles} | ({} if effort.best_only else model.resources)
     wanted = model.digest, model.fits, model.steps, *amounts.values()
-    digests, fitting, steps, *grids = model.evaluate(wanted, Grid(config, tilings, styles))
+    digests, fitting, steps, *grids = model.evaluate(wanted, Grid(hardware, tilings, styles))
     cells = np.frombuffer(formulas.first_of_each(digests, fitting), np.int64)
     row, column = np.divmod(cells, styles.shape[1])
     knobs = np.concatenate((tilings.take(row, axis=1), styles.take(column, axis=1)))
     costs = {name: grid.take(cells) for name, grid in zip(amounts, grids, strict=True)}
     rows = _worth_rehearsing(costs["cycles"], steps.take(cells), effort.rehearsed)
     if len(rows):
-        played = model.rehearse(config, knobs.take(rows, axis=1), effort.best_only)
+        played = model.rehearse(Grid(hardware, knobs.take(rows, axis=1)), effort.best_only)
         costs["cycles"] = _behind_the_best(costs["cycles"], rows, played)
     return dict(zip(model.knobs, knobs, strict=True)), costs
 
 
-def _fitting_tilings(model: CostModel, config: Config) -> Ints:
+def _fitting_tilings(model: CostModel, config: Config, hardware: list[float]) -> Ints:
     tilings = model.tilings(max(capacities(config).values()))
-    grid = Grid(config, tilings, model.styles.leanest)
+    grid = Grid(hardware, tilings, model.styles.leanest)
     fitting = model.evaluate([model.fits], grid).ravel() != 0
     if not fitting.any():
         needs = model.evaluate(model.needs.values(), grid)[:, 0, 0]
@@ -72,10 +73,10 @@ def _fitting_tilings(model: CostModel, config: Config) -> Ints:
     return tilings.compress(fitting, axis=1)
 
 
-def _promising(model: CostModel, config: Config, tilings: Ints, count: int) -> Ints:
+def _promising(model: CostModel, hardware: list[float], tilings: Ints, count: int) -> Ints:
     """The tilings whose best typical style has the least closed-form cost."""
     (cycles,) = model.evaluate(
-        [model.cycles_if_fitting], Grid(config, tilings, model.styles.typical)
+        [model.cycles_if_fitting], Grid(hardware, tilings, model.styles.typical)
     )
     return tilings.take(np.sort(cycles.min(axis=1).argsort(kind="stable")[:count]), axis=1)
 

@@ -74,6 +74,13 @@ class Workload:
     def ring(self, ref: Ref) -> Ring:
         return self.allocation.ring_of[ref.tile]
 
+    def _transfer(self, memory: Memory) -> Amount:
+        """Cycles to move one element."""
+        rates = self.rates
+        slowdowns = {Memory.WGT: rates.weight_slowdown, Memory.OUT: rates.store_slowdown}
+        beats = most(1, self.config.element_bytes(memory) / rates.bus_bytes)
+        return beats * slowdowns.get(memory, 1)
+
     def _steps(self, statement: Statement) -> Amount:
         spans = frozenset(statement.target.spans + statement.reduced_spans())
         if spans not in self._mean_elements:
@@ -127,7 +134,7 @@ class Workload:
         turns = self.turns(site)
         different = listed * least(turns, acc * most(inp, wgt))
         loaded = where(different > self._micro_ops, listed * turns, different)
-        return loaded * self.rates.transfer(self.config, Memory.UOP)
+        return loaded * self._transfer(Memory.UOP)
 
     def _load(self, site: Site, load: Load) -> Work:
         ring, source, tiling, rates = self.ring(load.target), load.source, self.tiling, self.rates
@@ -160,7 +167,7 @@ class Workload:
         is_free = ring.memory == Memory.INP and (not source.pad or "pad" in self.config.extensions)
         if any(source.overhangs()) and not is_free:
             instructions = instructions + self._padding_loads(source, instructions, rows)
-        per_element = rates.transfer(self.config, ring.memory)
+        per_element = self._transfer(ring.memory)
         cycles = (
             elements * (1 + filled * (per_element - 1))
             + instructions * rates.load_overhead
@@ -221,9 +228,7 @@ class Workload:
         overhead = rates.store_overhead + max(stages, default=0)
         elements, (instructions, rows) = product(walk.mean for walk in walks), _rectangles(walks)
         cycles = (
-            elements * rates.transfer(self.config, Memory.OUT)
-            + instructions * overhead
-            + rows * rates.store_row
+            elements * self._transfer(Memory.OUT) + instructions * overhead + rows * rates.store_row
         )
         moved = elements * self.config.element_bytes(Memory.OUT)
         return Work(site, Unit.STORE, self.turns(site), cycles, instructions, moved)
