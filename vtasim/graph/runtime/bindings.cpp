@@ -1,9 +1,10 @@
-// The converts, for Python. A saved model decides their sizes, so each is checked against its array.
+// The converts, for Python. A saved model decides their sizes, so all are checked.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "core/converts.h"
@@ -152,7 +153,9 @@ struct Operand {
     how.centres = values_of(centres, how.stack * depth);
     how.towards = values_of(towards, how.stack * depth);
     if (window) {
-      const auto slide = [](const Sizes<6>& s) { return VtaSlide{s[0], s[1], s[2], s[3], s[4], s[5]}; };
+      const auto slide = [](const Sizes<6>& s) {
+        return VtaSlide{s[0], s[1], s[2], s[3], s[4], s[5]};
+      };
       how.down = slide((*window)[0]), how.across = slide((*window)[1]);
       require(taps() && depth % taps() == 0 && positions() && rows % positions() == 0);
     }
@@ -165,7 +168,8 @@ struct Operand {
   VtaMatrices source(const Matrices& x) const {
     if (!how.down.taps) return matrices_of(x, how.stack, how.rows, how.depth);
     const size_t planes = product(how.rows / positions(), how.stack, how.depth / taps());
-    const VtaMatrices images = matrices_of(x, 1, 1, product(planes, how.down.size, how.across.size));
+    const size_t size = product(planes, how.down.size, how.across.size);
+    const VtaMatrices images = matrices_of(x, 1, 1, size);
     require(images.depth_step == 1);
     return images;
   }

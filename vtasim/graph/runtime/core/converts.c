@@ -101,7 +101,8 @@ size_t vta_packed_bytes(const VtaLayout* layout) { return layout->stack * steps_
 INLINE size_t row_start(const Steps* steps, size_t matrix, size_t row) {
   const size_t start = matrix * steps->matrix;
   if (steps->block_rows == 1) return start + row * steps->row_block;
-  return start + row / steps->block_rows * steps->row_block + row % steps->block_rows * steps->lanes;
+  const size_t block = row / steps->block_rows, within = row % steps->block_rows;
+  return start + block * steps->row_block + within * steps->lanes;
 }
 
 INLINE void copy_each(int8_t* to, size_t to_step, const int8_t* from, size_t from_step,
@@ -133,7 +134,8 @@ INLINE int8_t* row_to_fill(const Steps* steps, int8_t* place, int8_t* spare) {
 INLINE void put_row(const Steps* steps, int8_t* place, int8_t* row, size_t length) {
   const size_t padding = steps->blocks * steps->lanes - length;
   if (padding) memset(row + length, 0, padding);
-  if (row != place) copy_blocks(place, steps->block, row, steps->lanes, steps->blocks, steps->lanes);
+  if (row != place)
+    copy_blocks(place, steps->block, row, steps->lanes, steps->blocks, steps->lanes);
 }
 
 INLINE const int8_t* packed_row(const Steps* steps, const int8_t* place, int8_t* spare) {
@@ -171,7 +173,8 @@ INLINE void weave(const int8_t* const planes[WORD], size_t count, int8_t* pixels
 }
 
 INLINE void unweave(const int8_t* pixels, size_t step, size_t bytes, size_t count,
-                    int8_t* restrict a, int8_t* restrict b, int8_t* restrict c, int8_t* restrict d) {
+                    int8_t* restrict a, int8_t* restrict b, int8_t* restrict c,
+                    int8_t* restrict d) {
   int8_t words[RUN * WORD] = {0};
   for (size_t first = 0; first < count; first += RUN) {
     const size_t run = least_of(RUN, count - first);
@@ -242,7 +245,8 @@ INLINE void quantise_image(const VtaQuantise* how, const Steps* steps, const flo
   for (size_t first = 0; first < steps->blocks * steps->lanes; first += bytes) {
     for (size_t at = 0, channel = first; at < WORD; at++, channel++)
       if (at < bytes && channel < how->layout.channels)
-        quantise_run(how, x + channel * area, area, how->gains + channel, 0, room + at * area, tally);
+        quantise_run(how, x + channel * area, area, how->gains + channel, 0, room + at * area,
+                     tally);
       else
         memset(room + at * area, 0, area);
     int8_t* place = packed + first / steps->lanes * steps->block + first % steps->lanes;
@@ -367,8 +371,8 @@ INLINE VtaTally dequantise(const VtaDequantise* how, const int8_t* packed, float
 
 // ---- The operands of wide products ----
 
-// For a window that lies within the image. Each of its lines is copied as `run` floats, of which the
-// next line overwrites those that are too many.
+// For a window that lies within the image. Each of its lines is copied as `run` floats, of which
+// the next line overwrites those that are too many.
 INLINE void unfold_lines(const VtaOperand* how, const float* corner, size_t channels, size_t run,
                          float* restrict row) {
   const size_t area = how->down.size * how->across.size, taps = how->across.taps;
@@ -403,7 +407,8 @@ INLINE void unfold(const VtaOperand* how, const float* images, size_t matrix, si
     for (size_t j = 0; j < across.taps; j++, row++) {
       const size_t y = top + i * down.dilation, x = left + j * across.dilation;
       if (y < down.size && x < across.size)  // One before the image has wrapped.
-        for (size_t at = 0; at < channels; at++) row[at * taps] = image[at * area + y * across.size + x];
+        for (size_t at = 0; at < channels; at++)
+          row[at * taps] = image[at * area + y * across.size + x];
       else
         for (size_t at = 0; at < channels; at++) row[at * taps] = 0;
     }
