@@ -16,7 +16,7 @@ from vtasim.errors import InputError
 from vtasim.graph.accuracy.comparison import TOLERANCE, Comparison, Moments, Yardstick
 from vtasim.graph.accuracy.digests import Digests, digest
 from vtasim.graph.accuracy.judged import batch_size, by_sample, choices, quiet_samples
-from vtasim.graph.accuracy.measuring import OutputComparisons
+from vtasim.graph.accuracy.measuring import MAX_LAYER_SAMPLES, OutputComparisons
 from vtasim.graph.accuracy.samples import Samples
 from vtasim.graph.accuracy.validity import Sighting, Validity
 from vtasim.graph.auto.widening import WORST_OVER_MEAN, Trial, ever_wider, excess, widen
@@ -179,8 +179,12 @@ class _Compilation:
         if not self.samples:
             feeds = self.samples.keeping(self._digests.noting(feeds))
         job = imported(self._source, self._inputs, precision, self._config)
-        job = replace(job, workers=self._workers, keeps_first=self._is_for_a_report)
+        # A pre-quantised model has several graphs, of which only one will be reported on.
+        keeps_first = self._is_for_a_report and not self._source.is_prequantised
+        job = replace(job, workers=self._workers, keeps_first=keeps_first)
         job = calibrated(job, self._pins, feeds)
+        if len(self.samples) > MAX_LAYER_SAMPLES:  # Then one run more or less hardly counts.
+            job.calibration.first.clear()
         first_axes = [one.shape[:1] for one in self._source.inputs[:1]]
         is_named = any(isinstance(size, str) for axis in first_axes for size in axis)
         # One sample's gradient may vanish, and a weight's has no row for each.

@@ -1,5 +1,7 @@
 """Random operators. A draw depends only on the run's seed and its node, so runs can be checked."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
