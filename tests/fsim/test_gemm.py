@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,26 @@ def test_every_pair_of_int8_values_is_exact(kernel, config, rows):
             b.gemm(steps, iter_in=256, dst_factor_in=1, src_factor_in=1)
         expected = np.outer(values[first : first + 8], values).reshape(-1, 1, 1) * config.block
         assert (accumulators(device, b) == expected).all()
+
+
+@pytest.mark.parametrize("kernel", kernels())
+def test_large_inputs_by_any_four_weights_of_one_sign_are_exact(kernel):
+    """AVX2 adds four such products as int16, up to the most that it can."""
+    rows, groups = (
+        7,
+        [(64, 64, 65, 65), (64, 65, 65, 65), (127,) * 4, (127, 127, 5, 0), (1, 1, 1, 1)],
+    )
+    tiles = np.zeros((1 + 4 * len(groups) + 1, 16, 16), np.int8)  # The first and last are light.
+    for at, (group, sign, first) in enumerate(itertools.product(groups, (1, -1), (0, 10))):
+        tiles[1 + at, 5 * at % 16, first + np.array([0, 1, 4, 5])] = sign * np.array(group)
+    tiles[0], tiles[tiles == -127] = 1, -128
+    b = Builder()
+    b.load(Memory.INP, b.buffer("inp", data=np.full((rows, 16), 127, np.int8)))
+    b.load(Memory.WGT, b.buffer("wgt", data=tiles))
+    columns = {"iter_out": len(tiles), "dst_factor_out": rows, "wgt_factor_out": 1}
+    b.gemm(b.micro_ops([(0, 0, 0)]), iter_in=rows, dst_factor_in=1, src_factor_in=1, **columns)
+    found = accumulators(Fsim(kernel=kernel), b)[: rows * len(tiles), 0]
+    assert np.array_equal(found, 127 * tiles.sum(2, np.int32).repeat(rows, 0))
 
 
 @pytest.mark.parametrize("kernel", kernels())

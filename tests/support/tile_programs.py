@@ -60,11 +60,16 @@ class Writer:
         weights = self.random_bytes(Memory.WGT)
         if rng.random() < 0.3:
             weights = thinned(weights, config.block, rng)
+        inputs = self.random_bytes(Memory.INP)
+        if rng.random() < 0.5:  # As after a ReLU, with weights that can nearly overflow an int16.
+            inputs = np.where(inputs < 0, 127, inputs).astype(np.int8)
+            inputs[rng.integers(inputs.size)] = -1
+            weights = np.where(rng.random(weights.size) < 0.01, weights, weights // 2)
         values = rng.integers(-(2**20), 2**20, (512, config.batch * config.block), np.int32)
         values[_VECTORS:][:16] &= 7
         values[_VECTORS + rng.integers(16), -1] = rng.choice([-1, 31, 32])
         self.values = b.buffer("values", data=values)
-        self.inputs = b.buffer("inputs", data=self.random_bytes(Memory.INP))
+        self.inputs = b.buffer("inputs", data=inputs)
         self.weights = b.buffer("weights", data=weights)
         self.out = b.buffer("out", data=np.zeros(4096 * config.element_bytes(Memory.OUT), np.int8))
         b.load(Memory.ACC, self.values)

@@ -36,7 +36,7 @@ class DataPath {
   // `tiles` starts at the product's first weights.
   Operands operands_at(const Indices& at, const int8_t* const* tiles) {
     return {acc_ + at.dst * lanes_, inp_ + at.src * lanes_ * kernel_.inp_bytes, tiles, block_,
-            panel_.data(), &lookahead_};
+            panel_.data(), spare_.data(), &lookahead_};
   }
 
   // The pass as a Start, if the plan's product can make it so.
@@ -46,7 +46,8 @@ class DataPath {
   void multiply(const Plan& plan, const Indices& at, const int8_t* const* tiles) {
     const auto own = recorder.keep<const int8_t*>({tiles + at.wgt, plan.wgt_tiles});
     perform_product(plan.steps, [this, &plan, dst = at.dst, src = at.src, tiles = own.data] {
-      kernel_.multiply({plan.products.data(), plan.products.size()}, operands_at({dst, src, 0}, tiles));
+      kernel_.multiply({plan.products.data(), plan.products.size()},
+                       operands_at({dst, src, 0}, tiles));
     });
   }
 
@@ -79,7 +80,7 @@ class DataPath {
   const size_t block_, lanes_;
   int32_t* const acc_;
   std::byte* const inp_;
-  Storage<std::byte> panel_{kPanelBytes};
+  Storage<std::byte> panel_{kPanelBytes}, spare_{kSpareBytes};
   Lookahead lookahead_;
 };
 

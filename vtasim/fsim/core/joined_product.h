@@ -54,7 +54,7 @@ class JoinedProduct {
   }
 
   // Moves the GEMMs that read any of these values of INP to a copy of their inputs. `copy(values)`
-  // returns where that starts, or zero if it made none. False if the product had better be done now.
+  // returns where that starts, or zero if it made none. False if the product must be done now.
   template <class Copy>
   bool rescue(const Stretch& doomed, Copy copy) {
     for (size_t at = risks_; at--;) {

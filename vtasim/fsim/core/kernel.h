@@ -23,6 +23,8 @@ constexpr size_t kPanelBytes = 20 * 1024;
 // How many slices of bytes that is, in whole 3x3 kernels for any number of columns up to the most.
 constexpr int kPanelSlices = 72;
 constexpr size_t kWidestPanel = 4;
+// Room for a copy of a product's inputs in another form.
+constexpr size_t kSpareBytes = 64 * 1024;
 
 // A place in the scratchpads. `acc` and `inp` count values, `tile` counts weight tiles, and `byte`
 // is where a slice starts within its tile.
@@ -30,7 +32,7 @@ struct Offset {
   int32_t acc, inp, tile, byte;
 };
 using Row = Offset;     // uses acc and inp
-using Column = Offset;  // uses acc, tile and byte; `inp` is its place in a Start's or Finish's values
+using Column = Offset;  // uses acc, tile and byte; `inp` is its place in a Start or a Finish
 using Tap = Offset;     // uses inp, tile and byte
 
 // A matrix product: for every row r, column c and tap t, the weight slice at `c + t` times the
@@ -68,6 +70,7 @@ struct Operands {
   const int8_t* const* wgt;  // a pointer per tile, each laid out as in DRAM
   size_t block;
   std::byte* panel;  // kPanelBytes, aligned to a cache line
+  std::byte* spare;  // kSpareBytes, likewise
   Lookahead* lookahead;
   // Only for a kernel that fuses passes, and a product that adds to each accumulator once.
   const Start* start = nullptr;

@@ -3,17 +3,12 @@
 #include "kernel.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
-#include <immintrin.h>
-
-#define VTASIM_TARGET __attribute__((target("avx2")))
-#include "kernel_panels.h"
+#include "kernel_avx2_bytes.h"
 #include "kernel_extremes.h"
 #include "kernel_passes.h"
 
 namespace vtasim::fsim {
 namespace {
-
-using Vector = __m256i;
 
 // Assembly, so that the compiler does not regroup the additions and run out of registers.
 VTASIM_TARGET inline void dot_add(Vector& sum, Vector inputs, Vector weights) {
@@ -21,18 +16,6 @@ VTASIM_TARGET inline void dot_add(Vector& sum, Vector inputs, Vector weights) {
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
       : "+x"(sum), "=&x"(products)
       : "x"(inputs), "x"(weights));
-}
-
-VTASIM_TARGET inline __m128i load_16(const void* from) {
-  return _mm_loadu_si128(static_cast<const __m128i*>(from));
-}
-
-VTASIM_TARGET inline Vector load_32(const void* from) {
-  return _mm256_loadu_si256(static_cast<const Vector*>(from));
-}
-
-VTASIM_TARGET inline Vector load_halves(const int8_t* low, const int8_t* high) {
-  return _mm256_inserti128_si256(_mm256_castsi128_si256(load_16(low)), load_16(high), 1);
 }
 
 // Writes four vectors of eight outputs by two inputs, `stride` apart. Each dword of `a` holds a
@@ -212,12 +195,16 @@ struct Diagonal {
   }
 };
 
+VTASIM_INLINE void multiply_dense(const Product& p, const Operands& m) {
+  if (!multiply_unsigned(p, m)) multiply_by_panels<Always<Packed<16>>>(p, m);
+}
+
 struct Shapes {
-  using Narrow = Always<Packed<8>>;
-  using Dense = Always<Packed<16>>;
-  using Diagonal = Always<fsim::Diagonal>;
+  static constexpr auto narrow = multiply_by_panels<Always<Packed<8>>>;
+  static constexpr auto dense = multiply_dense;
+  static constexpr auto diagonal = multiply_by_panels<Always<Diagonal>>;
+  static constexpr auto is_diagonal = Diagonal::suits;
   using Direct = fsim::Direct;
-  static constexpr auto is_diagonal = fsim::Diagonal::suits;
 };
 
 VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& shape) {

@@ -27,7 +27,8 @@ class ExtremeCounts {
     int8_t counts[2][kBytes];
     std::memcpy(counts[0], &highest_, kBytes), std::memcpy(counts[1], &lowest_, kBytes);
     uint16_t highest = 0, lowest = 0;
-    for (size_t lane = 0; lane < kBytes; ++lane) highest += counts[0][lane], lowest += counts[1][lane];
+    for (size_t lane = 0; lane < kBytes; ++lane)
+      highest += counts[0][lane], lowest += counts[1][lane];
     totals_.highest += highest, totals_.lowest += lowest;
     highest_ = lowest_ = Bytes{}, vectors_ = 0;
   }

@@ -192,11 +192,11 @@ struct Direct {
 
 template <class Dots>
 struct Shapes {
-  using Narrow = Always<Packed<Dots, 8>>;
-  using Dense = Always<Packed<Dots, kMaxSlice>>;
-  using Diagonal = Always<fsim::Diagonal<Dots>>;
+  static constexpr auto narrow = multiply_by_panels<Always<Packed<Dots, 8>>>;
+  static constexpr auto dense = multiply_by_panels<Always<Packed<Dots, kMaxSlice>>>;
+  static constexpr auto diagonal = multiply_by_panels<Always<Diagonal<Dots>>>;
+  static constexpr auto is_diagonal = Diagonal<Dots>::suits;
   using Direct = fsim::Direct<Dots>;
-  static constexpr auto is_diagonal = fsim::Diagonal<Dots>::suits;
 };
 
 }  // namespace

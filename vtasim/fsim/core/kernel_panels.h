@@ -1,8 +1,8 @@
 // Register blocking for the vector kernels. A few columns' weights are repacked into a panel, and
 // then every row passes over the panel, a register tile of rows at a time.
 //
-// `Shape` gives kRows and kColumns (the largest register tile), kTaps (the most that a panel
-// holds), kWork (the multiplications in a slice), `pack<columns>(...)` and
+// `Shape` gives `rows(columns)` (the most in a register tile), `taps(columns)` (the most that a
+// panel holds), kWork (the multiplications in a slice), `pack<columns>(...)` and
 // `tile<rows, columns>(...)`. Define VTASIM_TARGET first.
 #pragma once
 
@@ -47,7 +47,8 @@ VTASIM_INLINE void deliver(const Register (&sums)[kHeight][kWidth], RowAt row_at
   constexpr size_t kLanes = sizeof(Register) / sizeof(int32_t);
   using L = Lanes<kLanes>;
   using Values = typename L::Signed;
-#define VTASIM_EACH VTASIM_UNROLL for (int v = 0; v < kWidth; ++v) VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+#define VTASIM_EACH \
+  VTASIM_UNROLL for (int v = 0; v < kWidth; ++v) VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
   int32_t* acc[kWidth];
   VTASIM_UNROLL for (int v = 0; v < kWidth; ++v)
     acc[v] = m.acc + columns[v / kParts].acc + v % kParts * kLanes;
@@ -196,7 +197,6 @@ template <class Shapes, size_t kBlock>
 VTASIM_TARGET __attribute__((noinline)) void multiply_slices(Span<Product> products,
                                                              const Operands& operands) {
   using Direct = typename Shapes::Direct;
-  using Diagonal = typename Shapes::Diagonal;
   const Operands m = operands;
   const size_t block = kBlock ? kBlock : m.block;
   for (const Product& p : products) {
@@ -204,20 +204,19 @@ VTASIM_TARGET __attribute__((noinline)) void multiply_slices(Span<Product> produ
       for (const Column& column : p.columns)
         for (const Row& row : p.rows) Direct::dot(row, column, p.taps, m, block);
     } else if (is_diagonal<Shapes>(p, m, block)) {
-      multiply_by_panels<Diagonal>(p, operands);
+      Shapes::diagonal(p, operands);
     } else {
-      multiply_by_panels<typename Shapes::Dense>(p, operands);
+      Shapes::dense(p, operands);
     }
   }
 }
 
-// `Shapes` names a kernel's shapes: Narrow for a block of 8, and the others for slices of 16.
+// `Shapes` names a kernel's ways to multiply: `narrow` for a block of 8, the rest for slices of 16.
 template <class Shapes>
 void multiply_products(Span<Product> products, const Operands& m) {
-  using Narrow = typename Shapes::Narrow;
   if (m.block == kMaxSlice) return multiply_slices<Shapes, kMaxSlice>(products, m);
   if (m.block > kMaxSlice) return multiply_slices<Shapes, 0>(products, m);
-  for (const Product& p : products) multiply_by_panels<Narrow>(p, m);
+  for (const Product& p : products) Shapes::narrow(p, m);
 }
 
 }  // namespace

@@ -192,7 +192,8 @@ struct SlidingWide : Wide, Slides {
       _Pragma("GCC unroll 1") for (int q = 0; q < 4; ++q) {
         Vector weights[kWindow][kCols];
         VTASIM_UNROLL for (int t = 0; t < kWindow; ++t)
-          VTASIM_UNROLL for (int c = 0; c < kCols; ++c) weights[t][c] = panel[4 * (t * kCols + c) + q];
+          VTASIM_UNROLL for (int c = 0; c < kCols; ++c)
+            weights[t][c] = panel[4 * (t * kCols + c) + q];
         slide<FourInputs, kStride>(sums, weights, opaque(first + tap->inp + 4 * q));
       }
       panel += 4 * kWindow * kCols;
@@ -448,11 +449,11 @@ struct DiagonalChoice {
 };
 
 struct Shapes {
-  using Narrow = Always<fsim::Narrow>;
-  using Dense = DenseChoice;
-  using Diagonal = DiagonalChoice;
+  static constexpr auto narrow = multiply_by_panels<Always<Narrow>>;
+  static constexpr auto dense = multiply_by_panels<DenseChoice>;
+  static constexpr auto diagonal = multiply_by_panels<DiagonalChoice>;
+  static constexpr auto is_diagonal = Diagonal::suits;
   using Direct = fsim::Direct;
-  static constexpr auto is_diagonal = fsim::Diagonal::suits;
 };
 
 VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& shape) {

@@ -60,7 +60,8 @@ void Machine::reset() {
   if (extensions_) extensions_->reset();
 }
 
-[[gnu::noinline]] void Machine::note_extremes(uint32_t index, const Instruction& insn, Transfer& t) {
+[[gnu::noinline]] void Machine::note_extremes(uint32_t index, const Instruction& insn,
+                                              Transfer& t) {
   const int8_t* first = locate(insn, t, world_->dram);
   const Rectangle shape{t.rows, t.width * t.element_bytes, t.dram_stride * t.element_bytes, 0};
   act(shape.rows * shape.values, [=] {

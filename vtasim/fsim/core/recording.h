@@ -47,7 +47,9 @@ class Recording {
   }
 
   void note_uops(size_t segment, const int8_t* at, size_t size) { note(read_, segment, at, size); }
-  void note_store(size_t segment, const int8_t* at, size_t size) { note(stored_, segment, at, size); }
+  void note_store(size_t segment, const int8_t* at, size_t size) {
+    note(stored_, segment, at, size);
+  }
 
   // Call this when a run that it took has come to its end.
   void end(const Conditions& conditions) {
@@ -58,7 +60,8 @@ class Recording {
       const auto* at = reinterpret_cast<const int8_t*>(read.begin);
       uops_.push_back({at, {at, at + (read.end - read.begin)}});
     }
-    if (is_sound) conditions_ = conditions; else tape = {};
+    if (!is_sound) tape = {};
+    if (is_sound) conditions_ = conditions;
   }
 
  private:

@@ -34,7 +34,8 @@ class Scout {
     }
     const uint64_t lines = std::min(lines_, kMostLines);
     const uint64_t work = steps * design.batch * design.block * design.block;
-    const uint64_t pace = std::min((lines << Lookahead::kFractionBits) / work + 1, kMostLinesPerWork);
+    const uint64_t pace =
+        std::min((lines << Lookahead::kFractionBits) / work + 1, kMostLinesPerWork);
     return {{targets_.data(), size_}, uint32_t(lines), uint32_t(pace)};
   }
 

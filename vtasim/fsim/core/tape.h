@@ -24,7 +24,8 @@ class Tape {
     static_assert(std::is_trivially_copyable_v<T>);
     void* room = items.size ? allocate(items.size * sizeof(T)) : nullptr;
     if (!room) return items;
-    return {static_cast<const T*>(std::memcpy(room, items.data, items.size * sizeof(T))), items.size};
+    std::memcpy(room, items.data, items.size * sizeof(T));
+    return {static_cast<const T*>(room), items.size};
   }
 
   // `work` is about how many values it reads or writes.

@@ -10,7 +10,8 @@ namespace vtasim::fsim {
 
 class TileWork {
  public:
-  TileWork(DataPath& path, const int8_t* const* tiles) : path_(path), product_(path.lanes(), tiles) {}
+  TileWork(DataPath& path, const int8_t* const* tiles)
+      : path_(path), product_(path.lanes(), tiles) {}
 
   // The elements of ACC that it writes, and a stretch around the others that it reads.
   const Stretch& tile() const { return tile_; }
