@@ -70,13 +70,20 @@ void run_steps(const Steps& steps, const Operands& m) {
   const auto* inp = reinterpret_cast<const typename Step::Input*>(m.inp);
   const int8_t* held = m.wgt[0];
   Step step(held, block);
+  // Mostly one tile serves the whole of the inner loop.
+  const size_t together = inner.step.wgt ? 1 : inner.extent;
   for (size_t o = 0; o < outer.extent; ++o) {
-    for (size_t i = 0; i < inner.extent; ++i) {
+    for (size_t i = 0; i < inner.extent; i += together) {
       const int8_t* tile = m.wgt[o * outer.step.wgt + i * inner.step.wgt];
       if (tile != held) step = Step(held = tile, block);
-      const size_t dst = (o * outer.step.dst + i * inner.step.dst) * lanes;
-      const size_t src = (o * outer.step.src + i * inner.step.src) * lanes;
-      for (size_t row = 0; row < lanes; row += block) step(m.acc + dst + row, inp + src + row, lanes);
+      for (size_t row = 0; row < lanes; row += block) {
+        int32_t* dst = m.acc + (o * outer.step.dst + i * inner.step.dst) * lanes + row;
+        const auto* src = inp + (o * outer.step.src + i * inner.step.src) * lanes + row;
+        for (size_t left = together; left; --left) {
+          step(dst, src, lanes);
+          dst += inner.step.dst * lanes, src += inner.step.src * lanes;
+        }
+      }
     }
   }
 }
@@ -290,6 +297,12 @@ struct DepthwiseVnni {
   __m512i weights[kDepthwiseTaps];
   __m512i start;  // takes away what the inputs' offset adds
 
+  // Between the outputs' order and that in which each quarter of a vector has one of each group.
+  VTASIM_VNNI static __m512i transposed(__m512i lanes) {
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return _mm512_permutexvar_epi32(order, lanes);
+  }
+
   VTASIM_VNNI DepthwiseVnni(const int8_t* tile, size_t) {
     __m512i quarters[4], excess = _mm512_setzero_si512();
     std::memcpy(quarters, tile, sizeof quarters);
@@ -298,20 +311,19 @@ struct DepthwiseVnni {
           _mm512_add_epi32(_mm512_slli_epi32(lane_numbers(), 2), _mm512_set1_epi32(tap));
       const __m512i low = _mm512_permutex2var_epi32(quarters[0], words, quarters[1]);
       const __m512i high = _mm512_permutex2var_epi32(quarters[2], words, quarters[3]);
-      weights[tap] = _mm512_mask_blend_epi32(0xFF00, low, high);
+      weights[tap] = transposed(_mm512_mask_blend_epi32(0xFF00, low, high));
       excess = _mm512_dpbusd_epi32(excess, _mm512_set1_epi8(-128), weights[tap]);
     }
     start = _mm512_sub_epi32(_mm512_setzero_si512(), excess);
   }
 
   VTASIM_VNNI void operator()(int32_t* acc, const uint8_t* inp, size_t lanes) const {
-    const __m512i groups = _mm512_srli_epi32(lane_numbers(), 2);
     __m512i sum = start;
     for (size_t tap = 0; tap < kDepthwiseTaps; ++tap) {
       const __m128i inputs = _mm_loadu_si128(reinterpret_cast<const __m128i*>(inp + tap * lanes));
-      const __m512i spread = _mm512_permutexvar_epi32(groups, _mm512_zextsi128_si512(inputs));
-      sum = _mm512_dpbusd_epi32(sum, spread, weights[tap]);
+      sum = _mm512_dpbusd_epi32(sum, _mm512_broadcast_i32x4(inputs), weights[tap]);
     }
+    sum = transposed(sum);
     _mm512_storeu_si512(acc, _mm512_add_epi32(_mm512_loadu_si512(acc), sum));
   }
 };

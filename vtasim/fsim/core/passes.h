@@ -10,8 +10,27 @@
 
 namespace vtasim::fsim {
 
+// A reset as a pass, if its micro-ops are evenly spaced and with its loops fill a run of elements.
+inline std::optional<Pass> reset_as_pass(const Sweep& reset) {
+  const size_t first = reset.uops[0].dst;
+  const size_t spacing = reset.uops.size > 1 ? reset.uops[1].dst - first : 0;
+  for (size_t u = 0; u < reset.uops.size; ++u)
+    if (reset.uops[u].dst != first + u * spacing) return std::nullopt;
+  std::pair<size_t, size_t> loops[] = {{spacing, reset.uops.size},
+                                       {reset.factor_out.dst, reset.iter_out},
+                                       {reset.factor_in.dst, reset.iter_in}};
+  std::sort(std::begin(loops), std::end(loops));
+  size_t count = 1;
+  for (const auto& [step, extent] : loops) {
+    if (extent > 1 && step != count) return std::nullopt;
+    count *= extent;
+  }
+  return Pass{LaneOp::kZero, true, 0, uint32_t(first), uint32_t(count), 0, 0, 0, 0, 0};
+}
+
 // The sweep as a pass, if it visits each of a run of elements once and reads none of them as `src`.
 inline std::optional<Pass> as_pass(const Sweep& sweep) {
+  if (sweep.op == LaneOp::kZero) return reset_as_pass(sweep);
   if (sweep.uops.size != 1) return std::nullopt;
   struct Loop {
     size_t extent;
