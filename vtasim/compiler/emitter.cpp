@@ -86,9 +86,9 @@ class Stream {
 
   // `base` and `elements` are where the buffer lies, and `pad_base()` where the pad value does.
   // Gives the classes of rows that are at fault, or that pad only part of an element.
-  std::vector<Rows> copy(nb::handle copy, const nb::dict& outer, nb::handle given_rules, nb::handle times,
-                         Words common, int64_t base, int64_t elements, nb::callable pad_base,
-                         const std::vector<Extra>& extras) {
+  std::vector<Rows> copy(nb::handle copy, const nb::dict& outer, nb::handle given_rules,
+                         nb::handle times, Words common, int64_t base, int64_t elements,
+                         nb::callable pad_base, const std::vector<Extra>& extras) {
     const Rules rules(given_rules);
     const size_t places = nb::len(times);
     const Column when(times, places);

@@ -30,7 +30,8 @@ class Evaluation {
   Evaluation(const Tape& tape, const std::vector<int32_t>& wanted, const std::vector<double>& fixed,
              Side rows, Side columns)
       : rows_are_long_(columns.length < std::min(rows.length, kBlock)),
-        long_(rows_are_long_ ? rows : columns), short_(rows_are_long_ ? columns : rows), sides_{rows, columns}, fixed_(fixed) {
+        long_(rows_are_long_ ? rows : columns), short_(rows_are_long_ ? columns : rows),
+        sides_{rows, columns}, fixed_(fixed) {
     translate(tape, wanted);
     give_out_room();
   }
@@ -100,7 +101,8 @@ class Evaluation {
     return number;
   }
 
-  // The operands with the fewest values go first, so that most of the chain is cheap.
+  // The operands with the fewest values go first, so that most of the chain is cheap. The order
+  // decides how a product rounds, and so how ties between schedules fall.
   int32_t chain(Op op, std::vector<int32_t> operands) {
     const size_t sizes[kExtents] = {0, long_.length, short_.length, long_.length * short_.length};
     std::stable_sort(operands.begin(), operands.end(), [&](int32_t a, int32_t b) {
@@ -128,8 +130,10 @@ class Evaluation {
         step_of[number] = leaf(term);
       else if (term.op == Op::kProduct || term.op == Op::kDigest)
         step_of[number] = chain(term.op, operands);
+      else if (term.op == Op::kWhere)
+        step_of[number] = add(term.op, {operands[0], operands[1], operands[2]});
       else
-        step_of[number] = add(term.op, {operands[0], operands[1], operands.size() > 2 ? operands[2] : kNone});
+        step_of[number] = add(term.op, {operands[0], operands[1], kNone});
     }
     for (int32_t term : wanted) wanted_.push_back(step_of[term]);
   }

@@ -137,7 +137,8 @@ VTASIM_BINDINGS(formulas, module) {
   formula_type = reinterpret_cast<PyTypeObject*>(formula.ptr());
   auto define = [&](const char* name, const char* reflected, Op op) {
     formula.def(name, [op](nb::handle a, nb::handle b) { return simplest(op, a, b); });
-    if (reflected) formula.def(reflected, [op](nb::handle a, nb::handle b) { return simplest(op, b, a); });
+    if (reflected)
+      formula.def(reflected, [op](nb::handle a, nb::handle b) { return simplest(op, b, a); });
   };
   define("__add__", "__radd__", Op::kAdd);
   define("__sub__", "__rsub__", Op::kSubtract);
