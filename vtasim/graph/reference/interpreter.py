@@ -123,10 +123,22 @@ def _converted(node: ir.Convert, rounds: bool, x: Array, *others: Array) -> Any:
         case ir.Dequantise(shape, scales, zero, recipe):
             if rounds and recipe and (x.max() == ir.INT8_MAX or x.min() == ir.INT8_MIN):
                 given = {n: y.astype("f") for n, y in zip(node.inputs[1:], others, strict=True)}
-                unclipped = _follow(recipe, given, rounds=False)[recipe[-1].output]
-                is_at_an_end = (x == ir.INT8_MAX) | (x == ir.INT8_MIN)
-                x = np.where(is_at_an_end & (np.abs(unclipped - x) > 1), unclipped, x)
+                x = _unclipped(x, recipe, given)
             return ((x - np.float32(zero) if zero else x) * ir.along(scales, 1, 4)).reshape(shape)
+
+
+def _unclipped(x: Array, recipe: Sequence[Node], given: dict[str, Array]) -> Array:
+    """Mostly just a few scores are at an end of int8, so only their channels are made again."""
+    is_at_an_end, last = (x == ir.INT8_MAX) | (x == ir.INT8_MIN), recipe[-1]
+    channels: Array | slice = slice(None)
+    if isinstance(last, ir.Product) and last.groups == 1 and not last.inputs[1:]:
+        channels = np.flatnonzero(is_at_an_end.any((0, 2, 3)))
+        last = layers.with_only_channels(last, channels)
+    again = _follow((*recipe[:-1], last), given, rounds=False)[last.output]
+    steps, clipped = x.astype(again.dtype), x[:, channels]
+    is_clipped = is_at_an_end[:, channels] & (np.abs(again - clipped) > 1)
+    steps[:, channels] = np.where(is_clipped, again, clipped)
+    return steps
 
 
 def _scanned(node: ir.Scan, rounds: bool, *inputs: Array) -> tuple[Array, ...]:

@@ -1,6 +1,7 @@
 """Products, pools, sums and moves: in floats, and in int8 on tensors in device memory."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,20 @@ def int8_layer(node: ir.Activated, x: Array, *others: Array, rounds: bool) -> Ar
         weights = node.kernel.reshape(len(node.kernel), -1).sum(1, np.int64)
         sums += by_channel(node.pad_value * weights, sums)
     return rescaled(sums, node.rescale, *others)
+
+
+def with_only_channels(node: ir.Product, channels: Array) -> ir.Product:
+    """An int8 layer of one group and no residual, cut down to some of its output channels."""
+
+    def of(values: Any) -> Any:
+        return np.ravel(values)[channels] if np.size(values) > 1 else values
+
+    whole = node.rescale
+    assert whole
+    vectors = ("bias", "rounding", "shifts", "multipliers")
+    part = whole._replace(**{name: of(getattr(whole, name)) for name in vectors})
+    part = part._replace(limits=tuple(map(of, whole.limits)))
+    return replace(node, kernel=node.kernel[channels], rescale=part)
 
 
 def moved(node: ir.Move, x: Array, *others: Array) -> Array:
