@@ -15,8 +15,10 @@ class Backlog {
   Backlog(const Design& design, const Kernel& kernel, DataPath& path, const int8_t* const* tiles)
       : path_(path),
         value_bytes_(kernel.inp_bytes),
-        inp_values_(design.depth[kInp] * path.lanes()),
-        works_(kMostTiles, TileWork(path, tiles)) {}
+        inp_values_(design.depth[kInp] * path.lanes()) {
+    works_.reserve(kMostTiles);
+    while (works_.size() < kMostTiles) works_.emplace_back(path, tiles);
+  }
 
   void add(const Pass& pass) { work_on(tile_of(pass), operands_of(pass)).add(pass); }
 

@@ -131,14 +131,14 @@ struct Direct {
   }
 };
 
-// Slices of 16 with weights on the diagonal alone. For each tap, the panel holds the diagonal
-// twice: with only the even outputs' weights, then with only the odd ones'.
+// Slices of 16 with weights on the diagonal alone. Two taps are multiplied at a time, and the panel
+// holds their diagonals interleaved. An odd last tap goes with itself, under weights of zero.
 struct Diagonal {
   static constexpr int kColumns = 1, kTaps = 256;
-  static constexpr int rows(int) { return 6; }
+  static constexpr int rows(int) { return 5; }
   static constexpr int taps(int) { return kTaps; }
   static constexpr size_t kWork = kMaxSlice * kMaxSlice;
-  static_assert(2 * kTaps * sizeof(Vector) <= kPanelBytes);
+  static_assert(kTaps * sizeof(Vector) <= kPanelBytes);
 
   // The place of each weight of outputs `output` and `output + 1` that is on the diagonal.
   VTASIM_INLINE static Vector on_diagonal(int output) {
@@ -157,16 +157,22 @@ struct Diagonal {
     return true;
   }
 
+  VTASIM_INLINE static Vector diagonal_of(const int8_t* slice, size_t block) {
+    Vector both = {};
+    VTASIM_UNROLL for (int output = 0; output < 16; output += 2)
+      both |= load_two(slice, output, block);
+    return _mm256_cvtepi8_epi16(_mm256_castsi256_si128(both) | _mm256_extracti128_si256(both, 1));
+  }
+
   template <int kCols>
   VTASIM_TARGET static void pack(const Column* columns, Span<Tap> taps, const Operands m) {
     auto* to = reinterpret_cast<Vector*>(m.panel);
-    for (const Tap& tap : taps) {
-      const int8_t* slice = slice_at(m, *columns, tap);
-      Vector both = {};
-      VTASIM_UNROLL for (int output = 0; output < 16; output += 2)
-        both |= load_two(slice, output, m.block);
-      *to++ = _mm256_cvtepi8_epi16(_mm256_castsi256_si128(both));
-      *to++ = _mm256_cvtepi8_epi16(_mm256_extracti128_si256(both, 1));
+    for (size_t t = 0; t < taps.size; t += 2) {
+      const Vector first = diagonal_of(slice_at(m, *columns, taps[t]), m.block);
+      const Vector second =
+          t + 1 < taps.size ? diagonal_of(slice_at(m, *columns, taps[t + 1]), m.block) : Vector{};
+      to[t] = _mm256_unpacklo_epi16(first, second);
+      to[t + 1] = _mm256_unpackhi_epi16(first, second);
     }
   }
 
@@ -174,20 +180,23 @@ struct Diagonal {
   VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
                                  const Operands& m) {
     const auto* panel = reinterpret_cast<const Vector*>(m.panel);
-    Vector even[kHeight] = {}, odd[kHeight] = {};
-    for (const Tap& tap : taps) {
-      const int16_t* inp = reinterpret_cast<const int16_t*>(m.inp) + tap.inp;
-      VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
-        const Vector x = load_32(inp + rows[r].inp);
-        dot_add(even[r], x, panel[0]);
-        dot_add(odd[r], x, panel[1]);
-      }
-      panel += 2;
-    }
+    const auto* inp = reinterpret_cast<const int16_t*>(m.inp);
     Vector totals[kHeight][2];
+    ptrdiff_t inputs[kHeight];
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+      inputs[r] = rows[r].inp, totals[r][0] = totals[r][1] = Vector{};
+    size_t t = 0;
+    do {
+      const int16_t* first = inp + taps[t].inp;
+      const int16_t* second = inp + taps[std::min(t + 1, taps.size - 1)].inp;
+      VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
+        const Vector a = load_32(first + inputs[r]), b = load_32(second + inputs[r]);
+        dot_add(totals[r][0], _mm256_unpacklo_epi16(a, b), panel[t]);
+        dot_add(totals[r][1], _mm256_unpackhi_epi16(a, b), panel[t + 1]);
+      }
+    } while ((t += 2) < taps.size);
     VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) {
-      const Vector low = _mm256_unpacklo_epi32(even[r], odd[r]);
-      const Vector high = _mm256_unpackhi_epi32(even[r], odd[r]);
+      const Vector low = totals[r][0], high = totals[r][1];
       totals[r][0] = _mm256_permute2x128_si256(low, high, 0x20);
       totals[r][1] = _mm256_permute2x128_si256(low, high, 0x31);
     }
@@ -213,7 +222,7 @@ VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& 
     int16_t* dst = reinterpret_cast<int16_t*>(to) + y * r.to_stride;
     const int8_t* src = from + y * r.from_stride;
     size_t x = 0;
-    for (; x + 16 <= r.values; x += 16)
+    _Pragma("GCC unroll 4") for (; x + 16 <= r.values; x += 16)
       _mm256_storeu_si256(reinterpret_cast<Vector*>(dst + x),
                           _mm256_cvtepi8_epi16(load_16(src + x)));
     for (; x < r.values; ++x) dst[x] = src[x];
@@ -223,20 +232,25 @@ VTASIM_TARGET void load_inp(std::byte* to, const int8_t* from, const Rectangle& 
   }
 }
 
+// Of sixteen values from each.
+VTASIM_INLINE Vector low_bytes(const int32_t* first, const int32_t* last) {
+  const Vector mask = _mm256_set1_epi32(0xFF), in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  const Vector words[] = {_mm256_packus_epi32(load_32(first) & mask, load_32(first + 8) & mask),
+                          _mm256_packus_epi32(load_32(last) & mask, load_32(last + 8) & mask)};
+  return _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words[0], words[1]), in_order);
+}
+
 VTASIM_TARGET void store_out(int8_t* to, const int32_t* from, const Rectangle& shape) {
   const Rectangle r = shape;
-  const Vector low_byte = _mm256_set1_epi32(0xFF);
-  const Vector in_order = _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0);
   for (size_t y = 0; y < r.rows; ++y) {
     int8_t* dst = to + y * r.to_stride;
     const int32_t* src = from + y * r.from_stride;
     size_t x = 0;
-    for (; x + 16 <= r.values; x += 16) {
-      const Vector words =
-          _mm256_packus_epi32(load_32(src + x) & low_byte, load_32(src + x + 8) & low_byte);
-      const Vector bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words, words), in_order);
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(dst + x), _mm256_castsi256_si128(bytes));
-    }
+    for (; x + 32 <= r.values; x += 32)
+      _mm256_storeu_si256(reinterpret_cast<Vector*>(dst + x), low_bytes(src + x, src + x + 16));
+    for (; x + 16 <= r.values; x += 16)
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(dst + x),
+                       _mm256_castsi256_si128(low_bytes(src + x, src + x)));
     for (; x < r.values; ++x) dst[x] = int8_t(src[x]);
   }
 }
