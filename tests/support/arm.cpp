@@ -13,7 +13,8 @@ int main(int argc, char** argv) {
     std::cout << kernel->name << '\n';
     Machine machine(design, *kernel);
     for (int left = read<int>(); left; --left) {
-      const Outcome outcome = run(machine, read_program(), std::nullopt, [] {});
+      const int runs = left % 2 ? 1 : 3;  // A third run plays a recording. A lone program runs once.
+      const Outcome outcome = run(machine, read_program(), std::nullopt, [] {}, runs);
       if (outcome.ending != "done") return std::cerr << outcome.ending, 1;
       std::cout << outcome.memory;
     }
