@@ -272,16 +272,18 @@ def test_workers_run_at_once_report_progress_and_stop_at_an_error():
     rows, _, _ = classifier(1)
     np.save("data.npy", rows)
     model, heard = compile_model("m.onnx", [*-rows[:, None]]), []
-    together = threading.Barrier(3, timeout=60)
+    together, met = threading.Barrier(3, timeout=60), set()
 
-    def open_together(config):
-        if threading.current_thread() is not threading.main_thread():
-            together.wait()
-        return Fsim(config)
+    class Meeting(Fsim):
+        def run(self, program, regions):
+            if (thread := threading.current_thread()) not in (threading.main_thread(), *met):
+                met.add(thread)
+                together.wait()
+            return super().run(program, regions)
 
     options = {"workers": 3, "on_progress": lambda *counts: heard.append(counts)}
-    evaluate(model, "m.onnx", "data.npy", device=open_together, **options)
-    assert heard == [(done, 101) for done in range(102)]
+    evaluate(model, "m.onnx", "data.npy", device=Meeting, **options)
+    assert len(met) == 3 and heard == [(done, 101) for done in range(102)]
 
     class Failing(Fsim):
         def run(self, program, regions):

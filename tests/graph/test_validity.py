@@ -20,6 +20,7 @@ from vtasim.graph import (
 from vtasim.graph.accuracy import validity
 from vtasim.graph.reference import interpreter
 from vtasim.isa import Config, execute
+from vtasim.rpc import Server
 
 F = np.float32
 pytestmark = pytest.mark.filterwarnings("ignore::vtasim.graph.AccuracyWarning")
@@ -274,3 +275,14 @@ def test_several_workers_give_and_refuse_what_one_does(model, cli, tmp_path, mon
         assert report["correct"] and refused.code == 1 and "bad.npy[1]: the model" in refused.err
         results.append((np.load("y.npy").tolist(), report["accuracy"], refused.err))
     assert results[0] == results[1]
+
+
+@pytest.mark.timeout(60)
+def test_more_workers_than_a_server_has_devices_still_end(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = Net()
+    onnx.save(convolutions(net), "m.onnx")
+    np.save("x.npy", net.normal(4, 8, 10, 10))
+    with Server(Fsim(), "fsim") as server:
+        flags = "--remote", server.address, "--workers", 2, "--json"
+        assert cli("infer", "m.onnx", "x.npy", *flags).json()["cycles"]

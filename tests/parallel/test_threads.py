@@ -29,6 +29,13 @@ def test_an_error_in_one_thread_stops_the_runs_of_the_others():
 
 
 @pytest.mark.timeout(60)
+def test_more_threads_than_tools_take_turns_to_end():
+    only_tool = threading.Lock()
+    pairs = in_threads(lambda _, item: -item, range(9), lambda: only_tool, threads=3)
+    assert list(pairs) == [(item, -item) for item in range(9)]
+
+
+@pytest.mark.timeout(60)
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize(("bad", "count"), [((), 0), ((), 30), ((0,), 3), ((11, 12), 13)])
 def test_results_and_errors_come_as_a_loop_would_give_them(threads, bad, count):

@@ -36,12 +36,12 @@ def in_threads(
     """
     rest = iter(items)
     for first in itertools.islice(rest, 1):
-        with open_tool() as tool:
+        crew = _Crew(work, [open_tool] * (threads - 1))
+        # The first tool closes before the crew does, since a thread may be waiting for its device.
+        with contextlib.closing(crew), open_tool() as tool:
             for item in itertools.chain([first], rest if threads == 1 else ()):
                 yield item, work(tool, item)
-            tools: list[Callable[[], AbstractContextManager[Tool]]] = [open_tool] * (threads - 1)
-            tools.insert(0, lambda: contextlib.nullcontext(tool))
-            with contextlib.closing(_Crew(work, iter(tools))) as crew:
+            with crew.borrowing(tool):
                 yield from crew.results(rest, _AHEAD * threads)
 
 
@@ -55,19 +55,28 @@ def mapped(
 
 
 class _Crew(Generic[Tool, Item, Value]):
-    """It gains a thread for each item, until it has one for each of the `tools`."""
+    """It gains a thread for each item, until it has one for each way to open a tool."""
 
     def __init__(
         self,
         work: Callable[[Tool, Item], Value],
-        tools: Iterator[Callable[[], AbstractContextManager[Tool]]],
+        openers: Iterable[Callable[[], AbstractContextManager[Tool]]],
     ) -> None:
-        self._work, self._tools, self._stop = work, tools, threading.Event()
+        self._work, self._openers, self._stop = work, deque(openers), threading.Event()
         self._threads: list[threading.Thread] = []
         self._waiting = queue.SimpleQueue[tuple[int, Item] | None]()
         #: An item's place, its result and its error. A tool that fails has no place.
         self._finished = queue.SimpleQueue[tuple[int | None, Any, BaseException | None]]()
         self._early: dict[int | None, tuple[Any, BaseException | None]] = {}
+
+    @contextlib.contextmanager
+    def borrowing(self, tool: Tool) -> Iterator[None]:
+        """Its first thread uses a tool that is open already. The work ends with the block."""
+        self._openers.appendleft(lambda: contextlib.nullcontext(tool))
+        try:
+            yield
+        finally:
+            self._dismiss(self._threads[:1])
 
     def results(self, items: Iterator[Item], ahead: int) -> Iterator[tuple[Item, Value]]:
         started, failure = deque[tuple[int, Item]](), None
@@ -89,7 +98,8 @@ class _Crew(Generic[Tool, Item, Value]):
 
     def _start(self, job: tuple[int, Item]) -> None:
         self._waiting.put(job)
-        for open_tool in itertools.islice(self._tools, 1):
+        if self._openers:
+            open_tool = self._openers.popleft()
             # As daemons they let a second Ctrl-C end the process, even while one waits for a lease.
             thread = threading.Thread(target=self._serve, args=[open_tool], daemon=True)
             thread.start()
@@ -117,8 +127,12 @@ class _Crew(Generic[Tool, Item, Value]):
         return item, value
 
     def close(self) -> None:
+        self._dismiss(self._threads)
+
+    def _dismiss(self, awaited: list[threading.Thread]) -> None:
+        """Tells every thread to end, and waits for these."""
         self._stop.set()
         for _ in self._threads:
             self._waiting.put(None)
-        for thread in () if sys.is_finalizing() else self._threads:  # Then none can run.
+        for thread in () if sys.is_finalizing() else awaited:  # Then none can run.
             thread.join()

@@ -226,8 +226,18 @@ class DeviceOptions(RemoteOptions, BackendOptions):
 
     @contextlib.contextmanager
     def open_for_workers(self, config: "Config") -> Iterator[tuple[dict[str, Any], Opener]]:
-        """What the first device is, and how each worker gets one, starting with that."""
-        with self.open(config) as first:
-            about, unused = describe_device(first), [contextlib.nullcontext(first)]
+        """What the first device is, and how each worker gets one, starting with that.
+
+        The first worker closes its own too, since another may be waiting for the same device.
+        """
+        with contextlib.ExitStack() as holding:
+            first = holding.enter_context(self.open(config))
+
+            @contextlib.contextmanager
+            def hand_over() -> Iterator["Device"]:
+                with holding:
+                    yield first
+
+            about, unused = describe_device(first), [hand_over()]
             note_if_virtual(about)
             yield about, lambda: unused.pop() if unused else self.open(config)
