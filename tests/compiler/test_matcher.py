@@ -1,6 +1,7 @@
 """The matcher against a direct interpreter of loop nests."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -233,6 +234,30 @@ def test_errors_print_the_nest_and_name_the_loop(copy, loop, cause):
     with pytest.raises(CopyError, match=f"loop {loop} .*{cause}") as refused:
         match(copy, DEFAULT)
     assert f"for {loop} in range({copy.loops[loop]}):    <-- here" in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("copy", "position", "cause"),
+    [
+        (Copy(Memory.INP, {"a": 5}, a, a * (1 << 62)), 0, "more than 64 bits"),
+        (Copy(Memory.INP, {"a": 5}, a, a, [a < 1 << 70]), 0, "more than 64 bits"),
+        (Copy(Memory.INP, {}, 0, 0, pad_if=[sys.maxsize <= LANE * 3]), 0, "more than 64 bits"),
+        (Copy(Memory.INP, {}, 0, tile), 1 << 63, "tile is given 9223372036854775808"),
+        (Copy(Memory.INP, {}, 0, tile), 2.5, "tile is given 2.5"),
+        (Copy(Memory.INP, {}, 0, tile), None, "tile is given None"),
+        (Copy(Memory.INP, {"a": 2.0}, a, a), 0, "loop a .* whole"),
+    ],
+)
+def test_numbers_that_no_int64_holds_are_refused(copy, position, cause):
+    with pytest.raises(CopyError, match=cause):
+        match(copy, DEFAULT, {"tile": position})
+
+
+@pytest.mark.parametrize("position", [np.array(3), np.uint8(3), 3.0])
+def test_any_whole_number_can_place_a_copy(position):
+    copy = Copy(Memory.INP, {"a": 4}, a, a + tile, [a < sys.maxsize])
+    (transfer,) = match(copy, DEFAULT, {"tile": position}).transfers
+    assert (transfer.dram_base, transfer.x_size) == (3, 4)
 
 
 def test_misuse_is_explained():

@@ -8,12 +8,13 @@ split of loops, and no place for a guard or a pad, is a special case. `cells.h` 
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from vtasim.isa.fields import layout
 MAX_POINTS = 1 << 22
 #: Loading this many bytes twice costs about as much as one more instruction.
 _BRIDGE_BYTES = 1024
+_LARGEST = (1 << 63) - 1
 
 
 class Transfer(NamedTuple):
@@ -110,8 +112,10 @@ def match(
     """
     nest = Nest(copy, config, outer or {})
     nest.check_form(portable)
+    values = nest.outer_values()
+    nest.check_reach(values)
     rules = rules_for(copy.memory, copy.pad_value, config, portable)
-    transfers, cells, fault = native.match(copy, dict(outer or {}), rules)
+    transfers, cells, fault = native.match(copy, values, rules)
     nest.check_points(*fault)
     partial = tuple(
         PartialElement(sram, dram, tuple(not first <= lane < end for lane in range(config.block)))
@@ -188,6 +192,35 @@ class Nest:
             limits = np.iinfo(pad_dtype(copy.memory))
             if not limits.min <= copy.pad_value <= limits.max:
                 self.fail(None, f"its pad value is not an {limits.dtype}", "use one that fits")
+
+    def outer_values(self) -> dict[str, int]:
+        """Those that the copy uses, as Python's integers."""
+        used = {name for index in self._indices() for name, _ in index.terms}
+        return {name: self._whole(name, self.outer[name]) for name in self.outer if name in used}
+
+    def check_reach(self, values: Mapping[str, int]) -> None:
+        """The native loops would wrap round."""
+        ends = {name: (value, value) for name, value in values.items()}
+        for name, extent in self.copy.loops.items():
+            if not hasattr(extent, "__index__") or extent > _LARGEST:
+                self.fail(name, "is not a valid loop", "give it a whole extent of up to 64 bits")
+            ends[name] = 0, int(extent) - 1
+        ends["lane"] = -1, self.config.block  # A pad's edge is sought one lane beyond each end.
+        for index in self._indices():
+            parts = [sorted(factor * end for end in ends[name]) for name, factor in index.terms]
+            extremes = map(sum, zip((index.constant, index.constant), *parts, strict=True))
+            numbers = index.constant, *(factor for _, factor in index.terms), *extremes
+            if max(map(abs, numbers)) > _LARGEST:
+                self.fail(None, f"{index} takes more than 64 bits", "use smaller numbers")
+
+    def _indices(self) -> list[Affine]:
+        return [self.sram, self.dram, *(c.margin for c in (*self.copy.guards, *self.copy.pad_if))]
+
+    def _whole(self, name: str, value: Any) -> int:
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if value == int(value) and abs(int(value)) <= _LARGEST:
+                return int(value)
+        self.fail(None, f"{name} is given {value!r}", "give a whole number of up to 64 bits")
 
     def check_points(self, fault: int, element: int, *points: int) -> None:
         """`points` are the two that write `element`, if that is the fault."""
