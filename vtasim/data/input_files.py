@@ -16,6 +16,10 @@ from vtasim.files import note_input
 from vtasim.parallel.threads import mapped
 
 _SUFFIXES = (*pictures.SUFFIXES, ".npy", ".npz")
+#: A file of arrays is held whole, so a larger one is read only when its turn comes.
+_MOST_BYTES_AHEAD = 1 << 22
+#: One run's files in words, their arrays, and the inputs as those bind them.
+_Read = tuple[str, dict[str, Array], list[Input]]
 
 
 def joined(outputs: Sequence[Array]) -> Array:
@@ -91,7 +95,7 @@ class InputFiles:
     A run takes a file for each input, or one `.npz` of them all, as `file_names` says. For a model
     of one input, pictures are grouped to fill its batch, and a batch of one takes each row of
     an array in turn. With `regroup`, the rows of any arrays are grouped like pictures.
-    `workers` threads read a few files ahead.
+    `workers` threads read a few pictures or small files ahead.
     """
 
     def __init__(
@@ -116,8 +120,7 @@ class InputFiles:
     def batches(self, inputs: Sequence[Input]) -> Iterator[Batch]:
         """For inputs whose dimensions are all bound."""
         waiting: list[tuple[str, Array]] = []
-        runs = runs_of(self._paths, inputs)
-        for source, arrays, _ in mapped(lambda run: self._read(run, inputs), runs, self._workers):
+        for source, arrays, _ in self._read_all(inputs):
             if len(inputs) > 1 or not inputs[0].shape:
                 yield Batch(arrays, [source], padded=False)
                 continue
@@ -133,10 +136,15 @@ class InputFiles:
     def feeds(self, inputs: Sequence[Input]) -> Iterator[dict[str, Array]]:
         return (batch.feed for batch in self.batches(inputs))
 
-    def _read(
-        self, files: Sequence[File], inputs: Sequence[Input]
-    ) -> tuple[str, dict[str, Array], list[Input]]:
-        """One run's files in words, their arrays, and the inputs as those bind them."""
+    def _read_all(self, inputs: Sequence[Input]) -> Iterator[_Read]:
+        def ahead(files: list[File]) -> tuple[list[File], _Read | None]:
+            is_light = all(_is_light(file.path) for file in files)
+            return files, self._read(files, inputs) if is_light else None
+
+        for files, read in mapped(ahead, runs_of(self._paths, inputs), self._workers):
+            yield read or self._read(files, inputs)
+
+    def _read(self, files: Sequence[File], inputs: Sequence[Input]) -> _Read:
         by_name, feed, saved_shapes = {one.name: one for one in inputs}, {}, {}
         loose = self._regroup or inputs[0].shape[:1] == (1,)  # Then any count of rows does.
         for path, keys in files:
@@ -159,6 +167,14 @@ class InputFiles:
                 f"{source}: the model has {' and '.join(map(str, inputs))}, but was given "
                 f"{'an array' if len(arrays) == 1 else 'arrays'} of {given}"
             ) from None
+
+
+def _is_light(path: Path) -> bool:
+    """Whether it takes little memory once it is read. A picture shrinks to its input's size."""
+    with contextlib.suppress(OSError):  # Reading it will say what is wrong.
+        is_picture = path.name.lower().endswith(pictures.SUFFIXES)
+        return is_picture or path.stat().st_size <= _MOST_BYTES_AHEAD
+    return False
 
 
 def _with_batch_axis(wanted: Input, array: Array, path: Path) -> Array:
