@@ -182,3 +182,13 @@ def test_mistakes_are_explained(cli, line, phrase):
     compile_model(model, [net.feed]).save("m.vta")
     outcome = cli(*line.split())
     assert outcome.code == 1 and phrase in outcome.err
+
+
+def test_changing_one_profile_leaves_the_next_alone():
+    net = Net()
+    network = Network(net.save("m.onnx", net.conv(net.input(1, 16, 8, 8), 16, 16)))
+    first = network.profile()
+    for own in first.profiles.values():
+        own.traffic.clear()
+        own.counters.clear()
+    assert first.profiles and network.profile().layers == first.layers

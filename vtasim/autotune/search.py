@@ -47,9 +47,8 @@ class History:
         (hashes, order), columns = self._index, self.space.knobs
         knobs = [vars(schedule).get(name, -1) for name in columns]
         wanted = _hashed(knobs)
-        for row in order[
-            hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")
-        ].tolist():
+        first, end = hashes.searchsorted(wanted), hashes.searchsorted(wanted, "right")
+        for row in order[first:end].tolist():
             if knobs == [column.item(row) for column in columns.values()]:
                 self.costs[row] = cost
 

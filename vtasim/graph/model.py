@@ -55,7 +55,7 @@ class Original:
     onnx: OnnxModel
     graph: Graph
     is_unrounded: bool = False
-    #: For `Findings.floats`.
+    #: The float tensors that calibration kept, by their feed's digest.
     kept: dict[bytes, Arrays] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -59,11 +59,8 @@ class Chooser:
     def point(
         self, config: Config, timing: RtlTiming | PynqTiming, layers: Mapping[str, Operator]
     ) -> Point:
-        accountant, found, per_image = (
-            Accountant(timing, self._costs, self._recompiler.original),
-            [],
-            0.0,
-        )
+        accountant = Accountant(timing, self._costs, self._recompiler.original)
+        found, per_image = [], 0.0
         for name, layer in layers.items():
             try:
                 with self._recompiler.remembering():

@@ -115,7 +115,8 @@ class Kernel(Operator):
         return self._search(config, rates, QUICK).best()
 
     def _search(self, config: Config, rates: Rates | None, effort: Effort) -> Space:
-        knobs, costs = search(_costs(shared_trace(self, config)), config, rates or Rates(), effort)
+        model = _cost_model(shared_trace(self, config))
+        knobs, costs = search(model, config, rates or Rates(), effort)
         if self.schedule_type is Schedule:
             rows = len(costs["cycles"])
             knobs = {name: knobs.get(name, np.full(rows, usual)) for name, usual in KNOBS.items()}
@@ -217,12 +218,12 @@ def _lowered(kernel: Kernel, config: Config) -> Trace:
     return shared_trace(kernel, config).on(config)
 
 
-_costs = functools.lru_cache(maxsize=_TRACES_KEPT // 2)(CostModel)
+_cost_model = functools.lru_cache(maxsize=_TRACES_KEPT // 2)(CostModel)
 
 
 def forget_lowered() -> None:
     _traced.cache_clear()
-    _costs.cache_clear()
+    _cost_model.cache_clear()
 
 
 def agrees_with(kernel: Kernel, config: Config, example: Example) -> bool:

@@ -86,7 +86,8 @@ class Accountant:
         known = _FIGURES.setdefault(self._original(program) if self._original else program, {})
         if timing not in known:
             alone = self._profile(program, timing)
-            parts = alone.cycles, alone.limit, alone.traffic, alone.counters
+            # The caller gets the profile too, and may change it.
+            parts = alone.cycles, alone.limit, dict(alone.traffic), dict(alone.counters)
             known[timing] = _Figures(*parts, activity_of(program))
         return known[timing]
 
