@@ -78,6 +78,11 @@ def _beside_release(what: str, goal: float, seconds, rounds: int = _ROUNDS) -> F
     return _ratio(f"{what}, over the release", ours, theirs, at_most=goal)
 
 
+def first_run(folder: Path) -> Figure:
+    call = folder, goal_calls.first_run_seconds, *models.write_cnn("resnet50", folder)
+    return _beside_release("ResNet-50's first run", 1, lambda v: v.call(*call), rounds=1)
+
+
 def sweep(folder: Path) -> Figure:
     def seconds(version) -> float:
         start = children_seconds()
@@ -121,6 +126,7 @@ GOALS = {
     "resnet50": partial(cnn, name="resnet50", title="ResNet-50", goal=1.15, was=1.46),
     "mobilenet_v2": partial(cnn, name="mobilenet_v2", title="MobileNetV2", goal=1.3, was=2.05),
     "yolov3_tiny": partial(cnn, name="yolov3_tiny", title="YOLOv3-tiny", goal=0.9, was=0.87),
+    "first_run": first_run,
     "sweep": sweep,
     "compile": partial(compiling, shipped=True),
     "choose": partial(compiling, shipped=False),

@@ -12,6 +12,8 @@ import numpy as np
 from vtasim.errors import ProgramError
 from vtasim.files import PathLike
 from vtasim.isa import Program
+from vtasim.parallel.cores import local_cores
+from vtasim.parallel.threads import mapped
 from vtasim.timing.model import simulate
 from vtasim.timing.parameters import MAX_PYNQ_PARAMETER, PynqTiming, save_timing
 
@@ -123,12 +125,9 @@ def calibrate(
             "time twenty or so programs of different shapes"
         )
     pairs = list(zip(programs, measured, strict=True))
-    fit = _fit(pairs, tvm)
     refits = min(len(pairs), MAX_REFITS)
-    blind = [
-        _fit([pair for at, pair in enumerate(pairs) if at % refits != fold], tvm)
-        for fold in range(refits)
-    ]
+    folds = ([p for at, p in enumerate(pairs) if at % refits != fold] for fold in range(refits))
+    fit, *blind = mapped(lambda kept: _fit(kept, tvm), [pairs, *folds], local_cores())
     return Calibration(
         fit.timing,
         tuple(measured),
