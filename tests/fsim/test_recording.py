@@ -1,5 +1,8 @@
 """From its third run in one place, a program is played from a recording of its second."""
 
+import mmap
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -13,6 +16,7 @@ from vtasim.isa import AluOp, Builder, Loaded, Memory
 from vtasim.isa.codec import encode_micro_ops
 
 RUNS = 5
+OPERANDS = "dst", "src", "wgt"
 
 
 def agrees_on_new_data_each_time(device, program, varied, rng):
@@ -134,3 +138,23 @@ def test_a_played_run_can_be_stopped():
         device._timeout = 1e-9
         with pytest.raises(DeviceError, match=r"stopped after .* in instruction"):
             loaded.run()
+
+
+def test_all_of_a_devices_recordings_share_one_limit():
+    def resident_mebibytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE >> 20
+
+    b, device = Builder(), Fsim(timing=None)
+    b.load(Memory.INP, b.buffer("ones", data=np.ones(1000 * 16, np.int8)))
+    b.load(Memory.WGT, b.buffer("weights", data=np.ones(1000 * 256, np.int8)))
+    # A loop that moves all three operands is an action for each turn: over 30 MiB in all.
+    moves = {f"{operand}_factor_{loop}": 1 for operand in OPERANDS for loop in ("out", "in")}
+    for _ in range(2):
+        b.gemm(b.micro_ops([(0, 0, 0)]), iter_out=500, iter_in=500, **moves)
+    b.store(b.buffer("out", 16), sram_base=2)
+    program, before = b.build(), resident_mebibytes()
+    for loaded in [Loaded(device, program) for _ in range(10)]:
+        for _ in range(3):
+            loaded.run()
+            assert loaded.read("out").tolist() == [2 * 3 * 16] * 16
+        assert resident_mebibytes() - before < 200

@@ -72,6 +72,7 @@ void Machine::reset() {
 
 void Machine::record(Recording* recording) {
   recording_ = recording;
+  if (recording) recording->tape = Tape(tape_pool_);
   path_.recorder.tape = recording ? &recording->tape : nullptr;
 }
 

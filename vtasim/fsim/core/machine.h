@@ -72,7 +72,7 @@ class Machine {
   // Executes instructions from `next` up to `end` for as long as their tokens allow. `next` moves
   // past each that completes, so after a Fault it is the one at fault.
   void execute(const uint8_t* instructions, uint32_t& next, uint32_t end, Surroundings& world);
-  // While it is not null, `execute` adds to the recording.
+  // Starts the recording's tape. Until this is given null, `execute` adds to that.
   void record(Recording* recording);
   // Does all that `execute` did for the recording, but leaves WGT and UOP as they are.
   void play(const Recording& recording, uint32_t& instruction, Surroundings& world);
@@ -149,6 +149,7 @@ class Machine {
   std::vector<uint32_t> lowered_uops_;
   DecodeCache cache_;
   uint64_t uop_changes_ = 0;
+  const Allowance::Pool tape_pool_ = std::make_shared<std::atomic<size_t>>(0);
   Recording* recording_ = nullptr;
   Surroundings* world_ = nullptr;  // that of the latest `execute` or `play`
 };

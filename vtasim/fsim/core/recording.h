@@ -41,7 +41,7 @@ class Recording {
   // can never be played, so it takes only the second of those runs, the fourth, the eighth...
   bool begin() {
     const uint64_t misses = misses_ + 1;
-    *this = {};
+    *this = Recording();
     misses_ = misses;
     return misses > 1 && !(misses & (misses - 1));
   }
@@ -60,7 +60,7 @@ class Recording {
       const auto* at = reinterpret_cast<const int8_t*>(read.begin);
       uops_.push_back({at, {at, at + (read.end - read.begin)}});
     }
-    if (!is_sound) tape = {};
+    if (!is_sound) tape = Tape();
     if (is_sound) conditions_ = conditions;
   }
 

@@ -2,6 +2,7 @@
 // decoded, checked and located. A tape keeps a run's actions, so that they can be done again.
 #pragma once
 
+#include <atomic>
 #include <type_traits>
 #include <utility>
 
@@ -9,11 +10,40 @@
 
 namespace vtasim::fsim {
 
+// Bytes that a tape has taken of those which all of a machine's tapes share, and gives back. A tape
+// may outlive its machine, and end in any thread.
+class Allowance {
+ public:
+  using Pool = std::shared_ptr<std::atomic<size_t>>;  // counts the bytes that are taken
+
+  explicit Allowance(Pool pool = {}) : pool_(std::move(pool)) {}
+  Allowance(Allowance&& other) { *this = std::move(other); }
+  Allowance& operator=(Allowance&& other) {
+    std::swap(pool_, other.pool_), std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Allowance() {
+    if (pool_) *pool_ -= bytes_;
+  }
+
+  size_t bytes() const { return bytes_; }
+  bool grow(size_t more) {
+    if (*pool_ + more > kPoolBytes) return false;
+    *pool_ += more, bytes_ += more;
+    return true;
+  }
+
+ private:
+  static constexpr size_t kPoolBytes = 128 << 20;
+
+  Pool pool_;
+  size_t bytes_ = 0;
+};
+
 class Tape {
  public:
-  Tape() = default;
-  Tape(Tape&&) = default;
-  Tape& operator=(Tape&&) = default;
+  // Nothing can be added to one without a pool.
+  explicit Tape(Allowance::Pool pool = {}) : allowance_(std::move(pool)) {}
 
   // Whether it ran out of room, and so lacks some actions.
   bool is_torn() const { return torn_; }
@@ -61,7 +91,7 @@ class Tape {
 
  private:
   static constexpr size_t kAlignment = alignof(void*);
-  static constexpr size_t kFirstBlockBytes = 4 << 10, kMostBytes = 64 << 20;
+  static constexpr size_t kFirstBlockBytes = 4 << 10;
 
   struct Entry {
     void (*act)(const Entry*);
@@ -78,21 +108,22 @@ class Tape {
   }
 
   bool grow(size_t least) noexcept {
-    const size_t bytes = std::max({least, kFirstBlockBytes, bytes_ / 2});
-    torn_ |= bytes_ + bytes > kMostBytes;
+    const size_t bytes = std::max({least, kFirstBlockBytes, allowance_.bytes() / 2});
+    torn_ = torn_ || !allowance_.grow(bytes);
     if (torn_) return false;
     try {
       free_ = blocks_.emplace_back(bytes).data();
     } catch (const std::bad_alloc&) {
       return !(torn_ = true);
     }
-    room_ = bytes, bytes_ += bytes;
+    room_ = bytes;
     return true;
   }
 
+  Allowance allowance_;
   std::vector<Storage<std::byte>> blocks_;
   std::byte* free_ = nullptr;
-  size_t room_ = 0, bytes_ = 0;
+  size_t room_ = 0;
   const Entry* first_ = nullptr;
   Entry* last_ = nullptr;
   bool torn_ = false;
