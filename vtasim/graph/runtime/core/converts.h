@@ -1,6 +1,6 @@
 // The converts: how the host's floats become a device's packed integers, and come back.
 //
-// This header and converts.c are C99, need only its library, and allocate nothing. A convert is a
+// The files of this folder are C99, need only its library, and allocate nothing. A convert is a
 // struct that describes it, and takes `work`: as many bytes as its `_work` function says, aligned
 // as a double is. Results are the same on every processor, provided that the compiler keeps to IEEE
 // arithmetic: no -ffast-math, and -ffp-contract=off. `graph/reference` says what they must be.

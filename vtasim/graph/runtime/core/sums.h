@@ -1,0 +1,150 @@
+// Joining the bytes of a wide product's sums into its result.
+#ifndef VTASIM_CONVERTS_SUMS_H
+#define VTASIM_CONVERTS_SUMS_H
+
+#include "layouts.h"
+
+enum { TILE_ROWS = 16 };  // The rows of a result that are turned into planes together.
+
+INLINE void join_run(const int8_t* const* planes, size_t bytes, size_t count,
+                     int32_t* restrict joined) {
+  const int8_t* restrict top = planes[bytes - 1];
+  const uint8_t* restrict a = (const uint8_t*)planes[0];
+  const uint8_t* restrict b = (const uint8_t*)planes[bytes > 1];
+  const uint8_t* restrict c = (const uint8_t*)planes[bytes > 2 ? 2 : 0];
+  for (size_t at = 0; at < count; at++) {
+    int32_t sum = top[at];
+    if (bytes > 3) sum = sum * 256 + c[at];
+    if (bytes > 2) sum = sum * 256 + b[at];
+    if (bytes > 1) sum = sum * 256 + a[at];
+    joined[at] = sum;
+  }
+}
+
+// One row of the layout, from all its bytes.
+INLINE void join_bytes(const VtaSums* how, const Steps* steps, const int8_t* place,
+                       size_t byte_step, int8_t* spare, int32_t* joined) {
+  const size_t count = how->layout.channels, padded = steps->blocks * steps->lanes;
+  const int8_t* planes[sizeof(int32_t)] = {place};
+  for (size_t byte = 0; byte < how->bytes; byte++)
+    planes[byte] = packed_row(steps, place + byte * byte_step, spare + byte * padded);
+  if (how->bytes == 1) join_run(planes, 1, count, joined);
+  else if (how->bytes == 2) join_run(planes, 2, count, joined);
+  else if (how->bytes == 3) join_run(planes, 3, count, joined);
+  else join_run(planes, 4, count, joined);
+}
+
+// What turns one row's sums into its values. Up to the scales, all is exact in doubles.
+typedef struct {
+  // The product of the integers is `sum * step + lost`, since the shift rounded down.
+  double step, lost;
+  double zero, total, scale, is_centred;
+  const double *zeros, *totals, *scales, *offsets, *bias;
+} Finish;
+
+// The sum of (a - p)(b - q) is that of ab, less p times that of (b - q), less q times that of a.
+INLINE double finished(const Finish* f, double sum, size_t at) {
+  double x = sum * f->step + f->lost - (f->zero * f->totals[at] + f->total * f->zeros[at]);
+  x = x * f->scale * f->scales[at];
+  if (f->offsets) x += f->offsets[at] * f->is_centred;
+  if (f->bias) x += f->bias[at];
+  return x;
+}
+
+// The sums are `joined` if they came in one piece, and else `sums`. An int32 wraps, as ONNX's does.
+INLINE void finish_row(const VtaSums* how, Finish f, const int32_t* restrict joined,
+                       const double* restrict sums, void* restrict row) {
+  const size_t count = how->columns;
+  float* restrict floats = row;
+  if (how->type == VTA_FLOAT32 && joined)
+    for (size_t at = 0; at < count; at++) floats[at] = (float)finished(&f, joined[at], at);
+  else if (how->type == VTA_FLOAT32)
+    for (size_t at = 0; at < count; at++) floats[at] = (float)finished(&f, sums[at], at);
+  else if (how->type == VTA_FLOAT64)
+    for (size_t at = 0; at < count; at++) ((double*)row)[at] = finished(&f, sums[at], at);
+  else
+    for (size_t at = 0; at < count; at++)
+      ((uint32_t*)row)[at] = (uint32_t)(int64_t)finished(&f, sums[at], at);
+}
+
+// Adds a piece's sums, of which those of a 16-bit operand's high bytes come first.
+INLINE void add_piece(const VtaSums* how, const int32_t* restrict joined, double weight,
+                      double* restrict sums) {
+  const size_t count = how->columns;
+  if (how->layout.channels > count)
+    for (size_t at = 0; at < count; at++)
+      sums[at] += weight * (256.0 * joined[at] + joined[count + at]);
+  else
+    for (size_t at = 0; at < count; at++) sums[at] += weight * joined[at];
+}
+
+// A tile's rows are neighbouring pixels, and its columns are channels.
+INLINE void put_tile(const VtaSums* how, const char* restrict tile, size_t matrix, size_t first,
+                     size_t count, size_t size, char* restrict images) {
+  const size_t area = how->area, columns = how->columns;
+  images += ((first / area * how->stack + matrix) * columns * area + first % area) * size;
+  for (size_t column = 0; column < columns; column++)
+    for (size_t at = 0; at < count; at++)
+      memcpy(images + (column * area + at) * size, tile + (at * columns + column) * size, size);
+}
+
+INLINE size_t join_work(const VtaSums* how) {
+  const size_t each_column = sizeof(double) + TILE_ROWS * sizeof(double);
+  return 4 * CACHE_LINE + 2 * sizeof(int32_t) * padded_channels(&how->layout) +
+         each_column * how->columns;
+}
+
+INLINE void join(const VtaSums* how, const int8_t* packed, const double* left, const double* right,
+                 void* result, void* work) {
+  const VtaLayout* layout = &how->layout;
+  const Steps steps = steps_of(layout);
+  const size_t rows = how->rows, columns = how->columns, matrices = layout->stack / how->bytes;
+  const size_t left_step = how->stack * rows, right_step = how->stack * columns;
+  const size_t row_bytes = columns * (how->type == VTA_FLOAT64 ? sizeof(double) : sizeof(float));
+  int8_t* spare = taken(&work, sizeof(int32_t) * padded_channels(layout));
+  int32_t* joined = taken(&work, sizeof(int32_t) * layout->channels);
+  double* sums = taken(&work, sizeof(double) * columns);
+  char* tile = taken(&work, TILE_ROWS * row_bytes);
+
+  // Each piece has lost half a step on average. They count as often as their weights add up to.
+  const double weights = (double)(matrices / how->stack) * (layout->rows > rows ? 257 : 1) *
+                         (layout->channels > columns ? 257 : 1);
+  const int is_one_piece = weights == 1 && how->type == VTA_FLOAT32;
+  Finish f;
+  f.step = (double)((uint64_t)1 << how->shift);
+  f.lost = weights * (f.step - 1) / 2;
+
+  for (size_t matrix = 0; matrix < how->stack; matrix++) {
+    f.zeros = right + VTA_ZERO * right_step + matrix * columns;
+    f.totals = right + VTA_TOTAL * right_step + matrix * columns;
+    f.scales = right + VTA_SCALE * right_step + matrix * columns;
+    f.offsets = how->offsets ? how->offsets + matrix * columns : NULL;
+    f.bias = how->bias ? how->bias + matrix * columns : NULL;
+    for (size_t row = 0, tiled = 0; row < rows; row++, left++) {
+      if (!is_one_piece) memset(sums, 0, sizeof(double) * columns);
+      for (size_t part = matrix; part < matrices; part += how->stack)
+        for (size_t piece = row; piece < layout->rows; piece += rows) {
+          const int8_t* place = packed + row_start(&steps, part, piece);
+          join_bytes(how, &steps, place, matrices * steps.matrix, spare, joined);
+          if (!is_one_piece) add_piece(how, joined, piece + rows < layout->rows ? 256 : 1, sums);
+        }
+      f.zero = left[VTA_ZERO * left_step];
+      f.total = left[VTA_TOTAL * left_step] + (double)how->depth * f.zero;
+      f.scale = left[VTA_SCALE * left_step];
+      f.is_centred = left[VTA_IS_CENTRED * left_step];
+      char* to = how->area ? tile + tiled++ * row_bytes
+                           : (char*)result + (matrix * rows + row) * row_bytes;
+      finish_row(how, f, is_one_piece ? joined : NULL, sums, to);
+      if (how->area && (tiled == TILE_ROWS || (row + 1) % how->area == 0)) {
+        const size_t first = row + 1 - tiled;
+        if (how->type == VTA_FLOAT64)
+          put_tile(how, tile, matrix, first, tiled, sizeof(double), result);
+        else
+          put_tile(how, tile, matrix, first, tiled, sizeof(float), result);
+        tiled = 0;
+      }
+    }
+  }
+}
+
+#endif
