@@ -12,6 +12,7 @@ import pytest
 from tests.support.networks import CheckingFsim, Net
 from vtasim.compiler import Elementwise
 from vtasim.compiler.lang import link
+from vtasim.errors import ModelError
 from vtasim.fsim import Fsim
 from vtasim.graph import Session, compile_model, ir
 from vtasim.graph.runtime import executable as ex
@@ -161,3 +162,22 @@ def test_reports_are_built_when_read_and_keep_no_model_alive():
     assert copy.deepcopy(first).cycles == first.cycles == second.cycles == cycles
     assert first.layers is first.layers and first.layers[0] is not second.layers[0]
     assert dataclasses.asdict(second)["layers"][0] == vars(second.layers[0])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"sizes": (1, 4, 16, 8)}, {"shape": (4, 17)}, {"shape": (4.5, 16)}],
+    ids=["found when opened", "found by the C", "found by NumPy"],
+)
+def test_a_conversion_whose_fields_do_not_agree_is_malformed(damage):
+    net = Net()
+    model = net.model(net.dense(net.input(4, 16), 16, 16))
+    executable = compile_model(model, [net.feed], precision="exact")._executable
+    *others, last = executable.steps
+    product = last.node.how.of
+    product = dataclasses.replace(product, rows=product.rows._replace(**damage))
+    last = dataclasses.replace(last, node=dataclasses.replace(last.node, how=ir.Results(product)))
+    executable = dataclasses.replace(executable, steps=(*others, last))
+    malformed = pytest.raises(ModelError, match=r"is malformed .* compile the model again")
+    with malformed, Session(executable, Fsim(), None) as session:
+        session.run(net.feed)

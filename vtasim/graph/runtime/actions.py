@@ -33,6 +33,13 @@ class Run(NamedTuple):
 
 Action = Callable[[Run], None]
 
+#: What a conversion trips over if a saved model's fields do not agree.
+_DAMAGE = ValueError, TypeError, LookupError, ArithmeticError
+
+
+def _malformed(node: ir.Node, error: Exception) -> ModelError:
+    return ModelError(f"{node} is malformed ({error}); compile the model again")
+
 
 def bound(executable: Executable, residence: Residence, watched: Container[str] | None) -> Action:
     """All the steps. Unless `watched` is None, they keep those tensors, and note saturation."""
@@ -119,8 +126,8 @@ class _Binder:
         node, residence, regions = step.node, self._residence, self._residence.regions
         try:
             convert = converter(node, self._slots)
-        except (ValueError, TypeError, LookupError) as error:
-            raise ModelError(f"{node} is malformed ({error}); compile the model again") from None
+        except _DAMAGE as error:
+            raise _malformed(node, error) from None
         read, to_fill, send = residence.read, residence.to_fill, residence.send
         place, dead = self._host.places[step.layer], self._host.dead_after[step]
         sources = [(name, regions.get(name)) for name in node.inputs]
@@ -137,6 +144,8 @@ class _Binder:
                 results, counted, saturated = convert(inputs, filled)
             except FAULTS as error:
                 raise blamed(node, error) from None
+            except _DAMAGE as error:
+                raise _malformed(node, error) from None
             if send:
                 for region, packed in zip(targets, filled, strict=True):
                     send(region, packed)
