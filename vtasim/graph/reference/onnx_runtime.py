@@ -66,8 +66,6 @@ class Runner:
         self.inputs = [one.name for one in self._session.get_inputs()]
         #: Such as "tensor(float)", by name.
         self.output_types = {one.name: one.type for one in self._session.get_outputs()}
-        # The Python around its native session repeats its checks, at the cost of a small node.
-        self._native = getattr(self._session, "_sess", self._session)
         self._outputs = [one.name for one in self._session.get_outputs()]
 
     def run(self, feed: Mapping[str, Any], loops: bool = False) -> list[Any]:
@@ -99,7 +97,7 @@ class Runner:
 
     def _run(self, feed: Mapping[str, Any], options: Any) -> list[Any]:
         try:
-            return list(self._native.run(self._outputs, feed, options))
+            return list(self._session.run(self._outputs, feed, options))
         except Exception as error:
             raise _explained(error) from None
 
