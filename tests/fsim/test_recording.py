@@ -155,6 +155,7 @@ def test_all_of_a_devices_recordings_share_one_limit():
     program, before = b.build(), resident_mebibytes()
     for loaded in [Loaded(device, program) for _ in range(10)]:
         for _ in range(3):
+            loaded.write("out", np.zeros(16, np.uint8))
             loaded.run()
             assert loaded.read("out").tolist() == [2 * 3 * 16] * 16
         assert resident_mebibytes() - before < 200

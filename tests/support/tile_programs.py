@@ -135,15 +135,59 @@ class Writer:
                     self.multiply(dst, 0, loads=True)
             self.store(dst, elements)
 
+    def finish(self):
+        """The program, which ends by storing every byte of the accumulators in `out`."""
+        whole = self.b.micro_ops([(0, 0, 0)])
+        for _ in range(4):
+            self.store(0, 512)
+            self.b.alu(AluOp.SHR, whole, 8, iter_in=512, dst_factor_in=1)
+        self.b.finish()
+        return self.b.build()
+
+
+class LoadedWriter(Writer):
+    """For a program that is written out, with every scratchpad full from the start."""
+
+    def __init__(self, config, seed=0):
+        super().__init__(config, seed)
+        self.b.load(Memory.INP, self.inputs)
+        self.b.load(Memory.WGT, self.weights)
+
+    def rows(self, dst, sources, taps=1):
+        """A product of one column, with a row for each of these inputs."""
+        steps = [(dst + r, src + t, t) for r, src in enumerate(sources) for t in range(taps)]
+        self.b.gemm(self.b.micro_ops(steps))
+
 
 def tile_program(config, seed):
-    """It ends by storing every byte of the accumulators in `out`."""
     writer = Writer(config, seed)
     writer.tiles()
     writer.tiles()
-    whole = writer.b.micro_ops([(0, 0, 0)])
-    for _ in range(4):
-        writer.store(0, 512)
-        writer.b.alu(AluOp.SHR, whole, 8, iter_in=512, dst_factor_in=1)
-    writer.b.finish()
-    return writer.b.build()
+    return writer.finish()
+
+
+def crowded_program(config, seed):
+    """Work in any order on a few tiles of two columns by six rows, which read one another."""
+    writer, size = LoadedWriter(config, seed), 12
+    rng, b = writer.rng, writer.b
+
+    def by_column(op, dst):
+        """Or with operands that only look like that."""
+        width, down = [(6, 1), (6, 1), (6, 2), (4, 1)][rng.integers(4)]
+        outer = {"iter_out": size // width, "dst_factor_out": width, "src_factor_out": down}
+        b.alu(op, b.micro_ops([(dst, _VECTORS, 0)]), iter_in=width, dst_factor_in=1, **outer)
+
+    along = {"dst_factor_in": 1, "src_factor_in": 1}
+    for kind in rng.integers(5, size=200):
+        dst, src = size * rng.choice(5, 2, replace=False)
+        if kind == 0:
+            by_column(AluOp.MAX, dst)
+            b.gemm(b.micro_ops([(dst, src, 0), (dst + 6, src, 1)]), iter_in=6, **along)
+            by_column(AluOp.SHR, dst)
+        elif kind == 1:
+            b.load(Memory.ACC, writer.values, rng.integers(400), sram_base=dst, x_size=size)
+        elif kind == 2:
+            writer.store(dst, size)
+        else:
+            b.alu(AluOp.ADD, b.micro_ops([(dst, src, 0)]), iter_in=size, **along)
+    return writer.finish()
