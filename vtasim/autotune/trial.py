@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import statistics
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -188,7 +189,7 @@ def _measure(setup: Setup, schedule: Schedule, station: Station, loaded: Loaded)
     times = [run.seconds for run in runs]
     if not all(0 < seconds < np.inf for seconds in times):
         raise TuningError(f"it says that runs took {times} s")
-    seconds = float(np.median(times))
+    seconds = float(statistics.median(times))
     spread = round((max(times) - min(times)) / seconds, 4)
     return setup.record(schedule, cycles=runs[-1].cycles, seconds=seconds, spread=spread)
 

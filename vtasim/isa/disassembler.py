@@ -144,7 +144,7 @@ def used_bits(config: Config, opcode: Opcode) -> int:
 
 def instruction_lines(config: Config, insn: Bytes, exact: bool) -> Iterator[str]:
     columns, lines = Columns(config, insn), np.empty(len(insn), object)
-    for number in np.unique(columns["opcode"]).tolist():
+    for number in np.flatnonzero(np.bincount(columns["opcode"])).tolist():
         rows = np.flatnonzero(columns["opcode"] == number)
         if number not in kinds(config):
             lines[rows] = [f".raw {row.tobytes().hex()}" for row in insn[rows]]

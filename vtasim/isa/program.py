@@ -203,7 +203,7 @@ class Program:
 
     def written_buffers(self) -> tuple[Buffer, ...]:
         """The buffers that some STORE writes."""
-        written = np.unique(self._owners()[self.transfers.is_store])
+        written = np.flatnonzero(np.bincount(self._owners()[self.transfers.is_store]))
         return tuple(self._by_address[position] for position in written)
 
     def relocated(self, addresses: Mapping[str, int]) -> Bytes:

@@ -143,9 +143,10 @@ struct Wide {
 
 // One step of a window's taps along a run: each input is loaded once, for all the rows that see it.
 // Later taps lag behind, so that no sum waits for its own last addition.
+// The middle tap adds to `middle`, which may be `sums`.
 template <class Load, int kStride, int kHeight, int kCols>
-VTASIM_INLINE void slide(Vector (&sums)[kHeight][kCols], const Vector (&weights)[kWindow][kCols],
-                         const std::byte* inp) {
+VTASIM_INLINE void slide(Vector (&sums)[kHeight][kCols], Vector (&middle)[kHeight][kCols],
+                         const Vector (&weights)[kWindow][kCols], const std::byte* inp) {
   constexpr int kInputs = (kHeight - 1) * kStride + kWindow, kLag = kCols == 1 ? 3 : 1;
   Vector x[kInputs];
   _Pragma("GCC unroll 48") for (int n = 0; n < kInputs + (kWindow - 1) * kLag; ++n) {
@@ -154,7 +155,7 @@ VTASIM_INLINE void slide(Vector (&sums)[kHeight][kCols], const Vector (&weights)
       const int input = n - tap * kLag, first = input - tap;
       if (first < 0 || first % kStride || first / kStride >= kHeight) continue;
       VTASIM_UNROLL for (int c = 0; c < kCols; ++c)
-        dot_add(sums[first / kStride][c], x[input], weights[tap][c]);
+        dot_add((tap == 1 ? middle : sums)[first / kStride][c], x[input], weights[tap][c]);
     }
   }
 }
@@ -184,7 +185,10 @@ struct SlidingWide : Wide, Slides {
   template <int kHeight, int kCols>
   VTASIM_INLINE static void tile(const Row* rows, const Column* columns, Span<Tap> taps,
                                  const Operands& m) {
-    Vector sums[kHeight][kCols];
+    // Too few sums would each wait for their last addition, so such a tile keeps two sets.
+    constexpr bool kIsSmall = kCols == 1 && kHeight <= 10;
+    Vector sums[kHeight][kCols], more[kHeight][kCols];
+    VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) more[r][0] = Vector{};
     const Vector* panel = start_tile(sums, m);
     const std::byte* first = m.inp + rows->inp;
     const Tap* tap = taps.begin();
@@ -194,10 +198,14 @@ struct SlidingWide : Wide, Slides {
         VTASIM_UNROLL for (int t = 0; t < kWindow; ++t)
           VTASIM_UNROLL for (int c = 0; c < kCols; ++c)
             weights[t][c] = panel[4 * (t * kCols + c) + q];
-        slide<FourInputs, kStride>(sums, weights, opaque(first + tap->inp + 4 * q));
+        const std::byte* inp = opaque(first + tap->inp + 4 * q);
+        slide<FourInputs, kStride>(sums, kIsSmall ? more : sums, weights, inp);
       }
       panel += 4 * kWindow * kCols;
     } while ((tap += kWindow) != taps.end());
+    if constexpr (kIsSmall)
+      VTASIM_UNROLL for (int r = 0; r < kHeight; ++r)
+        sums[r][0] = _mm512_add_epi32(sums[r][0], more[r][0]);
     deliver<1>(sums, adjacent(rows), columns, m);
   }
 };
@@ -320,7 +328,7 @@ struct SlidingDiagonal : Diagonal, Slides {
     const Tap* tap = taps.begin();
     do {
       const Vector weights[kWindow][1] = {{panel[0]}, {panel[1]}, {panel[2]}};
-      slide<SixteenInputs, kStride>(sums, weights, opaque(m.inp + rows->inp + tap->inp));
+      slide<SixteenInputs, kStride>(sums, sums, weights, opaque(m.inp + rows->inp + tap->inp));
       panel += kWindow;
     } while ((tap += kWindow) != taps.end());
     VTASIM_UNROLL for (int r = 0; r < kHeight; ++r) sums[r][0] = quarters_in_order(sums[r][0]);
