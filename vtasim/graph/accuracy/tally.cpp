@@ -1,4 +1,10 @@
-// What calibration and comparisons need of each channel of a tensor, in one pass over it.
+// What calibration, comparisons and the watching of a run need of a tensor, in one pass over it.
+#include <nanobind/stl/array.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
 #include <stdexcept>
 
 #include "vtasim/_native/bindings.h"
@@ -66,6 +72,37 @@ static void peaks(Channels<int32_t> floats,
     }
 }
 
+// Of a run of values: the highest, the lowest, their sum and that of their squares. A NaN among
+// them makes all four NaN.
+template <typename Float>
+static std::array<double, 4> moments(nb::ndarray<const Float, nb::c_contig, nb::device::cpu> run) {
+  typedef Float Vector __attribute__((vector_size(16)));
+  // Short blocks keep the rounding of their sums small.
+  constexpr size_t kWidth = sizeof(Vector) / sizeof(Float), kStep = 2 * kWidth, kBlock = 1024;
+  constexpr Float kInfinity = std::numeric_limits<Float>::infinity();
+  const Float *at = run.data(), *const end = at + run.size();
+  double top = -kInfinity, bottom = kInfinity, total = 0, squares = 0;
+  const auto add = [&](Float most, Float least, Float sum, Float sum_of_squares) {
+    top = std::max<double>(top, most), bottom = std::min<double>(bottom, least);
+    total += sum, squares += sum_of_squares;
+  };
+  while (size_t steps = std::min<size_t>(end - at, kBlock) / kStep) {
+    Vector most = Vector{} - kInfinity, least = Vector{} + kInfinity, sums = {}, products = {};
+    for (; steps; --steps, at += kStep) {
+      Vector a, b;
+      std::memcpy(&a, at, sizeof a), std::memcpy(&b, at + kWidth, sizeof b);
+      const Vector larger = a > b ? a : b, smaller = a < b ? a : b;
+      most = most > larger ? most : larger, least = least < smaller ? least : smaller;
+      sums += a + b, products += a * a + b * b;
+    }
+    for (size_t lane = 0; lane < kWidth; ++lane)
+      add(most[lane], least[lane], sums[lane], products[lane]);
+  }
+  for (; at < end; ++at) add(*at, *at, *at, *at * *at);
+  if (std::isnan(squares)) top = bottom = squares;
+  return {top, bottom, total, squares};
+}
+
 }  // namespace vtasim::tally
 
 VTASIM_BINDINGS(tally, module) {
@@ -74,5 +111,7 @@ VTASIM_BINDINGS(tally, module) {
   const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
   module.def("compare", &compare<float>, as_is, as_is, as_is, without_gil);
   module.def("compare", &compare<double>, as_is, as_is, as_is, without_gil);
+  module.def("moments", &moments<float>, as_is, without_gil);
+  module.def("moments", &moments<double>, as_is, without_gil);
   module.def("peaks", &peaks, as_is, as_is, without_gil);
 }

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.linalg import norm
 
+from vtasim._native import tally
 from vtasim.errors import VtaError
 from vtasim.graph import ir
 from vtasim.graph.accuracy.comparison import Yardstick
@@ -79,13 +80,12 @@ def extremes(integers: Array) -> tuple[int, int]:
 
 def _sizes(tensor: Array, batch: int) -> set[int]:
     """For each sample, the bins of its peaks, their distance, its mean and its spread."""
-    rows = by_sample(tensor, batch)
-    rows = rows if rows.itemsize >= np.float32().itemsize else rows.astype(np.float32)
-    sums = np.einsum("sv->s", rows), np.einsum("sv,sv->s", rows, rows)
-    bins, count = set(), rows.shape[1]
-    for top, bottom, total, squares in np.array([rows.max(1), rows.min(1), *sums]).T.tolist():
-        mean = total / count
-        spread = math.sqrt(abs(squares / count - mean * mean))
+    bins, floats = set(), np.promote_types(tensor.dtype, np.float32)
+    # One sample's values are taken as they lie, which needs no copy of a transposed tensor.
+    for row in by_sample(tensor, batch) if batch > 1 else [tensor.ravel("K")]:
+        top, bottom, total, squares = tally.moments(np.ascontiguousarray(row, floats))
+        mean = total / row.size
+        spread = math.sqrt(abs(squares / row.size - mean * mean))
         least = _NEGLIGIBLE * spread
         ends = max(top, least), max(-bottom, least), max(mean, least), max(-mean, least)
         for place, size in enumerate((*ends, top - bottom, spread)):
