@@ -35,12 +35,17 @@ def kernels() -> list[str]:
     return native.kernels()
 
 
+def kernel_asked_for(kernel: str | None = None) -> str:
+    """The name that is given, or else the environment's. It is empty if there is neither."""
+    return (kernel or os.environ.get(KERNEL_VARIABLE, "")).strip().lower()
+
+
 def make_machine(config: Config, kernel: str | None, quirks: str | None) -> native.Machine:
     if quirks not in (None, "pynq"):
         raise DeviceError(f"there are no quirks named {quirks!r}; use 'pynq' or none")
     if quirks and config.extensions:
         raise DeviceError("the published bitstream has no extensions; leave out them or the quirks")
-    name = (kernel or os.environ.get(KERNEL_VARIABLE, "")).strip().lower() or kernels()[0]
+    name = kernel_asked_for(kernel) or kernels()[0]
     if name not in kernels():
         source = "" if kernel else f" (from {KERNEL_VARIABLE})"
         raise DeviceError(

@@ -75,34 +75,34 @@ class Backlog {
   [[gnu::noinline]] void rescue(const Stretch& elements) {
     const Stretch doomed{elements.begin * path_.lanes(), elements.end * path_.lanes()};
     Stretch copied;
+    size_t aside = 0;
     for (TileWork& work : in_use()) {
       const bool rescued = work.product().rescue(doomed, [&](const Stretch& values) {
         // Tiles that take turns often share their inputs.
-        if (values != copied && !copy_aside(values)) return size_t{0};
-        copied = values;
-        return latest_copy_;
+        if (values != copied) copied = values, aside = copy_aside(values);
+        return aside;
       });
       if (!rescued) return finish();
     }
   }
 
-  // False if there is no room.
-  bool copy_aside(const Stretch& values) {
+  // Returns the value of INP at which the copy starts, or zero if there is no room.
+  size_t copy_aside(const Stretch& values) {
     const auto has_rescued = [](TileWork& work) { return work.product().has_rescued(); };
     if (std::none_of(in_use().begin(), in_use().end(), has_rescued)) copied_bytes_ = 0;
     const size_t bytes = (values.end - values.begin) * value_bytes_;
-    if (copied_bytes_ + bytes > kRescueBytes) return false;
-    latest_copy_ = inp_values_ + copied_bytes_ / value_bytes_;
-    path_.copy_inputs(latest_copy_, values);
+    if (copied_bytes_ + bytes > kRescueBytes) return 0;
+    const size_t aside = inp_values_ + copied_bytes_ / value_bytes_;
+    path_.copy_inputs(aside, values);
     copied_bytes_ += (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
-    return true;
+    return aside;
   }
 
   DataPath& path_;
   const size_t value_bytes_, inp_values_;
   std::vector<TileWork> works_;
   size_t used_ = 0;  // Works after this many are idle.
-  size_t copied_bytes_ = 0, latest_copy_ = 0;
+  size_t copied_bytes_ = 0;
 };
 
 }  // namespace vtasim::fsim

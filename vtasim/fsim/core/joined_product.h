@@ -78,7 +78,7 @@ class JoinedProduct {
 
  private:
   static constexpr size_t kFewestRows = 3;  // With fewer, joining costs more than it saves.
-  static constexpr size_t kMostColumns = 16, kMostTaps = 2 * kPanelSlices;
+  static constexpr size_t kMostColumns = 16;
 
   // A GEMM whose inputs are still in INP.
   struct Risk {

@@ -23,6 +23,8 @@ constexpr size_t kPanelBytes = 20 * 1024;
 // How many slices of bytes that is, in whole 3x3 kernels for any number of columns up to the most.
 constexpr int kPanelSlices = 72;
 constexpr size_t kWidestPanel = 4;
+// The most taps of a product that waits to be joined, or that a kernel lists anew.
+constexpr size_t kMostTaps = 2 * kPanelSlices;
 // Room for a copy of a product's inputs in another form.
 constexpr size_t kSpareBytes = 64 * 1024;
 

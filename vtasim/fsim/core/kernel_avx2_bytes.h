@@ -139,7 +139,7 @@ VTASIM_INLINE bool narrow(std::byte* to, const int16_t* from, size_t count) {
 
 // Does the product, unless it has a negative input or the short cut would not pay.
 VTASIM_TARGET __attribute__((noinline)) bool multiply_unsigned(Product p, Operands m) {
-  constexpr size_t kFewestRows = 6, kMostTaps = 2 * kPanelSlices;
+  constexpr size_t kFewestRows = 6;
   if (p.rows.size < kFewestRows || p.taps.size > kMostTaps) return false;
   size_t reach = 0;
   for (const Row& row : p.rows) reach = std::max(reach, size_t(row.inp) + kMaxSlice);

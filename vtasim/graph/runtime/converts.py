@@ -6,14 +6,13 @@ convert: for a layer that VTA could not hold, and a kernel with a layout or term
 
 import functools
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from vtasim._native import converts as native
-from vtasim.fsim.execution import KERNEL_VARIABLE
+from vtasim.fsim.execution import kernel_asked_for
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Shape
 from vtasim.graph.reference import driven, interpreter
@@ -87,9 +86,7 @@ def _layout_of(slot: Slot) -> _Layout | None:
 
 def _build() -> native.Build:
     """The fastest, unless fsim is held to a slower kernel that has one of its name."""
-    return native.BUILDS.get(
-        os.environ.get(KERNEL_VARIABLE, ""), next(iter(native.BUILDS.values()))
-    )
+    return native.BUILDS.get(kernel_asked_for(), next(iter(native.BUILDS.values())))
 
 
 def _each(values: Array | float, shape: Shape, dtype: type = np.float32) -> Array:
