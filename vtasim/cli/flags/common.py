@@ -22,6 +22,12 @@ ConfigOption = Annotated[
 TimingOption = Annotated[
     str, typer.Option(metavar="rtl|pynq|FILE", help="The model that counts cycles.")
 ]
+ObjectiveOption = Annotated[
+    str,
+    typer.Option(
+        "--objective", metavar="cycles|energy", help="What schedules are chosen to spend least of."
+    ),
+]
 LogsOption = Annotated[
     list[Path] | None,
     typer.Option("--log", metavar="FILE", help="Take schedules from this tuning log; repeatable."),
