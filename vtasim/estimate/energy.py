@@ -109,11 +109,16 @@ def activity_of(program: Program) -> Activity:
     loaded, into = moved[loads], column["memory_type"][loads]
     for memory in Memory:
         accesses[memory.scratchpad] += int(loaded @ (into == memory.value))
-    transfers = program.transfers
     return Activity(
         multiplies=sum(count * multiplies_in[code] for code, count in products.items())
         + _REQUANTISE_PRODUCTS * lanes * requantised,
         lane_operations=lanes * (working_steps + requantised + looked_up),
         accesses={memory: count for memory, count in accesses.items() if count},
-        dram_bytes=int((transfers.rows * transfers.row_bytes).sum()) + program.insn.size,
+        dram_bytes=traffic_of(program),
     )
+
+
+def traffic_of(program: Program) -> int:
+    """The bytes that one run moves to or from DRAM, its instructions included."""
+    transfers = program.transfers
+    return int((transfers.rows * transfers.row_bytes).sum()) + program.insn.size

@@ -69,6 +69,8 @@ class Record:
     of it. `board` is its kind, `bitstream` the SHA-256 of what it held, and `virtual` the fabric if
     it was simulated. `pool` is the tracker's key, and `body` a digest of the kernel's trace. A
     failed trial has neither cycles nor seconds: `failure` is the cause and `message` the details.
+    `dram_bytes` is the program's traffic, and `joules` its estimated energy, at the shipped prices
+    unless `costs` holds a digest of others. Not every record has them.
     """
 
     kind: str
@@ -87,6 +89,9 @@ class Record:
     cycles: int | None = None
     seconds: float | None = None
     spread: float | None = None
+    dram_bytes: int | None = None
+    joules: float | None = None
+    costs: str | None = None
     failure: str | None = None
     message: str | None = None
     tuner: str | None = None
