@@ -134,6 +134,4 @@ def test_published_files_are_profiled_whole(name):
             sizes += image[2:]
         expected.append(math.prod(sizes))
     layers = [layer for layer in Network(path).profile().layers if layer.runs]
-    assert len(layers) == len(expected)
-    for layer, least in zip(layers, expected, strict=True):  # Folding an input adds taps of zero.
-        assert least <= layer.operations // 2 <= 2 * least
+    assert [layer.operations // 2 for layer in layers] == expected

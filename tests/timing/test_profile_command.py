@@ -31,7 +31,7 @@ def test_json_is_one_document_even_when_files_are_written(cli, image):
 def test_the_text_has_the_bottleneck_and_every_bucket(cli, image):
     text = cli("profile", image, "--timing", "PYNQ").out
     assert profile(program(*PRODUCT), "pynq").bottleneck in text
-    for label in ("GEMM utilisation", "busy", "for memory", "load's token", "idle", "weights"):
+    for label in ("GEMM busy", "busy", "for memory", "load's token", "idle", "weights"):
         assert label in text
 
 

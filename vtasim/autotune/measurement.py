@@ -13,6 +13,7 @@ from vtasim.compiler.operator import OUTPUT
 from vtasim.display import card, milliseconds, percent
 from vtasim.errors import VtaError
 from vtasim.isa import Buffer, Config, Device, Image, Loaded, Program, Result, count
+from vtasim.timing.accounting import utilisation
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -68,8 +69,7 @@ class Measurement:
     def utilisation(self) -> float | None:
         """The share of the multipliers' cycles that did useful work, if cycles were counted."""
         config, cycles = self.program.config, self.result.cycles
-        peak = 2 * config.multipliers
-        return self.operator.operations / peak / cycles if cycles else None
+        return utilisation(2 * self.operator._multiplies, cycles, config) if cycles else None
 
     def __repr__(self) -> str:
         verdict = "correct" if self.correct else "WRONG"

@@ -75,6 +75,11 @@ class Operator(ABC):
     def operations(self) -> int:
         """Useful operations, counting a multiply and an add as two."""
 
+    @property
+    def _multiplies(self) -> int:
+        """The useful products among those. A pool or a sum has none."""
+        return self.operations // 2
+
     @abstractmethod
     def space(self, config: Config, rates: Rates | None = None) -> Space:
         """The schedules worth trying. Raises `ScheduleError` if none fits."""

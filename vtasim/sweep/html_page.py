@@ -52,7 +52,7 @@ def _design(result: Sweep, point: Point) -> dict[str, object]:
     area = {title: getattr(point, name) for name, title in RESOURCES.items()}
     figures = {
         "cycles": f"{point.cycles:,}",
-        "useful multiplies": percent(point.utilisation),
+        "utilisation": percent(point.utilisation),
         "time, estimated": milliseconds(point.seconds or 0),
         "of which the host's": milliseconds(point.host_seconds or 0),
         "energy, estimated": joules(point.energy_joules or 0),

@@ -15,6 +15,7 @@ from vtasim.graph.profiling.layers import total_energy
 from vtasim.isa import Config, Memory
 from vtasim.isa.table import EXTENSIONS
 from vtasim.timing import PynqTiming, RtlTiming
+from vtasim.timing.accounting import utilisation
 
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 
@@ -109,7 +110,7 @@ def measured(
         unmeasured(config.name, config, timing),
         cycles=cycles,
         cycles_per_image=round(cycles_per_image),
-        utilisation=operations / (2 * config.multipliers * max(1, cycles)),
+        utilisation=utilisation(operations, cycles, config),
         layer_cycles={layer.name: layer.cycles or 0 for layer in on_vta},
         schedules={layer.name: layer.schedule or "" for layer in on_vta},
         energy_joules=total_energy(layers).joules,

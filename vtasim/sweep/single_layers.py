@@ -68,7 +68,7 @@ class Chooser:
             except (ScheduleError, WorkloadError, ProgramError) as error:
                 return unmeasured(config.name, config, timing, f"{name}: {error}")
             blank = LayerProfile(
-                name, layer.kind, "vta", schedule=str(schedule), operations=layer.operations
+                name, layer.kind, "vta", schedule=str(schedule), operations=2 * layer._multiplies
             )
             found.append(accountant.with_program(blank, program))
             per_image += (found[-1].cycles or 0) / getattr(layer, "batch", 1)

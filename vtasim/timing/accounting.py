@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vtasim.display import Table, card
-from vtasim.isa import Memory, Opcode, Program, Unit
+from vtasim.isa import Config, Memory, Opcode, Program, Unit
 from vtasim.isa.codec import Columns
 from vtasim.isa.counters import count_decoded
 from vtasim.isa.tokens import CODES, token_queues, units
@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 
 #: The values of `Timeline.kind`, by number.
 KINDS = ("GEMM", "ALU", "LOAD INP", "LOAD WGT", "LOAD UOP", "LOAD ACC", "STORE", "FINISH")
+
+
+def utilisation(operations: int, cycles: int, config: Config) -> float:
+    """The share of the multipliers' time that goes to useful products, which are two `operations`
+    each. Every report takes it from here."""
+    return operations / (2 * config.multipliers * max(1, cycles))
 
 
 class Timeline(NamedTuple):
@@ -64,9 +70,15 @@ class Profile:
     counters: dict[str, int] = field(default_factory=dict, repr=False)
 
     @property
-    def utilisation(self) -> float:
-        """The share of cycles in which the GEMM core multiplies."""
+    def gemm_busy(self) -> float:
+        """The share of cycles in which the GEMM core multiplies, be it values or padding."""
         return self.gemm_steps / max(1, self.cycles)
+
+    @property
+    def utilisation(self) -> float:
+        """Another name for `gemm_busy`. A program does not know which products are useful, so this
+        is only a bound on the utilisation that other reports give."""
+        return self.gemm_busy
 
     def tables(self) -> list[list[list[str]]]:
         """`buckets` and `traffic` as rows of text, each table with its header first."""
@@ -81,7 +93,7 @@ class Profile:
 
     def _headline(self) -> str:
         cycles = f"{self.cycles:,} cycles under {self.timing.name} timing"
-        return f"{cycles}, GEMM utilisation {self.utilisation:.1%}"
+        return f"{cycles}, GEMM busy {self.gemm_busy:.1%}"
 
     def summary(self) -> dict[str, object]:
         """Everything but the timeline, ready for JSON."""
@@ -92,7 +104,7 @@ class Profile:
             "timing": {"profile": self.timing.name, **vars(self.timing)},
             "instructions": len(self.program),
             "bottleneck": self.bottleneck,
-            "gemm_utilisation": self.utilisation,
+            "gemm_utilisation": self.gemm_busy,
             "dram_bytes": self.traffic,
             "buckets": self.buckets,
         }

@@ -75,7 +75,7 @@ def _describe(name: str, profile: Profile) -> dict[str, object]:
         "figures": [
             ("cycles", f"{profile.cycles:,}"),
             (f"at {USUAL_CLOCK_HZ / 1e6:g} MHz", milliseconds(profile.cycles / USUAL_CLOCK_HZ)),
-            ("GEMM utilisation", f"{profile.utilisation:.1%}"),
+            ("GEMM busy", f"{profile.gemm_busy:.1%}"),
             ("DRAM traffic", f"{moved / 1e3:,.1f} kB" if moved < 1e7 else f"{moved / 1e6:,.1f} MB"),
             ("instructions", f"{len(program):,}"),
         ],
@@ -85,7 +85,7 @@ def _describe(name: str, profile: Profile) -> dict[str, object]:
             "peak": peak,
             "bandwidth": bandwidth,
             "intensity": peak * profile.gemm_steps / max(1, moved - profile.traffic["out"]),
-            "rate": peak * profile.utilisation,
+            "rate": peak * profile.gemm_busy,
         },
     }
 

@@ -23,7 +23,7 @@ def print_profile(name: str, profile: "Profile") -> None:
     print(
         f"{cell(name)}: {profile.cycles:,} cycles on {profile.program.config.name} "
         f"under {state_timing(profile.timing).label} timing, "
-        f"GEMM utilisation {profile.utilisation:.1%}\n{profile.bottleneck}"
+        f"GEMM busy {profile.gemm_busy:.1%}\n{profile.bottleneck}"
     )
     for header, *rows in profile.tables():
         print()

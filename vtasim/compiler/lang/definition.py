@@ -20,9 +20,10 @@ from vtasim.compiler.lang import arrays, passes
 from vtasim.compiler.lang.cost.model import CostModel
 from vtasim.compiler.lang.cost.search import QUICK, THOROUGH, Effort, search
 from vtasim.compiler.lang.interpreter import interpret
-from vtasim.compiler.lang.ir import Array, Product, Trace, spans_of
+from vtasim.compiler.lang.ir import Array, Trace
 from vtasim.compiler.lang.printing import format_trace
 from vtasim.compiler.lang.tracer import Tracer, located, trace
+from vtasim.compiler.lang.useful import useful_multiplies
 from vtasim.compiler.operator import OUTPUT, Example, Operator
 from vtasim.compiler.registry import register, restore
 from vtasim.compiler.schedule import KNOB_NAME, KNOBS, Knobs, Schedule
@@ -31,7 +32,7 @@ from vtasim.compiler.space import Rates, Space
 from vtasim.display import Listing, Table, card
 from vtasim.errors import VtaError
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, Device, Memory, Opcode, Program, execute
+from vtasim.isa import Config, Device, Memory, Program, execute
 from vtasim.isa.table import EXTENSIONS
 from vtasim.isa.terms import Terms
 
@@ -95,17 +96,17 @@ class Kernel(Operator):
 
     @property
     def operations(self) -> int:
-        """Those of its products on the default sizes, or without any, its output's values."""
-        config = Config(extensions=EXTENSIONS)
-        lowered, steps = _lowered(self, config), 0.0
-        for statement, loops in lowered.sites():
-            if isinstance(statement, Product):
-                spans = {span for ref in statement.refs for span in ref.spans}
-                covered = {moving for span in spans for moving in span.loop_spans}
-                repeats = [span for span in spans_of(loops) if span not in covered]
-                lanes = config.block if statement.opcode == Opcode.GEMM else 1
-                steps += lanes * math.prod(span.extent for span in [*spans, *repeats])
-        return int(2 * steps * config.block) or math.prod(lowered.arrays[OUTPUT].tensor.shape)
+        """Two for each useful product, or without any, its output's values."""
+        return 2 * self._multiplies or math.prod(self._on_any_design.arrays[OUTPUT].tensor.shape)
+
+    @property
+    def _multiplies(self) -> int:
+        return useful_multiplies(self._on_any_design)
+
+    @property
+    def _on_any_design(self) -> Trace:
+        """On the default sizes, with every extension."""
+        return _lowered(self, Config(extensions=EXTENSIONS))
 
     def space(self, config: Config, rates: Rates | None = None) -> Space:
         return self._search(config, rates, THOROUGH)

@@ -22,6 +22,10 @@ class BuiltIn(Kernel):
     schedule_type: ClassVar[type[Schedule]] = Schedule
     ignores_padding: ClassVar[bool] = True
 
+    @property
+    def _multiplies(self) -> int:
+        return self.operations // 2
+
     def _seen_of(self, config: Config) -> Hashable:
         if not type(self).__module__.startswith(f"{__package__}."):  # A subclass may heed more.
             return config

@@ -62,6 +62,10 @@ class Planewise(BuiltIn):
         return {name: (self.batch, c, self.height, self.width) for name, c in self.sources.items()}
 
     @property
+    def _multiplies(self) -> int:
+        return 0
+
+    @property
     def operations(self) -> int:
         return math.prod(self.output_shape)
 

@@ -74,6 +74,10 @@ class RequantisedSum(BuiltIn):
         return self.batch, self.channels, rows.outputs, columns.outputs
 
     @property
+    def _multiplies(self) -> int:
+        return 0
+
+    @property
     def operations(self) -> int:
         return math.prod(self.output_shape) * self.hkernel * self.wkernel * len(self.scales)
 

@@ -18,7 +18,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "grid": (ir.Grid, "scale zero least most"),
     "product": (
         ir.Product,
-        f"{_ACTIVATED} form kernel bias window groups steps is_whole rows pool",
+        f"{_ACTIVATED} form kernel bias window groups steps is_whole rows pool own_weights",
     ),
     "pool": (ir.Pool, f"{_ACTIVATED} kind window divisor onnx factor"),
     "elementwise": (ir.Elementwise, f"{_ACTIVATED} function factors"),

@@ -123,6 +123,8 @@ class Product(Activated):
     rows: records.Fixed | records.Wide | None = None
     #: A max-pool that follows within the same program.
     pool: records.Window | None = None
+    #: Once its input is folded, how many weights of a filter are the model's and not added zeros.
+    own_weights: int = 0
 
     @property
     def is_driven(self) -> bool:

@@ -50,7 +50,8 @@ def fold_inputs(plan: Plan) -> Plan:
                 nodes[source.output] = folding.on_host(f"{source.reason}; {gain}")
                 pads = (rows.before, columns.before, rows.after, columns.after)
                 window = ir.Window(kernel.shape[2:], pads=pads)
-                nodes[conv.output] = replace(conv, kernel=kernel, window=window)
+                own = conv.kernel[0].size
+                nodes[conv.output] = replace(conv, kernel=kernel, window=window, own_weights=own)
     return replace(plan, graph=replace(graph, nodes=list(nodes.values()), values=values))
 
 

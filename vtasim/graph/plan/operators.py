@@ -69,6 +69,18 @@ def operator_for(node: ir.Node, graph: Graph, config: Config) -> Selected:
     return Selected(operator, operator)
 
 
+def useful_multiplies(node: ir.Node, operator: Operator) -> int:
+    """The operator's, without those by weights that only move values or fill lanes."""
+    match node, operator:
+        case ir.Move(), _:
+            return 0
+        case ir.Product("dense", kernel), Dense(rows=rows):
+            return int(rows * kernel.size)
+        case ir.Product(own_weights=own, kernel=kernel), _ if own:
+            return int(operator._multiplies // kernel[0].size * own)
+    return operator._multiplies
+
+
 def _pairs(name: str, values: Shape) -> dict[str, Any]:
     """The compiler's two settings for something that has a height and a width."""
     return {f"h{name}": values[0], f"w{name}": values[1]}

@@ -10,7 +10,7 @@ from vtasim.compiler import ScheduleError, WorkloadError
 from vtasim.errors import ModelError
 from vtasim.graph import ir
 from vtasim.graph.plan import programs
-from vtasim.graph.plan.operators import operator_for
+from vtasim.graph.plan.operators import operator_for, useful_multiplies
 from vtasim.graph.plan.state import Plan
 from vtasim.graph.reference import kernels
 from vtasim.graph.runtime.executable import Layer
@@ -45,7 +45,8 @@ class Selector:
         if not self._choices.bare and (arrays := constants()):
             program = program.with_data(arrays)
         program = self._stacked(program, stack) if stack else program
-        return Layer(node, program, task, str(schedule), operator.operations * max(1, stack))
+        operations = 2 * useful_multiplies(node, operator) * max(1, stack)
+        return Layer(node, program, task, str(schedule), operations)
 
     def _call(self, node: ir.Call) -> Layer:
         use = node.kernel

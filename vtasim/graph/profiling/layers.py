@@ -16,6 +16,7 @@ from vtasim.graph.runtime.executable import Executable, Launch, Layer, flattened
 from vtasim.graph.runtime.report import blank_report
 from vtasim.isa import Program
 from vtasim.timing import Profile, PynqTiming, RtlTiming, profile
+from vtasim.timing.accounting import utilisation
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Accountant:
             runs=runs,
             cycles=total,
             operations=runs * layer.operations,
-            utilisation=runs * layer.operations / (2 * config.multipliers * max(1, total)),
+            utilisation=utilisation(runs * layer.operations, total, config),
             limit=alone.limit,
             dram_bytes={what: runs * size for what, size in alone.traffic.items()},
             counters={what: runs * size for what, size in alone.counters.items()},

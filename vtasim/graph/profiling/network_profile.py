@@ -12,6 +12,7 @@ from vtasim.graph.profiling.layers import Accountant, LayerProfile, total_energy
 from vtasim.graph.runtime.executable import Executable, Launch, flattened
 from vtasim.isa import Config, Program
 from vtasim.timing import Profile, PynqTiming, RtlTiming, Timing, load_timing
+from vtasim.timing.accounting import utilisation
 from vtasim.timing.report import Overview, write_page
 
 LAYER_HEADERS = (
@@ -45,7 +46,7 @@ class NetworkProfile:
     def utilisation(self) -> float:
         """The share of the multipliers' cycles that do useful work."""
         operations = sum(layer.operations for layer in self.layers)
-        return operations / (2 * self.config.multipliers * max(1, self.cycles))
+        return utilisation(operations, self.cycles, self.config)
 
     @property
     def energy(self) -> Energy:
@@ -74,7 +75,7 @@ class NetworkProfile:
             f"at {self.costs.clock_mhz:g} MHz": milliseconds(self.costs.seconds(self.cycles)),
             "host time, estimated": milliseconds(self.host_seconds),
             "energy, estimated": joules(self.energy.joules),
-            "useful multiplies": f"{self.utilisation:.1%}",
+            "utilisation": f"{self.utilisation:.1%}",
             "DRAM traffic": f"{traffic / 1e6:,.1f} MB",
             "launches": f"{self.launches:,}",
         }

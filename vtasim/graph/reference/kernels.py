@@ -111,7 +111,7 @@ def use_of(kernel: Kernel, config: Config, *rest: Any) -> KernelUse:
     schedule = kernel.default_schedule(config)
     names = kernel.kind, str(kernel), type(kernel).__module__, fingerprint(kernel, config)
     program = kernel.compile(config, schedule)
-    return KernelUse(*names, program, str(schedule), kernel.operations, *rest)
+    return KernelUse(*names, program, str(schedule), 2 * kernel._multiplies, *rest)
 
 
 def imported(kind: str, settings: str) -> Kernel | None:

@@ -12,6 +12,7 @@ from vtasim.graph.ir import FLOAT, Array, Call, Node, Product, Scan, Wide
 from vtasim.graph.runtime.executable import Executable, Layer, shared_out
 from vtasim.isa import Result
 from vtasim.timing import PynqTiming, RtlTiming
+from vtasim.timing.accounting import utilisation
 from vtasim.timing.parameters import USUAL_CLOCK_HZ
 
 _MOST_SATURATED = 0.01
@@ -162,7 +163,7 @@ class Ledger:
     """What reports say of every run. An inference keeps this alive, and so it holds no weights."""
 
     def __init__(self, executable: Executable, timing: RtlTiming | PynqTiming) -> None:
-        layers, self._peak = executable.layers, 2 * executable.config.multipliers
+        layers, self._config = executable.layers, executable.config
         places = {layer: place for place, layer in enumerate(layers)}
         self.blanks = [*map(blank_report, layers)]
         self._operations = [layer.operations for layer in layers]
@@ -195,7 +196,9 @@ class Ledger:
                     report.cycles = (report.cycles or 0) + cycles
         for report, operations in zip(reports, self._operations, strict=True):
             if report.cycles:
-                report.utilisation = operations * report.runs / self._peak / report.cycles
+                report.utilisation = utilisation(
+                    operations * report.runs, report.cycles, self._config
+                )
         return reports
 
 
