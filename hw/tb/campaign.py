@@ -81,7 +81,8 @@ class Trial:
 
     def mistiming(self):
         """How the timing model's cycles differ from tsim's, when the memory does not stall."""
-        with Tsim(self.config, assertions=True, rtl=self.rtl, **vars(self.timing)) as tsim:
+        memory = {"bus_bits": self.bus_bits, **self.memory, "stalls": 0}
+        with Tsim(self.config, assertions=True, rtl=self.rtl, **memory) as tsim:
             measured = execute(tsim, self.program)[1].cycles
         modelled = cycles(self.program, self.timing)
         return [] if modelled == measured else [f"{measured} cycles; the model says {modelled}"]

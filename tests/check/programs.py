@@ -30,8 +30,8 @@ PRODUCT = [
 ]
 
 
-def program(*lines):
-    return assemble(MEMORY + "\n".join(lines)).program
+def program(*lines, design=None):
+    return assemble(MEMORY + "\n".join(lines), design).program
 
 
 def edited(source, *changes):

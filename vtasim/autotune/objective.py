@@ -6,7 +6,7 @@ from vtasim.errors import ConfigError, TuningError
 from vtasim.isa import Device, traits_of
 from vtasim.schedules.records import BOARD, UNSTATED, Objective
 from vtasim.timing import PynqTiming, RtlTiming, state_timing, timing_of
-from vtasim.timing.stated import fabric_timing
+from vtasim.timing.stated import fabric_timing, is_edited
 
 Profile = RtlTiming | PynqTiming
 
@@ -28,6 +28,8 @@ def objective_on(device: Device, asked: Profile | None) -> tuple[Objective, Prof
         return Objective(BOARD, state_timing(profile).label, 0, *hardware), profile
     if traits.backend == "fsim":  # Its cycles come from the model here, under any profile.
         modelled = asked or own or RtlTiming()
+        if is_edited(modelled):
+            raise TuningError("fsim's model does not know an edit to the RTL; tune on tsim")
         return Objective("fsim", state_timing(modelled).label, modelled.revision), modelled
 
     if traits.backend == "tsim" and isinstance(asked, PynqTiming):

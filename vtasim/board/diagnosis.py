@@ -15,7 +15,7 @@ from vtasim.isa.tokens import token_queues, units
 
 _MOST_CYCLES_PER_STEP = max(op.row.slots for op in AluOp)
 _NARROWEST_BUS_BYTES = 8
-_ADVICE = "`vtasim check` says what would fix it"
+CHECK_ADVICE = "`vtasim check` says what would fix it"
 _CAUSES = {
     Fault.INSTRUCTION: "has an unknown opcode, ALU opcode or memory type",
     Fault.INDEX: "reaches beyond the end of a scratchpad",
@@ -71,7 +71,7 @@ def whereabouts(program: Program, retired: Sequence[int]) -> str:
 
 def fault_error(program: Program, status: Status, retired: Sequence[int]) -> VtaError:
     if status.fault == Fault.DEADLOCK:
-        return ProgramError(f"deadlock: {whereabouts(program, retired)}; {_ADVICE}")
+        return ProgramError(f"deadlock: {whereabouts(program, retired)}; {CHECK_ADVICE}")
     heads = _next_instructions(program, retired)
     culprit = _name(program, heads[Unit(status.unit)]) if status.unit in heads else "fetch"
     if status.fault == Fault.BUS:
@@ -79,4 +79,4 @@ def fault_error(program: Program, status: Status, retired: Sequence[int]) -> Vta
             f"{culprit} got an error from the memory bus; "
             "check that the accelerator can reach the memory that the allocator gives"
         )
-    return ProgramError(f"{culprit} {_CAUSES[status.fault]}; {_ADVICE}")
+    return ProgramError(f"{culprit} {_CAUSES[status.fault]}; {CHECK_ADVICE}")

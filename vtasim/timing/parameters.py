@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,6 +14,7 @@ FORMAT = "vta-timing-1"
 BUS_WIDTHS = (64, 128, 256, 512)
 MAX_LATENCY = 1_000_000
 MAX_PYNQ_PARAMETER = 1e9
+DIGEST_DIGITS = 12
 #: The PYNQ-Z1's clock, by which cycles become time where no board says otherwise.
 USUAL_CLOCK_HZ = 100e6
 
@@ -27,6 +29,8 @@ class RtlTiming:
     latency: int = 20
     bus_bits: int = 64
     bandwidth: int | None = None
+    #: The hash of the sources, if a user has edited them. The model does not know such an edit.
+    sources: str = dataclasses.field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
         if self.bus_bits not in BUS_WIDTHS:
@@ -35,6 +39,8 @@ class RtlTiming:
             raise ConfigError(f"latency is {self.latency}; use 1 to {MAX_LATENCY:,} cycles")
         if self.bandwidth is not None and self.bandwidth not in range(1, 1 << 16):
             raise ConfigError(f"bandwidth is {self.bandwidth}; use 1 to 65,535 bytes a cycle")
+        if self.sources != "" and not re.fullmatch("[0-9a-f]{8,64}", str(self.sources)):
+            raise ConfigError(f"sources is {str(self.sources)[:64]!r}, which is no hash of RTL")
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ from vtasim.isa import Device, StatedTiming, traits_of
 from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
 
 _PROFILES: dict[str, type[RtlTiming | PynqTiming]] = {"rtl": RtlTiming, "pynq": PynqTiming}
+_MEMORY = ("latency", "bus_bits", "bandwidth")
 
 
 def state_timing(timing: Timing, **conditions: float | str) -> StatedTiming:
@@ -17,7 +18,9 @@ def state_timing(timing: Timing, **conditions: float | str) -> StatedTiming:
         for name, value in (changed | conditions).items()
     )
     label = f"{profile.name}:{details}" if details else profile.name
-    return StatedTiming(label, profile.revision, dict(vars(profile)))
+    # Earlier releases know only an rtl profile's memory, and can use a server that varies no more.
+    stated = _MEMORY if isinstance(profile, RtlTiming) else usual
+    return StatedTiming(label, profile.revision, {name: usual[name] for name in stated} | changed)
 
 
 def fabric_timing(fabric: str | None) -> RtlTiming | PynqTiming:
@@ -38,3 +41,8 @@ def timing_of(device: Device) -> RtlTiming | PynqTiming | None:
             f"the device states the timing {traits.timing.label!r}, which this vtasim does not "
             "know; use one version of vtasim on both sides"
         ) from None
+
+
+def is_edited(timing: Timing | None) -> bool:
+    """Whether it stands for edited RTL, whose cycles only tsim can give."""
+    return isinstance(timing, RtlTiming) and bool(timing.sources)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vtasim.errors import ConfigError
-from vtasim.files import PathLike
 from vtasim.isa import Config
 from vtasim.tsim.cache import Progress, cached
-from vtasim.tsim.sources import TOP, sources, write_sources
-from vtasim.tsim.verilator import Verilator, find_verilator
+from vtasim.tsim.edits import RtlFolder
+from vtasim.tsim.sources import INCLUDED, TOP, sources, write_sources
+from vtasim.tsim.verilator import ToolError, Verilator, find_verilator
 
 MAX_MULTIPLIERS = 4096
 
@@ -29,6 +29,12 @@ _FLAGS = (
 #: Newer Verilators compare every input with its last value, twice a cycle. Little logic depends on
 #: our inputs directly, so evaluating it anyway saves a tenth of a run. Older ones lack the flag.
 _NO_CHANGE_DETECTION, _DETECTS_CHANGES_SINCE = "-fno-ico-change-detect", "5.052"
+#: Verilator only warns of a module that is defined twice, and then ignores one of the two.
+_EDITED_FLAGS = (
+    *("-Werror-MODDUP", "-Werror-INFINITELOOP"),
+    *("-CFLAGS", "-DVTASIM_EDITED -DVL_USER_STOP -DVL_USER_FINISH -DVL_USER_FATAL"),
+    *("-CFLAGS", "-include printing.h"),
+)
 _RUNTIME_OPTIONS = ("OPT_GLOBAL=-O1",)
 
 
@@ -45,7 +51,7 @@ def build(
     config: Config,
     bus_bits: int,
     flags: Sequence[str] = (),
-    rtl: PathLike | None = None,
+    edited: RtlFolder | None = None,
     progress: Progress | None = None,
     wrapper: Wrapper | None = None,
 ) -> Path:
@@ -56,7 +62,7 @@ def build(
             f"{config.name} has {multipliers:,} multipliers, and tsim builds at most "
             f"{MAX_MULTIPLIERS:,}; lower LOG_BLOCK or LOG_BATCH, or use fsim"
         )
-    files = sources(config, rtl)
+    files = dict(edited.files) if edited else sources(config)
     harness = (path for path in _HARNESS.iterdir() if path.suffix in (".cpp", ".h", ".vlt"))
     files |= {path.name: path.read_text() for path in sorted(harness)}
     if wrapper:
@@ -66,16 +72,21 @@ def build(
     # A model that shows its insides is far larger, and is not run for speed.
     level = "-O0" if wrapper else "-O1" if flags else "-O2"
     options = [f"OPT_FAST={level} -include sign_extension.h", "VM_PARALLEL_BUILDS=0"]
-    named = [name for name in files if not name.endswith(".h")]
+    flags = [*flags, *_EDITED_FLAGS] if edited else flags
+    named = [name for name in files if not name.endswith((".h", *INCLUDED))]
     arguments = [*_FLAGS, *flags, f"-GBusBits={bus_bits}", *named]
     if verilator.version >= _DETECTS_CHANGES_SINCE:
         arguments.insert(len(_FLAGS), _NO_CHANGE_DETECTION)
 
     def make(folder: Path) -> Path:
         start = time.monotonic()
-        report(f"building {config.name} with Verilator {verilator.version}, once: translating")
+        what = config.name + (f" from {edited.path}" if edited else "")
+        report(f"building {what} with Verilator {verilator.version}, once: translating")
         write_sources(files, folder)
-        verilator.run([verilator.path, *arguments], folder)
+        try:
+            verilator.run([verilator.path, *arguments], folder)
+        except ToolError as error:
+            raise _in_folder(error, edited) if edited else error from None
         if wrapper:
             (folder / "wrapper.cpp").write_text(wrapper.source(folder))
         report(f"building {config.name}: compiling")
@@ -85,8 +96,18 @@ def build(
         report(f"built {config.name} in {time.monotonic() - start:.0f} s")
         return folder / "model.so"
 
-    inputs = [*_toolchain(verilator), *options, *arguments, *files.values()]
+    inputs = [*_toolchain(verilator), *options, *arguments, *files, *files.values()]
     return cached(f"{config.name}.so", inputs, make, report)
+
+
+def _in_folder(error: ToolError, edited: RtlFolder) -> ToolError:
+    """Verilator read copies, and the user must be shown the originals."""
+    names = "|".join(map(re.escape, edited.files))
+    text = re.sub(rf"(?<= )({names})(?=:\d)", lambda name: str(edited.path / name[0]), str(error))
+    if edited.lacking:
+        lacking = ", ".join(edited.lacking)
+        text += f"\n{edited.path} lacks {lacking}; `vtasim rtl` writes all files to a new folder"
+    return ToolError(text)
 
 
 def _toolchain(verilator: Verilator) -> list[str]:

@@ -25,6 +25,7 @@ from vtasim.timing import RtlTiming
 from vtasim.tsim.build import Wrapper, build
 from vtasim.tsim.cache import Progress
 from vtasim.tsim.cleanup import scratch_folder
+from vtasim.tsim.edits import RtlFolder
 from vtasim.tsim.sources import sources
 from vtasim.tsim.verilator import ToolError
 
@@ -61,6 +62,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vta_clear_rams": (None, c_void_p),
     "vta_failed_assertion": (c_char_p,),
     "vta_observe": (None, c_void_p, _Observer),
+    "vta_time_stores": (None, c_void_p, c_void_p, c_uint64),
 }
 
 
@@ -125,12 +127,16 @@ class Core:
         if not 0 <= stalls <= MAX_STALLS:
             raise ConfigError(f"stalls is {stalls}; it is a probability, from 0 to {MAX_STALLS}")
         flags = [*_ASSERTION_FLAGS] if assertions else []
-        self._assertions, self._rtl = assertions, rtl
+        self.folder = None if rtl is None else RtlFolder(rtl)
+        if self.folder:
+            self.folder.require_design(self.config)
+        self.edited = self.folder if self.folder and self.folder.digest else None
+        self._assertions = assertions
         for path, needs in ((waves, _WAVES_FLAGS), (coverage, ["--coverage-line"])):
             if path:
                 require_writable(path)
                 flags += needs
-        self.library = build(self.config, bus_bits, flags, rtl, progress, self.wrapper)
+        self.library = build(self.config, bus_bits, flags, self.edited, progress, self.wrapper)
         self._library = _load(self.library)
         files = contextlib.ExitStack()
         waves = waves and files.enter_context(_staged(os.path.abspath(waves)))
@@ -161,11 +167,18 @@ class Core:
         failure, self._observer_failure = self._observer_failure, None
         if failure:
             raise failure
-        if self._assertions and (where := self._library.vta_failed_assertion().decode()):
-            file, line = where.split(":")
-            claim = sources(self.config, self._rtl)[file].splitlines()[int(line) - 1].strip()
-            raise DeviceError(f"an assertion in the RTL failed, at {where}: {claim}")
+        if (self._assertions or self.edited) and (stop := self._library.vta_failed_assertion()):
+            raise self._stopped(*stop.decode(errors="replace").split(":", 2))
         return result
+
+    def _stopped(self, file: str, line: str, cause: str = "") -> DeviceError:
+        if self.edited and (cause or not self._assertions):
+            # No line is quoted, since a server's errors go to its clients.
+            where = f"{self.edited.path / file}:{line}"
+            return DeviceError(f"the RTL stopped the simulation at {where}. {cause}".strip(". "))
+        text = (self.edited.files if self.edited else sources(self.config))[file]
+        claim = text.splitlines()[int(line) - 1].strip()
+        return DeviceError(f"an assertion in the RTL failed, at {file}:{line}: {claim}")
 
     def _access(self, function: str, offset: int, *value: int) -> int:
         if offset % 4 or not 0 <= offset < MAP_BYTES:
@@ -255,6 +268,16 @@ class Core:
 
         self._observer = _Observer(notify) if retired else _Observer()
         self._call("vta_observe", self._observer)
+
+    @contextlib.contextmanager
+    def timing_stores(self, count: int) -> Iterator[NDArray[np.int64]]:
+        """On edited RTL, the cycle of its run in which each of the next STOREs completes."""
+        ends = np.zeros(count, np.int64)
+        self._call("vta_time_stores", ends.ctypes.data, count)
+        try:
+            yield ends
+        finally:
+            self._call("vta_time_stores", None, 0)
 
     def close(self) -> None:
         """Release the simulation and its memory."""

@@ -1,20 +1,23 @@
 """The `Device`: the board's driver on the Verilated core."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Self
 
-from vtasim.board import Driver
-from vtasim.errors import ConfigError
+from vtasim.board import Driver, HangError, identify
+from vtasim.board.diagnosis import CHECK_ADVICE
+from vtasim.check import check
+from vtasim.errors import ConfigError, DeviceError, ProgramError
 from vtasim.files import PathLike
 from vtasim.isa import Config, Program, Region, Result
 from vtasim.isa.device import require_runnable
 from vtasim.isa.guard import Guard
+from vtasim.isa.stopping import RunStopped
 from vtasim.timing import RtlTiming, state_timing
 from vtasim.tsim.cache import Progress
 from vtasim.tsim.core import Core
-from vtasim.tsim.cosim import Cosimulation
-from vtasim.tsim.sources import sources
+from vtasim.tsim.cosim import Cosimulation, DivergenceError
+
+_STOPS_ANY_RTL = ("deadlock", "invalid", "out-of-range")
 
 
 class Tsim(Driver):
@@ -25,8 +28,8 @@ class Tsim(Driver):
     `waves` names an FST file that is complete after `close`. With `cosim`, every instruction is
     compared with fsim as it completes, and with `assertions` the RTL checks itself in every cycle.
     Each run starts with empty scratchpads, as on fsim, unless `keep_state` leaves them as a board
-    would. `timeout` bounds a run, in seconds. `rtl` is a folder of sources to use in place of ours,
-    and `progress` receives a line at each stage of a build.
+    would. `timeout` bounds a run, in seconds. `rtl` is a folder that `vtasim rtl` wrote, to build
+    with its edits, and `progress` receives a line at each stage of a build.
     """
 
     backend = "tsim"
@@ -64,27 +67,46 @@ class Tsim(Driver):
             progress=progress,
         )
         conditions: dict[str, float | str] = {"stalls": stalls} if stalls else {}
-        if rtl and (edited := sources(self.core.config, rtl)) != sources(self.core.config, None):
-            conditions["sources"] = hashlib.sha256("".join(edited.values()).encode()).hexdigest()[
-                :8
-            ]
-        self.timing = state_timing(RtlTiming(latency, bus_bits, bandwidth), **conditions)
+        edited = self.core.edited
+        profile = RtlTiming(latency, bus_bits, bandwidth, sources=edited.digest if edited else "")
+        self.timing = state_timing(profile, **conditions)
+        if edited and not identify(self.core):
+            raise DeviceError(f"the RTL in {edited.path} misreads its identity register; mend it")
         cycles_per_beat = round((latency + bus_bits) / (1 - stalls))
         super().__init__(self.core.config, self.core, self.core, timeout, cycles_per_beat)
         self._guard = Guard(copyable=not waves)
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         with self._guard:
-            if not self._keep_state:
-                self.core.clear_scratchpads()
-            if not self._cosim:
-                return super().run(program, regions)
-            require_runnable(self.config, program, regions)
-            self.core.observe(Cosimulation(self.core, program, regions, self._view).retired)
+            if self.core.folder:
+                self.core.folder.require_unchanged()
+            if not self.core.edited:
+                return self._run(program, regions)
+            self._relocated(program, regions)  # What this refuses is the caller's fault.
             try:
-                return super().run(program, regions)
-            finally:
-                self.core.observe(None)
+                return self._run(program, regions)
+            except (DivergenceError, RunStopped):
+                raise
+            except (ProgramError, DeviceError) as error:
+                if any(finding.kind in _STOPS_ANY_RTL for finding in check(program).findings):
+                    raise
+                symptom = str(error).removesuffix(f"; {CHECK_ADVICE}")
+                raise HangError(
+                    f"the edited RTL in {self.core.edited.path} did not finish a sound program: "
+                    f"{symptom}. `vtasim bench` with --cosim or --waves shows more"
+                ) from None
+
+    def _run(self, program: Program, regions: Mapping[str, Region]) -> Result:
+        if not self._keep_state:
+            self.core.clear_scratchpads()
+        if not self._cosim:
+            return super().run(program, regions)
+        require_runnable(self.config, program, regions)
+        self.core.observe(Cosimulation(self.core, program, regions, self._view).retired)
+        try:
+            return super().run(program, regions)
+        finally:
+            self.core.observe(None)
 
     def _release(self) -> None:
         super()._release()

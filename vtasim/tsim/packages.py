@@ -1,6 +1,7 @@
 """The two generated SystemVerilog packages: the instruction set, and the register map."""
 
 import dataclasses
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
@@ -12,6 +13,9 @@ from vtasim.isa.extensions import to_bits
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, Field, layout
 from vtasim.isa.table import EXTENSIONS, EXTRA_FIELDS, TOKEN_FIELDS
 
+ISA_PACKAGE = "vta_isa_pkg.sv"
+
+_STAMP = "// Keep this line. The checksum of the lines above, as generated: "
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 _BANKED_INP_ELEMENTS = 8  # Two in each of four banks.
 _MOST_SLOTS = 8  # vta_loops counts a step's cycles in three bits.
@@ -145,15 +149,43 @@ def _map_package() -> str:
 def generated(config: Config) -> dict[str, str]:
     """The text of each generated file, by name."""
     require_buildable(config)
-    return {"vta_isa_pkg.sv": _isa_package(config), "vta_map_pkg.sv": _map_package()}
+    return {ISA_PACKAGE: _isa_package(config), "vta_map_pkg.sv": _map_package()}
+
+
+def design_named_in(text: str) -> Config | None:
+    """The design that an ISA package says it is for."""
+    named = re.search(r"^// The sizes .* of (\S+), HW_VER (\S+)\.$", text, re.MULTILINE)
+    try:
+        return dataclasses.replace(Config.from_name(named[1]), hw_ver=named[2]) if named else None
+    except ConfigError:
+        return None
+
+
+def stamped(text: str) -> str:
+    """With a last line by which a user's edit is later told from a change of vtasim's tables."""
+    return text + _stamp(text)
+
+
+def _stamp(text: str) -> str:
+    return f"{_STAMP}{hashlib.sha256(text.encode()).hexdigest()[:16]}\n"
+
+
+def _unstamped(text: str) -> str:
+    return re.sub(f"(?m)^{_STAMP}.*\n?", "", text)
+
+
+def is_copy(text: str, package: str) -> bool:
+    return _unstamped(text).strip() == package.strip()
+
+
+def is_edit_of(text: str, package: str) -> bool:
+    return _stamp(package).strip() in text
 
 
 def is_generated(name: str, text: str) -> bool:
-    """Whether a file is just what `generated` gives for the design that its first line names."""
-    named = re.match(r"// .* of (\S+), HW_VER (\S+)\.\n", text)
+    """Whether a package is just as this version of vtasim, or one that stamped it, wrote it."""
     try:
-        config = Config.from_name(named[1]) if named else Config()
-        config = dataclasses.replace(config, hw_ver=named[2]) if named else config
-        return generated(config)[name] == text
+        today = generated(design_named_in(text) or Config())[name]
     except ConfigError:
-        return False
+        today = None
+    return text in (today, stamped(_unstamped(text)))

@@ -154,5 +154,7 @@ def _run(command: Sequence[str | Path], folder: Path, environment: Mapping[str, 
         )
     if process.returncode:
         lines = output.strip().splitlines()
-        first = next((at for at, line in enumerate(lines) if "error" in line.lower()), 0)
+        # A warning may quote a line that has the word, such as one that drives `error_o`.
+        is_error = re.compile(r"%Error|(?!%Warning|\s).*error", re.IGNORECASE).match
+        first = next((at for at, line in enumerate(lines) if is_error(line)), 0)
         raise ToolError("\n".join([f"{name} failed while building the RTL:", *lines[first:][:12]]))

@@ -18,6 +18,7 @@ from vtasim.cli.reports.devices import describe_device, note_if_virtual
 from vtasim.cli.reports.logs import note_look_up, note_usage
 from vtasim.cli.reports.profiles import print_profile, save_profiles
 from vtasim.cli.reports.terminal import note, print_json
+from vtasim.errors import VtaError
 from vtasim.files import require_writable
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ def _run(
     from vtasim.schedules import best_schedule
     from vtasim.schedules.usage import Usage, records_in
     from vtasim.timing import profile
+    from vtasim.timing.stated import is_edited
 
     schedule_type = next(iter(layers.values())).schedule_type
     given = None if options.schedule is None else schedule_type.parse(options.schedule)
@@ -89,6 +91,11 @@ def _run(
     rows, profiles = [], {}
     with devices.open(config) as device:
         timing = devices.timing_of(device)
+        if is_edited(timing) and (options.profile or options.html or options.trace):
+            raise VtaError(
+                "--profile, --html and --trace come from the timing model, which does not know "
+                "an edit to the RTL; drop them, and use --waves to see where the cycles go"
+            )
         config, logs = aimed_at(device, config, logs)
         records, about = records_in(logs), describe_device(device)
         label = {"design": config.name, "device": about}

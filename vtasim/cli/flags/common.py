@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -60,7 +60,7 @@ class TimingOptions:
 
         parameters = load_timing(self.timing)
         given = {"latency": self.latency, "bus_bits": self.bus_bits, "bandwidth": self.bandwidth}
-        memory = {name: value for name, value in given.items() if value is not None}
+        memory: dict[str, Any] = {name: n for name, n in given.items() if n is not None}
         if isinstance(parameters, RtlTiming):
             return dataclasses.replace(parameters, **memory)
         if memory:

@@ -20,7 +20,7 @@ from vtasim.errors import DeviceError, VtaError
 if TYPE_CHECKING:
     from vtasim.isa import Config, Device
     from vtasim.rpc import RemoteDevice
-    from vtasim.timing import Timing
+    from vtasim.timing import PynqTiming, RtlTiming, Timing
 
 Opener = Callable[[], contextlib.AbstractContextManager["Device"]]
 TokenOption = Annotated[
@@ -45,7 +45,7 @@ _BACKENDS_WITH_FLAG: dict[str, list[Backend]] = {
         name: [Backend.FSIM, Backend.TSIM]
         for name in ("latency", "bus_bits", "bandwidth", "timeout")
     },
-    **{name: [Backend.TSIM] for name in ("stalls", "stall_seed", "waves", "cosim")},
+    **{name: [Backend.TSIM] for name in ("rtl", "stalls", "stall_seed", "waves", "cosim")},
 }
 
 
@@ -62,6 +62,12 @@ class BackendOptions(TimingOptions):
             case_sensitive=False, help="Make fsim go wrong wherever the published bitstream does."
         ),
     ] = None
+    rtl: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", resolve_path=True, help="tsim: your edit of what `vtasim rtl` wrote."
+        ),
+    ] = None
     stalls: Annotated[
         float, typer.Option(metavar="P", help="tsim: the chance that a bus channel pauses.")
     ] = 0.0
@@ -76,6 +82,11 @@ class BackendOptions(TimingOptions):
         float | None, typer.Option(metavar="SECONDS", help="Stop a simulated run after so long.")
     ] = None
 
+    def __post_init__(self) -> None:
+        if self.rtl is not None:  # Before a long compilation, and before any worker starts.
+            self.refuse_flags_of_other_backends()
+            _ = self._rtl_digest
+
     def refuse_flags_of_other_backends(self) -> None:
         for name, backends in _BACKENDS_WITH_FLAG.items():
             given = getattr(self, name) != getattr(BackendOptions, name)
@@ -85,15 +96,33 @@ class BackendOptions(TimingOptions):
                     f"drop it, or give --backend {backends[0]}"
                 )
 
+    @cached_property
+    def _rtl_digest(self) -> str:
+        """Taken once, so that all of a command's devices are the same hardware."""
+        from vtasim.tsim.edits import RtlFolder
+
+        return RtlFolder(self.rtl or "").digest
+
+    def timing_parameters(self) -> "RtlTiming | PynqTiming":
+        from vtasim.timing import RtlTiming
+
+        parameters = super().timing_parameters()
+        if self.rtl and isinstance(parameters, RtlTiming):
+            return dataclasses.replace(parameters, sources=self._rtl_digest)
+        return parameters
+
     def create(self, config: "Config") -> "Device":
         self.refuse_flags_of_other_backends()
         if self.backend == Backend.TSIM:
             from vtasim.timing import RtlTiming
             from vtasim.tsim import Tsim
+            from vtasim.tsim.edits import RtlFolder
 
             memory = self.timing_parameters()
             if not isinstance(memory, RtlTiming):
                 raise DeviceError("tsim counts the RTL's own cycles; drop --timing, or use fsim")
+            if self.rtl:
+                RtlFolder(self.rtl).require_digest(memory.sources)
             return Tsim(
                 config,
                 bus_bits=memory.bus_bits,
@@ -104,6 +133,7 @@ class BackendOptions(TimingOptions):
                 waves=self.waves,
                 cosim=self.cosim,
                 timeout=self.timeout,
+                rtl=self.rtl,
                 progress=note,
             )
         if self.backend == Backend.FSIM:
@@ -160,6 +190,12 @@ class RemoteOptions:
 @dataclass(frozen=True)
 class DeviceOptions(RemoteOptions, BackendOptions):
     """A device here or on a server."""
+
+    def __post_init__(self) -> None:
+        RemoteOptions.__post_init__(self)
+        if self.is_remote and self.rtl is not None:
+            raise VtaError("--rtl cannot change a remote device; give it to `vtasim server`")
+        BackendOptions.__post_init__(self)
 
     def create(self, config: "Config") -> "Device":
         if not self.is_remote:

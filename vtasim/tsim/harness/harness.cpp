@@ -27,6 +27,17 @@ void vl_stop(const char* file, int line, const char*) {
 }
 #endif
 
+#ifdef VTASIM_EDITED
+void vl_finish(const char* file, int line, const char* scope) { vl_stop(file, line, scope); }
+
+// Logic that never settles, for one. Verilator does not expect this to return.
+struct Fatal {};
+void vl_fatal(const char* file, int line, const char*, const char* cause) {
+  failed_assertion = std::string(file) + ":" + std::to_string(line) + ":" + cause;
+  throw Fatal{};
+}
+#endif
+
 namespace {
 
 // Told which units have just completed an instruction. A true result ends `advance` early.
@@ -102,9 +113,11 @@ class Simulation {
 
   AxiMemory memory;
   Observer observer = nullptr;
+  // Where to write the cycle of the run in which each of the next STOREs completes.
+  int64_t *store_ends = nullptr, *store_ends_limit = nullptr;
 
  private:
-  static constexpr int kResetCycles = 8, kRegisterPatience = 100;
+  static constexpr int kResetCycles = 8, kRegisterPatience = 100, kStoreUnit = 2;
   static constexpr uint64_t kHalfPeriodNs = 5;
 
   // Runs up to and including the cycle in which `signal` is high.
@@ -119,6 +132,10 @@ class Simulation {
 
   void tick() {
     const uint32_t retired = top_.retired_o;
+#ifdef VTASIM_EDITED
+    if (!top_.busy_o) idle_at_ = now_;
+    if (retired >> kStoreUnit & 1 && store_ends != store_ends_limit) *store_ends++ = now_ - idle_at_;
+#endif
     memory.serve(top_, now_);
     clock();
     if (retired && observer) interrupted_ |= observer(retired);
@@ -127,10 +144,21 @@ class Simulation {
 #endif
   }
 
+  void evaluate() {
+#ifdef VTASIM_EDITED
+    try {
+      top_.eval();
+    } catch (const Fatal&) {  // Python finds the cause with the failed assertions.
+    }
+#else
+    top_.eval();
+#endif
+  }
+
   void clock() {
     for (int level = 0; level < 2; level++) {
       top_.clk_i = level;
-      top_.eval();
+      evaluate();
 #ifdef VTASIM_WAVES
       waves_.dump((2 * now_ + level) * kHalfPeriodNs);
 #endif
@@ -143,7 +171,7 @@ class Simulation {
 #ifdef VTASIM_WAVES
   VerilatedFstC waves_;
 #endif
-  uint64_t now_ = 0;
+  uint64_t now_ = 0, idle_at_ = 0;
   bool interrupted_ = false;
 };
 
@@ -189,4 +217,9 @@ EXPORT const char* vta_failed_assertion() {
 
 EXPORT void vta_observe(Simulation* simulation, Observer observer) {
   simulation->observer = observer;
+}
+
+EXPORT void vta_time_stores(Simulation* simulation, int64_t* ends, uint64_t count) {
+  simulation->store_ends = ends;
+  simulation->store_ends_limit = ends + count;
 }
