@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Protocol
 
 from vtasim.display import card, milliseconds
@@ -14,7 +14,7 @@ from vtasim.isa.terms import USE_PARAMETERS
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from vtasim.isa.codec import Bytes
+    from vtasim.isa.codec import Bytes, Column
 
 
 class Region(NamedTuple):
@@ -53,6 +53,14 @@ class Result:
     def _repr_html_(self) -> str:
         times = {"cycles": self.cycles, "wall time": milliseconds(self.seconds)}
         return card("Result", times | self.counters)
+
+
+@dataclass(frozen=True)
+class TimedResult(Result):
+    """From edited RTL, for which no model can say how the cycles divide among layers."""
+
+    #: For each instruction, the cycle in which it completed if it is a STORE, and otherwise 0.
+    store_ends: Column = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from vtasim.board.portable import Inspector
 from vtasim.errors import DeviceError
 from vtasim.isa import Config, Device, Program, Region, Result, StatedTiming
-from vtasim.isa.device import FOREIGN_REGION, require_runnable
+from vtasim.isa.device import FOREIGN_REGION, TimedResult, require_runnable
 from vtasim.isa.guard import Guard, new_handle
 from vtasim.isa.program import raw_bytes
 from vtasim.rpc import errors
@@ -95,10 +95,10 @@ class RemoteDevice(Device):
         self.bytes_sent += len(payload)
         return self._channel.request(step, fields, payload, progress=progress)
 
-    def _request_by_digest(self, step: str, fields: Header, content: Bytes) -> Header:
+    def _request_by_digest(self, step: str, fields: Header, content: Bytes) -> tuple[Header, Bytes]:
         """Name the content by the digest in `fields`, and send it only if the server lacks it."""
-        reply, _ = self._request(step, fields)
-        return self._request(step, fields, content)[0] if reply.get("missing") else reply
+        reply = self._request(step, fields)
+        return self._request(step, fields, content) if reply[0].get("missing") else reply
 
     def _as_sent(self, step: str, region: Region) -> list[int]:
         if region.handle not in self._handles:
@@ -166,13 +166,15 @@ class RemoteDevice(Device):
             "digest": _digests[program],
             "buffers": buffers,
         }
-        reply = self._request_by_digest("run", fields, program.insn.reshape(-1))
+        reply, store_ends = self._request_by_digest("run", fields, program.insn.reshape(-1))
         field = self._channel.field
         cycles = None if reply.get("cycles") is None else field("run", reply, "cycles", int)
         counters, seconds = (
             field("run", reply, "counters", dict),
             field("run", reply, "seconds", float),
         )
+        if len(store_ends) == len(program) * np.dtype("<i8").itemsize > 0:
+            return TimedResult(counters, cycles, seconds, np.frombuffer(store_ends.data, "<i8"))
         return Result(counters, cycles, seconds)
 
     def command(

@@ -9,6 +9,7 @@ from typing import Any, Callable, Mapping, Tuple
 from vtasim.errors import ConfigError, DeviceError, ProgramError
 from vtasim.isa import Buffer, Config, Device, Program, Region, traits_of
 from vtasim.isa.config import PAGE_BYTES
+from vtasim.isa.device import TimedResult
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.stopping import stopped_by
 from vtasim.rpc.cache import Cache
@@ -159,7 +160,7 @@ class Session:
             "counters": {name: int(value) for name, value in result.counters.items()},
             "cycles": None if result.cycles is None else int(result.cycles),
             "seconds": float(result.seconds),
-        }, b""
+        }, result.store_ends.astype("<i8").tobytes() if isinstance(result, TimedResult) else b""
 
 
 _NO_DATA = digest_of(b"")

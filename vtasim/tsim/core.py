@@ -131,7 +131,7 @@ class Core:
         if self.folder:
             self.folder.require_design(self.config)
         self.edited = self.folder if self.folder and self.folder.digest else None
-        self._assertions = assertions
+        self._assertions, self._has_stopped = assertions, False
         for path, needs in ((waves, _WAVES_FLAGS), (coverage, ["--coverage-line"])):
             if path:
                 require_writable(path)
@@ -168,7 +168,10 @@ class Core:
         if failure:
             raise failure
         if (self._assertions or self.edited) and (stop := self._library.vta_failed_assertion()):
-            raise self._stopped(*stop.decode(errors="replace").split(":", 2))
+            # What follows the first stop of a run must not keep the driver from resetting.
+            is_first, self._has_stopped = not self._has_stopped, True
+            if is_first:
+                raise self._stopped(*stop.decode(errors="replace").split(":", 2))
         return result
 
     def _stopped(self, file: str, line: str, cause: str = "") -> DeviceError:
@@ -200,6 +203,8 @@ class Core:
 
     def write(self, offset: int, value: int) -> None:
         """Set the register at this byte offset."""
+        if offset == Register.INSN_COUNT:
+            self._has_stopped = False
         self._access("vta_write", offset, value)
 
     def allocate(self, nbytes: int) -> Block:

@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from typing import Self
 
+import numpy as np
+
 from vtasim.board import Driver, HangError, identify
 from vtasim.board.diagnosis import CHECK_ADVICE
 from vtasim.check import check
 from vtasim.errors import ConfigError, DeviceError, ProgramError
 from vtasim.files import PathLike
-from vtasim.isa import Config, Program, Region, Result
-from vtasim.isa.device import require_runnable
+from vtasim.isa import Config, Program, Region, Result, Unit, decode
+from vtasim.isa.device import TimedResult, require_runnable
 from vtasim.isa.guard import Guard
 from vtasim.isa.stopping import RunStopped
+from vtasim.isa.tokens import units
 from vtasim.timing import RtlTiming, state_timing
 from vtasim.tsim.cache import Progress
 from vtasim.tsim.core import Core
@@ -84,7 +87,7 @@ class Tsim(Driver):
                 return self._run(program, regions)
             self._relocated(program, regions)  # What this refuses is the caller's fault.
             try:
-                return self._run(program, regions)
+                return self._timed_run(program, regions)
             except (DivergenceError, RunStopped):
                 raise
             except (ProgramError, DeviceError) as error:
@@ -95,6 +98,14 @@ class Tsim(Driver):
                     f"the edited RTL in {self.core.edited.path} did not finish a sound program: "
                     f"{symptom}. `vtasim bench` with --cosim or --waves shows more"
                 ) from None
+
+    def _timed_run(self, program: Program, regions: Mapping[str, Region]) -> TimedResult:
+        stores = np.flatnonzero(units(decode(program.config, program.insn)) == Unit.STORE)
+        with self.core.timing_stores(len(stores)) as measured:
+            result = self._run(program, regions)
+        ends = np.zeros(len(program), np.int64)
+        ends[stores] = measured
+        return TimedResult(result.counters, result.cycles, result.seconds, ends)
 
     def _run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         if not self._keep_state:

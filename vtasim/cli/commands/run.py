@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,7 +50,8 @@ def command(
     correct = not mismatches if image.expected or image.counters else None
     if as_json:
         verdict = {"correct": correct, "mismatches": mismatches}
-        print_json({"design": design, "device": about, **dataclasses.asdict(result), **verdict})
+        costs = {"counters": result.counters, "cycles": result.cycles, "seconds": result.seconds}
+        print_json({"design": design, "device": about, **costs, **verdict})
     else:
         print_run(heading(design, about["name"]), image.program, result, correct)
     for mismatch in mismatches:

@@ -11,9 +11,11 @@ from vtasim.display import Table, card, counted, milliseconds, percent
 from vtasim.graph.ir import FLOAT, Array, Call, Node, Product, Scan, Wide
 from vtasim.graph.runtime.executable import Executable, Layer, shared_out
 from vtasim.isa import Result
+from vtasim.isa.device import TimedResult
 from vtasim.timing import PynqTiming, RtlTiming
 from vtasim.timing.accounting import utilisation
 from vtasim.timing.parameters import USUAL_CLOCK_HZ
+from vtasim.timing.stated import is_edited
 
 _MOST_SATURATED = 0.01
 
@@ -28,8 +30,8 @@ class LayerReport:
     on the host. `counters` are the device's, summed over the layer's runs. `saturated` is the share
     of the values that a "quantise" step found well beyond the range of calibration.
 
-    Layers that run in one launch share its cycles and seconds as the timing model says: each has
-    the time from the last store of the layer before to its own.
+    Layers that run in one launch share its cycles and seconds as the timing model says, or on
+    edited RTL as measured: each has the time from the last store of the layer before to its own.
     """
 
     name: str
@@ -149,6 +151,8 @@ class _Spent(NamedTuple):
     cycles: int | None
     seconds: float
     counters: dict[str, int]
+    #: The cycles up to each layer's last store, if the device measures them.
+    ends: Array | None
 
 
 class _Share(NamedTuple):
@@ -175,6 +179,10 @@ class Ledger:
             )
             for launch in executable.launches
         ]
+        self.last_stores = [
+            launch.last_stores if launch.layers[1:] and is_edited(timing) else None
+            for launch in executable.launches
+        ]
 
     def reports(self, account: Account) -> list[LayerReport]:
         reports = [replace(blank, counters={}) for blank in self.blanks]
@@ -184,6 +192,8 @@ class Ledger:
             report.saturated = account.saturated.get(place, 0.0)
         for launch, spent in account.launches.items():
             places, ends, counters = self._shares[launch]
+            if spent.ends is not None and spent.ends[-1] > 0:
+                ends = (spent.ends / spent.ends[-1]).tolist()
             parts = places, pairwise([0, *ends]), shared_out(spent.cycles or 0, ends)
             for place, (start, end), cycles, own in zip(
                 *parts, counters or [spent.counters], strict=True
@@ -220,11 +230,15 @@ class Account:
     def add(self, launch: int, result: Result) -> None:
         self.starts += 1
         runs, cycles, seconds, counters = 1, result.cycles, result.seconds, result.counters
+        ends = None
+        if isinstance(result, TimedResult) and (at := self._ledger.last_stores[launch]) is not None:
+            ends = result.store_ends[at]
         if before := self.launches.get(launch):
+            ends = None if ends is None or before.ends is None else before.ends + ends
             runs, seconds = before.runs + 1, before.seconds + seconds
             cycles = before.cycles if cycles is None else cycles + (before.cycles or 0)
             counters = _added(before.counters, counters)
-        self.launches[launch] = _Spent(runs, cycles, seconds, counters)
+        self.launches[launch] = _Spent(runs, cycles, seconds, counters, ends)
 
     @property
     def is_saturated(self) -> bool:
