@@ -127,10 +127,10 @@ class Core:
         if not 0 <= stalls <= MAX_STALLS:
             raise ConfigError(f"stalls is {stalls}; it is a probability, from 0 to {MAX_STALLS}")
         flags = [*_ASSERTION_FLAGS] if assertions else []
-        self.folder = None if rtl is None else RtlFolder(rtl)
-        if self.folder:
-            self.folder.require_design(self.config)
-        self.edited = self.folder if self.folder and self.folder.digest else None
+        self.rtl_folder = None if rtl is None else RtlFolder(rtl)
+        if self.rtl_folder:
+            self.rtl_folder.require_design(self.config)
+        self.edited = self.rtl_folder if self.rtl_folder and self.rtl_folder.digest else None
         self._assertions, self._has_stopped = assertions, False
         for path, needs in ((waves, _WAVES_FLAGS), (coverage, ["--coverage-line"])):
             if path:

@@ -81,8 +81,8 @@ class Tsim(Driver):
 
     def run(self, program: Program, regions: Mapping[str, Region]) -> Result:
         with self._guard:
-            if self.core.folder:
-                self.core.folder.require_unchanged()
+            if self.core.rtl_folder:
+                self.core.rtl_folder.require_unchanged()
             if not self.core.edited:
                 return self._run(program, regions)
             self._relocated(program, regions)  # What this refuses is the caller's fault.
