@@ -302,6 +302,7 @@ class _Compilation:
         if self._is_gradient:
             promised = _for_gradients(promised, graph, validity)
         trial = Trial(graph, model, outputs, promised | scores if outputs.runs else {})
+        model._findings.error = max((one.error for one in trial.promised.values()), default=0.0)
         if not self._holds(trial):
             validity.forget()
             model._findings.results.clear()

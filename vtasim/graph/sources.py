@@ -74,7 +74,9 @@ class Exported(Source):
 
     def __init__(self, name: str, model: OnnxModel, options: Options) -> None:
         super().__init__(name, model.notes)
-        self._model, self._pins, self._mode = model, options.pins, options.precision or "fast"
+        self.model, self._pins, self._mode = model, options.pins, options.precision or "fast"
+        #: False if noise stands in for them.
+        self.has_weights = not model.notes
         require_mode(self._mode)
         self.inputs = with_dims(model.inputs, options.dims)
         for one in self.inputs:
@@ -82,13 +84,17 @@ class Exported(Source):
         self._quantised = functools.lru_cache(_GRAPHS_KEPT)(self._quantise)
 
     def graphs(self, config: Config) -> list[Graph]:
-        # Only a user's own operator can ask for more of a design than its extensions.
-        return self._quantised(config if REGISTERED else Config(extensions=config.extensions))
+        return self._quantised(quantised_alike(config))
 
     def _quantise(self, config: Config) -> list[Graph]:
-        job = calibrated(imported(self._model, self.inputs, self._mode, config), self._pins)
+        job = calibrated(imported(self.model, self.inputs, self._mode, config), self._pins)
         modes = _OF_A_GRADIENT if job.is_gradient else _PRECISIONS_OF_MODES
         return [quantised(job, usual) for usual in modes[self._mode]]
+
+
+def quantised_alike(config: Config) -> Config:
+    """Only a user's own operator can ask for more of a design than its extensions."""
+    return config if REGISTERED else Config(extensions=config.extensions)
 
 
 class Saved(Source):
@@ -171,7 +177,13 @@ def open_source(source: PathLike | ModelProto, options: Options) -> Source:
     return _exported(Path(source).stem, source, options)
 
 
-def _exported(name: str, source: PathLike | ModelProto, options: Options) -> Source:
+def is_onnx_file(path: PathLike) -> bool:
+    """Whether `open_source` would read it as one."""
+    is_listed = Path(path).suffix.lower() in TOPOLOGY_SUFFIXES
+    return os.path.isfile(path) and not is_archive(path) and not is_listed
+
+
+def _exported(name: str, source: PathLike | ModelProto, options: Options) -> Exported:
     from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model needs no onnx.
 
     return Exported(name, OnnxModel(source, needs_weights=False), options)
@@ -184,7 +196,9 @@ def _built_in(given: str, options: Options) -> Source:
     if not (name := built_in_name(given)):
         hint = did_you_mean(given.lower(), ARCHITECTURES) or f"those are {', '.join(ARCHITECTURES)}"
         raise FileError(f"{given!r} is neither a file nor a built-in network; {hint}")
-    return _exported(name, ARCHITECTURES[name](), options._replace(dims={BATCH: 1} | options.dims))
+    found = _exported(name, ARCHITECTURES[name](), options._replace(dims={BATCH: 1} | options.dims))
+    found.has_weights = False
+    return found
 
 
 def built_in_name(given: str) -> str | None:

@@ -36,7 +36,7 @@ _KNOWN_KEYS = (*_NUMBER_KEYS, *_WORD_KEYS)
 _TARGET = re.compile(r"[\w.+-]{1,64}")  # One word, as assembly text and a design's name need.
 _SIZES = "#x#_i#w#a#_#_#_#_#".replace("#", r"(\d{1,9})")
 _NAME = re.compile(rf"(?:({_TARGET.pattern})_)?{_SIZES}((?:\+\w+)*)")
-_PLUS = "plus"
+_PLUS, _DEFAULT = "plus", "default"
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class Config:
         """From a design's name or the path of a `vta_config.json`."""
         if not os.path.exists(source):
             name = str(source).strip().lower()
-            if name == _PLUS or _NAME.fullmatch(name):
+            if name in (_PLUS, _DEFAULT) or _NAME.fullmatch(name):
                 return cls.from_name(str(source))
             raise ConfigError(
                 f"{str(source)!r} is neither a file nor a design's name, "
@@ -214,11 +214,11 @@ class Config:
     def from_name(cls, name: str) -> Config:
         """From `1x16_i8w8a32_15_15_18_17`, with or without a target such as `pynq_` in front.
 
-        Extensions follow, each after a `+`. The name `plus` is the default design with them all.
+        Extensions follow, each after a `+`. `plus` is the design `default` with them all.
         """
-        if name.strip().lower() == _PLUS:
-            return cls(extensions=EXTENSIONS)
-        found = _NAME.fullmatch(name.strip().lower())
+        if (word := name.strip().lower()) in (_PLUS, _DEFAULT):
+            return cls(extensions=EXTENSIONS if word == _PLUS else ())
+        found = _NAME.fullmatch(word)
         if not found:
             raise ConfigError(f"{name!r} is not a design's name, such as {cls().name}")
         target, *digits, extensions = found.groups()

@@ -206,6 +206,8 @@ class Findings:
     results: dict[bytes, Arrays] = field(default_factory=dict)
     #: The layers' own errors over a series of feeds, each taken as a whole.
     own: dict[tuple[bytes, ...], dict[Node, Comparison]] = field(default_factory=dict)
+    #: The worst mean error of the tensors that `auto` makes its promise about.
+    error: float = 0.0
 
 
 class LayerMeter:

@@ -33,6 +33,7 @@ _NAMELESS = ("", "?", "None", "-1")
 #: onnxruntime is handed larger initialisers apart from the model, which cannot exceed 2 GiB.
 _MAX_EMBEDDED_VALUES = 1 << 16
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
+_KEEPING_INDICES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _NEEDS_VALUES = "it has no values, and may decide a shape; export it with them"
 
 
@@ -181,6 +182,19 @@ class OnnxModel:
         """Whether it rounds values of its own, as opposed to only holding rounded weights."""
         kinds = {node.op_type for node in self._model.graph.node} - {"DequantizeLinear"}
         return any("Quantize" in kind or "QLinear" in kind or kind == "QGemm" for kind in kinds)
+
+    def table_lengths(self) -> dict[str, int]:
+        """For each input that holds indices into a constant table, that table's rows."""
+        origins, lengths = {one.name: one.name for one in self.inputs}, dict[str, int]()
+        for node in self._model.graph.node:
+            if node.op_type == "Gather" and node.input[0] in self._weights:
+                shape = self._weights[node.input[0]].shape
+                axis = next((one.i for one in node.attribute if one.name == "axis"), 0)
+                if name := origins.get(node.input[1]):
+                    lengths[name] = min(shape[axis], lengths.get(name, shape[axis]))
+            elif node.op_type in _KEEPING_INDICES and node.input[0] in origins:
+                origins[node.output[0]] = origins[node.input[0]]
+        return lengths
 
     def graph(self, inputs: Sequence[Input], integers: Integers = "afresh") -> Graph:
         """The float graph, for inputs whose dimensions are all bound."""
