@@ -71,7 +71,7 @@ class StatedTiming:
     label: str
     #: The profile's revision, which rises whenever a release changes the cycles that it gives.
     revision: int
-    #: All of the profile's parameters, from which `vtasim.timing.timing_of` builds it again.
+    #: The profile's parameters, from which `vtasim.timing.timing_of` builds it again.
     parameters: Mapping[str, float | None]
 
 

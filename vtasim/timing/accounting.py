@@ -15,7 +15,7 @@ from vtasim.isa.counters import count_decoded
 from vtasim.isa.tokens import CODES, token_queues, units
 from vtasim.timing.bottleneck import name_bottleneck
 from vtasim.timing.model import Intervals, intervals_of
-from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
+from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing, parameters_of
 from vtasim.timing.tables import bucket_table, traffic_table
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Profile:
             "design": self.program.config.name,
             "cycles": self.cycles,
             "seconds": self.seconds,
-            "timing": {"profile": self.timing.name, **vars(self.timing)},
+            "timing": {"profile": self.timing.name, **parameters_of(self.timing)},
             "instructions": len(self.program),
             "bottleneck": self.bottleneck,
             "gemm_utilisation": self.gemm_busy,

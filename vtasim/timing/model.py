@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+import dataclasses
+from bisect import bisect_left
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +17,8 @@ from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
 if TYPE_CHECKING:
     from vtasim.isa import Program
     from vtasim.isa.codec import Column
+
+_QUEUES = ("command_queue", "token_queue")
 
 
 class Intervals(NamedTuple):
@@ -43,12 +48,37 @@ def simulate(
     """The cycles, unrounded. `timeline`, int64 `[n, 5]`, gets the `Interval`s of timeline.h."""
     design, total = _native.design(program.config), 0.0
     if isinstance(timing, RtlTiming):
-        memory = (timing.latency, timing.bus_bits, timing.bandwidth or 0)
-        total = native.run_rtl(design, program.insn, memory, timeline)
+        total = native.run_rtl(design, program.insn, timing.as_numbers, timeline)
     else:
         total = native.run_pynq(design, program.insn, tuple(vars(timing).values()), timeline)
     if total < 0:
-        from vtasim.check import check
-
-        raise ProgramError(f"the program never ends: {check(program).findings[0]}")
+        raise _never_ends(program, timing)
     return total
+
+
+def _never_ends(program: Program, timing: RtlTiming | PynqTiming) -> ProgramError:
+    from vtasim.check import check
+
+    needs = _deeper_queues(program, timing) if isinstance(timing, RtlTiming) else ""
+    if needs:
+        return ProgramError(f"the timing's queues are too shallow for the program; raise {needs}")
+    return ProgramError(f"the program never ends: {check(program).findings[0]}")
+
+
+def _deeper_queues(program: Program, timing: RtlTiming) -> str:
+    """The least depths with which the program ends, in words. Empty if our RTL's do not serve."""
+    depths = {name: max(getattr(timing, name), getattr(RtlTiming, name)) for name in _QUEUES}
+
+    def ends(name: str, depth: int) -> bool:
+        tried: dict[str, Any] = depths | {name: depth}
+        numbers = dataclasses.replace(timing, **tried).as_numbers
+        return native.run_rtl(_native.design(program.config), program.insn, numbers, None) >= 0
+
+    needs = []
+    for name in _QUEUES:
+        if not ends(name, depths[name]):
+            return ""
+        given = getattr(timing, name)
+        depths[name] = bisect_left(range(depths[name]), True, given, key=partial(ends, name))
+        needs += [f"{name} from {given} to {depths[name]}"] * (depths[name] > given)
+    return " and ".join(needs)

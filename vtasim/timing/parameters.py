@@ -1,27 +1,46 @@
-"""The two timing profiles' parameters, and the file that holds a board's."""
+"""The two timing profiles' parameters, and the file that holds them."""
 
 import dataclasses
 import json
+import numbers
 import os
 import re
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from vtasim.errors import ConfigError, FileError
+from vtasim.errors import ConfigError, FileError, did_you_mean
 from vtasim.files import NOT_UTF8, read_bytes, write_text
+from vtasim.isa.table import COMMAND_QUEUE_DEPTH, TOKEN_QUEUE_DEPTH, AluOp
 
 FORMAT = "vta-timing-1"
 BUS_WIDTHS = (64, 128, 256, 512)
 MAX_LATENCY = 1_000_000
+_MAX_BANDWIDTH = (1 << 16) - 1
 MAX_PYNQ_PARAMETER = 1e9
 DIGEST_DIGITS = 12
 #: The PYNQ-Z1's clock, by which cycles become time where no board says otherwise.
 USUAL_CLOCK_HZ = 100e6
 
 
-@dataclass(frozen=True)
+#: The parameters of the rtl profile that tsim can follow without an edit.
+MEMORY_PARAMETERS = ("latency", "bus_bits", "bandwidth")
+_ALU_STEPS = ("alu_step", "alu_immediate_step", "alu_tensor_step", "alu_multiply_step")
+#: The most that each parameter of the core can be. timeline.h has room for these.
+_CORE_LIMITS = {
+    **dict.fromkeys(_ALU_STEPS, 1000),
+    "pipeline_depth": 1000,
+    "command_queue": 32_768,
+    "token_queue": 32_768,
+    "reads_in_flight": 1024,
+}
+
+
+@dataclass(frozen=True, repr=False)
 class RtlTiming:
-    """Our RTL with tsim's memory: `latency` in cycles, `bandwidth` in bytes a cycle each way."""
+    """Our RTL with tsim's memory: `latency` in cycles, `bandwidth` in bytes a cycle each way.
+
+    The other parameters vary the core, and their defaults are our RTL's.
+    """
 
     #: Rises whenever a release changes the RTL's cycles, so that logs keep old and new apart.
     revision: ClassVar[int] = 2
@@ -29,22 +48,89 @@ class RtlTiming:
     latency: int = 20
     bus_bits: int = 64
     bandwidth: int | None = None
+    _: dataclasses.KW_ONLY
+    #: The cycles of any ALU step for which the next three give none. Else the instruction table's.
+    alu_step: int | None = None
+    #: Those of a step with an immediate, of one on two tensors, and of a MUL of either kind.
+    alu_immediate_step: int | None = None
+    alu_tensor_step: int | None = None
+    alu_multiply_step: int | None = None
+    #: The cycles from a GEMM's or an ALU instruction's last step to its completion.
+    pipeline_depth: int = 9
+    #: The instructions in each unit's queue, and the tokens in each queue between two units.
+    command_queue: int = COMMAND_QUEUE_DEPTH
+    token_queue: int = TOKEN_QUEUE_DEPTH
+    #: The bursts, of up to 16 beats each, that may have been asked for and not yet have come.
+    reads_in_flight: int = 32
     #: The hash of the sources, if a user has edited them. The model does not know such an edit.
-    sources: str = dataclasses.field(default="", kw_only=True)
+    sources: str = ""
 
     def __post_init__(self) -> None:
         if self.bus_bits not in BUS_WIDTHS:
-            raise ConfigError(f"the bus cannot be {self.bus_bits} bits; use one of {BUS_WIDTHS}")
-        if self.latency not in range(1, MAX_LATENCY + 1):
-            raise ConfigError(f"latency is {self.latency}; use 1 to {MAX_LATENCY:,} cycles")
-        if self.bandwidth is not None and self.bandwidth not in range(1, 1 << 16):
-            raise ConfigError(f"bandwidth is {self.bandwidth}; use 1 to 65,535 bytes a cycle")
+            raise ConfigError(f"the bus cannot be {self.bus_bits!r} bits; use one of {BUS_WIDTHS}")
+        self._require_whole("bus_bits", max(BUS_WIDTHS))
+        self._require_whole("latency", MAX_LATENCY, " cycles")
+        self._require_whole("bandwidth", _MAX_BANDWIDTH, " bytes a cycle")
+        for name, most in _CORE_LIMITS.items():
+            self._require_whole(name, most)
         if self.sources != "" and not re.fullmatch("[0-9a-f]{8,64}", str(self.sources)):
             raise ConfigError(f"sources is {str(self.sources)[:64]!r}, which is no hash of RTL")
+        if any(self.alu_steps) and all(self.step_cycles(op) == _tabled(op) for op in AluOp):
+            vars(self).update(dict.fromkeys(_ALU_STEPS))  # One core has one name.
+
+    def _require_whole(self, name: str, most: int, unit: str = "") -> None:
+        value = getattr(self, name)
+        if value is None and getattr(RtlTiming, name) is None:
+            return
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not (is_number and 1 <= value <= most and value % 1 == 0):
+            shown = f"{value}" if is_number else repr(value)
+            raise ConfigError(f"{name} is {shown[:64]}; use 1 to {most:,}{unit}, as a whole number")
+        vars(self)[name] = int(value)
 
     @property
     def name(self) -> str:
         return "rtl"
+
+    @property
+    def alu_steps(self) -> tuple[int, int, int]:
+        """With an immediate, on two tensors, and for MUL. 0 leaves it to the instruction table."""
+        any_step = self.alu_step or 0
+        return (
+            self.alu_immediate_step or any_step,
+            self.alu_tensor_step or any_step,
+            self.alu_multiply_step or any_step,
+        )
+
+    @property
+    def as_numbers(self) -> tuple[int, ...]:
+        """The `RtlParameters` of timeline.h."""
+        return (
+            *(self.latency, self.bus_bits, self.bandwidth or 0),
+            *self.alu_steps,
+            *(self.pipeline_depth, self.command_queue, self.token_queue, self.reads_in_flight),
+        )
+
+    def step_cycles(self, op: AluOp) -> tuple[int, int]:
+        """The cycles of a step with an immediate, and of one on two tensors."""
+        immediate, tensor, multiply = self.alu_steps
+        given = (multiply, multiply) if op == AluOp.MUL else (immediate, tensor)
+        tabled = _tabled(op)
+        return given[0] or tabled[0], given[1] or tabled[1]
+
+    @property
+    def varied_core(self) -> dict[str, int]:
+        """The parameters in which the core is not our RTL's."""
+        values = vars(self)
+        return {n: values[n] for n in _CORE_LIMITS if values[n] != getattr(RtlTiming, n)}
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in parameters_of(self).items())
+        return f"RtlTiming({', '.join(given)})"
+
+
+def _tabled(op: AluOp) -> tuple[int, int]:
+    return op.row.immediate_slots, op.row.slots
 
 
 @dataclass(frozen=True)
@@ -94,11 +180,20 @@ class PynqTiming:
         return 64
 
 
-#: "rtl", "pynq", the path of a file from `vtasim calibrate`, or the parameters themselves.
+#: "rtl", "pynq", the path of a timing file, or the parameters themselves.
 Timing = str | os.PathLike[str] | RtlTiming | PynqTiming
 
-_KEYS = ("format", "parameters", "fit")
+_KEYS = ("format", "profile", "parameters", "fit")
+_EXAMPLE = '{"profile": "rtl", "parameters": {"alu_step": 1}}'
 _NAMED: dict[str, RtlTiming | PynqTiming] = {"rtl": RtlTiming(), "pynq": PynqTiming()}
+
+
+def parameters_of(timing: RtlTiming | PynqTiming) -> dict[str, Any]:
+    """Enough to build it again. Of the rtl profile's core, that is only what differs."""
+    if isinstance(timing, PynqTiming):
+        return dict(vars(timing))
+    memory = {name: getattr(timing, name) for name in MEMORY_PARAMETERS}
+    return memory | timing.varied_core | ({"sources": timing.sources} if timing.sources else {})
 
 
 def load_timing(timing: Timing) -> RtlTiming | PynqTiming:
@@ -108,38 +203,61 @@ def load_timing(timing: Timing) -> RtlTiming | PynqTiming:
     if isinstance(timing, str) and timing.lower() in _NAMED:
         return _NAMED[timing.lower()]
     if not os.path.exists(timing):
-        raise ConfigError(
-            f"there is no timing {str(timing)!r}; use rtl, pynq or a file from `vtasim calibrate`"
-        )
+        raise ConfigError(f"there is no timing {str(timing)!r}; use rtl, pynq or a timing file")
     try:
         return _from_json(read_bytes(timing))
     except ConfigError as error:
         raise FileError(f"{timing}: {error}") from None
 
 
-def _from_json(text: bytes) -> PynqTiming:
+def _from_json(text: bytes) -> RtlTiming | PynqTiming:
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)
     except UnicodeDecodeError:
         raise ConfigError(NOT_UTF8) from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"not valid JSON: {error}") from None
-    if not isinstance(document, dict) or "format" not in document:
-        raise ConfigError("not a timing file; make one with `vtasim calibrate --out FILE`")
-    if document["format"] != FORMAT:
+    if not isinstance(document, dict) or not document.keys() & {"format", "profile"}:
+        raise ConfigError(
+            f"not a timing file; write one like {_EXAMPLE}, or make one with "
+            "`vtasim calibrate --out FILE`"
+        )
+    if document.get("format", FORMAT) != FORMAT:
         raise ConfigError(
             f"its format is {document['format']!r} and this version reads {FORMAT}; "
             "upgrade vtasim, or calibrate again"
         )
-    known = [field.name for field in dataclasses.fields(PynqTiming)]
+    name = str(document.get("profile", "pynq")).strip().lower()
+    if name not in _NAMED:
+        raise ConfigError(f"there is no profile {name[:64]!r}; use {' or '.join(_NAMED)}")
+    known = _settable(name)
     for key in document:
         if key not in _KEYS:
             hint = 'move it into "parameters"' if key in known else f"use only {', '.join(_KEYS)}"
             raise ConfigError(f"unknown key {key[:64]!r}; {hint}")
     given = document.get("parameters")
-    if not isinstance(given, dict) or set(given) != set(known):
-        raise ConfigError(f'"parameters" must hold exactly {", ".join(known)}')
-    return PynqTiming(**given)
+    if not isinstance(given, dict):
+        raise ConfigError(f'"parameters" must hold names and their numbers, as in {_EXAMPLE}')
+    if "profile" not in document and set(given) != set(known):
+        raise ConfigError(
+            f'"parameters" must hold exactly {", ".join(known)}; to give only what differs, add '
+            '"profile": "rtl" or "profile": "pynq"'
+        )
+    for key in given:
+        if key not in known:
+            raise ConfigError(f"{name} has no parameter {key[:64]!r}; {_instead_of(key, known)}")
+    return dataclasses.replace(_NAMED[name], **given)
+
+
+def _settable(profile: str) -> list[str]:
+    return [name for name in vars(_NAMED[profile]) if name != "sources"]
+
+
+def _instead_of(key: str, known: list[str]) -> str:
+    for other in _NAMED:
+        if key in _settable(other):
+            return f'it needs "profile": "{other}"'
+    return did_you_mean(key.lower(), known) or f"use {', '.join(known)}"
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -66,6 +66,7 @@ def _describe(name: str, profile: Profile) -> dict[str, object]:
     if isinstance(timing, RtlTiming):
         bandwidth = min(bandwidth, timing.bandwidth or bandwidth)
         memory = f", {timing.latency} cycles of memory latency"
+        memory += "".join(f", {key}={value}" for key, value in timing.varied_core.items())
     return {
         "name": name,
         "subtitle": f"{config.name}, {timing.name} timing, {timing.bus_bits}-bit bus{memory}",

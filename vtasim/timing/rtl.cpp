@@ -4,6 +4,7 @@
 // bus. So the model settles all that it can, grants the bus to whoever the RTL would, and repeats.
 // A request that is not known yet waits on data still to come, and cannot win the present grant.
 #include <limits>
+#include <memory>
 
 #include "vtasim/timing/rtl_bus.h"
 
@@ -15,11 +16,8 @@ constexpr int64_t kNever = std::numeric_limits<int64_t>::max() / 2;
 // vta_fetch.sv and vta_command_queue.sv
 constexpr size_t kFetchChunk = 8, kPrefetch = 32;
 constexpr int64_t kBeatToDeal = 3, kDealToStart = 3, kRoomToAsk = 2;
-constexpr size_t kCommandPlaces = kCommandQueueDepth + 1, kTokenPlaces = kTokenQueueDepth + 1;
 // vta_loader.sv, vta_rows.sv and vta_store.sv
 constexpr int64_t kSetup = 2, kFirstChunk = 1, kBeatToRetire = 2, kStorePipeline = 4;
-// vta_loops.sv and vta_accumulate.sv
-constexpr int64_t kSlotToRetire = 9;
 
 // The latest `Size` values of a sequence. Left uninitialised: only what was written is read.
 template <class Value, size_t Size>
@@ -28,15 +26,16 @@ struct Recent {
   Value& operator[](size_t position) { return values[position % Size]; }
 };
 
+template <size_t MostTokens>
 struct TokenQueue {
   size_t pushed = 0, popped = 0;
-  Recent<int64_t, 2 * kTokenQueueDepth> times;  // When a token can be popped; later, when it was.
+  Recent<int64_t, 2 * MostTokens> times;  // When a token can be popped; later, when it was.
 
   // Each of these is the first cycle in which an instruction can start, or kNever if not yet known.
   int64_t token() { return popped < pushed ? times[popped] : kNever; }
-  int64_t room() {
-    if (pushed < kTokenPlaces) return 0;
-    return pushed - kTokenPlaces < popped ? times[pushed - kTokenPlaces] + 1 : kNever;
+  int64_t room(size_t places) {
+    if (pushed < places) return 0;
+    return pushed - places < popped ? times[pushed - places] + 1 : kNever;
   }
 };
 
@@ -46,29 +45,36 @@ struct Read {
   int64_t rows, row_beats, beats_left, cycles_each, beats;
 };
 
-struct Worker {
+template <size_t MostCommands, size_t MostTokens>
+struct UnitState {
   struct Command {
     uint32_t index;
     int64_t time;  // When it was dealt; later, when it started.
   };
 
   size_t dealt = 0, started = 0;
-  Recent<Command, 2 * kCommandQueueDepth> commands;
+  Recent<Command, 2 * MostCommands> commands;
   int64_t free = 0, drained = 0;  // When it can take an instruction, and when it has none.
   uint32_t current;
   bool push_prev, push_next;
   Read read;
-  TokenQueue from_prev, from_next;
+  TokenQueue<MostTokens> from_prev, from_next;
 };
 
+// The queues may be as deep as these.
+template <size_t MostCommands, size_t MostTokens>
 class Rtl {
+  using Worker = UnitState<MostCommands, MostTokens>;
+
  public:
   Rtl(const Code& code, const RtlParameters& rtl, Interval* timeline)
       : code_(code),
-        latency_(rtl.latency),
+        rtl_(rtl),
+        command_places_(rtl.command_queue + 1),
+        token_places_(rtl.token_queue + 1),
         timeline_(timeline),
         fetch_beats_(Beats::of(kInstructionBytes, rtl)),
-        bus_(rtl.latency) {
+        bus_(rtl) {
     for (int type = 0; type < kMemoryTypes; type++)
       beats_[type] = Beats::of(code.design.element_bytes[type], rtl);
   }
@@ -82,7 +88,8 @@ class Rtl {
       }
     } while (grant());
     for (Worker& worker : workers_)
-      if (std::max(worker.from_prev.room(), worker.from_next.room()) == kNever) return kDeadlock;
+      for (auto* queue : {&worker.from_prev, &worker.from_next})
+        if (queue->room(token_places_) == kNever) return kDeadlock;
     return retired_ == code_.count ? last_retire_ : kDeadlock;
   }
 
@@ -92,9 +99,9 @@ class Rtl {
     for (; dealt_ < fetched_; dealt_++) {
       Worker& worker = workers_[unit_of(code_.design, code_[dealt_])];
       int64_t time = std::max(prefetched_[dealt_], last_deal_ + 1);
-      if (worker.dealt >= kCommandPlaces) {
-        if (worker.dealt - kCommandPlaces >= worker.started) break;
-        time = std::max(time, worker.commands[worker.dealt - kCommandPlaces].time + 1);
+      if (worker.dealt >= command_places_) {
+        if (worker.dealt - command_places_ >= worker.started) break;
+        time = std::max(time, worker.commands[worker.dealt - command_places_].time + 1);
       }
       worker.commands[worker.dealt++] = {uint32_t(dealt_), time};
       prefetched_[dealt_] = last_deal_ = time;
@@ -105,7 +112,7 @@ class Rtl {
   bool start(int unit) {
     Worker& worker = workers_[unit];
     if (worker.started == worker.dealt || worker.read.asks != kNever) return false;
-    Worker::Command& command = worker.commands[worker.started];
+    auto& command = worker.commands[worker.started];
     const Bits bits = code_[command.index];
     const auto& field = code_.design.common;
     const bool has_prev = unit != kLoadUnit, has_next = unit != kStoreUnit;
@@ -118,8 +125,8 @@ class Rtl {
     int64_t now = std::max(at_head, field.opcode.get(bits) == kLoad ? worker.drained : worker.free);
     if (pop_prev) now = std::max(now, worker.from_prev.token());
     if (pop_next) now = std::max(now, worker.from_next.token());
-    if (has_prev) now = std::max(now, workers_[unit - 1].from_next.room());
-    if (has_next) now = std::max(now, workers_[unit + 1].from_prev.room());
+    if (has_prev) now = std::max(now, workers_[unit - 1].from_next.room(token_places_));
+    if (has_next) now = std::max(now, workers_[unit + 1].from_prev.room(token_places_));
     if (now >= kNever) return false;
 
     if (pop_prev) worker.from_prev.times[worker.from_prev.popped++] = now;
@@ -135,10 +142,18 @@ class Rtl {
     } else if (insn.opcode == kStore) {
       store(insn, now);
     } else {
-      const int64_t last_slot = now + std::max<int64_t>(1, insn.steps() * slots_per_step(insn));
-      retire(unit, last_slot, last_slot + kSlotToRetire, 0);
+      const int64_t last_slot = now + std::max<int64_t>(1, insn.steps() * step_cycles(insn));
+      retire(unit, last_slot, last_slot + rtl_.pipeline_depth, 0);
     }
     return true;
+  }
+
+  int64_t step_cycles(const Instruction& insn) const {
+    if (insn.opcode != kAlu) return 1;
+    const int64_t varied = insn.alu_opcode == kMul ? rtl_.alu_multiply_step
+                           : insn.use_imm          ? rtl_.alu_immediate_step
+                                                   : rtl_.alu_tensor_step;
+    return varied ? varied : slots_per_step(insn);
   }
 
   void load(int unit, const Instruction& insn, int64_t now) {
@@ -159,7 +174,7 @@ class Rtl {
 
   void store(const Instruction& insn, int64_t now) {
     const int64_t beats = int64_t{insn.y_size} * insn.x_size * beats_[kOut].per_element;
-    const int64_t wait = beats ? latency_ + beats * (beats_[kOut].cycles_each - 1) : 0;
+    const int64_t wait = beats ? rtl_.latency + beats * (beats_[kOut].cycles_each - 1) : 0;
     int64_t stages = 0;
     if (beats) for_each_stage(insn, [&](Stage stage) { stages = std::max(stages, stage.latency); });
     const int64_t pipeline = kFirstChunk + kStorePipeline + stages;
@@ -172,7 +187,7 @@ class Rtl {
     Worker& worker = workers_[unit];
     worker.free = held + 1;
     worker.drained = completes + 1;
-    auto push = [&](TokenQueue& queue) { queue.times[queue.pushed++] = completes + 1; };
+    auto push = [&](auto& queue) { queue.times[queue.pushed++] = completes + 1; };
     if (worker.push_prev) push(workers_[unit - 1].from_next);
     if (worker.push_next) push(workers_[unit + 1].from_prev);
     retired_++;
@@ -227,7 +242,8 @@ class Rtl {
   }
 
   const Code& code_;
-  const int64_t latency_;
+  const RtlParameters rtl_;
+  const size_t command_places_, token_places_;
   Interval* const timeline_;
   Beats fetch_beats_, beats_[kMemoryTypes];
   ReadBus bus_;
@@ -240,7 +256,10 @@ class Rtl {
 }  // namespace
 
 int64_t run_rtl(const Code& code, const RtlParameters& rtl, Interval* timeline) {
-  return Rtl(code, rtl, timeline).run();
+  if (size_t(rtl.command_queue) <= kCommandQueueDepth && size_t(rtl.token_queue) <= kTokenQueueDepth)
+    return Rtl<kCommandQueueDepth, kTokenQueueDepth>(code, rtl, timeline).run();
+  // This one is too large for the stack.
+  return std::make_unique<Rtl<kDeepestQueue, kDeepestQueue>>(code, rtl, timeline)->run();
 }
 
 }  // namespace vtasim::timing

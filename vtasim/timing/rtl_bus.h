@@ -22,24 +22,27 @@ class ReadBus {
  public:
   static constexpr int64_t kChunkBeats = 16;
 
-  explicit ReadBus(int64_t latency) : latency_(latency) {}
+  explicit ReadBus(const RtlParameters& rtl)
+      : latency_(rtl.latency), in_flight_(rtl.reads_in_flight) {
+    std::fill_n(ends_, in_flight_, 0);
+  }
 
   // The first cycle in which another chunk can be granted.
-  int64_t free() const { return std::max(paced_, ends_[chunks_ % kInFlight] + 1); }
+  int64_t free() const { return std::max(paced_, ends_[oldest_] + 1); }
 
   // Grants a chunk in cycle `now`, and returns the cycle of its last beat.
   int64_t grant(int64_t now, int64_t beats, int64_t cycles_each) {
     paced_ = now + beats;
     last_beat_ = std::max(now + latency_, last_beat_) + beats * cycles_each;
-    return ends_[chunks_++ % kInFlight] = last_beat_;
+    ends_[oldest_] = last_beat_;
+    if (++oldest_ == in_flight_) oldest_ = 0;
+    return last_beat_;
   }
 
  private:
-  static constexpr size_t kInFlight = 32;
-
   int64_t latency_, paced_ = 0, last_beat_ = 0;
-  size_t chunks_ = 0;
-  int64_t ends_[kInFlight] = {};
+  uint32_t in_flight_, oldest_ = 0;
+  int64_t ends_[kMostReadsInFlight];
 };
 
 }  // namespace vtasim::timing

@@ -2,25 +2,22 @@
 
 from vtasim.errors import ConfigError
 from vtasim.isa import Device, StatedTiming, traits_of
-from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing
+from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing, parameters_of
 
 _PROFILES: dict[str, type[RtlTiming | PynqTiming]] = {"rtl": RtlTiming, "pynq": PynqTiming}
-_MEMORY = ("latency", "bus_bits", "bandwidth")
 
 
 def state_timing(timing: Timing, **conditions: float | str) -> StatedTiming:
     """`conditions` are what else changes a device's cycles, though the profile cannot model it."""
     profile = load_timing(timing)
-    usual = vars(type(profile)())
+    usual = vars(load_timing(profile.name))
     changed = {name: value for name, value in vars(profile).items() if value != usual[name]}
     details = ",".join(
         f"{name}={value}" if isinstance(value, str) else f"{name}={value:g}"
         for name, value in (changed | conditions).items()
     )
     label = f"{profile.name}:{details}" if details else profile.name
-    # Earlier releases know only an rtl profile's memory, and can use a server that varies no more.
-    stated = _MEMORY if isinstance(profile, RtlTiming) else usual
-    return StatedTiming(label, profile.revision, {name: usual[name] for name in stated} | changed)
+    return StatedTiming(label, profile.revision, parameters_of(profile))
 
 
 def fabric_timing(fabric: str | None) -> RtlTiming | PynqTiming:

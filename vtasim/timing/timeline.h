@@ -29,7 +29,11 @@ constexpr int kDeadlock = -1;
 // The fields of these two are described in parameters.py.
 struct RtlParameters {
   int64_t latency, bus_bits, bandwidth;  // A bandwidth of 0 is the bus's own.
+  int64_t alu_immediate_step, alu_tensor_step, alu_multiply_step;  // 0 is the instruction table's.
+  int64_t pipeline_depth, command_queue, token_queue, reads_in_flight;
 };
+
+constexpr int64_t kDeepestQueue = 32768, kMostReadsInFlight = 1024;
 
 struct PynqParameters {
   double alu_step, read_row, read_beat, cached_beat, banked_beat, write_row, write_beat, contention,

@@ -121,6 +121,11 @@ class BackendOptions(TimingOptions):
             memory = self.timing_parameters()
             if not isinstance(memory, RtlTiming):
                 raise DeviceError("tsim counts the RTL's own cycles; drop --timing, or use fsim")
+            if memory.varied_core:
+                raise DeviceError(
+                    f"{self.timing} varies the core's {', '.join(memory.varied_core)}, and tsim "
+                    "runs the RTL as it is written; use fsim, or make that edit and give --rtl"
+                )
             if self.rtl:
                 RtlFolder(self.rtl).require_digest(memory.sources)
             return Tsim(

@@ -13,6 +13,7 @@ from vtasim.graph.runtime.executable import Executable, Launch, flattened
 from vtasim.isa import Config, Program
 from vtasim.timing import Profile, PynqTiming, RtlTiming, Timing, load_timing
 from vtasim.timing.accounting import utilisation
+from vtasim.timing.parameters import parameters_of
 from vtasim.timing.report import Overview, write_page
 
 LAYER_HEADERS = (
@@ -98,7 +99,7 @@ class NetworkProfile:
         return {
             "network": self.name,
             "design": self.config.name,
-            "timing": {"profile": self.timing.name, **vars(self.timing)},
+            "timing": {"profile": self.timing.name, **parameters_of(self.timing)},
             "cycles": self.cycles,
             "launches": self.launches,
             "utilisation": self.utilisation,
