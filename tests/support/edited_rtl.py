@@ -8,6 +8,17 @@ HANGS, STOPS = 12345, 12346
 #: A shift by this many places is one too short.
 WRONG_SHIFT = 7
 
+#: The core that the edit makes, as the timing model's parameters.
+CORE = {
+    "alu_immediate_step": 2,
+    "alu_tensor_step": 3,
+    "alu_multiply_step": 6,
+    "pipeline_depth": 10,
+    "command_queue": 32,
+    "token_queue": 6,
+    "reads_in_flight": 2,
+}
+
 _NEW_FILES = {
     "my_codes.svh": f"`define HANGS {HANGS}\n",
     "a_pkg.sv": f"package a_pkg; localparam Stops = {STOPS} + 0 * vta_pkg::Block; endpackage",
@@ -24,7 +35,7 @@ endmodule
 _WATCH = """logic hangs;
   my_watch u_watch (.clk_i, .imm_i(stage_9_q.slot.op == LaneAlu && stage_9_q.slot.operand
       == OperandImm ? stage_9_q.slot.imm : '0), .hangs_o(hangs));
-  assign retire_o = hangs ? '0 : stage_9_q.slot.retire;"""
+  always_ff @(posedge clk_i) retire_o <= hangs || rst_i ? '0 : stage_9_q.slot.retire;"""
 _CHANGES = [
     ("vta_accumulate.sv", "assign retire_o    = stage_9_q.slot.retire;", _WATCH),
     ("vta_lane.sv", "b_q[31], b_q[4:0])", f"b_q[31], b_q[4:0] - 5'(b_q == {WRONG_SHIFT}))"),

@@ -7,22 +7,26 @@ import pytest
 
 from tests.check.programs import CODE, LOOP, program
 from tests.support.designs import DEFAULT, SMALL
-from tests.support.edited_rtl import HANGS, STOPS, WRONG_SHIFT, replace_in, write_edited
+from tests.support.edited_rtl import CORE, HANGS, STOPS, WRONG_SHIFT, replace_in, write_edited
+from tests.support.networks import Net, infer_and_compare, small_resnet
+from tests.support.random_programs import random_image
 from vtasim import rpc
 from vtasim.autotune import tune
 from vtasim.board import HangError
 from vtasim.cli.flags.devices import Backend, DeviceOptions
 from vtasim.compiler.registry import parse_operator
 from vtasim.errors import DeviceError, ProgramError, TuningError
+from vtasim.fsim import Fsim
 from vtasim.isa import AluOp, execute
 from vtasim.isa.table import AluRow
 from vtasim.schedules import read_log
-from vtasim.timing import RtlTiming, timing_of
+from vtasim.timing import RtlTiming, cycles, timing_of
 from vtasim.tsim import Tsim
 from vtasim.tsim.edits import RtlFolder
 
 SHAPE = "height=6,width=6,in_filter=16,out_filter=32,hkernel=3,wkernel=3"
 ANY_PORT = rpc.ServerSettings(port=0)
+LONG = "GEMM reset uop_end=1 iter_out=1 iter_in=900"
 ON_TSIM = ("--config", SMALL.name, "--backend", "tsim")
 BENCH = ("bench", "conv2d", "--workload", SHAPE, *ON_TSIM)
 TUNE = ("tune", "--workload", SHAPE, *ON_TSIM, "--tuner", "random", "--workers", 1, "--no-plot")
@@ -45,6 +49,37 @@ def test_an_edit_changes_the_cycles_and_is_named(cli, edited):
     assert theirs["device"]["timing"] == f"rtl:sources={RtlFolder(edited).digest}"
     assert RtlFolder(edited).digest in cli(*BENCH, "--rtl", edited).out
     assert "does not know an edit" in cli(*BENCH, "--rtl", edited, "--profile").err
+
+
+@pytest.mark.parametrize("memory", [{}, {"latency": 150}, {"latency": 1, "bandwidth": 3}], ids=str)
+def test_the_model_of_a_varied_core_is_exact(edited, memory):
+    programs = [random_image(SMALL, seed, expected=False).program for seed in range(10)]
+    programs += [
+        program(
+            LONG, *["FINISH"] * 99, "STORE OUT dram_base=0x400 y_size=99 x_size=1", design=SMALL
+        ),
+        program(LONG, *["LOAD INP push_next"] * 20, *["FINISH pop_prev"] * 20, design=SMALL),
+    ]
+    with Tsim(SMALL, rtl=edited, **memory) as device:
+        measured = [execute(device, each)[1].cycles for each in programs]
+    assert [cycles(each, RtlTiming(**memory, **CORE)) for each in programs] == measured
+
+
+def test_each_layers_cycles_are_measured(edited):
+    net = Net()
+    model = net.model(small_resnet(net))
+
+    def layers_on(device):
+        inference = infer_and_compare(model, net.feed, SMALL, device=device, precision="fast")
+        return [layer.cycles or 0 for layer in inference.layers]
+
+    with (
+        Tsim(SMALL, rtl=edited) as device,
+        rpc.Server(device, "tsim", ANY_PORT) as server,
+        rpc.connect(server.address) as remote,
+    ):
+        measured = layers_on(remote)
+    assert measured == pytest.approx(layers_on(Fsim(SMALL, timing=RtlTiming(**CORE))), abs=2)
 
 
 def test_an_unedited_folder_is_our_rtl(plain):

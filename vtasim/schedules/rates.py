@@ -13,11 +13,14 @@ def rates_for(timing: Timing) -> Rates:
     profile, usual = load_timing(timing), Rates()
     if isinstance(profile, RtlTiming):
         extra, bus_bytes = profile.latency - RtlTiming().latency, profile.bus_bits // 8
+        immediate, tensor, _ = profile.alu_steps
         return dataclasses.replace(
             usual,
             bus_bytes=min(bus_bytes, profile.bandwidth or bus_bytes),
             load_overhead=usual.load_overhead + extra,
             store_overhead=usual.store_overhead + extra,
+            alu_immediate=immediate or usual.alu_immediate,
+            alu_two_tensor=tensor or usual.alu_two_tensor,
         )
     beat = max(0.1, profile.read_beat)
     overhead = _RESTART_CYCLES + profile.host_instruction

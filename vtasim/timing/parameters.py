@@ -80,7 +80,7 @@ class RtlTiming:
 
     def _require_whole(self, name: str, most: int, unit: str = "") -> None:
         value = getattr(self, name)
-        if value is None and getattr(RtlTiming, name) is None:
+        if value is getattr(RtlTiming, name):
             return
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not (is_number and 1 <= value <= most and value % 1 == 0):
@@ -105,11 +105,9 @@ class RtlTiming:
     @property
     def as_numbers(self) -> tuple[int, ...]:
         """The `RtlParameters` of timeline.h."""
-        return (
-            *(self.latency, self.bus_bits, self.bandwidth or 0),
-            *self.alu_steps,
-            *(self.pipeline_depth, self.command_queue, self.token_queue, self.reads_in_flight),
-        )
+        memory = self.latency, self.bus_bits, self.bandwidth or 0
+        depths = self.pipeline_depth, self.command_queue, self.token_queue, self.reads_in_flight
+        return memory + self.alu_steps + depths
 
     def step_cycles(self, op: AluOp) -> tuple[int, int]:
         """The cycles of a step with an immediate, and of one on two tensors."""
@@ -203,7 +201,7 @@ def load_timing(timing: Timing) -> RtlTiming | PynqTiming:
     if isinstance(timing, str) and timing.lower() in _NAMED:
         return _NAMED[timing.lower()]
     if not os.path.exists(timing):
-        raise ConfigError(f"there is no timing {str(timing)!r}; use rtl, pynq or a timing file")
+        raise ConfigError(f"there is no timing {str(timing)!r}; use rtl, pynq or a file")
     try:
         return _from_json(read_bytes(timing))
     except ConfigError as error:

@@ -79,12 +79,14 @@ class Rtl {
       beats_[type] = Beats::of(code.design.element_bytes[type], rtl);
   }
 
-  int64_t run() {
+  // All is inlined, so that each unit has its own copy of `start`, and decodes only what it uses.
+  [[gnu::flatten]] int64_t run() {
     do {
       for (bool moved = true; moved;) {
         moved = deal();
-        for (int unit = 0; unit < kUnits; unit++)
-          while (start(unit)) moved = true;
+        while (start(kLoadUnit)) moved = true;
+        while (start(kComputeUnit)) moved = true;
+        while (start(kStoreUnit)) moved = true;
       }
     } while (grant());
     for (Worker& worker : workers_)
