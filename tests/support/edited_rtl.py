@@ -5,8 +5,8 @@ from vtasim.tsim.sources import export_sources
 
 #: An ALU instruction with one of these immediates never retires, or ends the simulation.
 HANGS, STOPS = 12345, 12346
-#: A shift by this many places is one too short.
-WRONG_SHIFT = 7
+#: This immediate is taken for the next number.
+WRONG_CLIP = 77
 
 #: The core that the edit makes, as the timing model's parameters.
 CORE = {
@@ -38,7 +38,7 @@ _WATCH = """logic hangs;
   always_ff @(posedge clk_i) retire_o <= hangs || rst_i ? '0 : stage_9_q.slot.retire;"""
 _CHANGES = [
     ("vta_accumulate.sv", "assign retire_o    = stage_9_q.slot.retire;", _WATCH),
-    ("vta_lane.sv", "b_q[31], b_q[4:0])", f"b_q[31], b_q[4:0] - 5'(b_q == {WRONG_SHIFT}))"),
+    ("vta_lane.sv", "32'(signed'(imm_i));", f"32'(signed'(imm_i)) + 32'(imm_i == {WRONG_CLIP});"),
     ("vta_read_port.sv", ".LogInFlight(5)", ".LogInFlight(1)"),
     ("vta_command_queue.sv", "int Aw = 9", "int Aw = 5"),
     ("vta_token_queue.sv", "int Depth = 1024", "int Depth = 6"),

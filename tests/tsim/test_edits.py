@@ -7,7 +7,7 @@ import pytest
 
 from tests.check.programs import CODE, LOOP, program
 from tests.support.designs import DEFAULT, SMALL
-from tests.support.edited_rtl import CORE, HANGS, STOPS, WRONG_SHIFT, replace_in, write_edited
+from tests.support.edited_rtl import CORE, HANGS, STOPS, WRONG_CLIP, replace_in, write_edited
 from tests.support.networks import Net, infer_and_compare, small_resnet
 from tests.support.random_programs import random_image
 from vtasim import rpc
@@ -103,7 +103,7 @@ def test_records_of_each_rtl_are_kept_apart(cli, edited, tmp_path):
 
 
 def test_wrong_outputs_are_the_rtls_and_rule_out_no_schedule(cli, edited, tmp_path):
-    log, flags = tmp_path / "log.jsonl", ("--workload", f"{SHAPE},shift={WRONG_SHIFT}", *ON_TSIM)
+    log, flags = tmp_path / "log.jsonl", ("--workload", f"{SHAPE},clip_min={WRONG_CLIP}", *ON_TSIM)
     assert "differs from NumPy" in cli("bench", "conv2d", *flags, "--rtl", edited).err
     outcome = cli("tune", *flags, "--rtl", edited, "--log", log, "--workers", 1)
     assert outcome.code == 1 and "wrong output where fsim gives the right one" in outcome.err
