@@ -12,6 +12,7 @@ from vtasim.autotune.spaces import searchable
 from vtasim.compiler import Conv2D, Epilogue, Schedule
 from vtasim.compiler.registry import parse_operator
 from vtasim.errors import DeviceError, ProgramError
+from vtasim.estimate.objectives import TIE
 from vtasim.fsim import Fsim
 from vtasim.isa.program import MAX_INSTRUCTIONS
 from vtasim.schedules import best_schedule, read_log
@@ -48,7 +49,7 @@ def test_exhaustive_search_finds_the_models_optimum(timing):
 )
 def test_every_kind_of_operator_tunes(kind, text):
     outcome = run(parse_operator(kind, text), BATCHED, tuner="xgboost", trials=7)
-    assert not outcome.failures and outcome.speedup >= 1
+    assert not outcome.failures and outcome.speedup >= 1 / (1 + TIE)
 
 
 def test_the_number_of_workers_changes_nothing():
@@ -183,6 +184,18 @@ def test_a_board_is_warmed_up_and_repeated():
     outcome = run(trials=2, device=Board)
     found = {(r.backend, r.timing, r.cycles, r.seconds, r.spread) for r in outcome.records}
     assert found == {("pynq", "pynq", None, 0.5, 1.5)}
+
+
+def test_a_board_whose_host_was_busy_is_timed_again():
+    class Board(Fsim):
+        backend = "pynq"
+        times = iter([1.0, 1.0, 3.0, 3.0, 2.0, 2.0, 1.0, 1.25, 1.0, 1.0, 1.0])
+
+        def run(self, program, regions):
+            return dataclasses.replace(super().run(program, regions), seconds=next(self.times))
+
+    best = run(trials=1, device=Board).best
+    assert (best.seconds, best.spread) == (1.0, 0.25)
 
 
 class DiesOnTheDefault(Fsim):

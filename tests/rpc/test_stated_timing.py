@@ -85,6 +85,6 @@ def test_a_profile_of_a_later_release_is_refused():
         timing_of(device)
 
 
-def test_a_boards_server_takes_no_timing(cli):
-    outcome = cli("server", "--backend", "pynq", "--virtual", "--timing", "pynq", "--port", 0)
+def test_a_real_boards_server_takes_no_timing(cli):
+    outcome = cli("server", "--backend", "pynq", "--timing", "pynq", "--port", 0)
     assert outcome.code == 1 and "drop --timing" in outcome.err

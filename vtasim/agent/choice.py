@@ -11,6 +11,7 @@ from vtasim.board.bitfile import MAX_FILE_BYTES
 from vtasim.board.published import fetch, published_for
 from vtasim.files import read_bytes
 from vtasim.isa import Config
+from vtasim.isa.device import TIMED
 
 
 def default_bitstream(
@@ -26,7 +27,7 @@ def default_bitstream(
     `mirror` is a copy of vta-distro's bitstreams folder, and `sha256` the hash that the file must
     have. `progress` receives a line about whatever the user should know.
     """
-    if board.virtual != "rtl":
+    if board.virtual not in ("rtl", f"rtl{TIMED}"):
         entry = published_for(board.facts.name, config)
         entry = entry._replace(sha256=sha256 or entry.sha256)
         if not board.virtual or mirror or entry.cache_path.exists():

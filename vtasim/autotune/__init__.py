@@ -1,5 +1,6 @@
 """Searching for fast schedules, and keeping what was found."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from vtasim.autotune.measurement import Measurement, measure
@@ -9,23 +10,25 @@ from vtasim.autotune.search import Search, Tuner
 from vtasim.errors import TuningError
 
 if TYPE_CHECKING:
+    from vtasim.autotune.calibration import BoardFit, fit_board
     from vtasim.autotune.job import tune
 else:
 
     def __getattr__(name):  # Looking a schedule up should not pay for importing the tuners.
-        if name != "tune":
+        module = {"tune": "job", "fit_board": "calibration", "BoardFit": "calibration"}.get(name)
+        if not module:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from vtasim.autotune.job import tune
-
-        return tune
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
 
 __all__ = [
+    "BoardFit",
     "Measurement",
     "Outcome",
     "Search",
     "Tuner",
     "TuningError",
+    "fit_board",
     "measure",
     "plot_convergence",
     "tune",

@@ -1,4 +1,4 @@
-"""The XGBoost tuner: trees learn to rank schedules, starting from the estimate of their cycles."""
+"""The XGBoost tuner: trees learn to rank schedules, starting from the estimate of their cost."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from vtasim.autotune.features import Matrix, Rows
-    from vtasim.compiler import Space
 
 _PARAMETERS = {
     "objective": "rank:pairwise",
@@ -61,12 +60,13 @@ class BoostedTuner(Tuner):
 
     name = "xgboost"
     warm_starts = True
+    probes = True
     uses_model: ClassVar[bool] = True
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._random = np.random.default_rng([search.seed, len(search.costs)])
-        self._features, self._priors = self._describe(search.space, slice(None))
+        self._features, self._priors = self._describe(search, slice(None))
         self._related = [self._lesson(history) for history in search.related]
         self._modelled: dict[int, float] = {}
 
@@ -83,18 +83,18 @@ class BoostedTuner(Tuner):
             np.setdiff1d(search.untried(), chosen, assume_unique=True)
         )
         if self.uses_model:
-            estimates = search.space.costs["cycles"]
+            estimates = search.estimates
             hopeless = estimates[others] > _HOPELESS * estimates.min()
             others = others[np.argsort(hopeless, kind="stable")]
         return [int(row) for row in (*chosen, *others[:exploring])]
 
-    def _describe(self, space: Space, rows: Rows) -> tuple[Matrix, Matrix]:
+    def _describe(self, history: History, rows: Rows) -> tuple[Matrix, Matrix]:
         """The features of these rows, and their scores before anything is learnt."""
-        knobs = knob_features(space, list(self.search.space.knobs), rows)
+        knobs = knob_features(history.space, list(self.search.space.knobs), rows)
         if not self.uses_model:
             return knobs, np.zeros(len(knobs), np.float32)
-        costs = cost_features(space, sorted(self.search.space.costs), rows)
-        return np.hstack([knobs, costs]), _prior(space.costs["cycles"])[rows]
+        costs = cost_features(history.space, sorted(self.search.space.costs), rows)
+        return np.hstack([knobs, costs]), _prior(history.estimates)[rows]
 
     def _sample(
         self, costs: Mapping[int, float], most: int
@@ -107,7 +107,7 @@ class BoostedTuner(Tuner):
 
     def _lesson(self, related: History) -> _Group:
         rows, costs = self._sample(related.costs, _RELATED_ROWS)
-        return _Group(*self._describe(related.space, rows), costs, _RELATED_WEIGHT)
+        return _Group(*self._describe(related, rows), costs, _RELATED_WEIGHT)
 
     def _group(self, features: Matrix, priors: Matrix, known: Mapping[int, float]) -> _Group:
         rows, costs = self._sample(known, _OWN_ROWS)
@@ -128,9 +128,9 @@ class BoostedTuner(Tuner):
         shortlist += [row for row in search.costs if row not in modelled][:_OWN_ROWS]
         modelled.update(zip(shortlist, search.model(shortlist), strict=True))
 
-        cycles = np.full(len(search.space), np.inf)
-        cycles[list(modelled)] = list(modelled.values())
-        priors = _prior(cycles)
+        predicted = np.full(len(search.space), np.inf)
+        predicted[list(modelled)] = list(modelled.values())
+        priors = _prior(predicted)
         features = np.column_stack([self._features, priors])
         known = {row: cost for row, cost in search.costs.items() if row in modelled}
         rows = np.intersect1d(search.untried(), list(modelled)).astype(np.intp)
@@ -139,7 +139,7 @@ class BoostedTuner(Tuner):
             rows, self._scores([group], features[rows], priors[rows]), len(rows)
         )
         # Whatever the trees make of a few noisy trials, the model's favourite is worth one.
-        favourite = rows[np.argmin(cycles[rows])]
+        favourite = rows[np.argmin(predicted[rows])]
         return np.concatenate([[favourite], ranked[ranked != favourite]]).astype(np.intp)
 
     def _best_first(self, rows: NDArray[np.intp], scores: Matrix, most: int) -> NDArray[np.intp]:
@@ -174,10 +174,10 @@ class BlindBoostedTuner(BoostedTuner):
     """The same trees on the knobs alone: no closed-form cost and no timing model."""
 
     name = "xgboost-no-model"
-    uses_model = False
+    uses_model = probes = False
 
 
-def _prior(cycles: NDArray[np.float64]) -> Matrix:
+def _prior(costs: NDArray[np.float64]) -> Matrix:
     """A score that parts 1% from 3% above the best about as firmly as 30% from 100%."""
-    capped = np.clip(cycles, 1, 1e18)
+    capped = np.clip(costs, 1e-18, 1e18)
     return np.asarray(-2 * np.log(np.log(capped / capped.min()) + 0.01), np.float32)

@@ -9,38 +9,43 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vtasim.autotune import trial
 from vtasim.autotune import warm_start as earlier
 from vtasim.autotune.dispatch import Dispatcher, OtherVenue
 from vtasim.autotune.outcome import Outcome
+from vtasim.autotune.probes import PROBE, Prober, probes_among
 from vtasim.autotune.search import Search, Tuner
 from vtasim.autotune.spaces import searchable
 from vtasim.autotune.station import release_device
 from vtasim.autotune.tuners import tuner_named
-from vtasim.compiler import Operator, Schedule
+from vtasim.compiler import Operator, Schedule, Space
 from vtasim.compiler.lang.fingerprint import forget_traces
 from vtasim.errors import TuningError
+from vtasim.estimate import Costs
+from vtasim.estimate.objectives import CYCLES, ENERGY, checked_objective
 from vtasim.files import PathLike, require_appendable
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, Device
+from vtasim.isa import Config, Device, Program
+from vtasim.isa.device import times_its_host
 from vtasim.parallel.choice import open_runner
 from vtasim.parallel.runners import Runner
 from vtasim.schedules import autotvm
 from vtasim.schedules.log import LogWriter
-from vtasim.schedules.lookup import MOST_RETIMED
+from vtasim.schedules.lookup import MOST_RETIMED, program_of
 from vtasim.schedules.rates import rates_for
 from vtasim.schedules.records import (
+    BOARD,
     DOUBTED,
     WRONG,
     Record,
-    by_cost,
     is_current,
     records_of,
     schedule_of,
 )
 from vtasim.schedules.sifting import ruled_out
+from vtasim.schedules.spending import best_trial, completed, sought
 from vtasim.timing import Timing, load_timing
 
 #: A job ends once this many trials of an operator have failed, if none has worked.
@@ -57,6 +62,8 @@ def tune(
     *,
     device: Callable[[Config], Device] = Fsim,
     timing: Timing | None = None,
+    objective: str = CYCLES,
+    costs: Costs | None = None,
     tuner: str | type[Tuner] = "xgboost",
     trials: int | None = None,
     log: PathLike | None = None,
@@ -68,11 +75,12 @@ def tune(
     on_trial: Callable[[Outcome], object] | None = None,
     on_notice: Callable[[str], object] | None = None,
 ) -> list[Outcome]:
-    """Find a fast schedule for each operator.
+    """Find a fast schedule for each operator, or a frugal one.
 
     device: opens a device. Each worker calls it, so with several it must be picklable.
     timing: the model that counts fsim's cycles. By default, the one that the device states.
-    trials: for each operator, counting those that `log` already holds.
+    objective: "cycles" or "energy", the latter at the prices of `costs`.
+    trials: for each operator, counting those that `log` already holds for this objective.
     log: records are appended to it as they come.
     warm_start: records to learn from, besides the log's.
     tvm_knobs: try only schedules that can be exported to AutoTVM.
@@ -84,6 +92,10 @@ def tune(
     """
     config, asked = config or Config(), None if timing is None else load_timing(timing)
     chosen = tuner_named(tuner) if isinstance(tuner, str) else tuner
+    objective = checked_objective(objective)
+    if costs and objective != ENERGY:
+        raise TuningError("costs play no part in tuning for cycles; give the objective energy")
+    costs = (costs or Costs.load()) if objective == ENERGY else None
     if trials is not None and trials < 1:
         raise TuningError(f"cannot tune in {trials} trials; give at least one")
     if seed < 0:
@@ -111,7 +123,7 @@ def tune(
         venue = dispatcher.resume_venue(venue, {record.objective for record in begun})
         while True:
             setup = functools.partial(
-                trial.Setup, os.urandom(8).hex(), config, device, asked, venue, chosen.name
+                trial.Setup, os.urandom(8).hex(), config, device, asked, venue, chosen.name, costs
             )
             setups = {name: setup(operator) for name, operator in operators.items()}
             try:
@@ -132,11 +144,13 @@ class _Job:
     warm_start: list[Record]
     on_trial: Callable[[Outcome], object] | None
     records: list[Record] = field(default_factory=list)
+    prober: Prober = field(default_factory=Prober)
 
     def __post_init__(self) -> None:
         # An operator that learns from the ones before it needs their spaces again.
         kept = earlier.MOST_RELATED + 1 if self.tuner.warm_starts else 0
         self.searchable = functools.lru_cache(kept)(searchable)
+        self.budget = self.trials or self.tuner.usual_trials or math.inf
 
 
 class _Task:
@@ -144,13 +158,16 @@ class _Task:
 
     def __init__(self, job: _Job, name: str, setup: trial.Setup) -> None:
         self._job, self._setup = job, setup
-        space = job.searchable(setup.operator, setup.config, setup.venue.timing, job.tvm_knobs)
+        self._objective = ENERGY if setup.costs else CYCLES
+        space = self._space_of(setup.operator, job.tvm_knobs)
         self._search = Search(space, seed=job.seed, slots=job.runner.slots)
         self._template = autotvm.template(setup.operator, setup.config) if job.tvm_knobs else None
         default = setup.operator.default_schedule(setup.config, rates_for(setup.venue.timing))
         self._default = default if self._allows(default) else space.best()
-        self._outcome = outcome = Outcome(name, setup.operator)
+        self._outcome = outcome = Outcome(name, setup.operator, objective=self._objective)
         self._tried: set[Schedule] = set()
+        #: The records that may yet turn out the best.
+        self._rivals: list[Record] = []
 
         self._logged = records_of(job.records, setup.operator, setup.config)
         # A success of this job lifts the doubts of its own kind of device, and no others.
@@ -161,14 +178,18 @@ class _Task:
             if self._resumes(record) and record.failure in _LASTING:
                 schedule = schedule_of(record)
                 if schedule and schedule not in self._tried and self._allows(schedule):
-                    self._count(schedule, record)
+                    self._count(schedule, self._priced(record))
                     outcome.taken.append(record)
+        self._choose()
         outcome.resumed = len(outcome.records)
-        self._wanted = job.trials or job.tuner.usual_trials or math.inf
+        # What was tried for the other objective is known and competes, but was no search for this.
+        others = sum((record.goal or CYCLES) != self._objective for record in outcome.records)
+        self._wanted = others + job.budget
 
     def run(self) -> Outcome:
         job, search, outcome = self._job, self._search, self._outcome
         self._announce()
+        self._probe()
         self._start_from_earlier_records()
         if self._setup.venue.objective.backend != "fsim":
             search.model = self._model
@@ -185,6 +206,18 @@ class _Task:
         if not outcome.best:
             raise self._nothing_works()
         return outcome
+
+    def _space_of(self, operator: Operator, tvm_knobs: bool = False) -> Space:
+        setup = self._setup
+        timing = setup.venue.timing
+        return self._job.searchable(operator, setup.config, timing, tvm_knobs, setup.costs)
+
+    def _program_of(self, record: Record) -> Program | None:
+        return program_of(record, self._setup.operator, self._setup.config)
+
+    def _priced(self, record: Record) -> Record:
+        costs = self._setup.costs
+        return completed(record, self._program_of, costs) if costs else record
 
     def _resumes(self, record: Record) -> bool:
         """Whether it measured what this job does. A pool may hold both fsim and tsim."""
@@ -211,6 +244,17 @@ class _Task:
     def _allows(self, schedule: Schedule) -> bool:
         return self._template is None or self._template.offers(schedule)
 
+    def _probe(self) -> None:
+        job, setup, measures = self._job, self._setup, self._setup.venue.objective
+        is_board = measures.backend == BOARD and not times_its_host(measures.virtual)
+        if not (is_board and job.tuner.probes and job.budget < math.inf):
+            return
+        done = [record for record in self._outcome.records if record.tuner == PROBE]
+        job.prober.note([program for r in done if (program := self._program_of(r)) is not None])
+        if (count := min(self._left(), probes_among(int(job.budget)) - len(done))) > 0:
+            rows = job.prober.choose(self._search, setup.operator, setup.config, count)
+            self._measure([self._search.space[row] for row in rows], PROBE)
+
     def _start_from_earlier_records(self) -> None:
         job, setup, outcome = self._job, self._setup, self._outcome
         if self._left() <= 0:
@@ -220,14 +264,9 @@ class _Task:
         if not job.tuner.warm_starts:
             outcome.why_not_taken = f"the tuner {job.tuner.name} takes no warm start; xgboost does"
             return
-        own = set(map(id, outcome.records))
+        own = set(map(id, (*outcome.taken[: outcome.resumed], *outcome.records)))
         others = [record for record in (*job.warm_start, *job.records) if id(record) not in own]
-        related = earlier.related(
-            others,
-            setup.operator,
-            setup.config,
-            lambda o: job.searchable(o, setup.config, setup.venue.timing, False),
-        )
+        related = earlier.related(others, setup.operator, setup.config, self._space_of, setup.costs)
         self._search.related, outcome.learnt_from = list(related.values()), list(related)
         self._measure_again(others, int(min(_MOST_WARM, max(1, self._wanted // _WARM_SHARE))))
         outcome.why_not_taken = "the few trials for a warm start went to other schedules"
@@ -237,9 +276,10 @@ class _Task:
     def _measure_again(self, records: Sequence[Record], most: int) -> None:
         """Give trials to the best schedules of these records."""
         setup = self._setup
+        promising = earlier.promising(records, setup.operator, setup.config, self._objective)
         allowed = (
             (schedule, record)
-            for schedule, record in earlier.promising(records, setup.operator, setup.config)
+            for schedule, record in promising
             if self._allows(schedule) and math.isfinite(trial.estimate(setup, schedule))
         )
         winners = list(itertools.islice(allowed, max(0, min(most, self._left()))))
@@ -253,13 +293,15 @@ class _Task:
         found = dict(self._job.runner.each(estimate, schedules))
         return [math.inf if isinstance(c := found[s], Exception) else c for s in schedules]
 
-    def _measure(self, schedules: Sequence[Schedule]) -> None:
+    def _measure(self, schedules: Sequence[Schedule], chooser: str = "") -> None:
         job, outcome = self._job, self._outcome
-        for schedule, record in job.dispatcher.measure(self._setup, schedules, self._control):
+        setup = replace(self._setup, tuner=chooser) if chooser else self._setup
+        for schedule, record in job.dispatcher.measure(setup, schedules, self._control):
             if job.writer:
                 job.writer.append(record)
             job.records.append(record)
             self._count(schedule, record)
+            self._choose()
             self._announce()
             if not outcome.best and len(outcome.records) - outcome.resumed >= _PATIENCE:
                 raise self._nothing_works()
@@ -272,13 +314,21 @@ class _Task:
         outcome = self._outcome
         outcome.records.append(record)
         self._tried.add(schedule)
-        self._search.note(schedule, record.cost)
+        self._search.note(schedule, sought(record, self._objective))
         if schedule == self._default:
             outcome.default = record
         if record.failure:
             outcome.failures[record.failure] += 1
         elif schedule not in self._wrong:
-            outcome.best = min(outcome.best or record, record, key=by_cost)
+            self._rivals.append(record)
+
+    def _choose(self) -> None:
+        """Only a record that lost a tie to a slower one can win later, once the tie is gone."""
+        if self._rivals:
+            costs = self._setup.costs
+            best = best_trial(self._rivals, self._program_of, self._objective, costs)
+            quicker = () if costs else (r for r in self._rivals if r.cost < best.cost)
+            self._outcome.best, self._rivals = best, [best, *quicker]
 
     def _announce(self) -> None:
         outcome, search = self._outcome, self._search

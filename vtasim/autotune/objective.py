@@ -19,13 +19,15 @@ def objective_on(device: Device, asked: Profile | None) -> tuple[Objective, Prof
     traits, own = traits_of(device), timing_of(device)
     if traits.backend == BOARD:
         # The board says which profile suits it, unless the job has one that was fitted to it.
-        profile = fabric_timing(traits.fabric)
-        if isinstance(asked, PynqTiming) and asked != PynqTiming():
-            profile = asked
+        guide = profile = fabric_timing(traits.fabric)
+        if asked and asked not in (RtlTiming(), PynqTiming()):
+            if isinstance(asked, RtlTiming) and not isinstance(profile, RtlTiming):
+                raise TuningError("the board does not run our RTL; drop the job's timing")
+            guide = asked
         hardware = (
             (text or "").lower() for text in (traits.virtual, traits.board, traits.bitstream)
         )
-        return Objective(BOARD, state_timing(profile).label, 0, *hardware), profile
+        return Objective(BOARD, profile.name, 0, *hardware), guide
     if traits.backend == "fsim":  # Its cycles come from the model here, under any profile.
         modelled = asked or own or RtlTiming()
         if is_edited(modelled):

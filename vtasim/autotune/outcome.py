@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from vtasim.compiler import Operator, Schedule
 from vtasim.display import card, counted
+from vtasim.estimate.objectives import CYCLES, ENERGY
 from vtasim.schedules.records import Record, schedule_of
 
 
@@ -30,6 +31,7 @@ class Outcome:
     taken: list[Record] = field(default_factory=list, repr=False)
     why_not_taken: str = field(default="", repr=False)
     learnt_from: list[Record] = field(default_factory=list, repr=False)
+    objective: str = CYCLES
 
     @property
     def schedule(self) -> Schedule | None:
@@ -38,13 +40,25 @@ class Outcome:
 
     @property
     def speedup(self) -> float | None:
-        """Over the default schedule. A virtual board's times give none."""
-        if not self.best or not self.default or self.default.failure or self.best.virtual:
+        """Over the default schedule. The times of a virtual board's host give none."""
+        if not self.best or not self.default or self.default.failure or self.best.times_host:
             return None
         return self.default.cost / self.best.cost
 
+    @property
+    def energy_saved(self) -> float | None:
+        """As a share of the default schedule's, if the job sought the least energy."""
+        best, default = self.best, self.default
+        if self.objective != ENERGY or not (best and default and default.joules) or best.times_host:
+            return None
+        return 1 - (best.joules or 0) / default.joules
+
+    def text_of(self, record: Record) -> str:
+        """What a trial spent, for people to read."""
+        return f"{record.energy_text} in " * (self.objective == ENERGY) + record.cost_text
+
     def __repr__(self) -> str:
-        best = f"best {self.best.cost_text}" if self.best else "none worked"
+        best = f"best {self.text_of(self.best)}" if self.best else "none worked"
         gain = f", {self.speedup:.3f}x the default's speed" if self.speedup else ""
         return f"<Outcome {self.name!r}: {counted(len(self.records), 'trial')}, {best}{gain}>"
 
@@ -53,8 +67,8 @@ class Outcome:
         facts = {
             "trials": len(self.records),
             "failed": self.failures.total(),
-            "default": default and (default.failure or default.cost_text),
-            "best": best and best.cost_text,
+            "default": default and (default.failure or self.text_of(default)),
+            "best": best and self.text_of(best),
             "speed-up": self.speedup and f"{self.speedup:.3f}x",
             "schedule": best and best.schedule,
         }

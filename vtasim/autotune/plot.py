@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vtasim.autotune.outcome import Outcome
+from vtasim.estimate.objectives import ENERGY
 from vtasim.files import PathLike, require_writable
 from vtasim.plots import new_figure, plot_format, saved
+from vtasim.schedules.spending import sought
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,13 +44,17 @@ def plot_convergence(outcomes: Sequence[Outcome], path: PathLike | None = None) 
     figure.subplots_adjust(**margins, top=1 - 0.75 / height, wspace=0.25, hspace=0.35)
     for number, (outcome, best) in enumerate(drawn, start=1):
         axes = figure.add_subplot(rows, columns, number)
-        ratios = np.array([record.cost for record in outcome.records]) / best.cost
+        spent = np.array([sought(record, outcome.objective) for record in outcome.records])
+        least = spent.min() or 1
+        ratios = spent / least
         trials, shown = np.arange(1, len(ratios) + 1), np.minimum(ratios, _SLOWEST)
         axes.plot(trials, np.where(ratios < np.inf, shown, np.nan), ".", c="0.7", label="trial")
         axes.step(trials, np.minimum.accumulate(shown), where="post", label="best so far")
-        if outcome.speedup:
-            axes.axhline(outcome.speedup, color="C1", linestyle="--", label="default schedule")
-        axes.set_title(f"{outcome.name[-24:]}: {best.cost_text}", fontsize=10, parse_math=False)
+        if outcome.speedup and outcome.default:
+            usual = sought(outcome.default, outcome.objective) / least
+            axes.axhline(usual, color="C1", linestyle="--", label="default schedule")
+        amount = best.energy_text if outcome.objective == ENERGY else best.cost_text
+        axes.set_title(f"{outcome.name[-24:]}: {amount}", fontsize=10, parse_math=False)
         # Linear up to 1% above the best and logarithmic beyond, since both ends matter.
         axes.set_yscale("function", functions=(_spread, _unspread))
         axes.set_yticks([1, 1.01, 1.1, 1.5, _SLOWEST], ["1", "1.01", "1.1", "1.5", "3+"])

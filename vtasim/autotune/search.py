@@ -16,6 +16,8 @@ from vtasim.compiler.space import Space
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+#: The column of a space's costs that a job seeks the least of, if that is not the cycles.
+SOUGHT = "sought"
 #: A hash times the factor, plus a knob, stays within an int64.
 _HASH_FACTOR, _HASH_MASK = 1_000_003, (1 << 40) - 1
 
@@ -34,6 +36,11 @@ class History:
 
     space: Space
     costs: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def estimates(self) -> NDArray[np.float64]:
+        """Each row's cost in closed form: its cycles, or its joules if the job seeks energy."""
+        return self.space.costs.get(SOUGHT, self.space.costs["cycles"])
 
     @cached_property
     def _index(self) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
@@ -68,7 +75,7 @@ class Search(History):
     slots: int = 1
     #: Other operators of this kind, and this one under other objectives.
     related: Sequence[History] = ()
-    #: The timing model's cycles for some rows. None where a trial costs about as little.
+    #: The costs of some rows by the timing model. None where a trial costs about as little.
     model: Callable[[Sequence[int]], Sequence[float]] | None = None
 
 
@@ -79,6 +86,8 @@ class Tuner(ABC):
     name: ClassVar[str]
     #: Whether it is given `search.related`, and the best schedules of other logs go first.
     warm_starts: ClassVar[bool] = False
+    #: Whether a few of its trials on a board give way to probes, for `vtasim calibrate`.
+    probes: ClassVar[bool] = False
     #: The trials of a job that does not say; None is the whole space.
     usual_trials: ClassVar[int | None] = 64
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import statistics
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,15 +16,21 @@ from vtasim.compiler.lang import Kernel
 from vtasim.compiler.lang.definition import agrees_with
 from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in, require_unedited
 from vtasim.errors import ProgramError, TuningError, VtaError
+from vtasim.estimate import Costs
+from vtasim.estimate.energy import estimate_energy
+from vtasim.estimate.objectives import ENERGY
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, Device, Loaded, Program, traits_of
+from vtasim.isa import Config, Device, Loaded, Program, Result, traits_of
 from vtasim.rpc import ConnectionLost, RemoteTimeout
 from vtasim.rpc.errors import cause_of
 from vtasim.rpc.roster import Roster, open_fit
 from vtasim.schedules.records import BOARD, DOUBTED, WRONG, Objective, Record
+from vtasim.schedules.spending import with_spending
 from vtasim.timing import cycles, timing_of
 
 BOARD_RUNS = 5
+#: A median this many times as long as two other runs shows that the board's host was busy.
+_DISTURBED = 1.1
 NOT_COMPILED, LOST, TIMED_OUT = "does not compile", "connection lost", "timed out"
 _CAUSES = {
     WrongOutput: DOUBTED,
@@ -55,6 +60,8 @@ class Setup:
     asked: Profile | None
     venue: Venue
     tuner: str
+    #: The prices of energy, if the job seeks the least of that.
+    costs: Costs | None
     operator: Operator
     body: str = field(init=False)
 
@@ -78,6 +85,7 @@ class Setup:
             pool=self.venue.pool,
             schedule=str(schedule),
             tuner=self.tuner,
+            goal=ENERGY if self.costs else None,
             time=round(time.time(), 3),
             **result,  # type: ignore[arg-type]
         )
@@ -126,11 +134,16 @@ def probe(
 
 
 def estimate(setup: Setup, schedule: Schedule) -> float:
-    """The timing model's cycles; infinite for a schedule that does not compile."""
+    """What the job seeks, by the timing model; infinite for a schedule that does not compile."""
+    timing = setup.venue.timing
     try:
-        return cycles(setup.operator.compile(setup.config, schedule), setup.venue.timing)
+        program = setup.operator.compile(setup.config, schedule)
+        taken = cycles(program, timing)
     except VtaError:
         return np.inf
+    if setup.costs:
+        return estimate_energy(program, taken, timing.bus_bits, setup.costs).joules
+    return taken
 
 
 def run_trial(setup: Setup, order: Order) -> Attempt:
@@ -148,7 +161,8 @@ def run_trial(setup: Setup, order: Order) -> Attempt:
     if device := _open(setup, station, attempt):
         try:
             with station.loaded(device, program) as loaded:
-                attempt.record = _measure(setup, order.schedule, station, loaded)
+                timed = _measure(setup, order.schedule, station, loaded)
+            attempt.record = with_spending(timed, program, setup.costs)
         except VtaError as error:
             _judge(setup, order.schedule, station, program, error, attempt)
     attempt.seconds = time.monotonic() - start
@@ -185,13 +199,22 @@ def _measure(setup: Setup, schedule: Schedule, station: Station, loaded: Loaded)
         if not counted:
             raise TuningError(f"it calls itself {backend}, and counts no cycles")
         return setup.record(schedule, backend, cycles=counted)
+    runs, middle = _quickest_first(station, loaded), BOARD_RUNS // 2
+    if sum(_DISTURBED * run.seconds < runs[middle].seconds for run in (first, *runs)) > 1:
+        runs = min(runs, _quickest_first(station, loaded), key=lambda of: of[middle].seconds)
+    median = runs[middle]
+    spread = round((runs[-1].seconds - runs[0].seconds) / median.seconds, 4)
+    return setup.record(
+        schedule, cycles=median.cycles, seconds=float(median.seconds), spread=spread
+    )
+
+
+def _quickest_first(station: Station, loaded: Loaded) -> list[Result]:
     runs = [station.verified_run(loaded) for _ in range(BOARD_RUNS)]
     times = [run.seconds for run in runs]
     if not all(0 < seconds < np.inf for seconds in times):
         raise TuningError(f"it says that runs took {times} s")
-    seconds = float(statistics.median(times))
-    spread = round((max(times) - min(times)) / seconds, 4)
-    return setup.record(schedule, cycles=runs[-1].cycles, seconds=seconds, spread=spread)
+    return sorted(runs, key=lambda run: run.seconds)
 
 
 def _judge(

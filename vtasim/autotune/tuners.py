@@ -29,7 +29,7 @@ class ExhaustiveTuner(Tuner):
 
     def propose(self, most: int) -> Sequence[int]:
         rows = self.search.untried()
-        order = np.argsort(self.search.space.costs["cycles"][rows], kind="stable")
+        order = np.argsort(self.search.estimates[rows], kind="stable")
         return [int(row) for row in rows[order[:most]]]
 
 

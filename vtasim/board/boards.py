@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from vtasim.board.bitfile import Bitstream, BitstreamError
+from vtasim.isa.device import TIMED
 
 _REVISION_BITS = 0xF000_0000  # of an IDCODE; the chip itself ignores them
 _SHOWN_DIGITS = 8  # of a bitstream's SHA-256
@@ -39,7 +40,9 @@ BOARDS = {
 def board_text(name: str | None, virtual: str | None, bitstream: str | None) -> str:
     """A board for people to read, from what a device or a record says of it."""
     title = BOARDS[name].title if name in BOARDS else name or "board"
-    details = [f"{virtual} fabric"] if virtual else []
+    fabric, timed, _ = (virtual or "").partition(TIMED)
+    details = [f"{fabric} fabric"] if virtual else []
+    details += ["timed by a profile"] if timed else []
     details += [f"bitstream {bitstream[:_SHOWN_DIGITS]}"] if bitstream else []
     return "virtual " * bool(virtual) + title + f" ({', '.join(details)})" * bool(details)
 

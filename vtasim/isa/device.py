@@ -75,6 +75,15 @@ class StatedTiming:
     parameters: Mapping[str, float | None]
 
 
+#: The end of a device's `virtual`, if its times follow a profile.
+TIMED = "+timed"
+
+
+def times_its_host(virtual: str | None) -> bool:
+    """Whether the times of a device with this `virtual` are only those of its simulation."""
+    return bool(virtual and not virtual.endswith(TIMED))
+
+
 class Device(Protocol):
     """Memory outlives a run. Threads that share one of our devices take turns, call by call.
 
@@ -87,7 +96,8 @@ class Device(Protocol):
     timing: StatedTiming | None = None
     #: Whether others may be waiting for the device, so that it should be closed between uses.
     leased: bool = False
-    #: The kind of fabric, if the board is simulated. Its times are then no board's.
+    #: The kind of fabric, if the board is simulated. Its times are then its host's, unless
+    #: "+timed" follows the fabric: then they follow a profile, which it does not state.
     virtual: str | None = None
     #: The kind of board, such as "pynq" or "ultra96".
     board: str | None = None

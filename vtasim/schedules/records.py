@@ -17,6 +17,7 @@ from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in
 from vtasim.compiler.registry import parse_operator, parse_schedule
 from vtasim.errors import FileError, VtaError
 from vtasim.isa import Config
+from vtasim.isa.device import times_its_host
 
 FORMAT_FAMILY = "vta-tuning-"
 FORMAT = f"{FORMAT_FAMILY}3"
@@ -70,7 +71,8 @@ class Record:
     it was simulated. `pool` is the tracker's key, and `body` a digest of the kernel's trace. A
     failed trial has neither cycles nor seconds: `failure` is the cause and `message` the details.
     `dram_bytes` is the program's traffic, and `joules` its estimated energy, at the shipped prices
-    unless `costs` holds a digest of others. Not every record has them.
+    unless `costs` holds a digest of others. Not every record has them. `goal` is "energy" if the
+    job that chose the trial sought that.
     """
 
     kind: str
@@ -89,12 +91,14 @@ class Record:
     cycles: int | None = None
     seconds: float | None = None
     spread: float | None = None
-    dram_bytes: int | None = None
-    joules: float | None = None
-    costs: str | None = None
+    # These follow from the rest, so a trial that is priced again is still the same trial.
+    dram_bytes: int | None = dataclasses.field(default=None, compare=False)
+    joules: float | None = dataclasses.field(default=None, compare=False)
+    costs: str | None = dataclasses.field(default=None, compare=False)
     failure: str | None = None
     message: str | None = None
     tuner: str | None = None
+    goal: str | None = None
     time: float | None = None
 
     @property
@@ -105,9 +109,18 @@ class Record:
         return f"{self.cycles or 0:,} cycles"
 
     @property
+    def energy_text(self) -> str | None:
+        return None if self.joules is None else f"{self.joules * 1e6:,.3f} uJ"
+
+    @property
     def cost(self) -> float:
-        """What tuning minimises: seconds on a board, else cycles. Infinite after a failure."""
+        """The measured time: seconds on a board, else cycles. Infinite after a failure."""
         return math.inf if self.failure else self.seconds or self.cycles or math.inf
+
+    @property
+    def times_host(self) -> bool:
+        """Whether a virtual board that follows no profile gave its time, which ranks nothing."""
+        return times_its_host(self.virtual)
 
     @property
     def task(self) -> tuple[str, str, str, str]:
@@ -118,7 +131,9 @@ class Record:
     def objective(self) -> Objective:
         revision = 0 if self.backend in (BOARD, AUTOTVM) else self.revision
         hardware = (text or "" for text in (self.virtual, self.board, self.bitstream))
-        return Objective(self.backend, self.timing, revision, *hardware)
+        # Nor does the fit that guided a job change a board's times.
+        timing = self.timing.partition(":")[0] if self.backend == BOARD else self.timing
+        return Objective(self.backend, timing, revision, *hardware)
 
     def to_json(self) -> str:
         values = {name: value for name in _TYPES if (value := getattr(self, name)) is not None}

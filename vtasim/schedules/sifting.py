@@ -79,6 +79,8 @@ def _suits(timing: Timing) -> Callable[[Record], bool]:
         ran_rtl = record.backend == BOARD and not record.board and bool(record.cycles)
         if record.backend == AUTOTVM or (ran_rtl and label == "rtl"):
             return True
+        if record.backend == BOARD:  # A profile may have been fitted to these very times.
+            return record.objective.timing == label.partition(":")[0]
         return _modelled(record.timing, parameters) in (label, UNSTATED)
 
     return suits
@@ -99,7 +101,7 @@ def _sieves(
             "its records are of the kernel as it was before an edit",
         )
     yield _Sieve(lambda r: not r.failure, "its trials failed, as with {r.failure}")
-    yield _Sieve(lambda r: not r.virtual, "its times are a virtual board's, which rank nothing")
+    yield _Sieve(lambda r: not r.times_host, "its times are a virtual board's, which rank nothing")
     if timing is not None:
         label = state_timing(timing).label
         yield _Sieve(_suits(timing), f"its records are for the timing {{r.timing}}, not {label}")

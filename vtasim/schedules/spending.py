@@ -61,6 +61,11 @@ def spending_of(record: Record) -> Spending:
     return Spending(record.cost, *known)
 
 
+def sought(record: Record, objective: str) -> float:
+    """What a search under the objective minimises. Infinite after a failure."""
+    return spending_of(record).joules if objective == ENERGY else record.cost
+
+
 def best_trial(
     records: Iterable[Record], rebuild: Rebuild, objective: str, costs: Costs | None = None
 ) -> Record:

@@ -14,6 +14,7 @@ from vtasim.files import PathLike
 from vtasim.isa import Program
 from vtasim.parallel.cores import local_cores
 from vtasim.parallel.threads import mapped
+from vtasim.timing.fitting import WHOLE_CYCLES
 from vtasim.timing.model import simulate
 from vtasim.timing.parameters import MAX_PYNQ_PARAMETER, PynqTiming, save_timing
 
@@ -39,8 +40,6 @@ _NOMINAL = PynqTiming(
     launch=2000,
     host_instruction=5,
 )
-# No hardware takes less than a cycle over one of these.
-_WHOLE_CYCLES = ("alu_step", "read_beat", "cached_beat", "banked_beat", "write_beat")
 # TVM's times cannot settle these. The first two are the HLS source's and the bus's, and the
 # others are our driver's.
 _NOT_FROM_TVM = ("alu_step", "cached_beat", "launch", "host_instruction")
@@ -159,7 +158,7 @@ def _fit(pairs: Sequence[tuple[Program, float]], tvm: bool) -> _Fit:
         ratios = [fit.predict(program) / cycles for program, cycles in pairs]
         return np.append(np.log(ratios), _PULL * log_factors)
 
-    least = [-np.log(free[name]) if name in _WHOLE_CYCLES else -np.inf for name in free]
+    least = [-np.log(free[name]) if name in WHOLE_CYCLES else -np.inf for name in free]
     start = np.zeros(len(free))
     best = least_squares(
         residuals, start, bounds=(least, np.inf), method="dogbox", ftol=1e-4, max_nfev=50

@@ -14,12 +14,24 @@ MAX_MEASUREMENTS = 1000
 _SECONDS = {"board_ms": 1e-3, "board_us": 1e-6, "board_s": 1.0}
 _NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_JSON_LINE, _TOP_BYTES = re.compile(rb'^(\xef\xbb\xbf)?[ \t]*{[ \t]*"', re.MULTILINE), 1 << 16
 
 
 class Measurement(NamedTuple):
     name: str
     image: Path
     seconds: float
+
+
+def holds_records(path: Path) -> bool:
+    """Whether it is a tuning log, by its name or else by a line of JSON near its top."""
+    if path.suffix.lower() in (".jsonl", ".csv") or not path.is_file():
+        return path.suffix.lower() == ".jsonl"
+    try:
+        with path.open("rb") as file:
+            return bool(_JSON_LINE.search(file.read(_TOP_BYTES)))
+    except OSError:  # Reading it as a table says what is wrong.
+        return False
 
 
 def read_measurements(path: Path, folder: Path | None = None) -> list[Measurement]:

@@ -266,6 +266,10 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return values
 
 
-def save_timing(path: str | os.PathLike[str], timing: PynqTiming, about: object) -> None:
-    document = {"format": FORMAT, "parameters": vars(timing), "fit": about}
+def save_timing(
+    path: str | os.PathLike[str], timing: RtlTiming | PynqTiming, about: object
+) -> None:
+    # A board's file names no profile, so that earlier releases read it too.
+    named = {"profile": timing.name} if isinstance(timing, RtlTiming) else {}
+    document = {"format": FORMAT, **named, "parameters": parameters_of(timing), "fit": about}
     write_text(path, json.dumps(document, indent=2) + "\n")

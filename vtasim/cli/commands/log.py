@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.flags.common import JsonFlag
+from vtasim.cli.flags.common import JsonFlag, ObjectiveOption
 from vtasim.cli.flags.logs import read_logs
+from vtasim.cli.flags.networks import CostsOption
 from vtasim.cli.reports.logs import note_skipped, print_best
 from vtasim.cli.reports.terminal import print_json
-from vtasim.errors import FileError
+from vtasim.errors import FileError, VtaError
 from vtasim.files import require_writable, write_text
 
 if TYPE_CHECKING:
@@ -26,17 +27,30 @@ Design = Annotated[
 
 
 @app.command("show")
-def show(logs: Logs, config: Design = None, as_json: JsonFlag = False) -> None:
+def show(
+    logs: Logs,
+    config: Design = None,
+    objective: ObjectiveOption = "cycles",
+    costs: CostsOption = None,
+    as_json: JsonFlag = False,
+) -> None:
     """The best schedule of each workload, design and kind of measurement."""
+    from vtasim.estimate import Costs
+    from vtasim.estimate.objectives import ENERGY, checked_objective
     from vtasim.schedules.lookup import by_task, without_wrong
-    from vtasim.schedules.records import by_cost
+    from vtasim.schedules.rebuilding import rebuilt
+    from vtasim.schedules.spending import best_trial
 
+    objective = checked_objective(objective)
+    if costs and objective != ENERGY:
+        raise VtaError("--costs play no part in ranking by cycles; add --objective energy")
+    prices = Costs.load(costs)
     tasks = by_task(without_wrong(_read(logs, config)))
-    best = [(min(task, key=by_cost), len(task)) for task in tasks]
+    best = [(best_trial(task, rebuilt, objective, prices), len(task)) for task in tasks]
     if as_json:
         print_json([{**dataclasses.asdict(record), "trials": n} for record, n in best])
     else:
-        print_best(best)
+        print_best(best, objective == ENERGY)
 
 
 @app.command("import")

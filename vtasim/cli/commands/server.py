@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from vtasim.board import Board
     from vtasim.isa import Config
+    from vtasim.timing import Timing
 
 
 class Fabric(enum.StrEnum):
@@ -26,7 +27,8 @@ class Fabric(enum.StrEnum):
 @dataclass(frozen=True)
 class VirtualOptions:
     virtual: Annotated[
-        bool, typer.Option("--virtual", help="pynq: simulate the board's operating system.")
+        bool,
+        typer.Option("--virtual", help="pynq: simulate a board, whose times follow any --timing."),
     ] = False
     fabric: Annotated[
         Fabric, typer.Option(case_sensitive=False, help="What is behind the virtual registers.")
@@ -40,6 +42,7 @@ class VirtualOptions:
 
 @grouped_options
 def command(
+    context: typer.Context,
     devices: BackendOptions,
     simulated: VirtualOptions,
     config: ConfigOption = None,
@@ -80,13 +83,17 @@ def command(
     from vtasim.rpc.address import bound_address
     from vtasim.rpc.foreground import serving
     from vtasim.rpc.workers import serve_in_workers
+    from vtasim.timing import load_timing
 
     if simulated != VirtualOptions() and not (
         simulated.virtual and devices.backend == Backend.PYNQ
     ):
         raise VtaError("a virtual board needs both --backend pynq and --virtual")
-    if devices.backend == Backend.PYNQ and devices.timing != BackendOptions.timing:
-        raise VtaError("a board is timed by the clock; drop --timing, or give --backend fsim")
+    source = context.get_parameter_source("timing")
+    is_timed = devices.backend == Backend.PYNQ and source and source.name != "DEFAULT"
+    if is_timed and not simulated.virtual:
+        raise VtaError("a board is timed by the clock; drop --timing, or add --virtual")
+    hidden = load_timing(devices.timing) if is_timed else None
     if devices.waves and workers > 1:
         raise VtaError("several workers cannot share one --waves file; use one worker")
     design = load_config(config)
@@ -105,12 +112,13 @@ def command(
     of_workers = [settings.for_worker(worker) for worker in range(workers)]
 
     def make_server(listener: "socket.socket", on_overrun: Callable[[], None]) -> Server:
-        own = of_workers[listeners.index(listener)]
+        worker = listeners.index(listener)
+        own = of_workers[worker]
         if devices.backend != Backend.PYNQ:
             device, backend = devices.create(design), devices.backend
             return Server(device, backend, own, on_overrun=on_overrun, listener=listener)
         devices.refuse_flags_of_other_backends()
-        board = _board(simulated, design, run_timeout)
+        board = _board(simulated, design, run_timeout, hidden, worker)
         return board_server(board, own, on_overrun=on_overrun, listener=listener)
 
     def announce() -> None:
@@ -122,7 +130,9 @@ def command(
         serve_in_workers(make_server, listeners, announce)
 
 
-def _board(simulated: VirtualOptions, design: "Config", timeout: float) -> "Board":
+def _board(
+    simulated: VirtualOptions, design: "Config", timeout: float, timing: "Timing | None", seed: int
+) -> "Board":
     """Clients check their programs themselves, before they send them."""
     from vtasim.agent.virtual import VirtualBoard
     from vtasim.board import Board
@@ -136,4 +146,6 @@ def _board(simulated: VirtualOptions, design: "Config", timeout: float) -> "Boar
         faults=simulated.inject or (),
         check=False,
         timeout=timeout,
+        timing=timing,
+        seed=seed,
     )

@@ -7,18 +7,31 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.flags.common import ConfigOption, JsonFlag, TimingOptions, load_config
+from vtasim.cli.flags.common import (
+    ConfigOption,
+    JsonFlag,
+    ObjectiveOption,
+    TimingOptions,
+    load_config,
+)
 from vtasim.cli.flags.devices import Backend, DeviceOptions
 from vtasim.cli.flags.grouping import grouped_options
 from vtasim.cli.flags.kernels import KernelOptions, kernels_in, names_kernels
 from vtasim.cli.flags.layers import LayerOptions, OperatorsOption, parse_operators
 from vtasim.cli.flags.logs import read_logs
-from vtasim.cli.flags.networks import NETWORK_HELP, NetworkOptions
+from vtasim.cli.flags.networks import NETWORK_HELP, CostsOption, NetworkOptions
 from vtasim.cli.flags.stored_programs import holds_model
 from vtasim.cli.reports.interruptions import noting_interruption
 from vtasim.cli.reports.progress import progress_bar
 from vtasim.cli.reports.terminal import note, print_json
-from vtasim.cli.reports.tuning import describe, note_caveats, note_logs, print_summary, show_trials
+from vtasim.cli.reports.tuning import (
+    describe,
+    note_calibration,
+    note_caveats,
+    note_logs,
+    print_summary,
+    show_trials,
+)
 from vtasim.display import cell
 from vtasim.errors import VtaError
 from vtasim.files import require_appendable
@@ -39,6 +52,8 @@ class TuneOptions:
         Path | None, typer.Option("--network", metavar="NETWORK", help=NETWORK_HELP)
     ] = None
     config: ConfigOption = None
+    objective: ObjectiveOption = "cycles"
+    costs: CostsOption = None
     trials: Annotated[
         int | None,
         typer.Option(min=1, help="For each layer, the log's included. [default: 64]"),
@@ -112,11 +127,15 @@ def command(
     own: KernelOptions,
     devices: DeviceOptions,
 ) -> None:
-    """Search for each layer's fastest schedule."""
+    """Search for each layer's fastest schedule, or its most frugal."""
     from vtasim.autotune import plot_convergence, tune
     from vtasim.autotune.plot import require_plot_path
+    from vtasim.estimate import Costs
+    from vtasim.estimate.objectives import checked_objective
     from vtasim.schedules.usage import records_in
 
+    objective = checked_objective(options.objective)
+    costs = Costs.load(options.costs) if options.costs else None
     own.load()
     network = _network(job, options, networks)
     config = network.config if network and not options.config else load_config(options.config)
@@ -137,6 +156,8 @@ def command(
             config,
             device=_for_workers(devices).create,
             timing=_asked_timing(devices),
+            objective=objective,
+            costs=costs,
             tuner=options.tuner,
             trials=options.trials,
             log=log,
@@ -154,12 +175,15 @@ def command(
         print_summary(outcomes)
     note_logs([*resumed, *warm_start], outcomes, config)
     note_caveats(outcomes)
-    if not any(outcome.best and outcome.best.virtual for outcome in outcomes):
+    if not any(outcome.best and outcome.best.times_host for outcome in outcomes):
         where = ", on the model's ONNX file" if network and network.is_compiled else ""
-        note(f"use these schedules with --log {shlex.quote(str(log))}{where}")
+        flags = ["--log", str(log), *["--objective", objective] * (objective != "cycles")]
+        flags += ["--costs", str(options.costs)] * bool(costs)
+        note(f"use these schedules with {shlex.join(flags)}{where}")
     if not options.no_plot:
         plot_convergence(outcomes, plot)
         note(f"the convergence plot is {plot}")
+    note_calibration(outcomes, log)
 
 
 def _network(job: Path | None, options: TuneOptions, networks: NetworkOptions) -> "Network | None":

@@ -9,7 +9,7 @@ import typer
 from vtasim.errors import FileError, did_you_mean
 from vtasim.files import read_text
 
-_PATHS = ("log", "warm_start", "plot", "rtl")
+_PATHS = ("log", "warm_start", "plot", "rtl", "costs")
 _PATHS_OR_NAMES = ("config", "timing", "network")
 
 

@@ -36,5 +36,8 @@ def heading(design: str, devices: str) -> str:
 
 
 def note_if_virtual(device: dict[str, Any]) -> None:
-    if device["virtual"]:
-        note("the board is virtual, so its times are its host's and say nothing of a real one")
+    from vtasim.isa.device import times_its_host
+
+    if virtual := device["virtual"]:
+        whose = "its host's" if times_its_host(virtual) else "a profile's"
+        note(f"the board is virtual, so its times are {whose} and say nothing of a real one")

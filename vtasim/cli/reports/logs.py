@@ -19,16 +19,17 @@ if TYPE_CHECKING:
 _BODY_DIGITS = 6
 
 
-def print_best(best: Iterable[tuple["Record", int]]) -> None:
+def print_best(best: Iterable[tuple["Record", int]], with_energy: bool) -> None:
     """Each task's best record, with the number of its trials."""
     headers = ["design", "backend", "timing", "revision", "board", "kernel", "trials", "best"]
     print_table(
-        [*headers, "workload", "schedule"],
+        [*headers, *["energy"] * with_energy, "workload", "schedule"],
         [
             [
                 *(r.design, r.backend, r.timing, r.objective.revision or None),
                 *(str(r.objective) if r.board else None, r.body and r.body[:_BODY_DIGITS]),
-                *(n, r.cost_text, f"{r.kind}:{r.workload}", r.schedule),
+                *(n, r.cost_text, *[r.energy_text or "unknown"] * with_energy),
+                *(f"{r.kind}:{r.workload}", r.schedule),
             ]
             for r, n in best
         ],
