@@ -7,7 +7,7 @@ import pytest
 
 from tests.check.programs import CODE, LOOP, program
 from tests.support.designs import DEFAULT, SMALL
-from tests.support.edited_rtl import CORE, HANGS, STOPS, WRONG_CLIP, replace_in, write_edited
+from tests.support.edited_rtl import CORE, HANGS, LOST, STOPS, replace_in, write_edited
 from tests.support.networks import Net, infer_and_compare, small_resnet
 from tests.support.random_programs import random_image
 from vtasim import rpc
@@ -103,7 +103,8 @@ def test_records_of_each_rtl_are_kept_apart(cli, edited, tmp_path):
 
 
 def test_wrong_outputs_are_the_rtls_and_rule_out_no_schedule(cli, edited, tmp_path):
-    log, flags = tmp_path / "log.jsonl", ("--workload", f"{SHAPE},clip_min={WRONG_CLIP}", *ON_TSIM)
+    log, workload = tmp_path / "log.jsonl", f"{SHAPE},clip_min={LOST},clip_max={LOST}"
+    flags = ("--workload", workload, *ON_TSIM)
     assert "differs from NumPy" in cli("bench", "conv2d", *flags, "--rtl", edited).err
     outcome = cli("tune", *flags, "--rtl", edited, "--log", log, "--workers", 1)
     assert outcome.code == 1 and "wrong output where fsim gives the right one" in outcome.err
@@ -117,6 +118,11 @@ def test_an_edit_that_hangs_or_stops_is_reported_as_such(edited):
     with Tsim(SMALL, rtl=edited) as device:
         with pytest.raises(HangError, match=r"edited RTL in .*my rtl did not finish a sound"):
             execute(device, adding(HANGS))
+        many = program(
+            CODE, f"ALU ADD use_imm imm={HANGS} {LOOP}", CODE, *[LONG] * 999, design=SMALL
+        )
+        with pytest.raises(HangError, match="no instruction had completed"):
+            execute(device, many)
         with pytest.raises(DeviceError, match=r"stopped the simulation at .*my rtl/my_watch.sv:\d"):
             execute(device, adding(STOPS))
         with pytest.raises(ProgramError, match="deadlock"):

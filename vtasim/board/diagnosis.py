@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
 
@@ -13,8 +13,12 @@ from vtasim.isa.disassembler import describe
 from vtasim.isa.table import TOKEN_QUEUE_DEPTH
 from vtasim.isa.tokens import token_queues, units
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 _MOST_CYCLES_PER_STEP = max(op.row.slots for op in AluOp)
 _NARROWEST_BUS_BYTES = 8
+_FETCH_BEATS, _SLACK_CYCLES = 4, 10_000
 CHECK_ADVICE = "`vtasim check` says what would fix it"
 _CAUSES = {
     Fault.INSTRUCTION: "has an unknown opcode, ALU opcode or memory type",
@@ -24,14 +28,25 @@ _CAUSES = {
 
 def cycle_limit(program: Program, cycles_per_beat: int) -> int:
     """More cycles than the program would take if nothing in it overlapped."""
+    return int(_SLACK_CYCLES + _instruction_limits(program, cycles_per_beat).sum())
+
+
+def longest_wait(program: Program, cycles_per_beat: int) -> int:
+    """More cycles than can pass with no instruction completing."""
+    return int(_SLACK_CYCLES + _instruction_limits(program, cycles_per_beat).max(initial=0))
+
+
+def _instruction_limits(program: Program, cycles_per_beat: int) -> NDArray[np.float64]:
     column, moves = decode(program.config, program.insn), program.transfers
     micro_ops = (column["uop_end"] - column["uop_bgn"]).clip(0)
-    steps = (micro_ops * column["iter_out"] * column["iter_in"]).sum(dtype=float)
+    steps = micro_ops * column["iter_out"] * column["iter_in"]
     height = column["y_pad_0"] + column["y_size"] + column["y_pad_1"]
-    elements = (height * (column["x_pad_0"] + column["x_size"] + column["x_pad_1"])).sum()
+    elements = height * (column["x_pad_0"] + column["x_size"] + column["x_pad_1"])
     beat_bytes = np.minimum(moves.element_bytes, _NARROWEST_BUS_BYTES)
-    beats = (moves.rows * moves.row_bytes // beat_bytes).sum(dtype=float) + 4 * len(program)
-    return int(10_000 + _MOST_CYCLES_PER_STEP * steps + elements + cycles_per_beat * beats)
+    beats = np.full(len(program), float(_FETCH_BEATS))
+    beats[moves.instruction] += moves.rows * moves.row_bytes // beat_bytes
+    limits: NDArray[np.float64] = _MOST_CYCLES_PER_STEP * steps + elements + cycles_per_beat * beats
+    return limits
 
 
 def _name(program: Program, index: int) -> str:

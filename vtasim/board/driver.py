@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Callable, Iterator, Mapping, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from vtasim.isa.table import COUNTERS
 
 if TYPE_CHECKING:
     from vtasim.isa.codec import Bytes
+
+    #: Hears a run's cycles so far, and says why to give it up, if there is cause.
+    Watchdog = Callable[[int], str | None]
 
 _SLOWEST_CLOCK_HZ = 50e6
 _GRACE_SECONDS = 5.0  # For what the hardware does at once, on a host that may be busy.
@@ -187,13 +190,13 @@ class Driver(Device):
         return self._address(self._code)
 
     def _run_ours(self, program: Program, insn: Bytes) -> Result:
-        limit = cycle_limit(program, self._cycles_per_beat)
+        watchdog = self._watchdog(program)
         self._reset()
         address = self._upload(insn)
         try:
             declare(self._registers, program.config.extensions)
             start = launch(self._registers, address, len(insn))
-            overdue = self._await_stop(limit)
+            overdue = self._await_stop(watchdog)
             seconds = time.perf_counter() - start
             status = read_status(self._registers)
             counts = [read_count(self._registers, index) for index in Count]
@@ -210,15 +213,19 @@ class Driver(Device):
         totals = (total * scale for total, scale in zip(counts[Count.INP_LOADED :], scales))
         return Result(dict(zip(COUNTERS, totals)), counts[Count.CYCLES], seconds)
 
-    def _await_stop(self, limit: int) -> str | None:
+    def _watchdog(self, program: Program) -> Watchdog:
+        limit = cycle_limit(program, self._cycles_per_beat)
+        return lambda cycles: "far more than it can need" if cycles > limit else None
+
+    def _await_stop(self, watchdog: Watchdog) -> str | None:
         """None once the hardware has stopped; otherwise why the wait was given up."""
         for waited in _polls():
             if not read_status(self._registers).running:
                 break
             raise_if_stopped()
             cycles = read_count(self._registers, Count.CYCLES)
-            if cycles > limit:
-                return f"was stopped after {cycles:,} cycles, far more than it can need"
+            if cause := watchdog(cycles):
+                return f"was stopped after {cycles:,} cycles, {cause}"
             if self.timeout is not None and waited > self.timeout:
                 return f"was stopped by the timeout of {self.timeout:g} s"
             if cycles == 0 and waited > _GRACE_SECONDS:

@@ -1,12 +1,13 @@
 """The `Device`: the board's driver on the Verilated core."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
 
 from vtasim.board import Driver, HangError, identify
-from vtasim.board.diagnosis import CHECK_ADVICE
+from vtasim.board.diagnosis import CHECK_ADVICE, longest_wait
+from vtasim.board.registers import Count, read_count
 from vtasim.check import check
 from vtasim.errors import ConfigError, DeviceError, ProgramError
 from vtasim.files import PathLike
@@ -20,6 +21,8 @@ from vtasim.tsim.cache import Progress
 from vtasim.tsim.core import Core
 from vtasim.tsim.cosim import Cosimulation, DivergenceError
 
+#: Edited RTL gets this many times the cycles that the driver allows ours.
+_SLOWEST_EDIT = 4
 _STOPS_ANY_RTL = ("deadlock", "invalid", "out-of-range")
 
 
@@ -118,6 +121,25 @@ class Tsim(Driver):
             return super().run(program, regions)
         finally:
             self.core.observe(None)
+
+    def _watchdog(self, program: Program) -> Callable[[int], str | None]:
+        """An edit may be slower than our RTL, and may hang early in a program that is long."""
+        overall = super()._watchdog(program)
+        if not self.core.edited:
+            return overall
+        patience = _SLOWEST_EDIT * longest_wait(program, self._cycles_per_beat)
+        retired = since = 0
+
+        def watch(cycles: int) -> str | None:
+            nonlocal retired, since
+            now = sum(read_count(self.core, Count(Count.LOAD_RETIRED + unit)) for unit in Unit)
+            if now != retired:
+                retired, since = now, cycles
+            if cycles - since > patience:
+                return f"when no instruction had completed for {cycles - since:,}"
+            return overall(cycles // _SLOWEST_EDIT)
+
+        return watch
 
     def _release(self) -> None:
         super()._release()

@@ -27,7 +27,7 @@ def sources(config: Config, folder: PathLike | None = None) -> dict[str, str]:
 
 def read_folder(folder: Path, skipping: Container[str] = ()) -> dict[str, str]:
     """Its sources and their headers, but for hidden files, which are an editor's."""
-    advice = "give a folder that `vtasim rtl FOLDER` wrote"
+    advice = f"give the folder to which `vtasim rtl FOLDER` wrote {TOP}.sv and the rest"
     try:
         names = [name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
     except OSError as error:
