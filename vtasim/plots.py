@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FORMATS = ("png", "svg", "pdf")
+_TRUETYPE = 42
 
 
 def plot_format(path: PathLike) -> str:
@@ -36,7 +37,10 @@ def saved(figure: Figure, path: PathLike | None) -> Figure:
     """The figure, once it is written to `path`, if there is one."""
     if path is not None:
         file_format = plot_format(path)
-        with replacing(path) as file:
+        from matplotlib import rc_context
+
+        # Publishers refuse the Type 3 fonts that a PDF would have otherwise.
+        with replacing(path) as file, rc_context({"pdf.fonttype": _TRUETYPE}):
             figure.savefig(file, format=file_format)
     return figure
 

@@ -13,7 +13,7 @@ from vtasim.files import PathLike
 from vtasim.graph.profiling.network_profile import LAYER_HEADERS, layer_row
 from vtasim.sweep.point import Point
 from vtasim.sweep.ranking import USUAL_CHIP, share_of
-from vtasim.sweep.result import RESOURCES, Sweep, amount, describe, refusal
+from vtasim.sweep.result import RESOURCES, Sweep, amount, describe, ratio, refusal
 from vtasim.timing.pages import fill_page, packed
 
 _FOLDER = Path(__file__).with_name("page")
@@ -21,7 +21,7 @@ _FOLDER = Path(__file__).with_name("page")
 
 def write_html(result: Sweep, path: PathLike) -> None:
     """The Pareto front, and for any design that is chosen there, each layer's costs."""
-    points = result.quickest_first()
+    points = result.best_first()
     if not points:
         raise FileError(f"cannot write {path}: no design ran the work, so there is nothing to show")
     chip = result.chip or Chip(USUAL_CHIP.name)
@@ -35,7 +35,7 @@ def write_html(result: Sweep, path: PathLike) -> None:
         "title": result.title,
         "verdict": result.verdict(),
         "caveats": result.caveats(),
-        "time": f"estimated time for {work} (ms)",
+        "time": f"estimated time for {work}, with the host's (ms)",
         "axes": [{"title": title, "limit": _finite(limit)} for title, limit in limits.items()],
         "designs": [_design(result, point) for point in points],
         "table": result.table(points).texts(),
@@ -51,6 +51,8 @@ def _finite(value: float) -> float | None:
 def _design(result: Sweep, point: Point) -> dict[str, object]:
     area = {title: getattr(point, name) for name, title in RESOURCES.items()}
     figures = {
+        **({"speed-up": ratio(point.speedup)} if point.speedup else {}),
+        **({"error": percent(point.float_error)} if point.network_errors else {}),
         "cycles": f"{point.cycles:,}",
         "utilisation": percent(point.utilisation),
         "time, estimated": milliseconds(point.seconds or 0),

@@ -14,17 +14,20 @@ from vtasim.compiler.lang.fingerprint import edited_on_worker, fingerprint, is_b
 from vtasim.compiler.registry import OPERATORS, load_kernels
 from vtasim.errors import ConfigError, FileError, ProgramError
 from vtasim.estimate import Costs
-from vtasim.graph import LayerProfile, Network
+from vtasim.graph import Network, NetworkProfile
 from vtasim.graph.reference.kernels import REGISTERED
 from vtasim.graph.sources import Options
 from vtasim.isa import Config
 from vtasim.schedules import Record
+from vtasim.sweep.calibrating import Quantised
 from vtasim.sweep.point import Point, measured, unmeasured
 from vtasim.sweep.single_layers import Chooser
 from vtasim.timing import PynqTiming, RtlTiming
 
 #: By digest. Local workers inherit these, and a cluster's add each as they first need it.
 _OPEN: dict[str, Network] = {}
+#: What calibration made of them, by their names and the design. A cluster's jobs carry theirs.
+_QUANTISED: dict[tuple[str, Config], Quantised] = {}
 
 
 class Ticket(NamedTuple):
@@ -71,7 +74,11 @@ class Ticket(NamedTuple):
 
 
 @contextlib.contextmanager
-def issuing(networks: Mapping[str, Network], for_cluster: bool) -> Iterator[tuple[Ticket, ...]]:
+def issuing(
+    networks: Mapping[str, Network],
+    quantised: Mapping[tuple[str, Config], Quantised],
+    for_cluster: bool,
+) -> Iterator[tuple[Ticket, ...]]:
     def origin(network: Network) -> object:
         if isinstance(network.origin, str | os.PathLike):
             is_file = os.path.isfile(network.origin)
@@ -85,10 +92,12 @@ def issuing(networks: Mapping[str, Network], for_cluster: bool) -> Iterator[tupl
         return Ticket(name, network.digest, origin(network), options, kernels, registered)
 
     _OPEN.update({network.digest: network for network in networks.values()})
+    _QUANTISED.update(quantised)
     try:
         yield tuple(ticket(name, network) for name, network in networks.items())
     finally:
         _OPEN.clear()
+        _QUANTISED.clear()
 
 
 def users_files() -> tuple[str, ...]:
@@ -124,13 +133,16 @@ class Job:
     candidates: int
     #: What the sweep found of the user's kernels on each design, and so what its points stand for.
     kernels: Sequence[OwnKernels]
+    objective: str
+    #: None if the worker has inherited it.
+    quantised: Mapping[tuple[str, Config], Quantised] | None
 
     def points(self) -> list[Point]:
         networks = [ticket.network() for ticket in self.networks]
         for (config, layers), expected in zip(self.designs, self.kernels, strict=True):
             if differing := set(own_kernels(config, layers, networks)) ^ set(expected):
                 raise KernelError(edited_on_worker(min(differing)[0]))
-        chooser = Chooser(self.candidates, self.records, self.costs)
+        chooser = Chooser(self.candidates, self.records, self.costs, self.objective)
         return [
             self._whole(config, timing) if self.networks else chooser.point(config, timing, layers)
             for config, layers in self.designs
@@ -138,19 +150,38 @@ class Job:
         ]
 
     def _whole(self, config: Config, timing: RtlTiming | PynqTiming) -> Point:
-        layers, cycles, per_image = list[LayerProfile](), {}, 0.0
+        calibrated = _QUANTISED if self.quantised is None else self.quantised
+        profiles, errors, per_image = dict[str, NetworkProfile](), {}, 0.0
         for ticket in self.networks:
-            network, prefix = ticket.network(), f"{ticket.name}/" * (len(self.networks) > 1)
+            name, network = ticket.name, ticket.network()
+            if quantised := calibrated.get((name, config)):
+                network, errors[name] = quantised.in_place_of(network), quantised.float_error
             try:
                 found = network._figures(config, timing, self.records, self.costs)
             except (ConfigError, ProgramError, ScheduleError) as error:
-                return unmeasured(config.name, config, timing, str(error))
+                reason = str(error) if name in str(error) else f"{name}: {error}"
+                return unmeasured(config.name, config, timing, reason)
             if not found.cycles:
                 why = next(iter(found.warnings), "it has no work for VTA")
-                reason = f"no layer of {ticket.name} runs on it: {why}"
+                reason = f"no layer of {name} runs on it: {why}"
                 return unmeasured(config.name, config, timing, reason)
-            layers += [dataclasses.replace(x, name=prefix + x.name) for x in found.layers]
-            cycles[ticket.name] = found.cycles
+            profiles[name] = found
             per_image += found.cycles / network.batch
-        point = measured(config, timing, layers, per_image, self.costs)
-        return dataclasses.replace(point, network_cycles=cycles)
+        layers = [
+            dataclasses.replace(layer, name=f"{name}/{layer.name}") if len(profiles) > 1 else layer
+            for name, found in profiles.items()
+            for layer in found.layers
+        ]
+        hosts = {name: found.host_seconds for name, found in profiles.items()}
+        cycles = {name: found.cycles for name, found in profiles.items()}
+        return dataclasses.replace(
+            measured(config, timing, layers, per_image, self.costs),
+            network_cycles=cycles,
+            network_seconds={
+                name: hosts[name] + self.costs.seconds(cycles[name]) for name in hosts
+            },
+            network_host_seconds=hosts,
+            network_layers={name: len(found.layers) for name, found in profiles.items()},
+            network_errors=errors,
+            float_error=max(errors.values(), default=None),
+        )

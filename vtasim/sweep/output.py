@@ -1,38 +1,80 @@
-"""A sweep's results as CSV and as a plot."""
+"""A sweep's results as CSV."""
 
 from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
-from vtasim.errors import FileError
 from vtasim.files import PathLike, write_text
-from vtasim.plots import new_figure, saved
 from vtasim.sweep.point import Point
+from vtasim.sweep.result import Sweep
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_NESTED = ("layer_cycles", "schedules", "network_cycles", "layers")
-_MARKERS = {64: "o", 128: "s", 256: "^", 512: "D"}
-_LINES = {64: "-", 128: "--", 256: "-.", 512: ":"}
+#: The fields that have a column for each layer or network, and what those columns start with.
+_SPREAD = {
+    "layer_cycles": "cycles",
+    "network_cycles": "total",
+    "network_seconds": "seconds",
+    "network_speedups": "speedup",
+    "network_errors": "float_error",
+}
+_LEFT_OUT = ("schedules", "layers", "network_host_seconds", "network_layers")
+_OF_A_POINT = ("design", "bus_bits", "latency", "bandwidth", "timing")
+_OF_A_LAYER = (
+    *("network", "layer", "operator", "placement", "precision", "schedule", "limit", "cycles"),
+    *("device_seconds", "host_seconds", "seconds", "energy_joules", "dram_bytes", "utilisation"),
+    "reason",
+)
 
 
 def write_csv(points: Sequence[Point], path: PathLike) -> None:
     """A row for each point, with a column of cycles for each layer."""
-    layers = list(dict.fromkeys(name for point in points for name in point.layer_cycles))
-    columns = [name for name in Point.__annotations__ if name not in _NESTED]
-    networks = list(dict.fromkeys(name for point in points for name in point.network_cycles))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        [*columns, *(f"cycles_{name}" for name in layers), *(f"total_{name}" for name in networks)]
+    plain = [name for name in Point.__annotations__ if name not in (*_SPREAD, *_LEFT_OUT)]
+    spread = [
+        (field, key)
+        for field in _SPREAD
+        for key in dict.fromkeys(key for point in points for key in getattr(point, field))
+    ]
+    rows = (
+        [*(getattr(point, name) for name in plain), *(getattr(point, f).get(k) for f, k in spread)]
+        for point in points
     )
-    for point in points:
-        cells = [*(getattr(point, name) for name in columns), *map(point.layer_cycles.get, layers)]
-        writer.writerow(map(_cell, [*cells, *map(point.network_cycles.get, networks)]))
+    _write([*plain, *(f"{_SPREAD[field]}_{key}" for field, key in spread)], rows, path)
+
+
+def write_layers(result: Sweep, path: PathLike) -> None:
+    """A CSV file with a row for each design, network and layer.
+
+    A design that cannot run the work has one row, with the reason.
+    """
+    rows = (
+        [*(getattr(point, name) for name in _OF_A_POINT), *row]
+        for point in result.points
+        for row in _layer_rows(result, point)
+    )
+    _write([*_OF_A_POINT, *_OF_A_LAYER], rows, path)
+
+
+def _layer_rows(result: Sweep, point: Point) -> Iterator[list[object]]:
+    if point.reason:
+        yield [point.reason if name == "reason" else None for name in _OF_A_LAYER]
+    layers = iter(point.layers)
+    for network, count in (point.network_layers or {"": len(point.layers)}).items():
+        prefix = f"{network}/" if len(result.networks) > 1 else ""
+        for x in itertools.islice(layers, count):
+            device = result.costs.seconds(x.cycles or 0)
+            yield [
+                *(network, x.name.removeprefix(prefix), x.operator, x.placement, x.precision),
+                *(x.schedule, x.limit, x.cycles or 0, device, x.host_seconds),
+                *(device + x.host_seconds, x.energy.joules, sum(x.dram_bytes.values())),
+                *(x.utilisation, x.reason),
+            ]
+
+
+def _write(headers: Sequence[str], rows: Iterable[Sequence[object]], path: PathLike) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([headers, *(map(_cell, row) for row in rows)])
     write_text(path, text.getvalue())
 
 
@@ -42,45 +84,3 @@ def _cell(value: object) -> object:
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return "'" + value
     return float(f"{value:.6g}") if isinstance(value, float) else value
-
-
-def write_plot(points: Sequence[Point], path: PathLike | None = None) -> Figure:
-    """Cycles against multipliers and scratchpad bytes. A `path` ends in .png, .svg or .pdf."""
-    from matplotlib.ticker import AutoLocator, EngFormatter, LogLocator, NullFormatter
-
-    has_memories = len({(p.latency, p.bandwidth) for p in points}) > 1
-    series: dict[tuple[int, str, int], list[tuple[float, int]]] = {}
-    for p in points:
-        if p.cycles_per_image and p.multipliers and p.scratchpad_bytes:
-            shape = "+".join([p.design.split("_")[0], *p.short_name.split("+")[1:]])
-            if has_memories:
-                shape += f", latency {p.latency}" + f", {p.bandwidth} B/cycle" * bool(p.bandwidth)
-            key = (p.multipliers, shape, p.bus_bits)
-            series.setdefault(key, []).append((p.scratchpad_bytes / 1024, p.cycles_per_image))
-    if not series:
-        raise FileError("no design ran the layers, so there is no plot")
-
-    figure = new_figure(figsize=(11, 4.6), dpi=120, layout="constrained")
-    by_multipliers, by_bytes = figure.subplots(1, 2, sharey=True)
-    shapes = list(dict.fromkeys(shape for _, shape, _ in sorted(series)))
-    for (multipliers, shape, bus), members in sorted(series.items()):
-        sizes, counts = zip(*sorted(members), strict=True)
-        colour, marker = f"C{shapes.index(shape) % 10}", _MARKERS[bus]
-        by_multipliers.plot([multipliers] * len(counts), counts, marker, color=colour, alpha=0.7)
-        label = f"{shape}, {bus}-bit bus"
-        by_bytes.plot(sizes, counts, marker + _LINES[bus], color=colour, label=label)
-
-    by_multipliers.set(xlabel="multipliers", ylabel="cycles for each image", yscale="log")
-    by_bytes.set(xlabel="scratchpads (KiB)")
-    for axes in (by_multipliers, by_bytes):
-        axes.set_xscale("log", base=2)
-        axes.set_xlim(axes.dataLim.xmin / 1.5, axes.dataLim.xmax * 1.5)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.grid(alpha=0.3)
-    low, high = by_bytes.get_ylim()
-    ticks = LogLocator(subs=(1, 2, 3, 5, 7) if high < 100 * low else (1,))
-    by_bytes.yaxis.set_major_locator(ticks if high > 4 * low else AutoLocator())
-    by_bytes.yaxis.set_major_formatter(EngFormatter())
-    by_bytes.yaxis.set_minor_formatter(NullFormatter())
-    figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(series) // 20)
-    return saved(figure, path)

@@ -9,14 +9,16 @@ from typing import Any
 
 from vtasim.estimate import Costs, Energy
 from vtasim.estimate.area import Area, estimate_area
+from vtasim.estimate.objectives import ENERGY
 from vtasim.graph import LayerProfile
 from vtasim.graph.profiling.host_work import HostWork
 from vtasim.graph.profiling.layers import total_energy
 from vtasim.isa import Config, Memory
 from vtasim.isa.table import EXTENSIONS
-from vtasim.timing import PynqTiming, RtlTiming
+from vtasim.timing import PynqTiming, RtlTiming, state_timing
 from vtasim.timing.accounting import utilisation
 
+SINGLE_LAYERS = "single layers"
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 
 
@@ -28,6 +30,10 @@ class Point:
     divides each by its batch, and so compares designs whose batches differ. `seconds` adds the
     host's time to the device's. That, the area and the energy are estimates. `explore` sets `fits`
     if it is given a chip, `pareto` and `recommended`.
+
+    With a baseline, `network_speedups` has the baseline's seconds over this design's, for each
+    network and under the same memory, and `speedup` is their geometric mean. With calibration,
+    `network_errors` has each network's worst error on its samples, and `float_error` the worst.
     """
 
     design: str
@@ -56,6 +62,19 @@ class Point:
     #: The layers that this design cannot hold. They count as the host's work, and not as cycles.
     refused_layers: list[str] = field(default_factory=list)
     layers: list[LayerProfile] = field(default_factory=list, repr=False)
+    #: The timing's label, which has whatever differs from its profile's usual values.
+    timing: str = ""
+    baseline: bool = False
+    speedup: float | None = None
+    network_speedups: dict[str, float] = field(default_factory=dict)
+    float_error: float | None = None
+    network_errors: dict[str, float] = field(default_factory=dict)
+    network_seconds: dict[str, float] = field(default_factory=dict)
+    network_host_seconds: dict[str, float] = field(default_factory=dict)
+    #: How many of the `layers`, which are in the networks' order, each one has.
+    network_layers: dict[str, int] = field(default_factory=dict)
+    #: The networks that int8 might ruin, and whose accuracy nothing has measured.
+    unchecked_networks: list[str] = field(default_factory=list)
 
     @property
     def area(self) -> Area | None:
@@ -71,6 +90,17 @@ class Point:
         """A network is the same work on any design. Single layers take the design's batch."""
         share = 1 if self.network_cycles else (self.cycles_per_image or 1) / (self.cycles or 1)
         return (total or 0) * share
+
+    def spent(self, objective: str) -> float:
+        """What ranks it: its energy, or its time with the host's."""
+        return self.comparable(self.energy_joules if objective == ENERGY else self.seconds)
+
+    def times(self) -> dict[str, tuple[float, float]]:
+        """For each network, or for the single layers together, its seconds and the host's part."""
+        if not self.network_cycles:
+            return {SINGLE_LAYERS: (self.comparable(self.seconds), 0.0)}
+        hosts = self.network_host_seconds
+        return {name: (seconds, hosts[name]) for name, seconds in self.network_seconds.items()}
 
     def summary(self) -> dict[str, Any]:
         """Everything but `layers`, ready for JSON."""
@@ -92,7 +122,7 @@ def unmeasured(
         size = sum(config.depth(memory) * config.element_bytes(memory) for memory in _SCRATCHPADS)
         facts |= {"multipliers": config.multipliers, "scratchpad_bytes": size}
         facts |= estimate_area(config, timing.bus_bits)._asdict()
-    return Point(name, timing.bus_bits, **facts)
+    return Point(name, timing.bus_bits, timing=state_timing(timing).label, **facts)
 
 
 def measured(

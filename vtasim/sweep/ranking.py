@@ -1,18 +1,20 @@
-"""Which designs fit, which are on the Pareto front, and which one to build."""
+"""Which designs fit, which are on the Pareto front, which to build, and how much they gain."""
 
 from __future__ import annotations
 
 import dataclasses
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
 
 from vtasim.estimate import CHIPS, Chip
+from vtasim.estimate.objectives import CYCLES
 from vtasim.sweep.point import Point
 
 #: With no chip given, this one's proportions weigh one resource against another.
 USUAL_CHIP = CHIPS["xc7z020"]
-#: A design this much slower than the quickest counts as its equal, so the smaller is preferred.
+#: A design that spends this much more than another is its equal, so the smaller is preferred.
 NEGLIGIBLE = 0.01
 
 
@@ -22,7 +24,7 @@ def share_of(point: Point, chip: Chip | None) -> float:
     return max((chip or USUAL_CHIP).shares(point.area).values())
 
 
-def ranked(points: Sequence[Point], chip: Chip | None) -> list[Point]:
+def ranked(points: Sequence[Point], chip: Chip | None, objective: str = CYCLES) -> list[Point]:
     """The same points, with `fits`, `pareto` and `recommended` set."""
     if chip:
         points = [dataclasses.replace(p, fits=bool(p.area and chip.fits(p.area))) for p in points]
@@ -37,13 +39,44 @@ def ranked(points: Sequence[Point], chip: Chip | None) -> list[Point]:
         if len(p.refused_layers) == fewest
     }
     front = _front(scores)
-    enough = (1 + NEGLIGIBLE) * min(scores[at][0] for at in front)
-    quick = (at for at in sorted(front) if scores[at][0] <= enough)
-    best = min(quick, key=lambda at: (scores[at][1], scores[at]))
+    unbeaten = _unbeaten({at: usable[at] for at in scores}, objective)
+    best = min(unbeaten, key=lambda at: (at not in front, scores[at][1], scores[at], at))
     return [
         dataclasses.replace(point, pareto=at in front, recommended=at == best)
         for at, point in enumerate(points)
     ]
+
+
+def _unbeaten(points: dict[int, Point], objective: str) -> list[int]:
+    """Those that spend about the least, and that no other which spends about as much beats in
+    every resource. If each of the first kind is beaten, then the best that is not."""
+    order = sorted(points, key=lambda at: points[at].spent(objective))
+    spent = np.array([points[at].spent(objective) for at in order])
+    areas = np.array([points[at].area for at in order])
+    joules = np.array([points[at].comparable(points[at].energy_joules) for at in order])
+    found: list[int] = []
+    for place, at in enumerate(order):
+        if found and spent[place] > (1 + NEGLIGIBLE) * spent[0]:
+            break
+        is_rival = (spent <= (1 + NEGLIGIBLE) * spent[place]) & (areas <= areas[place]).all(1)
+        is_better = (areas < areas[place]).any(1) | (joules < joules[place])
+        if not (is_rival & is_better).any():
+            found.append(at)
+    return found
+
+
+def against(baseline: Point, point: Point) -> Point:
+    """With its speed-ups. One that cannot run every network has none."""
+    if point.reason:
+        return point
+    before, after = baseline.times(), point.times()
+    speedups = {name: before[name][0] / seconds for name, (seconds, _) in after.items()}
+    return dataclasses.replace(
+        point,
+        baseline=point is baseline,
+        speedup=statistics.geometric_mean(speedups.values()),
+        network_speedups=speedups,
+    )
 
 
 def _front(scores: dict[int, tuple[float, float, float]]) -> set[int]:

@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from vtasim.caching import cached_property
 from vtasim.display import Table, card, counted, joules, milliseconds, percent
 from vtasim.estimate import Chip, Costs
+from vtasim.estimate.objectives import CYCLES, ENERGY
 from vtasim.isa import Config
-from vtasim.sweep.point import Point
+from vtasim.sweep.point import SINGLE_LAYERS, Point
 from vtasim.sweep.ranking import NEGLIGIBLE, USUAL_CHIP, share_of
 
 RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
@@ -18,6 +20,9 @@ NOT_A_NETWORK = (
     "These are single layers, each counted once and run alone, so their sum is not a network's "
     "total, and may rank designs differently. For a total, name a network, such as resnet18."
 )
+_SMALL_RATIO = 0.1
+_MEMORY = {"bus": "bus_bits", "latency": "latency", "bandwidth": "bandwidth"}
+WIDER = "Such networks, once trained, often need wider layers, which extensions hardly speed up."
 _LEAST_DECIMALS, _SIGNIFICANT_DIGITS = 2, 3
 
 
@@ -34,19 +39,26 @@ class Sweep:
     chip: Chip | None
     costs: Costs
     resumed: int = 0
+    baseline: Config | None = None
+    objective: str = CYCLES
 
     @property
     def recommended(self) -> Point | None:
-        """The smallest design that fits and is as quick as any, or within a hundredth of that."""
+        """The smallest design that fits and is as quick as any, or within a hundredth of that.
+
+        Under the objective "energy", it is as frugal as any.
+        """
         return next((point for point in self.points if point.recommended), None)
 
     @property
     def title(self) -> str:
         chip = f" for {self.chip.name}" if self.chip else ""
-        return f"{', '.join(self.networks) or 'single layers'}{chip}"
+        return f"{', '.join(self.networks) or SINGLE_LAYERS}{chip}"
 
     def config_of(self, point: Point) -> Config:
         """A point's design. Its `to_json` is the `vta_config.json`."""
+        if self.baseline and point.baseline:
+            return self.baseline
         sizes = Config.from_name(point.design)
         return dataclasses.replace(sizes, hw_ver=self.base.hw_ver, target=self.base.target)
 
@@ -54,6 +66,32 @@ class Sweep:
         """The points that ran."""
         ran = (point for point in self.points if point.reason is None)
         return sorted(ran, key=lambda point: point.comparable(point.seconds))
+
+    def best_first(self) -> list[Point]:
+        """The points that ran, by the objective."""
+        return sorted(self.quickest_first(), key=lambda point: point.spent(self.objective))
+
+    @cached_property
+    def varied(self) -> dict[str, str]:
+        """The settings of the memory that differ between points, by their columns' headers."""
+
+        def kinds(*names: str) -> int:
+            return len({tuple(getattr(point, name) for name in names) for point in self.points})
+
+        if kinds("timing") > kinds(*_MEMORY.values()):
+            return {"timing": "timing"}
+        return {header: name for header, name in _MEMORY.items() if kinds(name) > 1}
+
+    def memory_of(self, point: Point) -> str:
+        """What tells it from the same design with another memory."""
+        wording = {"bus": "{}-bit bus", "latency": "latency {}", "bandwidth": "{} B/cycle"}
+        values = {header: getattr(point, name) for header, name in self.varied.items()}
+        return ", ".join(wording.get(k, "{}").format(v) for k, v in values.items() if v is not None)
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The networks that int8 might ruin, and whose accuracy nothing has measured."""
+        return [n for n in self.networks if any(n in p.unchecked_networks for p in self.points)]
 
     def verdict(self) -> str:
         """The recommendation, or why there is none."""
@@ -66,14 +104,28 @@ class Sweep:
                 f"No design fits. The nearest is {describe(smallest)}, with an estimated "
                 f"{self._binding(smallest)}. Try a smaller block or smaller scratchpads."
             )
-        measure = "" if self.networks else " for each image"
-        rivals = "the designs that fit" if self.chip else "these designs"
+        gain = "It is the baseline. " if best.baseline else ""
+        if best.speedup and not best.baseline:
+            gain = f"It is {ratio(best.speedup)} as quick as the baseline. "
         return (
             f"Recommended: {describe(best)}. It takes {best.cycles:,} cycles and, by estimate, "
             f"{milliseconds(best.seconds or 0)} with the host's work, "
             f"{joules(best.energy_joules or 0)} and {self._binding(best)}. "
-            f"None of {rivals} is more than {NEGLIGIBLE:.0%} quicker{measure}."
+            f"{gain}{self._margin(best)}"
         )
+
+    def _margin(self, best: Point) -> str:
+        refused = len(best.refused_layers)
+        usable = (p for p in self.best_first() if p.fits is not False)
+        first = next(p for p in usable if len(p.refused_layers) == refused)
+        behind = best.spent(self.objective) / (first.spent(self.objective) or math.inf) - 1
+        margin = (
+            f"{math.ceil(1000 * behind) / 10:g}%" if behind > NEGLIGIBLE else f"{NEGLIGIBLE:.0%}"
+        )
+        rivals = "the designs that fit" if self.chip else "these designs"
+        better = "more frugal" if self.objective == ENERGY else "quicker"
+        measure = "" if self.networks else " for each image"
+        return f"None of {rivals} is more than {margin} {better}{measure}."
 
     def _binding(self, point: Point) -> str:
         assert point.area
@@ -88,6 +140,12 @@ class Sweep:
         found, best, chip = [] if self.networks else [NOT_A_NETWORK], self.recommended, self.chip
         if len(self.networks) > 1:
             found.append("Totals are for one run of each network.")
+        found += self.readings()
+        if self.unchecked:
+            found.append(
+                f"Nothing has measured what int8 does to {', '.join(self.unchecked)}. {WIDER} "
+                "--pin '*=wide' counts those, and --calibrate finds what a trained model needs."
+            )
         timings = {"pynq" if point.latency is None else "rtl" for point in self.points}
         found.append(
             f"Cycles are the timing model's, under {' and '.join(sorted(timings))} timing."
@@ -115,26 +173,43 @@ class Sweep:
             )
         return found
 
+    def readings(self) -> list[str]:
+        """What the speed-ups and the errors mean, if there are any."""
+        found, ran = [], self.quickest_first()
+        if baseline := next((point for point in ran if point.baseline), None):
+            mean = " Their mean is geometric." if len(self.networks) > 1 else ""
+            memory = " with the same memory" if self.varied else ""
+            found.append(
+                f"Speed-ups are over {baseline.short_name}{memory}, and count the host's "
+                f"time.{mean}"
+            )
+        if ran and (calibrated := ran[0].network_errors):
+            of = f" of {', '.join(calibrated)}" if len(calibrated) < len(self.networks) else ""
+            found.append(f"The error is the worst distance from float on the samples{of}.")
+        return found
+
     def table(self, points: Sequence[Point]) -> Table:
         """The memory has a column for each of its settings that varies."""
-        memory = {"bus": "bus_bits", "latency": "latency", "bandwidth": "bandwidth"}
-        varied = {k: f for k, f in memory.items() if len({getattr(p, f) for p in self.points}) > 1}
         is_batched = any(point.cycles != point.cycles_per_image for point in self.points)
         is_partial = any(point.refused_layers for point in self.points)
-        time = _thousandths([point.seconds for point in points])
-        energy = _thousandths([point.energy_joules for point in points])
+        time = thousandths([point.seconds for point in points])
+        energy = thousandths([point.energy_joules for point in points])
         totalled = self.networks if len(self.networks) > 1 else []
+        compared = totalled if self.baseline else []
 
         def cells(point: Point) -> dict[str, object]:
             return {
                 "design": point.short_name,
-                **{header: getattr(point, name) for header, name in varied.items()},
+                **{header: getattr(point, name) for header, name in self.varied.items()},
+                **({"speed-up": ratio(point.speedup)} if point.speedup else {}),
+                **({"error": percent(point.float_error)} if point.network_errors else {}),
                 "cycles": point.cycles,
                 **({"for each image": point.cycles_per_image} if is_batched else {}),
                 "mark": _mark(point),
                 **({"layers left out": len(point.refused_layers)} if is_partial else {}),
                 "est. ms": time(point.seconds),
                 "est. mJ": energy(point.energy_joules),
+                **{f"{n} speed-up": ratio(point.network_speedups[n]) for n in compared},
                 f"est. % of {'chip' if self.chip else USUAL_CHIP.name}": (
                     f"{100 * share_of(point, self.chip):,.0f}"
                 ),
@@ -157,7 +232,7 @@ class Sweep:
         return f"<Sweep of {self.title}: {counted(len(self.points), 'point')}{best}>"
 
     def _repr_html_(self) -> str:
-        shown = sorted(self.quickest_first(), key=lambda point: not point.pareto)
+        shown = sorted(self.best_first(), key=lambda point: not point.pareto)
         return card(f"Sweep of {self.title}", self.verdict(), *self.caveats(), self.table(shown))
 
 
@@ -170,12 +245,16 @@ def describe(point: Point) -> str:
     return f"{point.short_name} with {listed}"
 
 
+def ratio(speedup: float, sign: str = "x") -> str:
+    return f"{speedup:,.2f}{sign}" if speedup >= _SMALL_RATIO else f"{speedup:.2g}{sign}"
+
+
 def amount(count: float) -> str:
     """Of a resource. Block RAMs come in halves."""
     return f"{count:,.1f}".removesuffix(".0")
 
 
-def _thousandths(column: Sequence[float | None]) -> Callable[[float | None], str]:
+def thousandths(column: Sequence[float | None]) -> Callable[[float | None], str]:
     """A format with enough decimals to tell the column's smallest values apart."""
     least = 1e3 * min(filter(None, column), default=1)
     decimals = max(_LEAST_DECIMALS, _SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(least)))
@@ -188,6 +267,6 @@ def refusal(point: Point) -> str:
 
 
 def _mark(point: Point) -> str:
-    if point.pareto:
-        return "best" if point.recommended else "front"
-    return "too big" if point.fits is False else ""
+    place = "best" if point.recommended else "front" if point.pareto else ""
+    marks = ("baseline" * point.baseline, "too big" if point.fits is False else place)
+    return ", ".join(filter(None, marks))

@@ -12,6 +12,8 @@ from vtasim.compiler import Operator, Schedule, ScheduleError, WorkloadError
 from vtasim.compiler.lang.reuse import Recompiler
 from vtasim.errors import ProgramError
 from vtasim.estimate import Costs
+from vtasim.estimate.energy import estimate_energy, traffic_of
+from vtasim.estimate.objectives import CYCLES, ENERGY, Spending, best_of
 from vtasim.graph import LayerProfile
 from vtasim.graph.profiling.layers import Accountant
 from vtasim.isa import Config, Program
@@ -51,8 +53,11 @@ def sweep(
 class Chooser:
     """Remembers recent winners, so that a larger design does not lose by an unluckier schedule."""
 
-    def __init__(self, candidates: int, records: Sequence[Record], costs: Costs) -> None:
+    def __init__(
+        self, candidates: int, records: Sequence[Record], costs: Costs, objective: str = CYCLES
+    ) -> None:
         self._candidates, self._records, self._costs = candidates, records, costs
+        self._objective = objective
         self._winners: dict[tuple[Operator, int, int], dict[int, Schedule]] = {}
         self._recompiler = Recompiler()
 
@@ -64,7 +69,7 @@ class Chooser:
         for name, layer in layers.items():
             try:
                 with self._recompiler.remembering():
-                    schedule, program = self._quickest(layer, config, timing)
+                    schedule, program = self._best(layer, config, timing)
             except (ScheduleError, WorkloadError, ProgramError) as error:
                 return unmeasured(config.name, config, timing, f"{name}: {error}")
             blank = LayerProfile(
@@ -74,12 +79,13 @@ class Chooser:
             per_image += (found[-1].cycles or 0) / getattr(layer, "batch", 1)
         return measured(config, timing, found, per_image, self._costs)
 
-    def _quickest(
+    def _best(
         self, layer: Operator, config: Config, timing: RtlTiming | PynqTiming
     ) -> tuple[Schedule, Program]:
         space = layer.space(config, rates_for(timing))
         ranked = np.argsort(space.costs["cycles"], kind="stable")[: self._candidates].tolist()
-        fresh = [best_schedule(layer, config, timing, self._records), *(space[at] for at in ranked)]
+        known = best_schedule(layer, config, timing, self._records)
+        fresh = [known, *(space[at] for at in ranked)]
         compiled = functools.partial(self._recompiler.compile, layer, config)
         programs = {schedule: compiled(schedule) for schedule in dict.fromkeys(fresh)}
         by_bus = self._winners.setdefault((layer, config.batch, config.block), {})
@@ -87,5 +93,12 @@ class Chooser:
             if schedule not in programs:
                 with contextlib.suppress(ScheduleError):  # It may need larger scratchpads.
                     programs[schedule] = compiled(schedule)
-        best = by_bus[timing.bus_bits] = min(programs, key=lambda s: cycles(programs[s], timing))
+        best = best_of(programs, lambda s: self._spending(programs[s], timing), self._objective)
+        by_bus[timing.bus_bits] = best
         return best, programs[best]
+
+    def _spending(self, program: Program, timing: RtlTiming | PynqTiming) -> Spending:
+        time, joules = cycles(program, timing), 0.0
+        if self._objective == ENERGY:
+            joules = estimate_energy(program, time, timing.bus_bits, self._costs).joules
+        return Spending(time, traffic_of(program), joules)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.flags.common import ConfigOption, JsonFlag, LogsOption, load_config
+from vtasim.cli.flags.calibrations import CalibrationOptions
+from vtasim.cli.flags.common import ConfigOption, JsonFlag, LogsOption, ObjectiveOption, load_config
 from vtasim.cli.flags.grids import GridOptions, MemoryOptions, grid_and_timings
 from vtasim.cli.flags.grouping import grouped_options
 from vtasim.cli.flags.kernels import KernelOptions
@@ -35,6 +36,11 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True)
 class SweepOptions:
     config: ConfigOption = None
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="DESIGN", help="Give speed-ups over this: default, a name or a file."),
+    ] = None
+    objective: ObjectiveOption = "cycles"
     chip: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="xc7z020, xczu3eg, or limits: luts=40000,dsps=200."),
@@ -61,8 +67,20 @@ class Outputs:
         Path | None,
         typer.Option(metavar="FILE", help="Write a page with the front and the layers."),
     ] = None
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table.")] = None
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="A .png, .svg or .pdf.")] = None
+    table: Annotated[
+        Path | None, typer.Option(metavar="F.md|F.tex", help="Write a table for a paper.")
+    ] = None
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a row for each design.")
+    ] = None
+    layers_csv: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a row for each design, network and layer."),
+    ] = None
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .png, .svg or .pdf. With --baseline, it has bars."),
+    ] = None
     save_config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the recommended vta_config.json.")
     ] = None
@@ -79,6 +97,7 @@ def command(
     options: SweepOptions,
     outputs: Outputs,
     networks: NetworkOptions,
+    samples: CalibrationOptions,
     layers: LayerOptions,
     own: KernelOptions,
     as_json: JsonFlag = False,
@@ -95,6 +114,7 @@ def command(
     from vtasim.schedules.usage import records_in
     from vtasim.sweep import explore
     from vtasim.sweep.single_layers import USUAL_CANDIDATES
+    from vtasim.sweep.tables import table_format
 
     own.load()
     chip = None if options.chip is None else Chip.parse(options.chip)
@@ -102,7 +122,11 @@ def command(
     require_writable(*vars(outputs).values())
     if outputs.plot:
         plot_format(outputs.plot)
-    opened = _networks(sources or [], networks, layers, options)
+    if outputs.table:
+        table_format(outputs.table)
+    baseline = None if options.baseline is None else load_config(options.baseline)
+    _check_work(sources or [], networks, layers, options)
+    opened, calibration = samples.open(sources or [], networks, options.workers)
     saved = [network.config for network in opened if network.is_compiled]
     base = saved[0] if saved and options.config is None else load_config(options.config)
     grid, timings = grid_and_timings(axes, memory, base, chip, bool(opened and not saved))
@@ -115,6 +139,10 @@ def command(
             opened or single_layers,
             grid,
             timings,
+            baseline=baseline,
+            objective=options.objective,
+            calibration=calibration,
+            tolerance=samples.tolerance,
             chip=chip,
             costs=costs,
             records=records_in(logs),
@@ -138,9 +166,9 @@ def command(
     _write(result, outputs)
 
 
-def _networks(
+def _check_work(
     sources: list[Path], networks: NetworkOptions, layers: LayerOptions, options: SweepOptions
-) -> list["Network"]:
+) -> None:
     if not sources:
         networks.require_none()
     flags = {**vars(layers), "operator": options.operator, "candidates": options.candidates}
@@ -148,7 +176,6 @@ def _networks(
         raise VtaError(
             f"--{flag} is for single layers; drop it, or sweep those apart from networks"
         )
-    return [networks.open(source) for source in sources]
 
 
 def _single_layers(
@@ -180,16 +207,23 @@ def _note_logs(
 
 
 def _write(result: "Sweep", outputs: Outputs) -> None:
+    from vtasim.sweep import plot_sweep, write_layers, write_table
     from vtasim.sweep.html_page import write_html
-    from vtasim.sweep.output import write_csv, write_plot
+    from vtasim.sweep.output import write_csv
 
     if outputs.csv:
         write_csv(result.points, outputs.csv)
         note(f"wrote {outputs.csv}")
+    if outputs.layers_csv:
+        write_layers(result, outputs.layers_csv)
+        note(f"wrote {outputs.layers_csv}")
     if not result.quickest_first():
         raise ConfigError("no design of the grid runs these layers; see the reasons, and change it")
+    if outputs.table:
+        write_table(result, outputs.table)
+        note(f"wrote {outputs.table}")
     if outputs.plot:
-        write_plot(result.points, outputs.plot)
+        plot_sweep(result, outputs.plot)
         note(f"wrote {outputs.plot}")
     if outputs.html:
         write_html(result, outputs.html)

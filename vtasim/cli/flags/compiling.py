@@ -31,6 +31,26 @@ class Channels(enum.StrEnum):
     BGR = "bgr"
 
 
+ToleranceOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE",
+        help="How far auto may be from float. [default: 0.05, or 0.1 for a gradient]",
+    ),
+]
+MeanOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="R,G,B", help="Taken from pixels of 0 to 1. [default: the model's metadata]"
+    ),
+]
+StdOption = Annotated[str | None, typer.Option(metavar="R,G,B", help="Divides them after.")]
+ChannelsOption = Annotated[
+    Channels | None,
+    typer.Option(case_sensitive=False, help="The model's order. [default: its metadata, or rgb]"),
+]
+
+
 @dataclass(frozen=True)
 class CompileOptions:
     calibrate: Annotated[
@@ -44,29 +64,13 @@ class CompileOptions:
         Precision | None,
         typer.Option(help="auto widens the layers that need it; fast is all int8. [default: auto]"),
     ] = None
-    tolerance: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SHARE",
-            help="How far auto may be from float. [default: 0.05, or 0.1 for a gradient]",
-        ),
-    ] = None
+    tolerance: ToleranceOption = None
     pin: PinOption = None
     log: LogsOption = None
     config: ConfigOption = None
-    mean: Annotated[
-        str | None,
-        typer.Option(
-            metavar="R,G,B", help="Taken from pixels of 0 to 1. [default: the model's metadata]"
-        ),
-    ] = None
-    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="Divides them after.")] = None
-    channels: Annotated[
-        Channels | None,
-        typer.Option(
-            case_sensitive=False, help="The model's order. [default: its metadata, or rgb]"
-        ),
-    ] = None
+    mean: MeanOption = None
+    std: StdOption = None
+    channels: ChannelsOption = None
     workers: Annotated[
         int | None, typer.Option(min=1, help="Samples at once. [default: one for each core]")
     ] = None

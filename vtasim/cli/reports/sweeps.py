@@ -15,11 +15,13 @@ _MOST_SHOWN = 24
 
 
 def print_sweep(result: "Sweep") -> None:
-    points = result.quickest_first()
+    points = result.best_first()
     if is_fitted() and len(points) > _MOST_SHOWN:
-        kept = sorted(points, key=lambda p: (not p.recommended, not p.pareto, p.fits is False))
+        kept = sorted(
+            points, key=lambda p: (not (p.recommended or p.baseline), not p.pareto, p.fits is False)
+        )
         print(f"{_MOST_SHOWN} of {len(points):,} points, from the front on (--wide lists all)")
-        points = sorted(kept[:_MOST_SHOWN], key=lambda point: point.comparable(point.seconds))
+        points = sorted(kept[:_MOST_SHOWN], key=lambda point: point.spent(result.objective))
     table, left_out = result.table(points), result.left_out()
     if points:
         print_table(table.headers, table.rows)
