@@ -131,7 +131,7 @@ class Core:
         if self.rtl_folder:
             self.rtl_folder.require_design(self.config)
         self.edited = self.rtl_folder if self.rtl_folder and self.rtl_folder.digest else None
-        self._assertions, self._has_stopped = assertions, False
+        self._assertions, self._first_stop = assertions, ""
         for path, needs in ((waves, _WAVES_FLAGS), (coverage, ["--coverage-line"])):
             if path:
                 require_writable(path)
@@ -167,28 +167,29 @@ class Core:
         failure, self._observer_failure = self._observer_failure, None
         if failure:
             raise failure
-        if (self._assertions or self.edited) and (stop := self._library.vta_failed_assertion()):
-            # What follows the first stop of a run must not keep the driver from resetting.
-            is_first, self._has_stopped = not self._has_stopped, True
-            if is_first:
-                raise self._stopped(*stop.decode(errors="replace").split(":", 2))
+        stop = (self._assertions or self.edited) and self._library.vta_failed_assertion()
+        # What follows the first stop of a run must not keep the driver from resetting.
+        if stop and not self._first_stop:
+            self._first_stop = self._stopped(*stop.decode(errors="replace").split(":", 2))
+            raise DeviceError(self._first_stop)
         return result
 
-    def _stopped(self, file: str, line: str, cause: str = "") -> DeviceError:
+    def _stopped(self, file: str, line: str, cause: str = "") -> str:
         if self.edited and (cause or not self._assertions):
             # No line is quoted, since a server's errors go to its clients.
             where = f"{self.edited.path / file}:{line}"
-            return DeviceError(f"the RTL stopped the simulation at {where}. {cause}".strip(". "))
+            return f"the RTL stopped the simulation at {where}" + f": {cause}" * bool(cause)
         text = (self.edited.files if self.edited else sources(self.config))[file]
         claim = text.splitlines()[int(line) - 1].strip()
-        return DeviceError(f"an assertion in the RTL failed, at {file}:{line}: {claim}")
+        return f"an assertion in the RTL failed, at {file}:{line}: {claim}"
 
     def _access(self, function: str, offset: int, *value: int) -> int:
         if offset % 4 or not 0 <= offset < MAP_BYTES:
             raise DeviceError(f"{offset:#x} is not a register; they are words below {MAP_BYTES:#x}")
         result = self._call(function, offset, *value)
         if result < 0:
-            raise HangError(f"the register at {offset:#x} does not answer; the RTL is at fault")
+            silence = f"the register at {offset:#x} does not answer; the RTL is at fault"
+            raise HangError(self._first_stop or silence)
         return result
 
     def advance(self, cycles: int) -> int:
@@ -204,7 +205,7 @@ class Core:
     def write(self, offset: int, value: int) -> None:
         """Set the register at this byte offset."""
         if offset == Register.INSN_COUNT:
-            self._has_stopped = False
+            self._first_stop = ""
         self._access("vta_write", offset, value)
 
     def allocate(self, nbytes: int) -> Block:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from vtasim.board import Driver
 from vtasim.errors import DeviceError
+from vtasim.files import PathLike
 from vtasim.isa import Loaded, Program
 from vtasim.tsim.build import Wrapper
 from vtasim.tsim.cache import Progress
@@ -82,6 +83,7 @@ class Session:
         bus_bits: int = 64,
         latency: int = 20,
         bandwidth: int | None = None,
+        rtl: PathLike | None = None,
         progress: Progress | None = None,
     ) -> None:
         from pyverilator import PyVerilator
@@ -96,6 +98,7 @@ class Session:
             bus_bits=bus_bits,
             latency=latency,
             bandwidth=bandwidth,
+            rtl=rtl,
             progress=progress,
         )
         self._signals = Signals(str(self.core.library), auto_eval=False)

@@ -28,7 +28,10 @@ void vl_stop(const char* file, int line, const char*) {
 #endif
 
 #ifdef VTASIM_EDITED
-void vl_finish(const char* file, int line, const char* scope) { vl_stop(file, line, scope); }
+// It is weak, since an interactive session's wrapper brings its own.
+__attribute__((weak)) void vl_finish(const char* file, int line, const char* scope) {
+  vl_stop(file, line, scope);
+}
 
 // Logic that never settles, for one. Verilator does not expect this to return.
 struct Fatal {};
