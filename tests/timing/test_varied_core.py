@@ -11,7 +11,7 @@ from vtasim.compiler import resnet18_layer
 from vtasim.errors import FileError, ProgramError
 from vtasim.fsim import Fsim
 from vtasim.schedules import best_schedule, read_log
-from vtasim.timing import PynqTiming, RtlTiming, cycles, load_timing, timing_of
+from vtasim.timing import PynqTiming, RtlTiming, cycles, load_timing, profile, timing_of
 
 LAYER = ("--layer", "C10")
 
@@ -93,6 +93,20 @@ def test_commands_follow_the_file_or_refuse_it(cli, written, tmp_path):
     assert {record.timing for record in read_log(log)} == {"rtl:latency=30,alu_step=4"}
     assert "for the timing" in cli("bench", "conv2d", *LAYER, "--latency", 30, "--log", log).err
     assert "varies the core's alu_step" in cli("bench", "conv2d", *flags, "--backend", "tsim").err
+
+
+def test_a_sweep_names_the_core_and_keeps_its_figures_apart(cli, written):
+    sweep = ("sweep", *LAYER, "--latency", "20,90", "--workers", 1)
+    slow = (*sweep, "--timing", written(alu_step=3))
+    assert "under rtl:alu_step=3 timing" in cli(*slow).out
+    ours, theirs = ([row["cycles"] for row in cli(*f, "--json").json()] for f in (sweep, slow))
+    assert len(ours) == 2 and max(ours) < min(theirs)
+
+
+def test_the_model_never_goes_by_the_name_of_edited_rtl():
+    edited = RtlTiming(30, sources="0123456789ab")
+    assert timing_of(Fsim(timing=edited)) == profile(program("FINISH"), edited).timing
+    assert timing_of(Fsim(timing=edited)) == RtlTiming(30)
 
 
 def test_a_server_states_its_core():

@@ -18,7 +18,8 @@ from vtasim.isa import Config, Device, Program, Region, Result
 from vtasim.isa.device import require_runnable
 from vtasim.isa.guard import Guard
 from vtasim.isa.program import raw_bytes
-from vtasim.timing import Timing, cycles, load_timing, state_timing
+from vtasim.timing import Timing, cycles, state_timing
+from vtasim.timing.stated import as_modelled
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -76,7 +77,7 @@ class Fsim(Device):
             raise DeviceError(f"the timeout is {timeout}; give a positive number of seconds")
         self._config = config or Config()
         self._machine = make_machine(self._config, kernel, quirks)
-        self._timing = None if timing is None else load_timing(timing)
+        self._timing = None if timing is None else as_modelled(timing)
         self.timing = None if self._timing is None else state_timing(self._timing)
         self._quirks = quirks
         self._interleave = interleave

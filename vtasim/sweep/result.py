@@ -14,6 +14,7 @@ from vtasim.estimate.objectives import CYCLES, ENERGY
 from vtasim.isa import Config
 from vtasim.sweep.point import SINGLE_LAYERS, Point
 from vtasim.sweep.ranking import NEGLIGIBLE, USUAL_CHIP, share_of
+from vtasim.timing.stated import without_memory
 
 RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
 NOT_A_NETWORK = (
@@ -146,7 +147,9 @@ class Sweep:
                 f"Nothing has measured what int8 does to {', '.join(self.unchecked)}. {WIDER} "
                 "--pin '*=wide' counts those, and --calibrate finds what a trained model needs."
             )
-        timings = {"pynq" if point.latency is None else "rtl" for point in self.points}
+        timings = {
+            "pynq" if p.latency is None else without_memory(p.timing or "rtl") for p in self.points
+        }
         found.append(
             f"Cycles are the timing model's, under {' and '.join(sorted(timings))} timing."
         )

@@ -15,7 +15,8 @@ from vtasim.isa.counters import count_decoded
 from vtasim.isa.tokens import CODES, token_queues, units
 from vtasim.timing.bottleneck import name_bottleneck
 from vtasim.timing.model import Intervals, intervals_of
-from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing, parameters_of
+from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, parameters_of
+from vtasim.timing.stated import as_modelled
 from vtasim.timing.tables import bucket_table, traffic_table
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class Profile:
 
 def profile(program: Program, timing: Timing = "rtl") -> Profile:
     """Run the timing model and account for every cycle."""
-    timing = load_timing(timing)
+    timing = as_modelled(timing)
     began = time.perf_counter()
     total, intervals = intervals_of(program, timing)
     seconds = time.perf_counter() - began

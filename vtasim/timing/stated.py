@@ -1,8 +1,17 @@
 """Between a timing profile and what a device states, which is plain data that can travel."""
 
+import dataclasses
+
 from vtasim.errors import ConfigError
 from vtasim.isa import Device, StatedTiming, traits_of
-from vtasim.timing.parameters import PynqTiming, RtlTiming, Timing, load_timing, parameters_of
+from vtasim.timing.parameters import (
+    MEMORY_PARAMETERS,
+    PynqTiming,
+    RtlTiming,
+    Timing,
+    load_timing,
+    parameters_of,
+)
 
 _PROFILES: dict[str, type[RtlTiming | PynqTiming]] = {"rtl": RtlTiming, "pynq": PynqTiming}
 
@@ -43,3 +52,18 @@ def timing_of(device: Device) -> RtlTiming | PynqTiming | None:
 def is_edited(timing: Timing | None) -> bool:
     """Whether it stands for edited RTL, whose cycles only tsim can give."""
     return isinstance(timing, RtlTiming) and bool(timing.sources)
+
+
+def as_modelled(timing: Timing) -> RtlTiming | PynqTiming:
+    """What the model's cycles stand for, which is never an edit."""
+    profile = load_timing(timing)
+    if isinstance(profile, RtlTiming) and profile.sources:
+        return dataclasses.replace(profile, sources="")
+    return profile
+
+
+def without_memory(label: str) -> str:
+    """A label less what a sweep's axes vary."""
+    name, _, details = label.partition(":")
+    kept = [part for part in details.split(",") if part.partition("=")[0] not in MEMORY_PARAMETERS]
+    return f"{name}:{','.join(kept)}".removesuffix(":")

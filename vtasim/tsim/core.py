@@ -177,8 +177,8 @@ class Core:
     def _stopped(self, file: str, line: str, cause: str = "") -> str:
         if self.edited and (cause or not self._assertions):
             # No line is quoted, since a server's errors go to its clients.
-            where = f"{self.edited.path / file}:{line}"
-            return f"the RTL stopped the simulation at {where}" + f": {cause}" * bool(cause)
+            where = f" at {self.edited.path / file}:{line}" if file else ""
+            return f"the RTL stopped the simulation{where}" + f": {cause}" * bool(cause)
         text = (self.edited.files if self.edited else sources(self.config))[file]
         claim = text.splitlines()[int(line) - 1].strip()
         return f"an assertion in the RTL failed, at {file}:{line}: {claim}"

@@ -80,9 +80,11 @@ def grid_and_timings(
     latency, bandwidth = (varied.pop(name, (None,)) for name in ("latency", "bandwidth"))
     if not varied and len(latency) == len(bandwidth) == 1:
         varied = {**_USUAL_GRID}
-        if load_timing(memory.timing).name == "rtl":  # A board has one bus, and no extensions.
+        timing = load_timing(memory.timing)
+        if timing.name == "rtl":  # A board has one bus, and no extensions.
             widest = chip.port_bits if chip and chip.port_bits else math.inf
-            varied["bus_bits"] = tuple(bits for bits in _USUAL_BUSES if bits <= widest)
+            if timing.bus_bits == load_timing("rtl").bus_bits:  # Else its file has chosen one.
+                varied["bus_bits"] = tuple(bits for bits in _USUAL_BUSES if bits <= widest)
             if can_extend:
                 varied["extensions"] = ("+".join(base.extensions), "plus")
     memories = [latency, varied.pop("bus_bits", (None,)), bandwidth]

@@ -11,10 +11,11 @@ from vtasim.files import PathLike
 from vtasim.graph.profiling.layers import Accountant, LayerProfile, total_energy
 from vtasim.graph.runtime.executable import Executable, Launch, flattened
 from vtasim.isa import Config, Program
-from vtasim.timing import Profile, PynqTiming, RtlTiming, Timing, load_timing
+from vtasim.timing import Profile, PynqTiming, RtlTiming, Timing
 from vtasim.timing.accounting import utilisation
 from vtasim.timing.parameters import parameters_of
 from vtasim.timing.report import Overview, write_page
+from vtasim.timing.stated import as_modelled
 
 LAYER_HEADERS = (
     *("layer", "cycles", "limit", "est. uJ", "est. host ms"),
@@ -153,7 +154,7 @@ def profile_of(
     original: Callable[[Program], Program] | None = None,
 ) -> NetworkProfile:
     """With `original`, which is as for `Accountant`, it has no `profiles`."""
-    timing, costs = load_timing(timing), costs or Costs.load()
+    timing, costs = as_modelled(timing), costs or Costs.load()
     accountant = Accountant(timing, costs, original)
     layers = list(accountant.layers(executable))
     launches = sum(runs for step, runs in flattened(executable.steps) if isinstance(step, Launch))
