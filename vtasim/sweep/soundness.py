@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
 from vtasim.compiler import ScheduleError
+from vtasim.data.signature import Input
 from vtasim.errors import ConfigError, InputError, ModelError
 from vtasim.graph import AccuracyError, Network, compile_model, ir
 from vtasim.graph.accuracy.comparison import TOLERANCE
+from vtasim.graph.accuracy.judged import choices
 from vtasim.graph.auto.widening import WORST_OVER_MEAN
 from vtasim.graph.sources import Exported
 from vtasim.isa import Config
@@ -21,6 +24,8 @@ from vtasim.isa import Config
 RUINED = WORST_OVER_MEAN * TOLERANCE
 #: A filter with weights this many times the usual gives a channel that swamps the others.
 _OUTLIER = 32
+#: An output of few values may be near zero by chance, so its error is a mean over several inputs.
+_FEW_VALUES = _SAMPLES_FOR_FEW = 8
 _WAYS_OUT = (
     "Give --calibrate SAMPLES (calibration= in Python) to run each design at the precision auto, "
     "or --precision exact, or --precision fast to rank it in int8 regardless"
@@ -42,7 +47,7 @@ def is_unchecked(network: Network, designs: Collection[Config]) -> bool:
                 if _goes_beyond_a_cnn(graph):
                     return True
             elif _goes_beyond_a_cnn(graph) or any(map(_has_outliers, graph.nodes)):
-                _try(network, source, design)
+                _try(network, source, design, graph)
     return False
 
 
@@ -72,19 +77,23 @@ def _has_outliers(node: ir.Node) -> bool:
     return sizes is not None and bool(np.max(sizes) >= _OUTLIER * np.median(sizes))
 
 
-def _try(network: Network, source: Exported, design: Config) -> None:
+def _try(network: Network, source: Exported, design: Config, graph: ir.Graph) -> None:
     errors, obstacle = [], None
     dims, _, pins = network.options
-    for feed in _made_up(source):
+    is_chancy = not choices(graph).intersection(graph.outputs.values()) and any(
+        math.prod(graph.shape(name)) < _FEW_VALUES for name in graph.outputs.values()
+    )
+    for feeds in _made_up(source, _SAMPLES_FOR_FEW if is_chancy else 1):
         try:
             with warnings.catch_warnings(action="ignore"):
                 model = compile_model(
-                    source.model, [feed], design, dims=dims, precision="fast", pins=pins
+                    source.model, feeds, design, dims=dims, precision="fast", pins=pins
                 )
         except (InputError, ModelError) as error:  # The values may be beyond its domain.
             obstacle = error
             continue
-        errors.append(model._findings.error)
+        outputs = model.accuracy(feeds, layers=False).outputs if is_chancy else ()
+        errors.append(max((output.error for output in outputs), default=model._findings.error))
         if errors[-1] <= RUINED:
             return
     if errors:
@@ -98,16 +107,20 @@ def _try(network: Network, source: Exported, design: Config) -> None:
     )
 
 
-def _made_up(source: Exported) -> Iterator[ir.Arrays]:
+def _made_up(source: Exported, count: int) -> Iterator[list[ir.Arrays]]:
     """Floats are around zero, and then positive. An index is any row of its table, bytes are
     pixels, and other whole numbers are ones, as a mask's are."""
     random, tables = np.random.default_rng(0), source.model.table_lengths()
+
+    def values(one: Input, floats: Callable[[ir.Shape], ir.Array]) -> ir.Array:
+        shape, dtype = one.fixed_shape(), np.dtype(one.dtype)
+        if dtype.kind == "f":
+            return np.asarray(floats(shape), dtype)
+        limit = tables.get(one.name, 1 << 8 if dtype == np.uint8 else 0)
+        return np.asarray(random.integers(limit, size=shape) if limit else np.ones(shape)).astype(
+            dtype
+        )
+
     has_floats = any(np.dtype(one.dtype).kind == "f" for one in source.inputs)
     for floats in (random.standard_normal, random.random)[: 1 + has_floats]:
-        feed = {}
-        for one in source.inputs:
-            shape, dtype = one.fixed_shape(), np.dtype(one.dtype)
-            count = tables.get(one.name, 1 << 8 if dtype == np.uint8 else 0)
-            whole = random.integers(count, size=shape) if count else np.ones(shape)
-            feed[one.name] = np.asarray(floats(shape) if dtype.kind == "f" else whole).astype(dtype)
-        yield feed
+        yield [{one.name: values(one, floats) for one in source.inputs} for _ in range(count)]
