@@ -71,10 +71,11 @@ def _goes_beyond_a_cnn(graph: ir.Graph) -> bool:
 
 def _has_outliers(node: ir.Node) -> bool:
     """With a calibration that is assumed, a channel's rescale follows the size of its weights."""
-    if not ir.has_kernel(node) or not (rescale := node.rescale):
+    if not ir.has_kernel(node) or node.precision != ir.INT8 or not (rescale := node.rescale):
         return False
     sizes = rescale.multipliers if rescale.shifts is None else 0.5**rescale.shifts
-    return sizes is not None and bool(np.max(sizes) >= _OUTLIER * np.median(sizes))
+    ordered = np.sort(np.asarray(sizes), axis=None)  # np.median is slow to import.
+    return bool(ordered[-1] >= _OUTLIER * ordered[len(ordered) // 2])
 
 
 def _try(network: Network, source: Exported, design: Config, graph: ir.Graph) -> None:

@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.flags.compiling import (
-    ChannelsOption,
-    CompileOptions,
-    MeanOption,
-    StdOption,
-    ToleranceOption,
-)
 from vtasim.cli.flags.networks import NetworkOptions, Precision, parse_dims
+from vtasim.cli.flags.samples import ChannelsOption, MeanOption, StdOption, ToleranceOption
 from vtasim.errors import VtaError
 
 if TYPE_CHECKING:
@@ -74,6 +68,7 @@ class CalibrationOptions:
         self, source: Path, samples: Path, options: NetworkOptions, workers: int | None
     ) -> tuple[list[str], Iterable["Feed"]]:
         """The samples, and before them, `--dim` with the sizes that the first one gives."""
+        from vtasim.cli.flags.compiling import CompileOptions
         from vtasim.data.signature import with_dims
         from vtasim.graph.frontend.onnx_file import OnnxModel
         from vtasim.sweep.calibrating import dims_in

@@ -1,6 +1,5 @@
 """The flags with which commands compile a network, or load one that is compiled."""
 
-import enum
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from vtasim.cli.flags.common import ConfigOption, LogsOption, load_config
 from vtasim.cli.flags.devices import Backend, DeviceOptions
 from vtasim.cli.flags.logs import aimed_at, read_logs
 from vtasim.cli.flags.networks import DimOption, PinOption, Precision, parse_dims, parse_pins
+from vtasim.cli.flags.samples import ChannelsOption, MeanOption, StdOption, ToleranceOption
 from vtasim.cli.reports.logs import note_look_up
 from vtasim.cli.reports.terminal import note
 from vtasim.errors import VtaError
@@ -24,31 +24,6 @@ if TYPE_CHECKING:
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
     from vtasim.timing import Timing
-
-
-class Channels(enum.StrEnum):
-    RGB = "rgb"
-    BGR = "bgr"
-
-
-ToleranceOption = Annotated[
-    float | None,
-    typer.Option(
-        metavar="SHARE",
-        help="How far auto may be from float. [default: 0.05, or 0.1 for a gradient]",
-    ),
-]
-MeanOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="R,G,B", help="Taken from pixels of 0 to 1. [default: the model's metadata]"
-    ),
-]
-StdOption = Annotated[str | None, typer.Option(metavar="R,G,B", help="Divides them after.")]
-ChannelsOption = Annotated[
-    Channels | None,
-    typer.Option(case_sensitive=False, help="The model's order. [default: its metadata, or rgb]"),
-]
 
 
 @dataclass(frozen=True)
