@@ -36,6 +36,7 @@ package vta_isa_pkg;
   localparam logic [7:0] AluKnown = 8'h1f;
   localparam logic [7:0][3:0] AluSlots = 32'h11152222;
   localparam logic [7:0][3:0] AluImmediateSlots = 32'h11151111;
+  localparam logic [7:0][5:0] AluNeeds = 48'h0;
 
   localparam int ExtensionBits = 6;
   localparam logic [5:0] Extensions = 6'h0;

@@ -83,6 +83,7 @@ module vta_loops
         step.operand = alu.use_imm ? OperandImm : OperandHeld;
         slots_before = 3'(alu.use_imm ? AluImmediateSlots[alu_opcode] - 1'b1 : AluSlots[alu_opcode] - 1'b1);
         if (!AluKnown[alu_opcode]) step.retire.fault = FaultInstruction;
+        if ((AluNeeds[alu_opcode] & ~declared_i) != '0) step.retire.fault = FaultInstruction;
       end else if (gemm.opcode == OpFinish) begin
         step.finish = 1'b1;
       end else begin

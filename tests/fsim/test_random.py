@@ -54,7 +54,7 @@ def test_the_generator_is_seeded_clean_and_reaches_the_corners():
     assert set(c["memory_type"][loads & (c["x_size"] > 0)]) == set(filter(DEFAULT.has, Memory)) - {
         Memory.OUT
     }
-    assert set(c["alu_opcode"][alus]) == set(AluOp)
+    assert set(c["alu_opcode"][alus]) == {op for op in AluOp if op.row.extension is None}
     shifts = c["imm"][alus & (c["alu_opcode"] == AluOp.SHR) & (c["use_imm"] == 1)]
     assert shifts.min() <= -32 and shifts.max() >= 32
     assert (loads & (c["y_size"] == 0) & (c["x_size"] > 0) & (c["y_pad_0"] > 0)).any()

@@ -69,7 +69,12 @@ def epilogue_program(config, seed):
             new_micro_ops()
         else:
             imm = rng.choice([-32, -31, -3, 0, 1, 31, 32, 1001]) if rng.random() < 0.3 else None
-            b.alu(rng.choice([*AluOp, AluOp.ADD, AluOp.ADD]), micro_op, imm, **loops)
+            b.alu(
+                rng.choice([*filter(b.config.has, AluOp), AluOp.ADD, AluOp.ADD]),
+                micro_op,
+                imm,
+                **loops,
+            )
     whole = b.micro_ops([(0, 0, 0)])
     for byte in range(4):
         b.store(out, byte * ELEMENTS, x_size=ELEMENTS)

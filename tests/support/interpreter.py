@@ -152,7 +152,10 @@ class Interpreter:
             visited.add(dst)
 
     def alu(self, insn):
-        acc, operation = self.scratchpads[Memory.ACC], OPERATIONS[insn["alu_opcode"]]
+        acc, op = self.scratchpads[Memory.ACC], AluOp(insn["alu_opcode"])
+        operation = OPERATIONS.get(op, op.row.meaning)
         for dst, src, _ in self.steps(insn):
-            operand = np.array(insn["imm"] if insn["use_imm"] else acc[src], np.int64)
+            operand = np.full(
+                acc[dst].shape, insn["imm"] if insn["use_imm"] else acc[src], np.int64
+            )
             acc[dst] = operation(acc[dst].astype(np.int64), operand).astype(np.int32)

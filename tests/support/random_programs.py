@@ -223,7 +223,7 @@ class _Generator:
         return fields, triples, steps
 
     def alu_fields(self):
-        known = [op for op in AluOp if op != AluOp.MUL or self.extended]
+        known = [op for op in filter(self.config.has, AluOp) if op != AluOp.MUL or self.extended]
         op = self.random.choice([*known, AluOp.SHR, AluOp.SHR])
         imm = self.random.choice((-32768, 32767, -1, 0, 127, self.random.randint(-32768, 32767)))
         use_imm = self.chance(0.5)

@@ -36,6 +36,12 @@ struct Field {
   }
 };
 
+// An operation that the design lacks keeps these values.
+struct AluRow {
+  bool known = false, published = false;
+  uint8_t slots = 1, immediate_slots = 1;
+};
+
 struct Design {
   // The flat table that `vtasim._native.design_table` builds, e.g. "gemm.iter_in.offset".
   using Table = std::map<std::string, int64_t>;
@@ -44,6 +50,7 @@ struct Design {
   uint32_t extensions;  // A bit for each that programs for this design declare.
   uint32_t depth[kMemoryTypes];
   uint32_t element_bytes[kMemoryTypes];  // In DRAM.
+  AluRow alu_rows[1 << kAluOpcodeBits];
 
 #define VTASIM_DECLARE(name) Field name;
   struct { VTASIM_COMMON_FIELDS(VTASIM_DECLARE) } common;
@@ -62,6 +69,12 @@ struct Design {
     for (int type = 0; type < kMemoryTypes; type++) {
       depth[type] = table.at("depth." + std::to_string(type));
       element_bytes[type] = table.at("element_bytes." + std::to_string(type));
+    }
+    for (int code = 0; code < 1 << kAluOpcodeBits; code++) {
+      const std::string row = "alu_row." + std::to_string(code);
+      if (!table.count(row + ".slots")) continue;
+      alu_rows[code] = {true, table.at(row + ".published") != 0, uint8_t(table.at(row + ".slots")),
+                        uint8_t(table.at(row + ".immediate_slots"))};
     }
     auto field = [&](const std::string& key) {
       int64_t offset = table.at(key + ".offset"), width = table.at(key + ".width");
@@ -171,9 +184,10 @@ inline StepReads step_reads(const Instruction& insn) {
 }
 
 // Our RTL's cycles for each step of a loop.
-inline uint32_t slots_per_step(const Instruction& insn) {
-  if (insn.opcode != kAlu || insn.alu_opcode >= kAluOps) return 1;
-  return insn.use_imm ? kAluRows[insn.alu_opcode].immediate_slots : kAluRows[insn.alu_opcode].slots;
+inline uint32_t slots_per_step(const Design& design, const Instruction& insn) {
+  if (insn.opcode != kAlu) return 1;
+  const AluRow& row = design.alu_rows[insn.alu_opcode];
+  return insn.use_imm ? row.immediate_slots : row.slots;
 }
 
 // Something that a STORE does to its bytes: the elements that it reads, and the cycles it adds.

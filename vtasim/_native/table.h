@@ -12,11 +12,12 @@ constexpr size_t kTokenQueueDepth = 1024;
 constexpr size_t kRecordBytes = 16;
 constexpr size_t kDepthwiseTaps = 3;
 constexpr size_t kDepthwiseGroups = 4;
+constexpr size_t kAluOpcodeBits = 3;
 
 enum Unit : uint8_t { kLoadUnit = 0, kComputeUnit = 1, kStoreUnit = 2, kUnits, kNoUnit = kUnits };
 enum Memory : uint8_t { kUop = 0, kWgt = 1, kInp = 2, kAcc = 3, kOut = 4, kAcc8Bit = 5, kRequant = 6, kTable = 7, kMemoryTypes, kNoMemory = kMemoryTypes };
 enum Opcode : uint8_t { kLoad = 0, kStore = 1, kGemm = 2, kFinish = 3, kAlu = 4, kDepthwise = 5, kScale = 6, kOpcodes };
-enum AluOp : uint8_t { kMin = 0, kMax = 1, kAdd = 2, kShr = 3, kMul = 4, kAluOps };
+enum AluOp : uint8_t { kMin = 0, kMax = 1, kAdd = 2, kShr = 3, kMul = 4, kCompiledAluOps };
 enum Counter : uint8_t { kInpLoadNbytes, kWgtLoadNbytes, kAccLoadNbytes, kUopLoadNbytes, kOutStoreNbytes, kGemmCounter, kAluCounter, kNoCounter };
 enum Kind : uint8_t { kMemoryKind, kStoreKind, kGemmKind, kCommonKind, kAluKind };
 
@@ -41,15 +42,6 @@ constexpr OpcodeRow kOpcodeRows[] = {
     {kAluKind, kComputeUnit, kAluCounter, kAcc, kNoMemory, 1, 0},
     {kGemmKind, kComputeUnit, kGemmCounter, kInp, kWgt, 3, 4},
     {kGemmKind, kComputeUnit, kGemmCounter, kInp, kWgt, 1, 8},
-};
-
-struct AluRow { uint8_t slots, immediate_slots; bool published; };
-constexpr AluRow kAluRows[] = {
-    {2, 1, true},
-    {2, 1, true},
-    {2, 1, true},
-    {2, 1, true},
-    {5, 5, false},
 };
 
 #define VTASIM_COMMON_FIELDS(X) X(opcode) X(pop_prev) X(pop_next) X(push_prev) X(push_next)

@@ -162,7 +162,7 @@ void Accesses::store(const Instruction& insn) {
 
 void Accesses::compute(const Instruction& insn) {
   if (!insn.steps()) return;
-  if (insn.alu_opcode >= kAluOps) return give_up("unknown-alu-opcode");
+  if (!design_.alu_rows[insn.alu_opcode].known) return give_up("unknown-alu-opcode");
   if (!fits(kUop, block_.assign(insn.uop_bgn, insn.micro_ops()))) return;
   if (!read(kUop, block_)) return void(writes_missed_ = true);
   if (const Stamp loader = unknown_micro_ops_.latest(block_)) {
@@ -200,7 +200,7 @@ void Accesses::check_compute_on_pynq(const Instruction& insn, bool reads_source)
   const bool is_alu = insn.opcode == kAlu, resets = !is_alu && insn.reset;
   stale_out_.mark(dst_, resets ? now_ : 0);
   if (shifts_by_tensor_) unsafe_shift_.mark(dst_, resets ? 0 : now_);
-  if (is_alu && !kAluRows[insn.alu_opcode].published) report("pynq-alu", kAcc, dst_);
+  if (is_alu && !design_.alu_rows[insn.alu_opcode].published) report("pynq-alu", kAcc, dst_);
   if (is_alu && insn.alu_opcode == kShr) {
     if (insn.use_imm) {
       if (!fits_five_bits(insn.imm)) report("pynq-shift", kAcc, dst_);

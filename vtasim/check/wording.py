@@ -54,7 +54,7 @@ _WORDS = {
     "unknown-alu-opcode": (
         "invalid",
         "{this} has an unknown ALU operation",
-        f"use one of {', '.join(AluOp.__members__)}",
+        "use one of {operations}",
     ),
     "unknown-memory": (
         "invalid",
@@ -76,7 +76,8 @@ _WORDS = {
     "pynq-alu": (
         "pynq",
         "{this} changes {place}; the board has no {operation}",
-        "use other ALU operations or a GEMM, or load a bitstream of our RTL",
+        "use other ALU operations or a GEMM, or compile for a design with an extension, such as "
+        "plus, and load a bitstream of our RTL",
     ),
     "pynq-extension": (
         "pynq",
@@ -135,6 +136,7 @@ def explain(program: Program, tokens: Tokens, fault: native.Fault) -> Finding:
         "loadable": ", ".join(
             m.name for m in Memory if m.row.loader is not None and program.config.has(m)
         ),
+        "operations": ", ".join(op.name for op in AluOp if program.config.has(op)),
         "filling": "load it" + (" or reset it with a GEMM" if scratchpad == Memory.ACC else ""),
         "ordering": tokens.ordering(fault.other, fault.instruction) if fix == "{ordering}" else "",
     }

@@ -12,7 +12,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from vtasim.isa import Config, Memory, Unit
+from vtasim.isa import AluOp, Config, Memory, Unit
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.table import COMMAND_QUEUE_DEPTH
 from vtasim.timing import RtlTiming
@@ -42,6 +42,10 @@ def estimate_area(config: Config, bus_bits: int = 64) -> Area:
         round(sum(price * sizes[part] for part, price in _prices()[resource].items()))
         for resource in FITTED
     )
+    for op in AluOp:
+        if op.row.extension in config.extensions:  # No synthesis has priced these.
+            luts += op.row.luts * round(sizes["lanes"])
+            dsps += op.row.dsps * round(sizes["lanes"])
     return Area(luts, flip_flops, dsps, block_rams(config))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vtasim.estimate.area import estimate_area
 from vtasim.estimate.costs import Costs
-from vtasim.isa import Config, Memory, Opcode, Program
+from vtasim.isa import AluOp, Config, Memory, Opcode, Program
 from vtasim.isa.codec import Columns
 from vtasim.isa.extensions import FACTOR_BYTES
 from vtasim.isa.table import DEPTHWISE_TAPS
@@ -88,6 +88,11 @@ def activity_of(program: Program) -> Activity:
         Opcode.SCALE: FACTOR_BYTES * lanes,
     }
     products = {code: int(working[opcode == code.value].sum()) for code in multiplies_in}
+    in_alu = sum(
+        op.row.multiplies * int(steps[column["alu_opcode"] == op.value].sum())
+        for op in AluOp
+        if op.row.multiplies
+    )
     of_two_tensors = int(steps[is_alu & (column["use_imm"] == 0)].sum())
     all_steps, working_steps = int(steps.sum()), int(working.sum())
 
@@ -111,7 +116,7 @@ def activity_of(program: Program) -> Activity:
         accesses[memory.scratchpad] += int(loaded @ (into == memory.value))
     return Activity(
         multiplies=sum(count * multiplies_in[code] for code, count in products.items())
-        + _REQUANTISE_PRODUCTS * lanes * requantised,
+        + lanes * (_REQUANTISE_PRODUCTS * requantised + in_alu),
         lane_operations=lanes * (working_steps + requantised + looked_up),
         accesses={memory: count for memory, count in accesses.items() if count},
         dram_bytes=traffic_of(program),

@@ -20,15 +20,30 @@ using Segments = std::vector<std::pair<uint64_t, WritableBytes>>;
 // Taking the GIL can mean waiting for another thread, so it is done seldom.
 constexpr auto kPollPeriod = std::chrono::milliseconds(50);
 
-std::unique_ptr<Machine> make_machine(const Design& design, const std::string& fastest_allowed,
-                                      bool pynq) {
+const Kernel& kernel_for(const Design& design, const std::string& fastest_allowed) {
   bool reached = false;
   for (const Kernel* kernel : available_kernels()) {
     reached |= kernel->name == fastest_allowed;
-    if (reached && kernel->handles(design.batch, design.block))
-      return pynq ? make_pynq_machine(design, *kernel) : std::make_unique<Machine>(design, *kernel);
+    if (reached && kernel->handles(design.batch, design.block)) return *kernel;
   }
   throw nb::value_error("no such kernel");
+}
+
+// `meaning(opcode, values, operands)` takes and gives int32 values as bytes.
+std::unique_ptr<Machine> make_machine(const Design& design, const std::string& fastest_allowed,
+                                      bool pynq, nb::callable meaning) {
+  const Kernel& kernel = kernel_for(design, fastest_allowed);
+  auto machine =
+      pynq ? make_pynq_machine(design, kernel) : std::make_unique<Machine>(design, kernel);
+  machine->meaning = [meaning](uint32_t opcode, auto& values, auto& operands) {
+    nb::gil_scoped_acquire acquired;
+    const size_t size = values.size() * sizeof(int32_t);
+    const auto results = nb::cast<nb::bytes>(
+        meaning(opcode, nb::bytes(values.data(), size), nb::bytes(operands.data(), size)));
+    if (results.size() != size) throw nb::value_error("not a result for each value");
+    std::memcpy(values.data(), results.data(), size);
+  };
+  return machine;
 }
 
 // Arrays under the addresses that a program assumes. It keeps them alive.

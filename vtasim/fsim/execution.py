@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from vtasim._native import design
 from vtasim._native import fsim as native
 from vtasim.errors import DeviceError, ProgramError
-from vtasim.isa import Config, Program, Unit
+from vtasim.isa import AluOp, Config, Program, Unit
+from vtasim.isa.alu import compute
 from vtasim.isa.disassembler import describe
 from vtasim.isa.stopping import raise_if_stopped
 from vtasim.isa.table import COUNTERS
@@ -51,10 +55,16 @@ def make_machine(config: Config, kernel: str | None, quirks: str | None) -> nati
         raise DeviceError(
             f"this CPU has no fsim kernel {name!r}{source}; use one of {', '.join(kernels())}"
         )
+    meaning = functools.partial(_by_meaning, config.block)
     try:
-        return native.make_machine(design(config), name, quirks is not None)
+        return native.make_machine(design(config), name, quirks is not None, meaning)
     except MemoryError:
         raise DeviceError(f"the host has no room for the scratchpads of {config.name}") from None
+
+
+def _by_meaning(block: int, opcode: int, values: bytes, operands: bytes) -> bytes:
+    a, b = (np.frombuffer(each, np.int32).reshape(-1, block) for each in (values, operands))
+    return compute(AluOp(opcode), a, b).tobytes()
 
 
 def map_memory(segments: Sequence[tuple[int, Bytes]]) -> native.MappedMemory:

@@ -19,14 +19,16 @@ from vtasim.isa.disassembler import FLAGS, FORMATS, OPERANDS, used_bits
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.image import MAX_IMAGE_BYTES, Image
 from vtasim.isa.program import MAX_INSTRUCTIONS, Buffer, Program
-from vtasim.isa.table import COUNTERS, Memory, Opcode
+from vtasim.isa.table import COUNTERS, AluOp, Memory, Opcode
 from vtasim.isa.tensor import Tensor
 
 _LONGEST_NUMBER = 200  # Characters: room for all 128 bits, written in binary.
 _BYTE_ORDER_MARK = "\ufeff"
 _COMMENT = re.compile("#|;|//")
 _OPCODES = {opcode.name.lower(): opcode for opcode in Opcode}
-_OPERAND_NAMES = {code: dict(choices.__members__) for code, (_, choices) in OPERANDS.items()}
+_OPERAND_NAMES: dict[Opcode, dict[str, Memory | AluOp]] = {
+    code: dict(choices.__members__) for code, (_, choices) in OPERANDS.items()
+}
 #: How many different `name=value` words of one opcode are remembered.
 _WORDS_KEPT = 1 << 12
 _NAME = re.compile("[A-Za-z_]")
@@ -210,7 +212,7 @@ class _Assembler:
         if opcode in OPERANDS:
             name, choices = OPERANDS[opcode][0], _OPERAND_NAMES[opcode]
             if words and (choice := choices.get(words[0].upper())) is not None:
-                if isinstance(choice, Memory) and not config.has(choice):
+                if not config.has(choice):
                     raise lacks_extension(config, choice.name, choice.row.extension)
                 words[0] = f"{name}={int(choice)}"
             elif not any(word.lower().startswith(f"{name}=") for word in words):

@@ -100,6 +100,8 @@ class Builder(AddressSpace):
 
     def alu(self, op: AluOp, micro_ops: range, imm: int | None = None, **fields: int) -> int:
         """Without `imm`, the second operand is the accumulator that `src` names."""
+        if isinstance(op, AluOp) and not self.config.has(op):
+            raise lacks_extension(self.config, op.name, op.row.extension)
         operands = {"alu_opcode": op, "use_imm": imm is not None, "imm": imm or 0}
         return self.instruction(Opcode.ALU, **{**_loops(micro_ops), **operands, **fields})
 

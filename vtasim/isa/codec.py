@@ -9,6 +9,7 @@ import numpy as np
 
 from vtasim.errors import ProgramError
 from vtasim.isa.config import Config
+from vtasim.isa.extensions import lacking
 from vtasim.isa.fields import INSTRUCTION_BYTES, KINDS, WORD_BITS, Field, kinds, layout
 from vtasim.isa.table import EXTRA_FIELDS, Memory, Opcode
 
@@ -87,10 +88,7 @@ def _pack_fields(fields: Mapping[str, Field], values: Mapping[str, int], what: s
 
 
 def lacks_extension(config: Config, what: str, extension: str | None) -> ProgramError:
-    return ProgramError(
-        f"{what} needs the extension {extension}, which {config.name} lacks; "
-        f"add +{extension} to the design's name, or use plus"
-    )
+    return ProgramError(lacking(config.name, what, extension))
 
 
 def _require_extensions(config: Config, opcodes: Iterable[int], fields: Iterable[str]) -> None:

@@ -16,7 +16,7 @@ from vtasim.files import NOT_UTF8, PathLike, read_bytes
 from vtasim.isa.extensions import canonical
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, layout
 from vtasim.isa.foreign_keys import FIXED_KEYS, PASSIVE_KEYS
-from vtasim.isa.table import EXTENSIONS, Memory, Opcode
+from vtasim.isa.table import PLUS_EXTENSIONS, AluOp, Memory, Opcode
 
 #: TVM's own. A fork may have any other.
 TVM_TARGETS = ("sim", "tsim", "pynq", "ultra96", "zcu104", "de10nano", "intelfocl")
@@ -125,8 +125,8 @@ class Config:
         """The same sizes with these extensions, and no others."""
         return dataclasses.replace(self, extensions=extensions)
 
-    def has(self, code: Memory | Opcode) -> bool:
-        """Whether a program for this design may use the memory type or the opcode."""
+    def has(self, code: Memory | Opcode | AluOp) -> bool:
+        """Whether a program for this design may use the memory type, opcode or ALU operation."""
         return code.row.extension is None or code.row.extension in self.extensions
 
     @property
@@ -199,7 +199,7 @@ class Config:
         """From a design's name or the path of a `vta_config.json`."""
         if not os.path.exists(source):
             name = str(source).strip().lower()
-            if name in (_PLUS, _DEFAULT) or _NAME.fullmatch(name):
+            if name.partition("+")[0] in (_PLUS, _DEFAULT) or _NAME.fullmatch(name):
                 return cls.from_name(str(source))
             raise ConfigError(
                 f"{str(source)!r} is neither a file nor a design's name, "
@@ -214,11 +214,12 @@ class Config:
     def from_name(cls, name: str) -> Config:
         """From `1x16_i8w8a32_15_15_18_17`, with or without a target such as `pynq_` in front.
 
-        Extensions follow, each after a `+`. `plus` is the design `default` with them all.
+        Extensions follow, each after a `+`. `plus` is the design `default` with its six.
         """
-        if (word := name.strip().lower()) in (_PLUS, _DEFAULT):
-            return cls(extensions=EXTENSIONS if word == _PLUS else ())
-        found = _NAME.fullmatch(word)
+        word = name.strip().lower()
+        found, (first, *others) = _NAME.fullmatch(word), word.split("+")
+        if first in (_PLUS, _DEFAULT) and not found:
+            return cls(extensions=(*(PLUS_EXTENSIONS if first == _PLUS else ()), *others))
         if not found:
             raise ConfigError(f"{name!r} is not a design's name, such as {cls().name}")
         target, *digits, extensions = found.groups()

@@ -164,8 +164,8 @@ def _parts(config: Config, opcode: Opcode, fields: dict[str, Column]) -> Iterato
     """For each field in turn, its word in each instruction, after a space, or else nothing."""
     if opcode in OPERANDS:
         operand, choices = OPERANDS[opcode]
-        usable = (c for c in choices if isinstance(c, AluOp) or config.has(Memory(c)))
-        names = {int(choice): f" {choice.name}" for choice in usable}
+        codes: list[Memory | AluOp] = [*choices.__members__.values()]
+        names = {int(code): f" {code.name}" for code in codes if config.has(code)}
         yield [names.get(value) or f" {operand}={value}" for value in fields.pop(operand).tolist()]
     for name in [*(n for n in fields if n not in FLAGS), *(n for n in FLAGS if n in fields)]:
         shown = (fields[name] != 0) | (name in _ALWAYS_SHOWN)

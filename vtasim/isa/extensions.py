@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any, Iterable
 import numpy as np
 
 from vtasim.errors import ConfigError, ProgramError
-from vtasim.isa.table import DEPTHWISE_GROUPS, DEPTHWISE_TAPS, EXTENSIONS, RECORD_BYTES
+from vtasim.isa.table import (
+    DEPTHWISE_GROUPS,
+    DEPTHWISE_TAPS,
+    EXTENSIONS,
+    PLUS_EXTENSIONS,
+    RECORD_BYTES,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -27,7 +33,7 @@ RECORD = np.dtype(
 _SPELLINGS = {
     **{name: (name,) for name in EXTENSIONS},
     "requantize": ("requantise",),
-    "plus": EXTENSIONS,
+    "plus": PLUS_EXTENSIONS,
 }
 
 
@@ -41,10 +47,18 @@ def canonical(names: object) -> tuple[str, ...]:
         if spelling not in _SPELLINGS:
             raise ConfigError(
                 f"there is no extension {str(name)[:40]!r}; use {', '.join(EXTENSIONS)}, "
-                "or plus for all of them"
+                f"or plus for the first {len(PLUS_EXTENSIONS)}"
             )
         chosen.update(_SPELLINGS[spelling])
     return tuple(name for name in EXTENSIONS if name in chosen)
+
+
+def lacking(design: str, what: str, extension: str | None) -> str:
+    """The words with which something is refused on a design that lacks its extension."""
+    return (
+        f"{what} needs the extension {extension}, which {design} lacks; "
+        f"add +{extension} to the design's name" + ", or use plus" * (extension in PLUS_EXTENSIONS)
+    )
 
 
 def to_bits(names: Iterable[str]) -> int:

@@ -1,4 +1,7 @@
-"""Writes `table.py` out for C++. After changing a row, run `python -m vtasim.isa.header`."""
+"""Writes `table.py` out for C++. Run `python -m vtasim.isa.header` after changing a row.
+
+A new ALU operation changes nothing here.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,8 @@ from vtasim.isa.extensions import to_bits
 from vtasim.isa.table import EXTRA_FIELDS, STORE_STAGES, AluOp, Memory, Opcode, Unit
 
 PATH = Path(__file__).parents[1] / "_native" / "table.h"
+#: fsim has loops for these, and asks NumPy for the rest.
+_COMPILED = [op for op in sorted(AluOp) if op.row.extension is None]
 
 
 def _constant(name: str) -> str:
@@ -76,12 +81,13 @@ def _field_lists() -> list[str]:
         _macro("unsigned_fields", dict.fromkeys(n for n in every if n not in table.SIGNED_FIELDS)),
         _macro("signed_fields", table.SIGNED_FIELDS),
         _macro("store_stages", stages),
-        _macro("alu_ops", (_constant(op.name) for op in sorted(AluOp))),
+        _macro("alu_ops", (_constant(op.name) for op in _COMPILED)),
     ]
 
 
 def text() -> str:
     sizes = "COMMAND_QUEUE_DEPTH TOKEN_QUEUE_DEPTH RECORD_BYTES DEPTHWISE_TAPS DEPTHWISE_GROUPS"
+    sizes += " ALU_OPCODE_BITS"
     kinds = dict.fromkeys(_constant(f"{opcode.row.kind}_kind") for opcode in Opcode)
     memories = [
         (
@@ -124,7 +130,7 @@ def text() -> str:
         _enum("Unit", Unit, "kUnits, kNoUnit = kUnits", "_unit"),
         _enum("Memory", Memory, "kMemoryTypes, kNoMemory = kMemoryTypes"),
         _enum("Opcode", Opcode, "kOpcodes"),
-        _enum("AluOp", AluOp, "kAluOps"),
+        _enum("AluOp", _COMPILED, "kCompiledAluOps"),
         f"enum Counter : uint8_t {{ {', '.join(map(_constant, table.COUNTERS))}, kNoCounter }};",
         f"enum Kind : uint8_t {{ {', '.join(kinds)} }};",
         *_rows(
@@ -137,11 +143,6 @@ def text() -> str:
             "Opcode",
             "Kind kind; Unit unit; Counter counter; Memory src, wgt; uint8_t src_span, extension;",
             opcodes,
-        ),
-        *_rows(
-            "Alu",
-            "uint8_t slots, immediate_slots; bool published;",
-            (op.row for op in sorted(AluOp)),
         ),
         "",
         *_field_lists(),

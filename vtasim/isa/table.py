@@ -2,23 +2,29 @@
 
 The codec, assembler and counters read these rows. `header.py` writes them out for the checker, the
 token pass, the timing model and fsim, `tsim/packages.py` for the RTL, and a test for the manual.
+The ALU's rows reach C++ at run time, so a new one needs no other edit: see docs/extending.md.
 """
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 from typing import Any, Callable, NamedTuple, Protocol
+
+import numpy as np
+
+from vtasim.errors import ConfigError
 
 COMMAND_QUEUE_DEPTH = 512
 TOKEN_QUEUE_DEPTH = 1024
 
-#: The extensions' names, in the order of their bits in the hardware's registers.
-#: docs/extensions.md says what each means.
-EXTENSIONS = ("requantise", "lookup", "depthwise", "scale", "fresh", "pad")
+#: The extensions of the design `plus`. docs/extensions.md says what each means.
+PLUS_EXTENSIONS = ("requantise", "lookup", "depthwise", "scale", "fresh", "pad")
 #: The bytes of one channel's record in REQUANT.
 RECORD_BYTES = 16
 #: A DEPTHWISE step reads this many inputs, and divides their channels into this many groups.
 DEPTHWISE_TAPS, DEPTHWISE_GROUPS = 3, 4
+ALU_OPCODE_BITS = 3
 #: The names of a run's counters, in the reference simulator's order.
 COUNTERS = (
     "inp_load_nbytes",
@@ -129,12 +135,39 @@ class Opcode(_Coded):
     SCALE = 6, _PRODUCT._replace(extension="scale")
 
 
+_OWN_NAME = "the row's own name"
+_MOST_SLOTS = 255
+
+
 class AluRow(NamedTuple):
+    #: The new accumulators from the old ones and the operands, which are int64 `[rows, lanes]`.
+    meaning: Callable[[Any, Any], Any]
     #: Our RTL's cycles for a step on two tensors, and for one with an immediate.
     slots: int = 2
     immediate_slots: int = 1
+    #: Whether steps into one accumulator give the same result in any order.
+    reduces: bool = False
+    #: Whether a result depends on other lanes of its row, which are the arrays' last axis.
+    mixes_lanes: bool = False
+    #: The products of two bytes that a lane makes in a step, for the estimate of energy.
+    multiplies: int = 0
+    #: What it adds to each lane, for the estimate of area. By default, a LUT for each bit.
+    luts: int = 32
+    dsps: int = 0
+    #: None if every design has it. fsim then has loops for it, and the area's prices include it.
+    extension: str | None = _OWN_NAME
     #: Whether the published bitstream has it.
     published: bool = False
+    #: How a kernel's listing shows it, if not by its name.
+    symbol: str = ""
+
+
+def _shift_right(values: Any, amounts: Any) -> Any:
+    return np.where(amounts < 0, values << abs(amounts), values >> abs(amounts))
+
+
+def _published(meaning: Callable[[Any, Any], Any], **more: Any) -> AluRow:
+    return AluRow(meaning, extension=None, published=True, **more)
 
 
 class AluOp(_Coded):
@@ -142,11 +175,43 @@ class AluOp(_Coded):
 
     row: AluRow
 
-    MIN = 0, AluRow(published=True)
-    MAX = 1, AluRow(published=True)
-    ADD = 2, AluRow(published=True)
-    SHR = 3, AluRow(published=True)
-    MUL = 4, AluRow(slots=5, immediate_slots=5)
+    MIN = 0, _published(np.minimum, reduces=True)
+    MAX = 1, _published(np.maximum, reduces=True)
+    ADD = 2, _published(np.add, reduces=True, symbol="+")
+    SHR = 3, _published(_shift_right, symbol=">>")
+    MUL = 4, AluRow(np.multiply, 5, 5, reduces=True, multiplies=12, extension=None, symbol="*")
+
+
+def _flaw(name: str, op: AluOp) -> str | None:
+    row = op.row
+    if name != op.name or op not in range(1 << ALU_OPCODE_BITS):
+        return f"give it an opcode of its own, below {1 << ALU_OPCODE_BITS}"
+    if not isinstance(row, AluRow) or not callable(row.meaning):
+        return f"write {name} = {op:d}, AluRow(lambda a, b: ...), with its meaning in NumPy"
+    for field in ("slots", "immediate_slots", "multiplies", "luts", "dsps"):
+        value, is_cycles = getattr(row, field), field.endswith("slots")
+        if type(value) is not int or value < is_cycles or (is_cycles and value > _MOST_SLOTS):
+            allowed = f"1 to {_MOST_SLOTS}" if is_cycles else "0 up"
+            return f"make its {field} a whole number from {allowed}"
+    if row.extension is None:
+        return None if op <= AluOp.MUL else "leave out extension=None, since designs may lack it"
+    extension = name.lower() if row.extension == _OWN_NAME else str(row.extension)
+    if extension in (*PLUS_EXTENSIONS, "plus", "none") or not re.fullmatch("[a-z0-9_]+", extension):
+        return f'{extension!r} cannot name its extension; give it an extension="..." in a-z and _'
+    return "leave out published=True, since the bitstream lacks it" if row.published else None
+
+
+def _extensions_of_rows() -> list[str]:
+    for name, op in AluOp.__members__.items():
+        if flaw := _flaw(name, op):
+            raise ConfigError(f"the row of {name} in {__file__} is wrong: {flaw}")
+        if op.row.extension == _OWN_NAME:
+            op.row = op.row._replace(extension=name.lower())
+    return [op.row.extension for op in sorted(AluOp) if op.row.extension]
+
+
+#: Every extension, in the order of their bits in the hardware's registers.
+EXTENSIONS = tuple(dict.fromkeys([*PLUS_EXTENSIONS, *_extensions_of_rows()]))
 
 
 class Stage(NamedTuple):
@@ -243,7 +308,7 @@ def formats(config: Design, extensions: tuple[str, ...]) -> dict[str, dict[str, 
             **loops,
             "src_factor_out": inp if old else acc,
             "src_factor_in": inp if old else acc,
-            "alu_opcode": 2 if old else 3,
+            "alu_opcode": 2 if old else ALU_OPCODE_BITS,
             "use_imm": 1,
             "imm": 16,
         },

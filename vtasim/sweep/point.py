@@ -14,7 +14,7 @@ from vtasim.graph import LayerProfile
 from vtasim.graph.profiling.host_work import HostWork
 from vtasim.graph.profiling.layers import total_energy
 from vtasim.isa import Config, Memory
-from vtasim.isa.table import EXTENSIONS
+from vtasim.isa.table import PLUS_EXTENSIONS
 from vtasim.timing import PynqTiming, RtlTiming, state_timing
 from vtasim.timing.accounting import utilisation
 
@@ -84,7 +84,7 @@ class Point:
     @property
     def short_name(self) -> str:
         """The design's name as `--config` takes it, with `+plus` for all the extensions."""
-        return self.design.replace("+".join(EXTENSIONS), "plus")
+        return self.design.replace("+".join(PLUS_EXTENSIONS), "plus")
 
     def comparable(self, total: float | None) -> float:
         """A network is the same work on any design. Single layers take the design's batch."""

@@ -155,7 +155,7 @@ class Rtl {
     const int64_t varied = insn.alu_opcode == kMul ? rtl_.alu_multiply_step
                            : insn.use_imm          ? rtl_.alu_immediate_step
                                                    : rtl_.alu_tensor_step;
-    return varied ? varied : slots_per_step(insn);
+    return varied ? varied : slots_per_step(code_.design, insn);
   }
 
   void load(int unit, const Instruction& insn, int64_t now) {

@@ -69,20 +69,22 @@ def _package(name: str, about: str, sections: Iterable[list[str]]) -> str:
     return f"{header}\npackage {name};\n{body}\nendpackage\n"
 
 
-def _alu_rows() -> list[str]:
-    """For each ALU opcode, whether there is one, and its cycles for a step."""
-    for op in AluOp:
+def _alu_rows(config: Config) -> list[str]:
+    """For each ALU opcode, whether the design has it, its cycles for a step, and its extension."""
+    for op in filter(config.has, AluOp):
         if not (2 <= op.row.slots <= _MOST_SLOTS and 1 <= op.row.immediate_slots <= _MOST_SLOTS):
             raise ConfigError(
                 f"the RTL cannot give {op.name} those cycles; in vtasim/isa/table.py, make its "
                 f"slots 2 to {_MOST_SLOTS} and its immediate_slots 1 to {_MOST_SLOTS}"
             )
-    rows = {op.value: op.row for op in AluOp}
+    rows = {op.value: op.row for op in AluOp if config.has(op)}
     lines = [f"localparam logic [7:0] AluKnown = 8'h{sum(1 << code for code in rows):x};"]
     for name in ("slots", "immediate_slots"):
         digits = "".join(f"{getattr(rows.get(code), name, 1):x}" for code in reversed(range(8)))
         lines.append(f"localparam logic [7:0][3:0] Alu{_camel(name)} = 32'h{digits};")
-    return lines
+    bits = len(EXTENSIONS)
+    needs = sum(to_bits([r.extension]) << code * bits for code, r in rows.items() if r.extension)
+    return [*lines, f"localparam logic [7:0][{bits - 1}:0] AluNeeds = {8 * bits}'h{needs:x};"]
 
 
 def _extensions(config: Config) -> list[str]:
@@ -119,7 +121,7 @@ def _isa_package(config: Config) -> str:
         _codes("Op", Opcode, 3),
         _codes("Mem", Memory, 3),
         _codes("Alu", AluOp, 3),
-        _alu_rows(),
+        _alu_rows(config),
         _extensions(config),
         _integers(positions),
         [f"localparam bit StoresHaveType = 1'b{memory_type.maximum >= Memory.OUT:d};"],

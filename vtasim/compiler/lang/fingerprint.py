@@ -12,12 +12,13 @@ from collections.abc import Iterator
 
 from vtasim.compiler.errors import KernelError
 from vtasim.compiler.lang.definition import Kernel, forget_lowered
-from vtasim.compiler.lang.ir import Trace
+from vtasim.compiler.lang.ir import Alu, Trace
 from vtasim.compiler.lang.printing import format_trace
 from vtasim.compiler.lang.tracer import trace
 from vtasim.compiler.operator import Operator
 from vtasim.errors import VtaError
 from vtasim.isa import Config
+from vtasim.isa.alu import digest
 
 _DIGITS = 16
 #: The fingerprint on a design that the kernel cannot be traced for.
@@ -69,6 +70,8 @@ def _facts(traced: Trace) -> Iterator[str]:
     for loop, _ in traced.loops:
         yield str([len(unit) for unit in loop.units])
     for statement, _ in traced.sites():
+        if isinstance(statement, Alu) and statement.op.row.extension:
+            yield digest(statement.op)
         for ref in statement.refs:
             spans = [(span.first, span.last) for span in ref.spans]
             yield f"{[*map(str, ref.tile.dims)]} {ref.tile.pinned} {spans}"

@@ -28,6 +28,7 @@ from vtasim.compiler.lang.ir import (
     Trace,
 )
 from vtasim.isa import AluOp, Memory, Opcode
+from vtasim.isa.alu import compute
 from vtasim.isa.extensions import RECORD
 from vtasim.isa.table import DEPTHWISE_GROUPS, DEPTHWISE_TAPS
 from vtasim.isa.terms import unlabelled
@@ -35,11 +36,6 @@ from vtasim.isa.terms import unlabelled
 Values = NDArray[Any]
 #: Tiles are as large as they can be while no operand has more values than this.
 _MOST_VALUES = 1 << 23
-_REDUCTIONS: dict[AluOp, np.ufunc] = {
-    AluOp.ADD: np.add,
-    AluOp.MAX: np.maximum,
-    AluOp.MIN: np.minimum,
-}
 _SHIFTS = range(-16, 16)
 #: A 32-bit sum times a 24-bit multiplier is under half of two to this power.
 _EVERYTHING_ROUNDS_TO_ZERO = 57
@@ -210,18 +206,19 @@ class _Machine:
         operand: Any = statement.operand
         if isinstance(operand, Ref):
             operand = self.lined_up(operand, reduced + statement.target.spans)
-        if statement.op == AluOp.SHR:
-            if np.min(operand) not in _SHIFTS or np.max(operand) not in _SHIFTS:
-                raise KernelError(
-                    "a shift amount here is not from -16 to 15; declare its tensor `within` that",
-                    statement.line,
-                )
-            target[...] = np.where(operand < 0, target << abs(operand), target >> abs(operand))
+        op, meaning = statement.op, statement.op.row.meaning
+        if op == AluOp.SHR and (np.min(operand) not in _SHIFTS or np.max(operand) not in _SHIFTS):
+            raise KernelError(
+                "a shift amount here is not from -16 to 15; declare its tensor `within` that",
+                statement.line,
+            )
+        if op.row.extension is None and isinstance(meaning, np.ufunc):  # NumPy has quicker ways.
+            if reduced:
+                operand = meaning.reduce(operand, tuple(range(len(reduced))), np.int32)
+            meaning(target, operand, out=target)
             return
-        combine = _REDUCTIONS[statement.op]
-        if reduced:
-            operand = combine.reduce(operand, tuple(range(len(reduced))), np.int32)
-        combine(target, operand, out=target)
+        for step in np.ndindex(np.shape(operand)[: len(reduced)]):
+            target[...] = compute(op, target, operand[step] if reduced else operand)
 
     def multiply(self, product: Product) -> None:
         taps = [] if product.taps is None else [product.taps]

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 import numpy as np
 
 from vtasim.compiler.lang.indices import Cover, Index
-from vtasim.compiler.lang.ir import Array, Load, Pad, Product, Ref, Store, Trace
+from vtasim.compiler.lang.ir import Alu, Array, Load, Pad, Product, Ref, Store, Trace
 from vtasim.isa import Memory, Opcode
 
 
@@ -38,6 +38,8 @@ def is_pointwise(trace: Trace, inputs: Container[str]) -> bool:
                 is_alike &= _spelt(indices) == place
             case Product():
                 is_alike = statement.opcode == Opcode.GEMM
+            case Alu(op=op):
+                is_alike = not op.row.mixes_lanes
             case Store():
                 is_alike = statement is store
             case _:

@@ -19,14 +19,13 @@ from vtasim.compiler.lang.ir import (
     Store,
     Trace,
 )
-from vtasim.isa import AluOp, Opcode
+from vtasim.isa import Opcode
 
 _PRODUCTS = {
     Opcode.GEMM: "{} @ {}.T",
     Opcode.SCALE: "{} * {}",
     Opcode.DEPTHWISE: "{}.depthwise({})",
 }
-_UPDATES = {AluOp.ADD: "+=", AluOp.SHR: ">>=", AluOp.MAX: "max=", AluOp.MIN: "min="}
 
 
 def format_trace(trace: Trace) -> str:
@@ -59,7 +58,7 @@ def format_statement(statement: Statement) -> str:
         case Assign(source=original):
             return made(_ref(original))
         case Alu(op=op, operand=operand):
-            return f"{target} {_UPDATES[op]} {_operand(operand)}"
+            return f"{target} {op.row.symbol or op.name.lower()}= {_operand(operand)}"
         case Product(inp=inp, wgt=wgt, opcode=opcode):
             return f"{target} += {_PRODUCTS[opcode].format(_ref(inp), _ref(wgt))}"
         case Pad(span=span, extent=extent, value=value):

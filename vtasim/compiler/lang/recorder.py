@@ -28,7 +28,10 @@ from vtasim.compiler.lang.ir import (
     spans_of,
 )
 from vtasim.compiler.schedule import KNOB_NAME
-from vtasim.isa import Config, Memory, Tensor
+from vtasim.isa import AluOp, Config, Memory, Tensor
+from vtasim.isa.alu import require_sound
+from vtasim.isa.extensions import lacking
+from vtasim.isa.fields import layout
 
 #: A kernel with more has almost surely used a Python loop where it meant `k.loop`.
 MAX_STATEMENTS = 20_000
@@ -67,10 +70,25 @@ class Recorder:
     def require(self, extension: str, what: str) -> None:
         config = self.trace.config
         if extension not in config.extensions:
+            raise KernelError(lacking(config.name, what, extension))
+
+    def operation(self, op: AluOp | str) -> AluOp:
+        """The row of this name, if the design can run it."""
+        config = self.trace.config
+        found = AluOp.__members__.get(op.upper()) if isinstance(op, str) else op
+        if not isinstance(found, AluOp):
             raise KernelError(
-                f"{what} needs the extension {extension}, which {config.name} lacks; "
-                f"add +{extension} to the design's name, or use plus"
+                f"the ALU has no operation {op!r}; use one of {', '.join(AluOp.__members__)}, "
+                "or add a row to vtasim/isa/table.py"
             )
+        if found.row.extension:
+            self.require(found.row.extension, found.name)
+            require_sound(found)
+        if found > layout(config)["alu"]["alu_opcode"].maximum:
+            raise KernelError(
+                f"HW_VER {config.hw_ver} has no room for {found.name}'s opcode; use HW_VER 0.0.2"
+            )
+        return found
 
     def unique(self, stem: str) -> str:
         self._names[stem] += 1

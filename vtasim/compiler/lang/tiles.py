@@ -16,8 +16,14 @@ from vtasim.isa.table import DEPTHWISE_TAPS
 
 #: The published bitstream reads a shift amount as five signed bits.
 MAX_SHIFT = 15
+_COMMUTING = (AluOp.MIN, AluOp.MAX, AluOp.ADD, AluOp.MUL)
 _IMMEDIATES = range(-(1 << 15), 1 << 15)
 _INT8_LIMIT, _FACTOR_LIMIT = 1 << 7, 1 << 23
+_ONLY_LOADED = (
+    "VTA multiplies inputs by transposed weights, and both come from memory; write "
+    "k.inp(...) @ k.wgt(...).T, with the second tensor from k.weights. A computed tile must first "
+    "be stored, by a kernel of its own"
+)
 
 
 class _Traced:
@@ -34,6 +40,13 @@ class _Traced:
         return bool(self)  # `if tile == 0` would otherwise be false in silence.
 
     __hash__ = object.__hash__
+
+    @property
+    def T(self) -> Transposed:
+        raise KernelError(_ONLY_LOADED)
+
+    def __matmul__(self, weights: Transposed) -> Products:
+        raise KernelError(_ONLY_LOADED)
 
 
 class WeightTile(_Traced):
@@ -54,9 +67,7 @@ class InputTile(_Traced):
 
     def __matmul__(self, weights: Transposed) -> Products:
         if not isinstance(weights, Transposed):
-            raise KernelError(
-                "VTA multiplies inputs by transposed weights; write k.inp(...) @ k.wgt(...).T"
-            )
+            raise KernelError(_ONLY_LOADED)
         return Products(self._multipliable(), weights.ref)
 
     def __mul__(self, scale: int | WeightTile) -> Products | AccTile:
@@ -68,6 +79,10 @@ class InputTile(_Traced):
         if isinstance(scale, WeightTile):
             recorder.require("scale", "a product by channel")
             return Products(self._multipliable(), scale._ref, Opcode.SCALE)
+        if isinstance(scale, _Traced):
+            raise KernelError(
+                "only the ALU multiplies value by value; bring both tiles in with k.acc(...)"
+            )
         limit = _FACTOR_LIMIT if "scale" in config.extensions else _INT8_LIMIT
         scale = whole_number("an input tile's scale", scale, -limit, limit - 1)
         if self._ref.tile.memory == Memory.ACC:  # It comes from an inlined kernel.
@@ -144,7 +159,7 @@ class AccTile(_Traced):
     """int32 vectors in the accumulator, with an axis for each of its spans.
 
     Arithmetic wraps at 32 bits. Operands line up by span. One that lacks a span is repeated along
-    it. `+=`, `maximise` and `minimise` also reduce over the spans that only the operand has.
+    it. `+=`, `*=`, `maximise` and `minimise` also reduce over the spans that only the operand has.
     """
 
     def copy(self, buffers: Choice | None = None) -> AccTile:
@@ -169,7 +184,13 @@ class AccTile(_Traced):
                 f"the ALU takes accumulator tiles and whole numbers, not {type(other).__name__}; "
                 "bring a tensor's slice in with k.acc(...)"
             )
-        recorder.add(Alu(current_line(), self._writable(), op, operand))
+        step = Alu(current_line(), self._writable(), op, operand)
+        if not op.row.reduces and step.reduced_spans():
+            raise KernelError(
+                f"the operand has a span that this tile lacks, and {op.name} cannot reduce over "
+                "it, as the order of its steps matters; give this tile that span"
+            )
+        recorder.add(step)
         return self
 
     def _writable(self) -> Ref:
@@ -178,13 +199,26 @@ class AccTile(_Traced):
         return self._ref
 
     def _combined(self, op: AluOp, other: AccTile | int) -> AccTile:
-        """`op` must not mind the order of its operands."""
         if not isinstance(other, AccTile):
             return self.copy()._update(op, other)
         ours, theirs = self._ref.spans, other._ref.spans
-        if set(ours) < set(theirs):
+        if set(ours) < set(theirs) and op in _COMMUTING:
             return other.copy()._update(op, self)
         return self._spread_over(list(dict.fromkeys(ours + theirs)))._update(op, other)
+
+    def apply(self, op: AluOp | str, other: AccTile | int = 0) -> AccTile:
+        """A new tile, by any row of the ALU's table. `op` is the row, or its name."""
+        op = self._recorder.operation(op)
+        if op == AluOp.SHR and not isinstance(other, AccTile):
+            return self.copy().update(op, other)
+        return self._combined(op, other)
+
+    def update(self, op: AluOp | str, other: AccTile | int = 0) -> Self:
+        """As `apply`, in place. A row with `reduces` reduces over spans that only `other` has."""
+        op = self._recorder.operation(op)
+        if op == AluOp.SHR and isinstance(other, numbers.Integral):
+            return self.__ilshift__(-int(other)) if other < 0 else self.__irshift__(int(other))
+        return self._update(op, other)
 
     def __iadd__(self, other: AccTile | Products | int) -> Self:
         if isinstance(other, Products):
@@ -212,8 +246,6 @@ class AccTile(_Traced):
     def __irshift__(self, amount: AccTile | int) -> Self:
         """A tile of amounts must hold values from -16 to 15. Negative ones shift left."""
         if isinstance(amount, AccTile):
-            if not set(amount._ref.spans) <= set(self._ref.spans):
-                raise KernelError("the shift amounts have a span that the shifted tile lacks")
             return self._update(AluOp.SHR, amount)
         return self._shift(amount, direction=1)
 
@@ -231,10 +263,10 @@ class AccTile(_Traced):
     def __lshift__(self, amount: int) -> AccTile:
         return self.copy().__ilshift__(amount)
 
-    def __mul__(self, factor: int) -> AccTile:
-        """By shifts and adds, since the published bitstream's ALU cannot multiply."""
+    def __mul__(self, factor: AccTile | int) -> AccTile:
+        """Value by value. The published bitstream lacks MUL, so a number takes shifts and adds."""
         if isinstance(factor, _Traced):
-            raise KernelError("the ALU cannot multiply two tiles; use k.inp(...) @ k.wgt(...).T")
+            return self.apply(AluOp.MUL, factor)
         bits = f"{whole_number('the factor of an accumulator tile', factor, 1, INT32_MAX):b}"
         result = self.copy()
         *between_ones, trailing = bits.split("1")[1:]
@@ -246,8 +278,13 @@ class AccTile(_Traced):
 
     __rmul__ = __mul__
 
-    def __imul__(self, factor: int) -> NoReturn:
-        raise KernelError("a tile cannot be multiplied in place; write tile * factor, or use <<=")
+    def __imul__(self, factor: AccTile) -> Self:  # type: ignore[misc]
+        if not isinstance(factor, _Traced):
+            raise KernelError(
+                "a tile cannot be multiplied in place by a number; write tile * factor, use <<=, "
+                'or give up the published bitstream with tile.update("mul", factor)'
+            )
+        return self.update(AluOp.MUL, factor)
 
     def requantise(self, records: RecordTile) -> Outgoing:
         """To store: each value plus its bias, times its multiplier, rounded and clamped."""

@@ -142,8 +142,9 @@ inline void Machine::perform(Decoded& instruction, Surroundings& world) {
   if (!design_.has_opcode(insn.opcode))
     fail("has the unknown opcode %u; use 0 to %d, or one of a declared extension", insn.opcode,
          int{kAlu});
-  if (insn.alu_opcode >= kAluOps)
-    fail("has the unknown ALU opcode %u; use 0 to %d", insn.alu_opcode, kAluOps - 1);
+  if (!design_.alu_rows[insn.alu_opcode].known)
+    fail("has the unknown ALU opcode %u; use 0 to %d, or one of a declared extension",
+         insn.alu_opcode, kCompiledAluOps - 1);
   if (insn.opcode == kLoad || insn.opcode == kStore) {
     const bool loads = insn.opcode == kLoad;
     const Transfer& t = instruction.transfer = loads ? checked_load(insn) : checked_store(insn);
@@ -416,7 +417,10 @@ void Machine::run_sweep(Sweep sweep, Watchdog& watchdog) {
   watchdog.spend(instruction.pass->count * lanes_);
 }
 
-void Machine::alu(Decoded& instruction, Watchdog& watchdog) { sweep(instruction, watchdog); }
+void Machine::alu(Decoded& instruction, Watchdog& watchdog) {
+  if (instruction.insn.alu_opcode >= kCompiledAluOps) return alu_by_meaning(instruction.insn);
+  sweep(instruction, watchdog);
+}
 
 void Machine::read(Memory memory, int8_t* to) const {
   const size_t depth = design_.depth[memory], bytes = design_.element_bytes[memory];

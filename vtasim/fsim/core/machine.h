@@ -62,6 +62,10 @@ class Machine {
   Machine(const Design& design, const Kernel& kernel);
   virtual ~Machine() = default;
 
+  // Replaces `values` by their results under an ALU operation that is not compiled in.
+  std::function<void(uint32_t opcode, std::vector<int32_t>& values, std::vector<int32_t>& operands)>
+      meaning;
+
   const Design& design() const { return design_; }
   const Kernel& kernel() const { return kernel_; }
 
@@ -142,6 +146,10 @@ class Machine {
   void store_extended(const Instruction& insn, Transfer& transfer, const Dram& dram);
   void multiply_extended(Decoded& instruction, Watchdog& watchdog);
   void start_afresh(const Instruction& insn, Span<uint32_t> uops, Watchdog& watchdog);
+
+  // In meanings.cpp.
+  void alu_by_meaning(const Instruction& insn);
+  void apply_meaning(uint32_t opcode, const Sweep& sweep);
 
   const uint32_t built_extensions_ = design_.extensions;
   std::unique_ptr<Extensions> extensions_;  // Null on a design that has none.

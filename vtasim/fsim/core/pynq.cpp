@@ -143,7 +143,7 @@ class PynqMachine final : public Machine {
     int32_t* operand = stages_.data() + kOperandStage * lanes_;
     std::fill_n(operand, lanes_, insn.imm);
     pipeline(insn, watchdog, [&](const Indices& at, size_t stage) {
-      if (!kAluRows[insn.alu_opcode].published)
+      if (!design_.alu_rows[insn.alu_opcode].published)
         return void(std::fill_n(out_.data() + at.dst * lanes_, lanes_, kGarbage));
       if (!insn.use_imm) std::copy_n(acc_.data() + at.src * lanes_, lanes_, operand);
       if (op == LaneOp::kShr)

@@ -24,7 +24,7 @@ from vtasim.compiler.lang.ir import (
 from vtasim.compiler.lang.passes.allocate import Allocation, Ring, dim_length
 from vtasim.compiler.lang.passes.tiling import least, most, product, where
 from vtasim.compiler.space import Rates
-from vtasim.isa import Memory, Unit
+from vtasim.isa import AluOp, Memory, Unit
 from vtasim.isa.table import STORE_STAGES
 
 
@@ -104,10 +104,12 @@ class Workload:
             case Product():
                 self.setup = self.setup + self._micro_op_loads(site, statement)
                 return self._stepping(site, 1)
-            case Alu(operand=int()):
-                return self._stepping(site, rates.alu_immediate)
-            case Alu():
-                return self._stepping(site, rates.alu_two_tensor)
+            case Alu(op=op, operand=int()):
+                beyond_add = op.row.immediate_slots - AluOp.ADD.row.immediate_slots
+                return self._stepping(site, rates.alu_immediate + beyond_add)
+            case Alu(op=op):
+                beyond_add = op.row.slots - AluOp.ADD.row.slots
+                return self._stepping(site, rates.alu_two_tensor + beyond_add)
         return None
 
     def _stepping(self, site: Site, per_step: float) -> Work:

@@ -36,11 +36,11 @@ def check(trace: Trace) -> Trace:
                 updates[loop, statement.target.tile].append(statement)
     for (loop, _), statements in updates.items():
         for statement in statements:
-            if _op(statement) == AluOp.SHR or _op(statement) != _op(statements[0]):
+            if not _op(statement).row.reduces or _op(statement) != _op(statements[0]):
                 raise KernelError(
                     f"the result would change with the schedule of the loop at line "
-                    f"{loop.line.number}, which can only sum into this tile, or only maximise or "
-                    "only minimise it; move this line out of that loop",
+                    f"{loop.line.number}, which can only sum into this tile, or only maximise it, "
+                    "or only make one other kind of reduction; move this line out of that loop",
                     statement.line,
                 )
     for statement, loops in sites:
@@ -120,12 +120,18 @@ def _check_reduction(statement: Statement, outside: list[Span], inside: list[Spa
                 statement.line,
             )
     for span in inside:
-        if span not in reduced and _has_knob(span) and _op(statement) == AluOp.ADD:
+        if span not in reduced and _has_knob(span) and _counts_repeats(op := _op(statement)):
+            verb = "adds" if op == AluOp.ADD else f"applies {op.name} to"
             raise KernelError(
-                f"this adds the same values once for each tile of {span.name}, so the result would "
-                "change with the tile's size; move this line out of that loop",
+                f"this {verb} the same values once for each tile of {span.name}, so the result "
+                "would change with the tile's size; move this line out of that loop",
                 statement.line,
             )
+
+
+def _counts_repeats(op: AluOp) -> bool:
+    """An operation that does not reduce is refused in such a loop anyway."""
+    return op.row.reduces and op not in (AluOp.MIN, AluOp.MAX)
 
 
 def _has_knob(span: Span) -> bool:
