@@ -21,6 +21,8 @@ from vtasim.isa import AluOp, Builder, Config, Loaded, alu, execute, header
 from vtasim.isa.assembler import assemble
 from vtasim.isa.disassembler import disassemble
 from vtasim.timing import cycles
+from vtasim.tsim import Tsim
+from vtasim.tsim.sources import export_sources
 
 MINE, BATCHED_MINE = (each.with_extensions("mulhi", "norms") for each in (DEFAULT, BATCHED))
 
@@ -132,6 +134,15 @@ def test_what_lacks_the_row_refuses_it():
     assert "unknown ALU operation" in check(undeclared).findings[0].message
     with pytest.raises(ProgramError, match="unknown ALU opcode 5"):
         execute(Fsim(MINE), undeclared)
+
+
+def test_rtl_that_has_no_line_for_the_row_is_not_built(tmp_path):
+    export_sources(MINE, tmp_path)
+    with (tmp_path / "vta_lane.sv").open("a") as lane:
+        lane.write("// To do: AluMulhi\n")
+    for folder in (None, tmp_path):
+        with pytest.raises(ConfigError, match="add a case for AluMulhi"):
+            Tsim(MINE, rtl=folder)
 
 
 def test_an_edit_to_the_row_changes_the_fingerprint(edit):

@@ -18,7 +18,6 @@ from tests.support.services import until
 from tests.support.verilator import modern_verilator
 from vtasim.errors import ConfigError, FileError
 from vtasim.isa import AluOp, Config, Image
-from vtasim.isa.table import AluRow
 from vtasim.timing import cycles
 from vtasim.tsim import Session, ToolError, Tsim
 from vtasim.tsim.cache import cached
@@ -158,9 +157,9 @@ def test_a_cache_that_cannot_be_written_names_the_setting(image, monkeypatch):
         Tsim()
 
 
-@pytest.mark.parametrize("row", [AluRow(slots=1), AluRow(slots=9), AluRow(immediate_slots=0)])
-def test_cycles_that_the_rtl_cannot_give_an_alu_operation_are_refused(row, monkeypatch):
-    monkeypatch.setattr(AluOp.MUL, "row", row)
+@pytest.mark.parametrize("slots", [{"slots": 1}, {"slots": 9}, {"immediate_slots": 9}])
+def test_cycles_that_the_rtl_cannot_give_an_alu_operation_are_refused(slots, monkeypatch):
+    monkeypatch.setattr(AluOp.MUL, "row", AluOp.MUL.row._replace(**slots))
     with pytest.raises(ConfigError, match="cannot give MUL those cycles"):
         generated(Config())
 

@@ -11,10 +11,17 @@ from vtasim.errors import ConfigError, DeviceError, FileError
 from vtasim.files import PathLike
 from vtasim.isa import Config
 from vtasim.timing.parameters import DIGEST_DIGITS
-from vtasim.tsim.packages import ISA_PACKAGE, design_named_in, generated, is_copy, is_edit_of
-from vtasim.tsim.sources import in_order, read_folder, sources
+from vtasim.tsim.packages import (
+    COMMENT,
+    ISA_PACKAGE,
+    design_named_in,
+    generated,
+    is_copy,
+    is_edit_of,
+    require_operations,
+)
+from vtasim.tsim.sources import as_they_stand, in_order, read_folder
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _OTHER_FILE = re.compile(r'`include\s*"[^"\n]*/[^"\n]*"|\$readmem[bh]')
 
 
@@ -34,8 +41,9 @@ class RtlFolder:
             elif not is_edit_of(files.get(name, ""), text):
                 raise self._outdated(name, design)
         self._require_self_contained()
+        require_operations(design, files)
         #: Each file's text by name, in the order in which a tool must read them.
-        self.files, ours = in_order(files), sources(self.design)
+        self.files, ours = in_order(files), as_they_stand(self.design)
         self.lacking = [name for name in ours if name not in files]
         # An edit has one digest for all designs, since a record names its design anyway.
         own = {name: text for name, text in self.files.items() if text != packages.get(name)}
@@ -56,7 +64,7 @@ class RtlFolder:
     def _require_self_contained(self) -> None:
         """A change to any other file would go unnoticed."""
         for name, text in self._as_read.items():
-            if found := _OTHER_FILE.search(_COMMENT.sub("", text)):
+            if found := _OTHER_FILE.search(COMMENT.sub("", text)):
                 raise FileError(
                     f"{self.path / name} has {found[0]}, and tsim reads only the sources in that "
                     "folder; put the contents in a .svh file there, and include it by its name"

@@ -14,6 +14,7 @@ from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, Fie
 from vtasim.isa.table import EXTENSIONS, EXTRA_FIELDS, TOKEN_FIELDS
 
 ISA_PACKAGE = "vta_isa_pkg.sv"
+COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 _STAMP = "// Keep this line. The checksum of the lines above, as generated: "
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
@@ -152,6 +153,20 @@ def generated(config: Config) -> dict[str, str]:
     """The text of each generated file, by name."""
     require_buildable(config)
     return {ISA_PACKAGE: _isa_package(config), "vta_map_pkg.sv": _map_package()}
+
+
+def require_operations(config: Config, files: Mapping[str, str]) -> None:
+    """A lane gives zero for an operation that it has no line for, so such RTL must not be built."""
+    for op in AluOp:
+        if op.row.extension in config.extensions:
+            name = f"Alu{_camel(op.name)}"
+            texts = (COMMENT.sub("", text) for file, text in files.items() if file != ISA_PACKAGE)
+            if not any(re.search(rf"\b{name}\b", text) for text in texts):
+                raise ConfigError(
+                    f"{config.name} has {op.name}, and this RTL does not; write it out with "
+                    f"`vtasim rtl FOLDER --config {config.name}`, add a case for {name} to "
+                    "vta_lane.sv there, and give --rtl FOLDER; or use fsim"
+                )
 
 
 def design_named_in(text: str) -> Config | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from vtasim.errors import FileError, cause_of
 from vtasim.files import PathLike, read_text, require_regular, require_writable, write_text
 from vtasim.isa import Config
-from vtasim.tsim.packages import generated, is_generated, stamped
+from vtasim.tsim.packages import generated, is_generated, require_operations, stamped
 
 TOP = "vta_top"
 COMPILED = (".sv", ".v")
@@ -21,6 +21,12 @@ RTL_FOLDER = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / 
 
 def sources(config: Config, folder: PathLike | None = None) -> dict[str, str]:
     """Each file's text by name, in the order in which a tool must read them."""
+    require_operations(config, files := as_they_stand(config, folder))
+    return files
+
+
+def as_they_stand(config: Config, folder: PathLike | None = None) -> dict[str, str]:
+    """The `sources`, even if a new operation has yet to be written into them."""
     packages = generated(config)
     return in_order(read_folder(Path(folder or RTL_FOLDER), skipping=packages) | packages)
 
@@ -77,7 +83,7 @@ def export_sources(config: Config, folder: Path) -> list[Path]:
     packages, has_rtl = generated(config), (folder / f"{TOP}.sv").is_file()
     # The packages among vtasim's own sources follow its tables, which may just have changed.
     is_ours = folder.resolve() == RTL_FOLDER.resolve()
-    files = sources(config, folder if has_rtl else None)
+    files = as_they_stand(config, folder if has_rtl else None)
     wanted = ({} if has_rtl else files) | {
         name: text if is_ours else stamped(text) for name, text in packages.items()
     }
