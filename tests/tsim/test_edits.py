@@ -175,7 +175,7 @@ def test_a_folder_that_cannot_be_built(cli, plain, damage, said):
 def test_a_folder_of_another_design_or_other_instructions(cli, plain, monkeypatch):
     flags = ("--backend", "tsim", "--rtl", plain)
     assert f"of {SMALL.name}, not of {DEFAULT.name}" in cli("bench", "conv2d", *flags).err
-    monkeypatch.setattr(AluOp.ADD, "row", AluRow(slots=3))
+    monkeypatch.setattr(AluOp.ADD, "row", AluOp.ADD.row._replace(slots=3))
     assert "another version of vtasim" in cli(*BENCH, "--rtl", plain).err
     assert cli("rtl", plain, "--config", SMALL.name).code == 0
     assert not RtlFolder(plain).digest

@@ -30,6 +30,7 @@ class Rates:
     load_row: float = 0
     store_row: float = 0
     step_overhead: float = 2
+    alu_multiply: float = 5
     alu_immediate: float = 1
     alu_two_tensor: float = 2
 

@@ -13,7 +13,7 @@ def rates_for(timing: Timing) -> Rates:
     profile, usual = load_timing(timing), Rates()
     if isinstance(profile, RtlTiming):
         extra, bus_bytes = profile.latency - RtlTiming().latency, profile.bus_bits // 8
-        immediate, tensor, _ = profile.alu_steps
+        immediate, tensor, multiply = profile.alu_steps
         return dataclasses.replace(
             usual,
             bus_bytes=min(bus_bytes, profile.bandwidth or bus_bytes),
@@ -21,6 +21,7 @@ def rates_for(timing: Timing) -> Rates:
             store_overhead=usual.store_overhead + extra,
             alu_immediate=immediate or usual.alu_immediate,
             alu_two_tensor=tensor or usual.alu_two_tensor,
+            alu_multiply=multiply or usual.alu_multiply,
         )
     beat = max(0.1, profile.read_beat)
     overhead = _RESTART_CYCLES + profile.host_instruction

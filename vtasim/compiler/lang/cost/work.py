@@ -104,6 +104,8 @@ class Workload:
             case Product():
                 self.setup = self.setup + self._micro_op_loads(site, statement)
                 return self._stepping(site, 1)
+            case Alu(op=AluOp.MUL):
+                return self._stepping(site, rates.alu_multiply)
             case Alu(op=op, operand=int()):
                 beyond_add = op.row.immediate_slots - AluOp.ADD.row.immediate_slots
                 return self._stepping(site, rates.alu_immediate + beyond_add)
