@@ -18,7 +18,6 @@ from vtasim.compiler.registry import parse_operator
 from vtasim.errors import DeviceError, ProgramError, TuningError
 from vtasim.fsim import Fsim
 from vtasim.isa import AluOp, execute
-from vtasim.isa.table import AluRow
 from vtasim.schedules import read_log
 from vtasim.timing import RtlTiming, cycles, timing_of
 from vtasim.tsim import Tsim
