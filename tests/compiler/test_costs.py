@@ -8,7 +8,7 @@ import pytest
 from vtasim._native import formulas
 from vtasim.compiler.lang.cost.estimate import estimate_cycles
 from vtasim.compiler.lang.cost.model import CostModel, Grid, hardware_of
-from vtasim.compiler.lang.cost.search import QUICK, search
+from vtasim.compiler.lang.cost.search import QUICK, Search
 from vtasim.compiler.lang.cost.work import Workload
 from vtasim.compiler.lang.definition import shared_trace
 from vtasim.compiler.lang.passes.allocate import Allocation
@@ -62,11 +62,13 @@ def test_formulas_give_what_numpy_does(rows, columns):
 def test_a_schedule_costs_in_a_search_what_it_does_alone(kind, shape, config):
     trace = shared_trace(parse_operator(kind, shape), config)
     model = CostModel(trace)
-    knobs, costs = search(model, config, Rates(), QUICK._replace(best_only=False))
-    schedules = np.array([*knobs.values()])[:, :: len(costs["cycles"]) // 10 + 1].copy()
+    every = Search(model, config, Rates(), QUICK).knobs
+    schedules = every[:, :: every.shape[1] // 10 + 1].copy()
     found = model.evaluate([model.cycles], Grid(hardware_of(config, Rates()), schedules)).ravel()
     for values, cycles in zip(schedules.T.tolist(), found, strict=True):
-        allocation = Allocation(trace, dict(zip(knobs, values, strict=True)), capacities(config))
+        allocation = Allocation(
+            trace, dict(zip(model.knobs, values, strict=True)), capacities(config)
+        )
         alone = estimate_cycles(Workload(allocation, Rates(), config.depth(Memory.UOP)))
         assert cycles == pytest.approx(alone, rel=1e-12)
 
@@ -76,8 +78,5 @@ def test_a_schedule_costs_in_a_search_what_it_does_alone(kind, shape, config):
 @pytest.mark.parametrize(("kind", "shape"), LAYERS)
 def test_no_winner_is_given_up_in_its_rehearsal(kind, shape, config, rates):
     model = CostModel(shared_trace(parse_operator(kind, shape), config))
-    quick, whole = (
-        search(model, config, rates, QUICK._replace(best_only=flag))[1]["cycles"]
-        for flag in (True, False)
-    )
-    assert (quick.argmin(), quick.min()) == (whole.argmin(), whole.min())
+    search = Search(model, config, rates, QUICK)
+    assert search.best() == search.best(margin=np.inf)

@@ -10,7 +10,9 @@ def rehearse(
     spans: int,
     schedules: NDArray[np.float64],
     setups: NDArray[np.float64],
-    best_only: bool,
+    margin: float,
+    limit: float,
+    at_first: bool,
     results: NDArray[np.float64],
     /,
 ) -> None: ...

@@ -164,7 +164,9 @@ class _Task:
         self._template = autotvm.template(setup.operator, setup.config) if job.tvm_knobs else None
         default = setup.operator.default_schedule(setup.config, rates_for(setup.venue.timing))
         self._default = default if self._allows(default) else space.best()
-        self._outcome = outcome = Outcome(name, setup.operator, objective=self._objective)
+        self._outcome = outcome = Outcome(
+            name, setup.operator, objective=self._objective, timing=setup.venue.timing
+        )
         self._tried: set[Schedule] = set()
         #: The records that may yet turn out the best.
         self._rivals: list[Record] = []

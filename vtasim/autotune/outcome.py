@@ -9,6 +9,7 @@ from vtasim.compiler import Operator, Schedule
 from vtasim.display import card, counted
 from vtasim.estimate.objectives import CYCLES, ENERGY
 from vtasim.schedules.records import Record, schedule_of
+from vtasim.timing import Timing
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Outcome:
     why_not_taken: str = field(default="", repr=False)
     learnt_from: list[Record] = field(default_factory=list, repr=False)
     objective: str = CYCLES
+    #: The profile that predicts the job's device.
+    timing: Timing = field(default="rtl", repr=False)
 
     @property
     def schedule(self) -> Schedule | None:

@@ -88,6 +88,10 @@ class Operator(ABC):
         """The schedule that `compile` takes if it is given none."""
         return self.space(config, rates).best()
 
+    def _shortlist(self, config: Config, rates: Rates, count: int) -> list[Schedule]:
+        """At most `count` schedules that may be the best among other layers, likeliest first."""
+        return [self.default_schedule(config, rates)]
+
     @abstractmethod
     def compile(self, config: Config, schedule: Schedule | None = None) -> Program:
         """A program with a buffer for each of `example().inputs`, and one named `output`."""

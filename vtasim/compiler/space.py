@@ -22,6 +22,11 @@ class Rates:
     """What the closed-form cost assumes of the hardware. The defaults describe our RTL."""
 
     bus_bytes: float = 8
+    #: The most bytes in a cycle. A beat of the bus takes a whole number of cycles.
+    bandwidth: float = 64
+    #: A load waits `latency` cycles for each of its bursts, but for this many at once.
+    reads_in_flight: float = 32
+    latency: float = 20
     #: How many times as long as other data weights and outputs take, byte for byte.
     weight_slowdown: float = 1
     store_slowdown: float = 1
@@ -33,6 +38,8 @@ class Rates:
     alu_multiply: float = 5
     alu_immediate: float = 1
     alu_two_tensor: float = 2
+    #: How many cycles take the energy of a byte of traffic, or 0 to choose by time.
+    byte_price: float = 0
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ _WORD_BYTES = 8
 _PRICED_BANK_BYTES = 8192
 #: Requantising multiplies 32 bits by 24, which is this many products of bytes.
 _REQUANTISE_PRODUCTS = 12
+#: Where time or traffic is free, it still breaks ties.
+_MOST_PRICE = 1e4
 
 
 class Energy(NamedTuple):
@@ -67,6 +70,15 @@ def priced(
         clock=cycles * (costs.cycle_pj + flip_flops * costs.flip_flop_cycle_pj),
     )
     return Energy(*(part * _PICOJOULE for part in picojoules))
+
+
+def traffic_price(config: Config, bus_bits: int, costs: Costs) -> float:
+    """How many cycles take as much energy as a byte that is loaded from DRAM."""
+    size = config.element_bytes(Memory.INP)
+    load = Activity(0, 0, {Memory.INP: 1}, size)
+    byte, cycle = (priced(load, *both, config, bus_bits, costs).joules for both in ((1, 0), (0, 1)))
+    price = byte / size / cycle if cycle else math.inf
+    return min(max(price, 1 / _MOST_PRICE), _MOST_PRICE)
 
 
 def _access_pj(config: Config, memory: Memory, costs: Costs) -> float:

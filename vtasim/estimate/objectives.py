@@ -8,6 +8,8 @@ from vtasim.errors import ConfigError
 CYCLES, ENERGY = OBJECTIVES = "cycles", "energy"
 #: Times within this share of the least are a tie, which goes to the one with the least traffic.
 TIE = 0.005
+#: Traffic within this many times the least counts as the same, since so little is worth no time.
+SAME_TRAFFIC = 1.02
 
 T = TypeVar("T")
 
@@ -18,6 +20,16 @@ class Spending(NamedTuple):
     time: float
     dram_bytes: float
     joules: float
+
+
+def total(parts: Iterable[tuple[Spending, int]]) -> Spending:
+    """Each part comes with how often it is spent."""
+    scaled = ([times * amount for amount in spent] for spent, times in parts)
+    return Spending(*map(sum, zip((0, 0, 0), *scaled, strict=True)))
+
+
+def is_no_worse(one: Spending, other: Spending, objective: str) -> bool:
+    return one.joules <= other.joules if objective == ENERGY else one.time <= other.time
 
 
 def checked_objective(name: str) -> str:
@@ -32,5 +44,7 @@ def best_of(candidates: Iterable[T], spending: Callable[[T], Spending], objectiv
     if objective == ENERGY:
         return min(priced, key=lambda pair: (pair[0].joules, pair[0].time))[1]
     limit = (1 + TIE) * min(spent.time for spent, _ in priced)
-    tied = (pair for pair in priced if pair[0].time <= limit)
-    return min(tied, key=lambda pair: (pair[0].dram_bytes, pair[0].time))[1]
+    tied = [pair for pair in priced if pair[0].time <= limit]
+    most_bytes = SAME_TRAFFIC * min(spent.dram_bytes for spent, _ in tied)
+    thrifty = (pair for pair in tied if pair[0].dram_bytes <= most_bytes)
+    return min(thrifty, key=lambda pair: (pair[0].time, pair[0].dram_bytes))[1]

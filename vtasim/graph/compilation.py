@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 from vtasim.data.signature import Feed, Input, checked, fitted, named_arrays, with_dims
 from vtasim.errors import InputError
+from vtasim.estimate import Costs
+from vtasim.estimate.objectives import CYCLES
 from vtasim.graph.accuracy.comparison import TOLERANCE, Comparison, Moments, Yardstick
 from vtasim.graph.accuracy.digests import Digests, digest
 from vtasim.graph.accuracy.judged import batch_size, by_sample, choices, quiet_samples
@@ -24,7 +26,7 @@ from vtasim.graph.errors import AccuracyError, AccuracyWarning
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Names, Product, Scan
 from vtasim.graph.model import CompiledModel, Original, listed
-from vtasim.graph.plan.state import Choices
+from vtasim.graph.plan.choices import Choices, fresh_choices
 from vtasim.graph.quantise.job import Job, can_keep_integers, require_mode
 from vtasim.graph.quantise.passes import calibrated, quantised
 from vtasim.graph.reference import interpreter
@@ -32,8 +34,9 @@ from vtasim.graph.runtime.session import Session
 from vtasim.isa import Config
 from vtasim.parallel.cores import worker_count
 from vtasim.parallel.threads import in_threads
-from vtasim.schedules import Record, best_schedule
-from vtasim.timing import Timing, cycles
+from vtasim.schedules import Record
+from vtasim.schedules.aim import Aim
+from vtasim.timing import Timing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -67,6 +70,8 @@ def compile_model(
     dims: Mapping[str, int] | None = None,
     timing: Timing = "rtl",
     records: Iterable[Record] = (),
+    objective: str = CYCLES,
+    costs: Costs | None = None,
     precision: str = "auto",
     pins: Mapping[str, str] | None = None,
     tolerance: float | None = None,
@@ -75,8 +80,9 @@ def compile_model(
     """Import an ONNX model, quantise it on the `calibration` inputs, and compile its layers.
 
     `dims`, then the first calibration input, give sizes to symbolic dimensions. Schedules are the
-    best known for `timing`, from the tuning `records` if those have any. `precision` is "auto",
-    "fast" or "exact". `pins` gives layers, by name or pattern, a precision or "host".
+    best known for `timing` and the `objective`, which is "cycles", or "energy" by `costs`. Tuning
+    `records` can only improve on them. `precision` is "auto", "fast" or "exact". `pins` gives
+    layers, by name or pattern, a precision or "host".
     `workers` threads run the calibration inputs, or with None, one for each core. They gain most
     if NumPy's BLAS has one thread, as with `OPENBLAS_NUM_THREADS=1`.
 
@@ -88,18 +94,16 @@ def compile_model(
     from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model runs without onnx.
 
     require_mode(precision)
+    aim = Aim.of(timing, objective, costs)
     _check_tolerance(tolerance, precision)
     source = model if isinstance(model, OnnxModel) else OnnxModel(model)
-    design, logged = config or Config(), list(records)
+    design = config or Config()
     inputs, feeds = with_dims(source.inputs, dims or {}), listed(calibration, "calibration")
     for first in feeds:
         inputs = fitted(inputs, named_arrays(inputs, first))
         feeds = itertools.chain([first], feeds)
         break
-    picks = Choices(
-        functools.cache(lambda task: best_schedule(task, design, timing, logged)),
-        lambda program: cycles(program, timing),
-    )
+    picks = fresh_choices(design, aim, records)
     usual = _GRADIENT_TOLERANCE if GRADIENTS in source.metadata else TOLERANCE
     allowed, threads = float(tolerance or usual), worker_count(workers, InputError)
     work = _Compilation(

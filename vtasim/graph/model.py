@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vtasim.compiler import Operator, PooledConv2D, Schedule, ScheduleError
+from vtasim.compiler import Operator
 from vtasim.compiler.registry import OPERATORS
 from vtasim.data.signature import Feed, Input, checked
 from vtasim.display import counted
@@ -24,17 +24,20 @@ from vtasim.graph.accuracy import measuring
 from vtasim.graph.accuracy.digests import digest
 from vtasim.graph.accuracy.measuring import Accuracy, LayerError, LayerMeter, OutputComparisons
 from vtasim.graph.accuracy.validity import Validity
-from vtasim.graph.formats.archive import SavedModel, read_model, task_key, write_model
+from vtasim.graph.formats.archive import SavedModel, read_model, write_model
 from vtasim.graph.ir import Array, Arrays, Call, Graph, Names, Node
+from vtasim.graph.plan.choices import Choices, SavedSchedules, task_key
 from vtasim.graph.plan.passes import planned
-from vtasim.graph.plan.state import Choices
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
 from vtasim.graph.reference import interpreter, kernels
+from vtasim.graph.runtime.executable import Executable
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.single_layers import SingleLayers
 from vtasim.isa import Config, Device, Program
-from vtasim.timing import Timing
+from vtasim.schedules import Record
+from vtasim.schedules.aim import Aim
+from vtasim.timing import Timing, timing_of
 
 if TYPE_CHECKING:
     from vtasim.graph.frontend.onnx_file import OnnxModel
@@ -99,6 +102,11 @@ class CompiledModel:
         #: Gives the model to save, if this one suits only the inputs that it was compiled on.
         self._to_save: Callable[[], CompiledModel] | None = None
         self._findings = measuring.Findings()
+        self._aim = choices.aim
+        #: What its schedules were chosen for. A saved model knows no more of its aim than this.
+        self._chosen_for: Mapping[str, str | None] = choices.aim.stated()
+        #: A saved model follows the timing in use. This is what it last became for one.
+        self._followed: dict[Aim, Executable] | None = None
         self._graph, self._executable = graph, planned(graph, config, choices)
         self.config, self.metadata = config, dict(metadata)
         #: Each has a `name`, a `shape` and a `dtype`.
@@ -134,7 +142,43 @@ class CompiledModel:
 
     def profile(self, timing: Timing = "rtl", costs: Costs | None = None) -> NetworkProfile:
         """Each layer's cycles, counters, bottleneck and estimated energy, without running it."""
-        return profile_of("the model", self._executable, timing, costs)
+        return profile_of("the model", self._executable_for(timing), timing, costs)
+
+    def reschedule(
+        self,
+        timing: Timing = "rtl",
+        records: Iterable[Record] = (),
+        *,
+        objective: str | None = None,
+        costs: Costs | None = None,
+    ) -> None:
+        """Chooses its schedules again, as `compile_model` would. Its outputs stay the same.
+
+        With no `objective`, it keeps its own. If its schedules were chosen for this very timing and
+        objective, only the `records` can change them.
+        """
+        saved, logged = self._schedules(), list(records)
+        aim = saved.aim(timing, objective, costs)
+        if logged or not saved.suit(aim):
+            self._executable = planned(self._graph, self.config, saved.choices(aim, logged))
+            self._chosen_for = aim.stated()
+        self._aim, self._followed = aim, None
+
+    def _schedules(self) -> SavedSchedules:
+        layers = self._executable.layers
+        texts = {task_key(layer.task): str(layer.schedule) for layer in layers if layer.task}
+        return SavedSchedules(self.config, texts, self._chosen_for)
+
+    def _executable_for(self, timing: Timing | None) -> Executable:
+        if self._followed is None or timing is None:
+            return self._executable
+        saved = self._schedules()
+        if saved.suit(aim := saved.aim(timing, None, None)):
+            return self._executable
+        if (known := self._followed.get(aim)) is None:
+            known = planned(self._graph, self.config, saved.choices(aim))
+            self._followed = {aim: known}  # Each has a copy of the weights, so one is enough.
+        return known
 
     @property
     def has_floats(self) -> bool:
@@ -148,7 +192,8 @@ class CompiledModel:
                 f"the model was compiled for {self.config.name}, and the device differs in "
                 f"{', '.join(differences)}; compile it for {device.config.name}"
             )
-        return Session(self._executable, device, self._validity)
+        timing = None if self._followed is None else timing_of(device)
+        return Session(self._executable_for(timing), device, self._validity)
 
     @contextlib.contextmanager
     def _session(
@@ -220,32 +265,30 @@ class CompiledModel:
         changes to layers that find them at run time. So it always runs as its file does."""
         if self._to_save:
             vars(self).update(vars(self._to_save()), metadata=self.metadata)
-        layers = self._executable.layers
-        schedules = {task_key(layer.task): str(layer.schedule) for layer in layers if layer.task}
+        schedules = self._schedules().texts
         graph = self._graph.with_nodes(_as_scheduled(node, schedules) for node in self._graph.nodes)
         for node in graph.nodes:
             if isinstance(node, Call) and not node.kernel and not node.onnx:
                 why = f"{node} runs by its Python function, since {node.reason}"
                 warnings.warn(f"{why}; {path} will need --kernels to run", stacklevel=2)
         validity = self._validity.to_json() if self._validity else None
-        write_model(path, SavedModel(graph, self.config, self.metadata, schedules, validity))
+        facts = self.metadata, schedules, validity, self._chosen_for
+        write_model(path, SavedModel(graph, self.config, *facts))
 
     @classmethod
     def load(cls, path: PathLike) -> CompiledModel:
         """Instructions are emitted again from the saved schedules, with no search. A user's kernel
         needs no source, since the file has its program.
+
+        Until `reschedule` is called, the model follows the timing in use: if it is opened on a
+        device, or profiled, with another than it was saved for, it is scheduled again for that.
         """
         try:
-            graph, config, metadata, schedules, validity = read_model(path)
-
-            def choose(task: Operator) -> Schedule:
-                saved = schedules.get(task_key(task))
-                if not saved and isinstance(task, PooledConv2D):
-                    raise ScheduleError("the model was saved with this pool on its own")
-                return task.schedule_type.parse(saved) if saved else task.default_schedule(config)
-
-            # If every program costs the same, what was saved as fused is fused again.
-            model = cls(graph, config, metadata, Choices(choose, lambda program: 1))
+            graph, config, metadata, schedules, validity, chosen_for = read_model(path)
+            chosen_for = chosen_for or Aim.of().stated()  # Earlier releases did not say.
+            saved = SavedSchedules(config, schedules, chosen_for)
+            model = cls(graph, config, metadata, saved.as_saved(saved.aim("rtl", None, None)))
+            model._chosen_for, model._followed = chosen_for, {}
             if validity and not all(node.is_on_host for node in graph.nodes):
                 model._validity = Validity.from_json(graph, validity)
             _warn_of_edits(graph)

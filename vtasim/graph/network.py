@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,17 +15,20 @@ from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.compiler.lang.reuse import Recompiler
 from vtasim.errors import ConfigError, InputError
 from vtasim.estimate import Costs
+from vtasim.estimate.objectives import CYCLES, ENERGY, Spending
 from vtasim.files import PathLike
 from vtasim.graph.ir import Names
+from vtasim.graph.plan.choices import Compiler, fresh_choices, offers_of
+from vtasim.graph.plan.exchange import spending
 from vtasim.graph.plan.passes import planned
-from vtasim.graph.plan.state import Choices, Compiler
 from vtasim.graph.profiling.network_profile import NetworkProfile, profile_of
 from vtasim.graph.reference.kernels import REGISTERED, sources_in
 from vtasim.graph.runtime.executable import Executable
 from vtasim.graph.sources import Options, Saved, open_source
 from vtasim.isa import Config
-from vtasim.schedules import Record, best_schedule
-from vtasim.timing import Timing, cycles, load_timing
+from vtasim.schedules import Record
+from vtasim.schedules.aim import Aim
+from vtasim.timing import Timing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -86,38 +89,51 @@ class Network:
         timing: Timing = "rtl",
         records: Iterable[Record] = (),
         costs: Costs | None = None,
+        *,
+        objective: str | None = None,
     ) -> NetworkProfile:
-        """Compiles it as `compile_model` would, and counts what its programs cost."""
-        executable = self._planned(config or self.config, timing, records)
+        """Compiles it as `compile_model` would, and counts what its programs cost.
+
+        The `objective` is "cycles" unless it is given, or a saved model has its own.
+        """
+        aim = self._source.aim(timing, objective, costs)
+        executable = self._planned(config or self.config, aim, records)
         return profile_of(self.name, executable, timing, costs)
 
     def _figures(
-        self, config: Config, timing: Timing, records: Iterable[Record], costs: Costs
+        self,
+        config: Config,
+        timing: Timing,
+        records: Iterable[Record],
+        costs: Costs,
+        objective: str = CYCLES,
     ) -> NetworkProfile:
         """For a sweep: `profile` without the timelines, so that designs can share its work."""
-        executable = self._planned(config, timing, records)
+        executable = self._planned(config, Aim.of(timing, objective, costs), records)
         return profile_of(self.name, executable, timing, costs, self._recompiler.original)
 
-    def _planned(self, design: Config, timing: Timing, records: Iterable[Record]) -> Executable:
-        parameters, logged = load_timing(timing), list(records)
+    def _gain(self, config: Config, aim: Aim, records: Sequence[Record]) -> list[Spending]:
+        """What a run spends without the records and with them, on the device that made them."""
+        offers, priced = offers_of(config, aim, records), aim._replace(objective=ENERGY)
+        return [spending(self._planned(config, aim, one), priced, offers) for one in ((), records)]
+
+    def _planned(self, design: Config, aim: Aim, records: Iterable[Record]) -> Executable:
         if self.options.precision == "auto":
             raise InputError(
                 "the precision auto is chosen by running on inputs; give fast or exact, or a model "
                 "saved by `vtasim infer --save`"
             )
-        choices = Choices(
-            lambda task: best_schedule(task, design, parameters, logged),
-            lambda program: cycles(program, parameters),
-            self._compiler(design),
-        )
+        choices = self._source.choices(design, aim, records)
+        choices = choices._replace(compile=self._compiler(design), is_bare=True)
         with self._recompiler.remembering():
             return self._source.executable(design, choices)
 
-    def tasks(self, config: Config | None = None) -> dict[str, Operator]:
+    def tasks(self, config: Config | None = None, timing: Timing = "rtl") -> dict[str, Operator]:
         """Its different operators on VTA, each under the name of the first layer that has it."""
         design, tasks, seen = config or self.config, dict[str, Operator](), set[Operator]()
         names = Names(tasks)
-        choices = Choices(lambda task: task.default_schedule(design), bare=self._compiler(design))
+        choices = fresh_choices(design, Aim.of(timing))
+        choices = choices._replace(compile=self._compiler(design), rivals=None, is_bare=True)
         for graph in self._source.graphs(design):
             for layer in planned(graph, design, choices, alone=True).layers:
                 if layer.task and layer.task not in seen:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,20 +14,25 @@ from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.data.arrays import is_archive
 from vtasim.data.signature import Input, with_dims
 from vtasim.errors import ConfigError, FileError, InputError, did_you_mean
+from vtasim.estimate import Costs
+from vtasim.estimate.objectives import CYCLES
 from vtasim.files import PathLike
 from vtasim.graph.compilation import imported
 from vtasim.graph.frontend.shapes.topology_file import read_topology
 from vtasim.graph.ir import EXACT, INT8, WIDE, Graph, quantising
 from vtasim.graph.ir.passes import WATCHER
 from vtasim.graph.model import CompiledModel
+from vtasim.graph.plan.choices import Choices, Compiler, compiler_for, fresh_choices
 from vtasim.graph.plan.passes import planned
-from vtasim.graph.plan.state import Choices, Compiler
 from vtasim.graph.quantise.job import require_mode
 from vtasim.graph.quantise.passes import calibrated, quantised
 from vtasim.graph.reference.kernels import REGISTERED, sources_in
 from vtasim.graph.runtime.executable import Conversion, Executable
 from vtasim.graph.topology import topology_graph
 from vtasim.isa import Config, Program
+from vtasim.schedules import Record
+from vtasim.schedules.aim import Aim
+from vtasim.timing import Timing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -63,9 +68,15 @@ class Source(ABC):
     def graphs(self, config: Config) -> list[Graph]:
         """There is one, unless the precision is "auto"."""
 
+    def aim(self, timing: Timing, objective: str | None, costs: Costs | None) -> Aim:
+        return Aim.of(timing, objective or CYCLES, costs)
+
+    def choices(self, config: Config, aim: Aim, records: Iterable[Record]) -> Choices:
+        return fresh_choices(config, aim, records)
+
     def executable(self, config: Config, choices: Choices) -> Executable:
         if WATCHER.get():  # Timing needs no weights, but a listing has to show them.
-            choices = choices._replace(bare=None)
+            choices = choices._replace(compile=compiler_for(config), is_bare=False)
         return planned(self.graphs(config)[0], config, choices)
 
 
@@ -98,7 +109,7 @@ def quantised_alike(config: Config) -> Config:
 
 
 class Saved(Source):
-    """On its own design it keeps its schedules. On another, it keeps only its integers."""
+    """It keeps its integers, and for its own design, timing and objective, its schedules."""
 
     def __init__(self, path: PathLike) -> None:
         super().__init__(Path(path).stem)
@@ -118,9 +129,17 @@ class Saved(Source):
             )
         return [self._model._graph]
 
+    def aim(self, timing: Timing, objective: str | None, costs: Costs | None) -> Aim:
+        return self._model._schedules().aim(timing, objective, costs)
+
+    def choices(self, config: Config, aim: Aim, records: Iterable[Record]) -> Choices:
+        if config == self.config:
+            return self._model._schedules().choices(aim, records)
+        return super().choices(config, aim, records)
+
     def executable(self, config: Config, choices: Choices) -> Executable:
-        is_its_own = config == self.config
-        return self._model._executable if is_its_own else super().executable(config, choices)
+        is_as_saved = not (choices.rivals or choices.offers)
+        return self._model._executable if is_as_saved else super().executable(config, choices)
 
 
 class Listed(Source):
@@ -134,8 +153,7 @@ class Listed(Source):
         return [topology_graph(self._layers, config)]
 
     def executable(self, config: Config, choices: Choices) -> Executable:
-        assert choices.bare
-        choices = choices._replace(bare=_within_limit(choices.bare))
+        choices = choices._replace(compile=_within_limit(choices.compile))
         alone = planned(self.graphs(config)[0], config, choices, alone=True)
         # Only the rearranging of a narrow input is work that the file's network would need.
         writes = (step for step in alone.steps if isinstance(step, Conversion))

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
+from vtasim.estimate import Costs
+from vtasim.estimate.objectives import CYCLES, Spending, best_of
 from vtasim.isa import Config, Program
+from vtasim.schedules.aim import Aim
 from vtasim.schedules.log import read_log
-from vtasim.schedules.rates import rates_for
 from vtasim.schedules.records import (
     AUTOTVM,
     BOARD,
@@ -25,6 +27,7 @@ from vtasim.schedules.records import (
     schedule_of,
 )
 from vtasim.schedules.sifting import ruled_out, sift, standing_doubts
+from vtasim.schedules.spending import best_trial
 from vtasim.timing import Timing, cycles, load_timing, state_timing
 
 _PACKAGE = Path(__file__).parent
@@ -33,39 +36,90 @@ TUNING = _PACKAGE / "tuning" if (_PACKAGE / "tuning").is_dir() else _PACKAGE.par
 SHIPPED = TUNING / "best.jsonl"
 #: How many of the best schedules from another revision of a profile are timed again.
 MOST_RETIMED = 16
+#: How many of the compiler's schedules may be tried among a layer's neighbours.
+
+SHORTLISTED = 16
 #: The values of TARGET that name no board.
 _SIMULATORS = ("sim", "tsim")
 
 
 def best_schedule(
-    operator: Operator, config: Config, timing: Timing = "rtl", records: Iterable[Record] = ()
+    operator: Operator,
+    config: Config,
+    timing: Timing = "rtl",
+    records: Iterable[Record] = (),
+    *,
+    objective: str = CYCLES,
+    costs: Costs | None = None,
 ) -> Schedule:
     """The best that `records` hold for this operator, design and timing.
 
     Failing that, the best shipped one, and failing that, the operator's default. Where the records
-    are of several boards, those of the design's `target` come first.
+    are of several boards, those of the design's `target` come first. With the `objective` "energy",
+    the best is the one that takes the least of that, by `costs`.
     """
-    profile, logged = load_timing(timing), records_of(records, operator, config)
-    if (record := best_record(operator, config, profile, logged)) and (best := schedule_of(record)):
+    aim, logged = Aim.of(timing, objective, costs), records_of(records, operator, config)
+    record = best_record(operator, config, aim, logged)
+    if not (best := record and schedule_of(record)):
+        return untuned_schedule(operator, config, aim, logged)
+    if aim.objective == CYCLES:
         return best
+    # The log may hold only what was tried for speed.
+    return _modelled_best(
+        operator, config, aim, best, untuned_schedule(operator, config, aim, logged)
+    )
 
-    wrong = ruled_out(logged, operator, config, profile)
-    shipped = [r for r in records_of(_shipped(), operator, config) if r.timing == profile.name]
-    for known, source in ranked(shipped):
-        if known in wrong:
-            continue
-        if source.timing == state_timing(profile).label and source.revision == profile.revision:
-            return known
-        # It was tuned for other parameters of this profile, so let the model choose.
-        default = operator.default_schedule(config, rates_for(profile))
-        return min(known, default, key=lambda s: cycles(operator.compile(config, s), profile))
-    return operator.default_schedule(config, rates_for(profile))
+
+def untuned_schedule(
+    operator: Operator, config: Config, aim: Aim, records: Sequence[Record]
+) -> Schedule:
+    """The shipped one or the default, unless the `records` show it wrong."""
+    profile, wrong = aim.timing, ruled_out(records, operator, config, aim.timing)
+    ours = records_of(_shipped(), operator, config) if aim.objective == CYCLES else []
+    shipped = (pair for pair in ranked(r for r in ours if r.timing == profile.name))
+    known, source = next((pair for pair in shipped if pair[0] not in wrong), (None, None))
+    label = state_timing(profile).label
+    if known and source and (source.timing, source.revision) == (label, profile.revision):
+        return known
+    default = operator.default_schedule(config, aim.rates(config))
+    if default in wrong:
+        default = next(iter(shortlist(operator, config, aim, records)), default)
+    # One that was tuned for other parameters of this profile may still win.
+    return _modelled_best(operator, config, aim, known, default) if known else default
+
+
+def shortlist(
+    operator: Operator, config: Config, aim: Aim, records: Sequence[Record]
+) -> list[Schedule]:
+    """The best few by the compiler's own costs, but for those that the `records` show wrong."""
+    wrong = ruled_out(records, operator, config, aim.timing)
+    found = operator._shortlist(config, aim.rates(config), SHORTLISTED + len(wrong))
+    return [schedule for schedule in found if schedule not in wrong][:SHORTLISTED]
+
+
+def _modelled_best(operator: Operator, config: Config, aim: Aim, *schedules: Schedule) -> Schedule:
+    def spending(schedule: Schedule) -> Spending:
+        return aim.spending(operator.compile(config, schedule))
+
+    return best_of(schedules, spending, aim.objective)
 
 
 def best_record(
-    operator: Operator, config: Config, timing: Timing, records: Iterable[Record]
+    operator: Operator, config: Config, aim: Aim, records: Iterable[Record]
 ) -> Record | None:
-    """The record whose schedule `best_schedule` takes, if it takes one of theirs."""
+    """The record that `best_schedule` prefers, if any of them serves."""
+    if not (peers := peers_of(operator, config, aim.timing, records)):
+        return None
+    rebuild = functools.cache(lambda record: program_of(record, operator, config))
+    text = best_trial(peers, rebuild, aim.objective, aim.costs).schedule
+    best = next(record for record in peers if record.schedule == text)
+    return best if best is peers[0] or rebuild(best) is not None else peers[0]
+
+
+def peers_of(
+    operator: Operator, config: Config, timing: Timing, records: Iterable[Record]
+) -> list[Record]:
+    """The quickest of the records that suit the hardware best, then all that compare with it."""
     usable, stated = sift(records, operator, config, timing).records, state_timing(timing)
     current, others = list[Record](), list[Record]()
     for record in usable:
@@ -92,7 +146,12 @@ def best_record(
         *_kind_by_kind(current, remoteness),
         *(r for version in reversed(by_task(others)) for r in sorted(version, key=by_cost)),
     ]
-    return next((r for r in candidates if program_of(r, operator, config) is not None), None)
+    rest = iter(candidates)
+    if not (first := next((r for r in rest if program_of(r, operator, config) is not None), None)):
+        return []
+    measure = first.objective
+    alike = (r for r in rest if r.body == first.body and r.objective.compares_with(measure))
+    return [*dict.fromkeys([first, *(r for r in alike if r.cost >= first.cost)])]
 
 
 def _kind_by_kind(records: Sequence[Record], key: Callable[[Record], Any]) -> list[Record]:

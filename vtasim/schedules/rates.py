@@ -16,7 +16,10 @@ def rates_for(timing: Timing) -> Rates:
         immediate, tensor, multiply = profile.alu_steps
         return dataclasses.replace(
             usual,
-            bus_bytes=min(bus_bytes, profile.bandwidth or bus_bytes),
+            bus_bytes=bus_bytes,
+            bandwidth=profile.bandwidth or usual.bandwidth,
+            latency=profile.latency,
+            reads_in_flight=profile.reads_in_flight,
             load_overhead=usual.load_overhead + extra,
             store_overhead=usual.store_overhead + extra,
             alu_immediate=immediate or usual.alu_immediate,

@@ -32,14 +32,18 @@ def costs_digest(costs: Costs) -> str | None:
     return hashlib.sha256(repr(prices).encode()).hexdigest()[:_DIGITS]
 
 
+def cycles_of(record: Record, costs: Costs) -> int:
+    """A successful trial's, by the clock where the device counts none."""
+    return record.cycles or round(record.cost * costs.clock_mhz * 1e6)
+
+
 def with_spending(record: Record, program: Program, costs: Costs | None) -> Record:
     """A successful trial of `program` with its traffic, and its energy if there are `costs`."""
     if costs is None:
         return dataclasses.replace(record, dram_bytes=traffic_of(program))
-    cycles = record.cycles or round(record.cost * costs.clock_mhz * 1e6)
     stated = _BUS_BITS.search(record.timing)
     bus_bits = int(stated[1]) if stated else RtlTiming.bus_bits
-    joules = estimate_energy(program, cycles, bus_bits, costs).joules
+    joules = estimate_energy(program, cycles_of(record, costs), bus_bits, costs).joules
     return dataclasses.replace(
         record, dram_bytes=traffic_of(program), joules=joules, costs=costs_digest(costs)
     )

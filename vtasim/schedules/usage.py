@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from vtasim.compiler import Operator
 from vtasim.files import PathLike
 from vtasim.isa import Config
+from vtasim.schedules.aim import Aim
 from vtasim.schedules.log import read_log
 from vtasim.schedules.lookup import best_record, program_of
 from vtasim.schedules.records import Record, records_of_layer
@@ -84,7 +85,7 @@ def look_up_usage(
     """What `best_schedule` makes of the logs for these layers."""
     usages, records = [Usage(log, config) for log in logs], records_in(logs)
     for layer in layers if logs else ():
-        best = best_record(layer, config, timing, records)
+        best = best_record(layer, config, Aim.of(timing), records)
         otherwise = "another log has a better schedule" if best else "another log shows it wrong"
         for usage in usages:
             usage.count(layer, timing, [best] if best else [], otherwise)

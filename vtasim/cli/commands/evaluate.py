@@ -61,7 +61,7 @@ def command(
     workers = devices.workers(options.workers)
     names = read_labels(labels) if labels else []
     if is_archive(path):
-        source, model = None, options.load_saved(path)
+        source, model = None, options.load_saved(path, devices)
         pictures = options.preprocessing(model)
         samples = open_dataset(data, model.inputs, pictures)
     else:

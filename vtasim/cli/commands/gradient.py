@@ -62,7 +62,7 @@ def command(
         flag = "--wrt" if asked.wrt else "--export"
         raise VtaError(f"{flag} cannot be used on a compiled model; give the ONNX file instead")
     else:
-        model = options.load_saved(path)
+        model = options.load_saved(path, devices)
         pictures = options.preprocessing(model)
     report = _run(model, options.files(inputs, pictures), asked, devices, workers)
     if asked.save:

@@ -72,6 +72,7 @@ def command(
     """Run a network, and show where each layer ran and what it cost."""
     from vtasim.data.arrays import is_archive
     from vtasim.data.classes import read_labels
+    from vtasim.estimate.objectives import ENERGY
     from vtasim.graph.series import Series
 
     own.load()
@@ -80,7 +81,7 @@ def command(
     labels = read_labels(results.labels) if results.labels else []
     with printing_after(print_after, results.as_json):
         if is_archive(path):
-            model = options.load_saved(path)
+            model = options.load_saved(path, devices)
             pictures = options.preprocessing(model)
         else:
             from vtasim.graph.frontend.onnx_file import OnnxModel  # A saved model needs no onnx.
@@ -101,6 +102,10 @@ def command(
             with contextlib.closing(series.runs(batches, open_device, workers)) as runs:
                 report |= {"device": about} | _gathered(model, runs, labels, results)
             report |= describe_accuracy(series.accuracy())
+            if options.objective or model._aim.objective == ENERGY:
+                report["energy_joules"] = model.profile(
+                    model._aim.timing, model._aim.costs
+                ).energy.joules
             report["correct"] = series.is_exact if results.verify else None
     if results.as_json:
         print_json(report | describe_scaling(pictures.used))

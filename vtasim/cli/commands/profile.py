@@ -9,6 +9,7 @@ from vtasim.cli.flags.common import (
     HtmlOption,
     JsonFlag,
     LogsOption,
+    SavedObjectiveOption,
     TimingOptions,
     TraceOption,
     load_config,
@@ -30,7 +31,7 @@ from vtasim.cli.flags.networks import (
     printing_after,
 )
 from vtasim.cli.flags.stored_programs import holds_model, stored_format
-from vtasim.cli.reports.logs import note_look_up
+from vtasim.cli.reports.logs import note_look_up, note_network_look_up
 from vtasim.cli.reports.profiles import print_profile, save_profiles, show_network
 from vtasim.cli.reports.terminal import print_json
 from vtasim.display import joules
@@ -52,6 +53,7 @@ class CompileOptions:
         str | None, typer.Option(metavar="KNOBS", help="The kernel's. [default: the best known]")
     ] = None
     log: LogsOption = None
+    objective: SavedObjectiveOption = None
 
 
 @grouped_options
@@ -90,7 +92,7 @@ def command(
     if print_after is not None:
         raise VtaError("--print-after is for a network; give MODEL.onnx or a name, or drop it")
     if names_kernels(path):
-        name, program = _compiled(str(path), options, parameters)
+        name, program = _compiled(str(path), options, parameters, prices)
     else:
         name, program = path.stem, _stored(path, options)
     result = profile(program, parameters)
@@ -112,18 +114,19 @@ def _is_network(path: Path) -> bool:
 def _of_network(
     network: "Network", options: CompileOptions, timing: "Timing", costs: "Costs"
 ) -> "NetworkProfile":
+    from vtasim.graph.profiling.network_profile import profile_of
     from vtasim.schedules.usage import records_in
 
     for flag in ("workload", "schedule"):
         if getattr(options, flag) is not None:
             raise VtaError(f"--{flag} is for a kernel, and {network.name} is a network; drop it")
     config = network.config if options.config is None else load_config(options.config)
-    if options.log and network.is_compiled and config == network.config:
-        raise VtaError("--log cannot change a compiled model; give the ONNX file instead")
     logs = read_logs(options.log, options.config)
-    if logs:
-        note_look_up(logs, network.tasks(config).values(), config, timing)
-    return network.profile(config, timing, records_in(logs), costs)
+    aim = network._source.aim(timing, options.objective, costs)
+    executable = network._planned(config, aim, records_in(logs))
+    different = {layer.task: layer for layer in executable.layers}
+    note_network_look_up(logs, [*different.values()], config, timing)
+    return profile_of(network.name, executable, timing, costs)
 
 
 def _stored(path: Path, options: CompileOptions) -> "Program":
@@ -134,7 +137,10 @@ def _stored(path: Path, options: CompileOptions) -> "Program":
     return Image.load(path).program
 
 
-def _compiled(source: str, options: CompileOptions, timing: "Timing") -> tuple[str, "Program"]:
+def _compiled(
+    source: str, options: CompileOptions, timing: "Timing", costs: "Costs"
+) -> tuple[str, "Program"]:
+    from vtasim.estimate.objectives import CYCLES
     from vtasim.schedules import best_schedule
     from vtasim.schedules.usage import records_in
 
@@ -146,11 +152,16 @@ def _compiled(source: str, options: CompileOptions, timing: "Timing") -> tuple[s
         )
     ((name, operator),) = kernels.items()
     if options.schedule is not None:
-        if options.log:
-            raise VtaError("--schedule leaves --log nothing to choose; give one of them")
+        if options.log or options.objective:
+            flag = "--log" if options.log else "--objective"
+            raise VtaError(f"--schedule leaves {flag} nothing to choose; give one of them")
         return name, operator.compile(config, operator.schedule_type.parse(options.schedule))
     logs = read_logs(options.log, options.config)
-    program = operator.compile(config, best_schedule(operator, config, timing, records_in(logs)))
+    objective = CYCLES if options.objective is None else options.objective
+    best = best_schedule(
+        operator, config, timing, records_in(logs), objective=objective, costs=costs
+    )
+    program = operator.compile(config, best)
     note_look_up(logs, [operator], config, timing)
     return name, program
 

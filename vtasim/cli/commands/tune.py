@@ -22,6 +22,7 @@ from vtasim.cli.flags.logs import read_logs
 from vtasim.cli.flags.networks import NETWORK_HELP, CostsOption, NetworkOptions
 from vtasim.cli.flags.stored_programs import holds_model
 from vtasim.cli.reports.interruptions import noting_interruption
+from vtasim.cli.reports.network_gains import describe_network, network_total
 from vtasim.cli.reports.progress import progress_bar
 from vtasim.cli.reports.terminal import note, print_json
 from vtasim.cli.reports.tuning import (
@@ -139,7 +140,7 @@ def command(
     own.load()
     network = _network(job, options, networks)
     config = network.config if network and not options.config else load_config(options.config)
-    operators = _operators(job, network, layers, options, config)
+    operators = _operators(job, network, layers, options, config, devices.timing_parameters())
     log = options.log or Path(f"{job.stem if job else 'tuning'}.jsonl")
     plot = options.plot or log.parent / f"{log.stem}-convergence.png"
     require_appendable(log)
@@ -169,21 +170,26 @@ def command(
             on_trial=functools.partial(show_trials, show),
             on_notice=lambda message: note(cell(message)),
         )
+    whole = network and describe_network(network, config, outcomes, costs)
     if options.as_json:
-        print_json([describe(outcome) for outcome in outcomes])
+        print_json([describe(outcome) | {"network": whole} for outcome in outcomes])
     else:
         print_summary(outcomes)
     note_logs([*resumed, *warm_start], outcomes, config)
     note_caveats(outcomes)
-    if not any(outcome.best and outcome.best.times_host for outcome in outcomes):
-        where = ", on the model's ONNX file" if network and network.is_compiled else ""
+    is_useless = any(outcome.best and outcome.best.times_host for outcome in outcomes)
+    if not is_useless and (not whole or whole["gains"]):
         flags = ["--log", str(log), *["--objective", objective] * (objective != "cycles")]
         flags += ["--costs", str(options.costs)] * bool(costs)
-        note(f"use these schedules with {shlex.join(flags)}{where}")
+        note(f"use these schedules with {shlex.join(flags)}")
     if not options.no_plot:
         plot_convergence(outcomes, plot)
         note(f"the convergence plot is {plot}")
     note_calibration(outcomes, log)
+    if whole:
+        (note if options.as_json else print)(network_total(whole))
+    elif network and not is_useless:
+        note("for the network's total, tune a model saved by `vtasim infer --save`, not auto")
 
 
 def _network(job: Path | None, options: TuneOptions, networks: NetworkOptions) -> "Network | None":
@@ -207,8 +213,9 @@ def _operators(
     layers: LayerOptions,
     options: TuneOptions,
     config: "Config",
+    timing: "Timing",
 ) -> dict[str, "Operator"]:
-    chosen = network.tasks(config) if network else {}
+    chosen = network.tasks(config, timing) if network else {}
     if network and not chosen:
         raise VtaError(f"no layer of {network.name} runs on VTA, so there is nothing to tune")
     chosen |= parse_operators(options.operator)

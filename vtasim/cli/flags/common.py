@@ -28,6 +28,14 @@ ObjectiveOption = Annotated[
         "--objective", metavar="cycles|energy", help="What schedules are chosen to spend least of."
     ),
 ]
+SavedObjectiveOption = Annotated[
+    str | None,
+    typer.Option(
+        "--objective",
+        metavar="cycles|energy",
+        help="What schedules are chosen to spend least of. [default: cycles, or as saved]",
+    ),
+]
 LogsOption = Annotated[
     list[Path] | None,
     typer.Option("--log", metavar="FILE", help="Take schedules from this tuning log; repeatable."),

@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vtasim.cli.flags.common import ConfigOption, LogsOption, load_config
+from vtasim.cli.flags.common import ConfigOption, LogsOption, SavedObjectiveOption, load_config
 from vtasim.cli.flags.devices import Backend, DeviceOptions
 from vtasim.cli.flags.logs import aimed_at, read_logs
-from vtasim.cli.flags.networks import DimOption, PinOption, Precision, parse_dims, parse_pins
+from vtasim.cli.flags.networks import (
+    CostsOption,
+    DimOption,
+    PinOption,
+    Precision,
+    parse_dims,
+    parse_pins,
+)
 from vtasim.cli.flags.samples import ChannelsOption, MeanOption, StdOption, ToleranceOption
-from vtasim.cli.reports.logs import note_look_up
+from vtasim.cli.reports.logs import note_network_look_up
 from vtasim.cli.reports.terminal import note
 from vtasim.errors import VtaError
 
@@ -21,8 +28,11 @@ if TYPE_CHECKING:
     from vtasim.data.input_files import InputFiles
     from vtasim.data.pictures import Preprocessing
     from vtasim.data.signature import Input
+    from vtasim.estimate import Costs
     from vtasim.graph import CompiledModel
     from vtasim.graph.frontend.onnx_file import OnnxModel
+    from vtasim.isa import Config
+    from vtasim.schedules.usage import Log
     from vtasim.timing import Timing
 
 
@@ -42,6 +52,8 @@ class CompileOptions:
     tolerance: ToleranceOption = None
     pin: PinOption = None
     log: LogsOption = None
+    objective: SavedObjectiveOption = None
+    costs: CostsOption = None
     config: ConfigOption = None
     mean: MeanOption = None
     std: StdOption = None
@@ -93,10 +105,12 @@ class CompileOptions:
         files = InputFiles(paths, fitting, regroup=True, workers=self.threads)
         return files.feeds(files.bind(inputs))
 
-    def load_saved(self, path: Path) -> "CompiledModel":
+    def load_saved(self, path: Path, devices: DeviceOptions) -> "CompiledModel":
         from vtasim.graph import CompiledModel
+        from vtasim.schedules.usage import records_in
 
-        for name in ("calibrate", "dim", "precision", "tolerance", "pin", "log"):
+        prices = self.prices()
+        for name in ("calibrate", "dim", "precision", "tolerance", "pin"):
             if getattr(self, name) not in (None, []):
                 raise VtaError(
                     f"--{name} cannot change a compiled model; give the ONNX file instead"
@@ -106,21 +120,41 @@ class CompileOptions:
             raise VtaError(
                 f"{path} was compiled for {model.config.name}; give the ONNX file instead"
             )
+        _, timing, logs = self._target(model.config, devices)
+        model.reschedule(timing, records_in(logs), objective=self.objective, costs=prices)
+        note_network_look_up(logs, model._executable.layers, model.config, timing)
         return model
+
+    def prices(self) -> "Costs | None":
+        from vtasim.estimate import Costs
+        from vtasim.estimate.objectives import ENERGY, checked_objective
+
+        objective = None if self.objective is None else checked_objective(self.objective)
+        if self.costs and objective != ENERGY:
+            raise VtaError("--costs is for --objective energy; give that too, or drop it")
+        return Costs.load(self.costs) if self.costs else None
+
+    def _target(
+        self, config: "Config", devices: DeviceOptions
+    ) -> tuple["Config", "Timing", list["Log"]]:
+        """The design, timing and logs by which to choose schedules for the devices."""
+        logs, timing = read_logs(self.log, self.config), devices.timing_parameters()
+        if not (devices.is_remote or devices.backend == Backend.PYNQ):
+            return config, timing, logs
+        with devices.open(config) as device:  # Only it knows what it is.
+            config, logs = aimed_at(device, config, logs)
+            devices.keep_to(device)
+            return config, devices.timing_of(device), logs
 
     def compile(
         self, source: "OnnxModel", calibration: Iterable[dict[str, "Array"]], devices: DeviceOptions
     ) -> "CompiledModel":
+        from vtasim.estimate.objectives import CYCLES
         from vtasim.graph import compile_model
         from vtasim.schedules.usage import records_in
 
-        config, logs = load_config(self.config), read_logs(self.log, self.config)
-        timing: Timing = devices.timing_parameters()
-        if devices.is_remote or devices.backend == Backend.PYNQ:  # Only it knows what it is.
-            with devices.open(config) as device:
-                timing = devices.timing_of(device)
-                config, logs = aimed_at(device, config, logs)
-                devices.keep_to(device)
+        prices = self.prices()
+        config, timing, logs = self._target(load_config(self.config), devices)
         model = compile_model(
             source,
             calibration,
@@ -128,10 +162,12 @@ class CompileOptions:
             dims=parse_dims(self.dim),
             timing=timing,
             records=records_in(logs),
+            objective=self.objective or CYCLES,
+            costs=prices,
             precision=self.precision or Precision.AUTO,
             pins=parse_pins(self.pin),
             tolerance=self.tolerance,
             workers=self.threads,
         )
-        note_look_up(logs, model.operators, config, timing)
+        note_network_look_up(logs, model._executable.layers, config, timing)
         return model

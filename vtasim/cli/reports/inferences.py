@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from vtasim.cli.reports.devices import heading
 from vtasim.cli.reports.tables import print_table
 from vtasim.cli.reports.terminal import is_fitted, note
-from vtasim.display import cell, counted, percent
+from vtasim.display import cell, counted, joules, percent
 
 if TYPE_CHECKING:
     from vtasim.data.arrays import Array
@@ -124,7 +124,9 @@ def _print_layers(report: dict[str, Any]) -> None:
     layers, rows = [LayerReport(**layer) for layer in report["layers"]], list(_layer_rows(report))
     cycles = "" if report["cycles"] is None else f", {counted(report['cycles'], 'cycle')}"
     print(cell(heading(report["design"], report["device"]["name"])))
-    print(f"{placements(layers)}{cycles}, {report['host_seconds'] * 1e3:.2f} ms on the host\n")
+    print(f"{placements(layers)}{cycles}, {report['host_seconds'] * 1e3:.2f} ms on the host")
+    energy = report.get("energy_joules")
+    print("" if energy is None else f"the device takes an estimated {joules(energy)}\n")
     if is_fitted() and len(rows) > _COSTLIEST:
         print(f"the {_COSTLIEST} costliest layers (--wide lists all, in order)")
         rows = [rows[place] for place in costliest_first(layers)[:_COSTLIEST]]

@@ -10,6 +10,7 @@ from vtasim.display import cell, counted
 
 if TYPE_CHECKING:
     from vtasim.compiler import Operator
+    from vtasim.graph.runtime.executable import Layer
     from vtasim.isa import Config
     from vtasim.schedules import Record
     from vtasim.schedules.usage import Log, Usage
@@ -50,6 +51,22 @@ def note_look_up(
 
     for usage in look_up_usage(logs, layers, config, timing):
         note_usage(usage)
+
+
+def note_network_look_up(
+    logs: Sequence["Log"], layers: Sequence["Layer"], config: "Config", timing: "Timing"
+) -> None:
+    """For a network, whose `layers` take from a log only what is better once they are linked."""
+    from vtasim.schedules.sifting import sift
+    from vtasim.schedules.usage import records_in
+
+    note_look_up(logs, [layer.task for layer in layers if layer.task], config, timing)
+    records, others = records_in(logs), 0
+    for layer in layers:
+        if layer.task and (usable := sift(records, layer.task, config, timing).records):
+            others += all(record.schedule != layer.schedule for record in usable)
+    if others:
+        note(f"linking then gave {others:,} of them a schedule that is better for the network")
 
 
 def note_usage(usage: "Usage") -> None:

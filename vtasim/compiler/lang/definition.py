@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from vtasim.compiler.errors import KernelError, Line, ScheduleError
 from vtasim.compiler.lang import arrays, passes
 from vtasim.compiler.lang.cost.model import CostModel
-from vtasim.compiler.lang.cost.search import QUICK, THOROUGH, Effort, search
+from vtasim.compiler.lang.cost.search import CAREFUL, QUICK, THOROUGH, Effort, Search
 from vtasim.compiler.lang.interpreter import interpret
 from vtasim.compiler.lang.ir import Array, Trace
 from vtasim.compiler.lang.printing import format_trace
@@ -39,6 +39,8 @@ from vtasim.isa.terms import Terms
 _MAX_SETTING = (1 << 31) - 1
 #: A layer has two, one to search and one to compile, and a sweep may have several networks.
 _TRACES_KEPT = 512
+#: A schedule that alone costs this many times the least does not make that up once linked.
+_SHORTLIST_MARGIN = 1.1
 
 
 class Kernel(Operator):
@@ -109,19 +111,32 @@ class Kernel(Operator):
         return _lowered(self, Config(extensions=EXTENSIONS))
 
     def space(self, config: Config, rates: Rates | None = None) -> Space:
-        return self._search(config, rates, THOROUGH)
-
-    def default_schedule(self, config: Config, rates: Rates | None = None) -> Schedule:
-        """The best of a quick search, which tries every style on the most promising tiles only."""
-        return self._search(config, rates, QUICK).best()
-
-    def _search(self, config: Config, rates: Rates | None, effort: Effort) -> Space:
         model = _cost_model(shared_trace(self, config))
-        knobs, costs = search(model, config, rates or Rates(), effort)
+        search = Search(model, config, rates or Rates(), THOROUGH, model.resources.values())
+        knobs = dict(zip(model.knobs, search.knobs, strict=True))
+        costs = dict(zip(model.resources, search.amounts, strict=True))
+        costs = {"cycles": search.cycles(), **costs}
         if self.schedule_type is Schedule:
             rows = len(costs["cycles"])
             knobs = {name: knobs.get(name, np.full(rows, usual)) for name, usual in KNOBS.items()}
         return Space(knobs, costs, self.schedule_type)
+
+    def default_schedule(self, config: Config, rates: Rates | None = None) -> Schedule:
+        """The best of a quick search, which tries every style on the most promising tiles only."""
+        return self._best(config, rates or Rates(), QUICK)[0]
+
+    def _shortlist(self, config: Config, rates: Rates, count: int) -> list[Schedule]:
+        if type(self).default_schedule is not Kernel.default_schedule:  # Its author has chosen.
+            return super()._shortlist(config, rates, count)
+        return self._best(config, rates, CAREFUL, count, _SHORTLIST_MARGIN)
+
+    def _best(
+        self, config: Config, rates: Rates, effort: Effort, count: int = 1, margin: float = 1
+    ) -> list[Schedule]:
+        model = _cost_model(shared_trace(self, config))
+        search = Search(model, config, rates, effort)
+        chosen = search.knobs.T[search.best(count, margin)].tolist()
+        return [self.schedule_type(**dict(zip(model.knobs, one, strict=True))) for one in chosen]
 
     def knob_values(self, config: Config, schedule: Schedule) -> Mapping[str, int]:
         """A value for each knob that the kernel declares. Those left out have their defaults."""

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vtasim.compiler import Operator
 from vtasim.data.arrays import read_arrays
 from vtasim.errors import FileError
 from vtasim.files import PathLike, replacing
@@ -29,10 +28,8 @@ class SavedModel(NamedTuple):
     #: By `task_key`.
     schedules: Mapping[str, str]
     validity: Mapping[str, Any] | None
-
-
-def task_key(task: Operator) -> str:
-    return f"{task.kind} {task}"
+    #: The timing and the objective of those schedules. Empty if the file does not say.
+    chosen_for: Mapping[str, str | None]
 
 
 def write_model(path: PathLike, model: SavedModel) -> None:
@@ -84,7 +81,8 @@ def read_model(path: PathLike) -> SavedModel:
         validity = migration.validity(graph, document["metadata"])
     verify(graph)
     config = Config.from_json(document["config"])
-    return SavedModel(graph, config, document["metadata"], document["schedules"], validity)
+    metadata, schedules = document["metadata"], document["schedules"]
+    return SavedModel(graph, config, metadata, schedules, validity, document.get("chosen_for", {}))
 
 
 def _decoded(value: Any, arrays: Arrays) -> Any:

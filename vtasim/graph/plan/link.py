@@ -1,26 +1,53 @@
-"""Each run of layers that needs no host becomes one program, and all their data joins the pool."""
+"""Each run of layers that needs no host becomes one program, and all their data joins the pool.
+
+A layer then starts to load while the one before it still stores, as far as their tiles allow. So
+the schedule that is best alone is often not the best here, and others are tried.
+"""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from vtasim.compiler import lang
 from vtasim.graph import ir
+from vtasim.graph.plan.allocate import allocate
+from vtasim.graph.plan.exchange import Exchange
+from vtasim.graph.plan.lower import lower
+from vtasim.graph.plan.programs import ACTIVATIONS, joined
 from vtasim.graph.plan.state import Plan
 from vtasim.graph.runtime.executable import Executable, Launch, Loop, Memory, Slot, Step
 from vtasim.isa import Buffer, Tensor
 
-#: The buffer of a linked program that holds every layer's inputs and outputs.
-ACTIVATIONS = "activations"
 #: Longer runs of layers are cut, since a board keeps the instructions in contiguous memory too.
 _MOST_INSTRUCTIONS = 1 << 19
 
 
 def link(plan: Plan) -> Plan:
-    linker = _Linker(plan.executable)
-    steps = tuple(linker.linked(plan.executable.steps))
-    done = replace(plan.executable, steps=steps, tensors=linker.slots, constants=linker.constants)
-    return replace(plan, executable=done)
+    return _improved(plan, lambda changed: allocate(lower(changed)), _linked)
+
+
+def keep_apart(plan: Plan) -> Plan:
+    """In place of `link`, where each layer keeps its own launch."""
+    return _improved(plan, lower, lambda same: same)
+
+
+def _improved(
+    plan: Plan, lay_out: Callable[[Plan], Plan], join: Callable[[Executable], Executable]
+) -> Plan:
+    choices, whole = plan.choices, join(plan.executable)
+    for offers in filter(None, (choices.rivals, *choices.offers)):
+        exchange = Exchange(plan, whole, offers)
+        if layers := exchange.layers():
+            other = lay_out(replace(plan, layers=layers))
+            other_whole = join(other.executable)
+            if exchange.holds_for(other_whole):
+                plan, whole = other, other_whole
+    return replace(plan, executable=whole)
+
+
+def _linked(executable: Executable) -> Executable:
+    linker = _Linker(executable)
+    steps = tuple(linker.linked(executable.steps))
+    return replace(executable, steps=steps, tensors=linker.slots, constants=linker.constants)
 
 
 class _Linker:
@@ -46,11 +73,7 @@ class _Linker:
                 yield self._complete(step) if isinstance(step, Launch) else step
 
     def _joined(self, run: list[Launch]) -> Launch:
-        def place(name: str) -> lang.Within:
-            return lang.Within(ACTIVATIONS, self.slots[name].offset)
-
-        parts = [(one.program, {b: place(to) for b, to in one.bindings.items()}) for one in run]
-        program = lang.link(parts)
+        program = joined(((one.program, one.bindings) for one in run), self.slots)
         scratch = self._new(ACTIVATIONS, program.buffer(ACTIVATIONS), Memory.SCRATCH)
         return Launch(tuple(one.layers[0] for one in run), program, {ACTIVATIONS: scratch})
 

@@ -1,18 +1,17 @@
 """The planning passes, in their order."""
 
-import functools
-
 from vtasim.graph.ir import Graph
 from vtasim.graph.ir.passes import run_passes
 from vtasim.graph.plan.allocate import allocate
+from vtasim.graph.plan.choices import Choices
 from vtasim.graph.plan.fold_inputs import fold_inputs
 from vtasim.graph.plan.fuse_pools import fuse_pools
-from vtasim.graph.plan.link import link
+from vtasim.graph.plan.link import keep_apart, link
 from vtasim.graph.plan.lower import lower
 from vtasim.graph.plan.order import order
 from vtasim.graph.plan.select import select
 from vtasim.graph.plan.share_bytes import share_bytes
-from vtasim.graph.plan.state import Choices, Plan
+from vtasim.graph.plan.state import Plan
 from vtasim.graph.runtime.executable import Executable
 from vtasim.isa import Config
 
@@ -21,6 +20,6 @@ PASSES = (fold_inputs, share_bytes, select, fuse_pools, order, lower, allocate, 
 
 def planned(graph: Graph, config: Config, choices: Choices, alone: bool = False) -> Executable:
     """With `alone`, each layer keeps its own launch. That can be timed, but not run."""
-    passes = [one for one in PASSES if not alone or one not in (order, allocate, link)]
-    choices = choices._replace(schedule=functools.cache(choices.schedule))
+    apart = *(one for one in PASSES if one not in (order, allocate, link)), keep_apart
+    passes = apart if alone else PASSES
     return run_passes(passes, Plan(graph, config, choices, Executable(config))).executable

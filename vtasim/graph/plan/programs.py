@@ -1,4 +1,4 @@
-"""Programs that are made of an operator's own, run several times or after a preparation."""
+"""Programs that are made of operators' own: joined, repeated, or run after a preparation."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,22 @@ from vtasim.compiler.lang import Within, link
 from vtasim.compiler.lang.clearing import SOURCE, clearing
 from vtasim.compiler.operator import OUTPUT
 from vtasim.graph.ir import KernelUse
+from vtasim.graph.runtime.executable import Slot
 from vtasim.isa import Program, Tensor
+
+#: The buffer of a linked program that holds every layer's inputs and outputs.
+ACTIVATIONS = "activations"
+
+
+def joined(
+    parts: Iterable[tuple[Program, Mapping[str, str]]], slots: Mapping[str, Slot]
+) -> Program:
+    """Each program comes with the tensors of its buffers."""
+
+    def places(bindings: Mapping[str, str]) -> dict[str, Within]:
+        return {name: Within(ACTIVATIONS, slots[to].offset) for name, to in bindings.items()}
+
+    return link([(program, places(bindings)) for program, bindings in parts])
 
 
 def _repeated(program: Program, offsets: Iterable[Mapping[str, int]]) -> Program:

@@ -10,6 +10,7 @@ from vtasim.compiler import ScheduleError, WorkloadError
 from vtasim.errors import ModelError
 from vtasim.graph import ir
 from vtasim.graph.plan import programs
+from vtasim.graph.plan.choices import Choices
 from vtasim.graph.plan.operators import operator_for, useful_multiplies
 from vtasim.graph.plan.state import Plan
 from vtasim.graph.reference import kernels
@@ -24,10 +25,9 @@ def select(plan: Plan) -> Plan:
 class Selector:
     """Nodes that are alike are compiled once."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._graph, self._config, self._choices = plan.graph, plan.config, plan.choices
-        compile_once = functools.cache(lambda op, schedule: op.compile(plan.config, schedule))
-        self._compiled = plan.choices.bare or compile_once
+    def __init__(self, plan: Plan, choices: Choices | None = None) -> None:
+        self._graph, self._config, self._choices = plan.graph, plan.config, choices or plan.choices
+        self._compiled = self._choices.compile
         self._stacked = functools.cache(programs.stacked)
 
     def layer(self, node: ir.Node) -> Layer:
@@ -40,9 +40,9 @@ class Selector:
 
     def _built_in(self, node: ir.Node) -> Layer:
         operator, task, constants, stack = operator_for(node, self._graph, self._config)
-        schedule = self._choices.schedule(task)
+        schedule = self._choices.first(task)
         program = self._compiled(operator, schedule)
-        if not self._choices.bare and (arrays := constants()):
+        if not self._choices.is_bare and (arrays := constants()):
             program = program.with_data(arrays)
         program = self._stacked(program, stack) if stack else program
         operations = 2 * useful_multiplies(node, operator) * max(1, stack)
@@ -53,7 +53,7 @@ class Selector:
         assert use
         program, schedule = use.program, use.schedule
         if kernel := kernels.source_of(use):
-            chosen = self._choices.schedule(kernel)
+            chosen = self._choices.first(kernel)
             program, schedule = self._compiled(kernel, chosen), str(chosen)
         elif program.config != self._config:
             why = kernels.missing_source(use.kind, use.module)

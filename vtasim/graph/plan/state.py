@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
-from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.lang import Within
 from vtasim.graph.ir import Graph, Node
 from vtasim.graph.ir.printer import format_graph
+from vtasim.graph.plan.choices import Choices
 from vtasim.graph.runtime.executable import Executable, Layer
 from vtasim.graph.runtime.listing import format_executable
-from vtasim.isa import Config, Program
-from vtasim.timing import cycles
-
-Compiler = Callable[[Operator, Schedule], Program]
-
-
-class Choices(NamedTuple):
-    """How to choose a layer's schedule, and between fusing two layers and running them apart.
-
-    With `bare`, that compiles each layer, and its program gets no weights: it can only be timed.
-    """
-
-    schedule: Callable[[Operator], Schedule]
-    cost: Callable[[Program], float] = cycles
-    bare: Compiler | None = None
+from vtasim.isa import Config
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from vtasim._native import formulas
 from vtasim.compiler.emitter import Ints
 from vtasim.compiler.lang.cost import choices
 from vtasim.compiler.lang.cost.estimate import estimate_cycles, resources
-from vtasim.compiler.lang.cost.rehearsal import Script
+from vtasim.compiler.lang.cost.rehearsal import Script, Stop
 from vtasim.compiler.lang.cost.work import Workload
 from vtasim.compiler.lang.indices import Amount
 from vtasim.compiler.lang.ir import Loop, Role, Trace
@@ -25,6 +25,7 @@ from vtasim.compiler.lang.passes.allocate import Allocation
 from vtasim.compiler.lang.passes.tiling import Tiling, product, where
 from vtasim.compiler.space import Rates, capacities, fits
 from vtasim.isa import Config, Memory
+from vtasim.isa.fields import INSTRUCTION_BYTES
 
 Floats = NDArray[np.float64]
 #: How `CostModel.evaluate` knows an amount.
@@ -65,7 +66,9 @@ class CostModel:
         self.steps = term(sum(workload.loop_turns()))
         #: It differs between schedules just when their programs do.
         self.digest = term(sheet.digest(_distinctions(allocation)))
-        self.resources = {name: term(amount) for name, amount in resources(workload).items()}
+        costs = resources(workload)
+        self.resources = {name: term(amount) for name, amount in costs.items()}
+        self.traffic = term(costs["dram_bytes"] + costs["instructions"] * INSTRUCTION_BYTES)
         self._script = Script(workload)
         self._rehearsed = [*map(term, self._script.amounts(workload))]
 
@@ -79,9 +82,11 @@ class CostModel:
         self._sheet.evaluate(wanted, hardware, rows, columns, results)
         return results
 
-    def rehearse(self, schedules: Grid, best_only: bool) -> Floats:
-        amounts = self.evaluate(self._rehearsed, schedules)
-        return self._script.play(amounts[..., 0], best_only)
+    def rehearse(self, schedules: Grid, extra: Floats | float, stop: Stop) -> Floats:
+        """The cycles of each, plus its `extra`."""
+        amounts = self.evaluate(self._rehearsed, schedules)[..., 0]
+        amounts[-1] += extra
+        return self._script.play(amounts, stop)
 
 
 def _distinctions(allocation: Allocation) -> list[Amount]:

@@ -214,21 +214,21 @@ class Rehearsal {
 };
 
 // `schedules` has a row of amounts for each, and the last node is the kernel's body. `results`
-// comes with what `play` has given before, or NaN. With `best_only`, one that cannot win is dropped.
+// comes with what `play` has given before, or NaN. The other arguments are the fields of `Stop`.
 void rehearse(const std::vector<Node>& nodes, const std::vector<Statement>& statements,
               const std::vector<RingShape>& shapes, size_t spans, Table schedules, Amounts setups,
-              bool best_only, Results results) {
+              double margin, double limit, bool at_first, Results results) {
   nb::gil_scoped_release released;
   Rehearsal rehearsal(nodes, statements, shapes, spans);
-  double best = INFINITY;
   auto compete = [&](size_t at) {
-    if (best_only && results(at) >= 0) best = std::min(best, results(at) + setups(at));
+    if (results(at) >= 0) limit = std::min(limit, margin * (results(at) + setups(at)));
   };
   for (size_t at = 0; at < results.shape(0); at++) compete(at);
   for (size_t at = 0; at < results.shape(0); at++) {
-    const double enough = best / kBoundMargin - setups(at);
-    if (results(at) >= 0 || -results(at) > enough) continue;
-    results(at) = rehearsal.play(schedules.data() + at * schedules.shape(1), enough);
+    const double enough = limit / kBoundMargin - setups(at);
+    if (!(results(at) >= 0 || -results(at) > enough))
+      results(at) = rehearsal.play(schedules.data() + at * schedules.shape(1), enough);
+    if (at_first && results(at) >= 0 && results(at) + setups(at) <= limit) return;
     compete(at);
   }
 }

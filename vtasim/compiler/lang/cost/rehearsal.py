@@ -6,8 +6,10 @@ takes a few hundredths of the time that compiling does.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +27,15 @@ _Cue = tuple[int, bool]
 _Node = tuple[list[int], list[int], list[_Cue]]
 #: While this is set, it keeps what has come of each rehearsal, by script and by schedule.
 REMEMBERED = ContextVar[dict[str, dict[bytes, float]] | None]("remembered", default=None)
+
+
+class Stop(NamedTuple):
+    """A schedule is given up once it is sure to take over `limit` cycles, or over `margin` times
+    the best so far. With `at_first`, all are given up after the first that is not."""
+
+    margin: float = math.inf
+    limit: float = math.inf
+    at_first: bool = False
 
 
 class Script:
@@ -59,19 +70,23 @@ class Script:
         yield from (work.cycles for work in workload.works)
         yield workload.setup
 
-    def play(self, amounts: NDArray[np.float64], best_only: bool) -> NDArray[np.float64]:
+    def play(self, amounts: NDArray[np.float64], stop: Stop) -> NDArray[np.float64]:
         """The cycles of each schedule, from a line for each of `amounts`.
 
-        With `best_only`, a schedule is given up once it cannot win, and its cycles are infinite.
+        Those that `stop` rules out are infinite, even if an earlier search has played them.
         """
         schedules, setups = np.ascontiguousarray(amounts[:-1].T), amounts[-1]
         memory = REMEMBERED.get()
         known = {} if memory is None else memory.setdefault(self._text, {})
         keys = schedules.view(f"V{schedules[0].nbytes}").ravel().tolist()
         cycles = np.array([known.get(key, np.nan) for key in keys])
-        native.rehearse(*self._parts, len(self._spans), schedules, setups, best_only, cycles)
+        native.rehearse(*self._parts, len(self._spans), schedules, setups, *stop, cycles)
         known.update(zip(keys, cycles.tolist(), strict=True))
-        return np.where(cycles >= 0, cycles + setups, np.inf)
+        totals = np.where(cycles >= 0, cycles + setups, np.inf)
+        totals[totals > min(stop.limit, stop.margin * totals.min())] = np.inf
+        if stop.at_first:
+            totals[np.isfinite(totals).argmax() + 1 :] = np.inf
+        return totals
 
     @cached_property
     def _text(self) -> str:

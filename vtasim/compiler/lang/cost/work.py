@@ -23,9 +23,12 @@ from vtasim.compiler.lang.ir import (
 )
 from vtasim.compiler.lang.passes.allocate import Allocation, Ring, dim_length
 from vtasim.compiler.lang.passes.tiling import least, most, product, where
-from vtasim.compiler.space import Rates
+from vtasim.compiler.space import Rates, ceil_div
 from vtasim.isa import AluOp, Memory, Unit
 from vtasim.isa.table import STORE_STAGES
+
+#: The read port asks for at most this many beats at a time.
+_BURST_BEATS = 16
 
 
 class Work(NamedTuple):
@@ -78,8 +81,12 @@ class Workload:
         """Cycles to move one element."""
         rates = self.rates
         slowdowns = {Memory.WGT: rates.weight_slowdown, Memory.OUT: rates.store_slowdown}
-        beats = most(1, self.config.element_bytes(memory) / rates.bus_bytes)
-        return beats * slowdowns.get(memory, 1)
+        beat_bytes = least(self.config.element_bytes(memory), rates.bus_bytes)
+        each = ceil_div(beat_bytes, rates.bandwidth) * slowdowns.get(memory, 1)
+        return self._beats(memory) * each
+
+    def _beats(self, memory: Memory) -> Amount:
+        return most(1, self.config.element_bytes(memory) / self.rates.bus_bytes)
 
     def _steps(self, statement: Statement) -> Amount:
         spans = frozenset(statement.target.spans + statement.reduced_spans())
@@ -172,8 +179,10 @@ class Workload:
         if any(source.overhangs()) and not is_free:
             instructions = instructions + self._padding_loads(source, instructions, rows)
         per_element = self._transfer(ring.memory)
+        bursts = most(rows, elements * self._beats(ring.memory) / _BURST_BEATS)
+        waits = (bursts / rates.reads_in_flight - instructions) * rates.latency
         cycles = (
-            elements * (1 + filled * (per_element - 1))
+            most(elements * (1 + filled * (per_element - 1)), waits)
             + instructions * rates.load_overhead
             + rows * rates.load_row
         )

@@ -1,0 +1,52 @@
+"""What a tuning job did for its network as a whole."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from vtasim.display import cell, joules
+
+if TYPE_CHECKING:
+    from vtasim.autotune import Outcome
+    from vtasim.estimate import Costs
+    from vtasim.graph import Network
+    from vtasim.isa import Config
+
+
+def describe_network(
+    network: "Network", config: "Config", outcomes: Sequence["Outcome"], costs: "Costs | None"
+) -> dict[str, Any] | None:
+    """None if there is no one network to add up, or if the times are not the device's."""
+    from vtasim.schedules.aim import Aim
+    from vtasim.schedules.offers import is_unmodelled
+
+    records = [record for outcome in outcomes for record in outcome.records]
+    if network.options.precision == "auto" or any(record.times_host for record in records):
+        return None
+    aim = Aim.of(outcomes[0].timing, outcomes[0].objective, costs)
+    before, after = network._gain(config, aim, records)
+    return {
+        "name": network.name,
+        "objective": aim.objective,
+        "default_cycles": round(before.time),
+        "cycles": round(after.time),
+        "default_joules": before.joules,
+        "joules": after.joules,
+        "estimated": any(is_unmodelled(record, aim.timing) for record in records),
+        "gains": after != before,
+    }
+
+
+def network_total(whole: dict[str, Any]) -> str:
+    about, name = "about " * whole["estimated"], cell(whole["name"])
+    if whole["objective"] == "energy":
+        before, after = whole["default_joules"], whole["joules"]
+        was, now = f"an estimated {joules(before)}", joules(after)
+    else:
+        before, after = whole["default_cycles"], whole["cycles"]
+        was, now = f"{about}{before:,} cycles", f"{after:,}"
+    if after >= before:
+        verdict = "only traffic is saved" if whole["gains"] else "there is nothing to gain"
+    else:
+        verdict = f"that saves {1 - after / before:.2%}"
+    source = ", by the layers' measured times" * whole["estimated"]
+    return f"{name} as a whole takes {was} without this log and {now} with it{source}; {verdict}"

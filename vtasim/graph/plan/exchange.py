@@ -1,0 +1,188 @@
+"""Trying other schedules for a plan's operators, each among its layers' neighbours."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from vtasim.compiler import Operator, Schedule
+from vtasim.estimate.objectives import Spending, best_of, is_no_worse, total
+from vtasim.graph import ir
+from vtasim.graph.plan.choices import Offers
+from vtasim.graph.plan.programs import joined
+from vtasim.graph.plan.select import Selector
+from vtasim.graph.plan.state import Plan
+from vtasim.graph.runtime.executable import Executable, Launch, Layer, flattened, shared_out
+from vtasim.isa import Program
+from vtasim.isa.codec import Columns
+from vtasim.isa.tokens import units
+from vtasim.schedules.aim import Aim
+from vtasim.schedules.lookup import SHORTLISTED
+from vtasim.schedules.offers import Offer
+from vtasim.timing import cycles
+from vtasim.timing.model import intervals_of
+
+#: Trying a rival takes a compile. An operator earns one for each such share of the network's cycles
+#: that its layers' busiest unit spends waiting. Fewer than these are not worth a search.
+_STAKE_FOR_A_RIVAL, _FEWEST_RIVALS = 0.001, 3
+#: For the whole network.
+_MOST_RIVALS = 32
+#: An operator's first few layers stand for all of them.
+_LAYERS_TIMED = 3
+
+
+class _Use(NamedTuple):
+    """A layer, by its place in its launch. `cycles` is its part of one run of that."""
+
+    launch: Launch
+    at: int
+    runs: int
+    cycles: int
+
+    @property
+    def layer(self) -> Layer:
+        return self.launch.layers[self.at]
+
+
+class _Option(NamedTuple):
+    """With no `schedule`, it is how things stand."""
+
+    schedule: Schedule | None
+    spent: Spending
+
+
+class Exchange:
+    """One round of offers for a plan, which is `whole` when it is linked.
+
+    The round of the compiler's own rivals is routine: it looks only where much is at stake, and
+    lets ties go to less traffic. Any other looks at every operator, and never gives up a cycle, or
+    by energy a joule.
+    """
+
+    def __init__(self, plan: Plan, whole: Executable, offers: Offers) -> None:
+        self._plan, self._whole, self._aim = plan, whole, plan.choices.aim
+        self._offers, self._is_routine = offers, offers is plan.choices.rivals
+        self._layers = dict(plan.layers)
+        self._bindings = {one.layers[0].node: one.bindings for one in plan.executable.launches}
+        self._uses: dict[Operator, list[_Use]] = defaultdict(list)
+        for use in _uses(whole, self._aim):
+            if use.layer.task:
+                self._uses[use.layer.task].append(use)
+
+    def layers(self) -> Mapping[ir.Node, Layer] | None:
+        """The plan's layers with the best of what is on offer. None if nothing is better."""
+        changes: dict[ir.Node, Schedule] = {}
+        counts = self._rivals_due() if self._is_routine else dict.fromkeys(self._uses)
+        for task, count in counts.items():
+            offer, nodes = self._offers(task), [use.layer.node for use in self._uses[task]]
+            best = self._best(task, offer._replace(schedules=offer.schedules[:count]))
+            if best is not None and (new := self._with(best, nodes)):
+                self._layers |= new
+                changes |= dict.fromkeys(nodes, best)
+        if not self._plan.choices.is_bare:
+            for node, schedule in changes.items():
+                self._layers |= self._with(schedule, [node], is_bare=False)
+        return self._layers if changes else None
+
+    def holds_for(self, other: Executable) -> bool:
+        """Whether the network gains by `layers`. Neighbours only estimate that."""
+        offers = None if self._is_routine else self._offers
+        both = [_Option(None, spending(one, self._aim, offers)) for one in (self._whole, other)]
+        return self._preferred(both) is both[1]
+
+    def _preferred(self, options: list[_Option]) -> _Option:
+        """The first is how things stand."""
+        objective, now = self._aim.objective, options[0].spent
+        if not self._is_routine:
+            options = [one for one in options if is_no_worse(one.spent, now, objective)]
+        return best_of(options, lambda one: one.spent, objective)
+
+    def _rivals_due(self) -> dict[Operator, int]:
+        """How many rivals to try for each operator. Those with the most at stake come first."""
+        cycles = {task: sum(u.runs * u.cycles for u in uses) for task, uses in self._uses.items()}
+        price, earned = _STAKE_FOR_A_RIVAL * sum(cycles.values()), dict[Operator, int]()
+        for task, uses in self._uses.items():
+            if cycles[task] >= _FEWEST_RIVALS * price:
+                busy = sum(use.runs for use in uses) * self._busiest(
+                    self._program(uses[0].layer.node)
+                )
+                earned[task] = min(int((cycles[task] - busy) / price), SHORTLISTED)
+        due = sorted((t for t in earned if earned[t] >= _FEWEST_RIVALS), key=lambda t: -earned[t])
+        due = due[: _MOST_RIVALS // _FEWEST_RIVALS]
+        share = min(1, _MOST_RIVALS / max(1, sum(earned[task] for task in due)))
+        return {task: max(_FEWEST_RIVALS, int(share * earned[task])) for task in due}
+
+    def _busiest(self, program: Program) -> float:
+        """For how many cycles its busiest unit works."""
+        _, intervals = intervals_of(program, self._aim.timing)
+        unit = units(Columns(program.config, program.insn))
+        return float(np.bincount(unit, intervals.end - intervals.start).max())
+
+    def _best(self, task: Operator, offer: Offer) -> Schedule | None:
+        """None if it is the one that the layers have."""
+        uses = self._uses[task]
+        timed, first = uses[:_LAYERS_TIMED], uses[0].layer
+        nodes = [use.layer.node for use in timed]
+        trials: dict[Schedule | None, Mapping[ir.Node, Layer]] = {None: {first.node: first}}
+        for schedule in dict.fromkeys(offer.schedules):
+            if str(schedule) != first.schedule and (layers := self._with(schedule, nodes)):
+                trials[schedule] = layers
+        if len(trials) == 1:
+            return None
+        usual = sum(use.runs * use.cycles for use in uses) / sum(use.runs for use in uses)
+        times = {one: self._cycles(timed, layers) for one, layers in trials.items()}
+
+        def option(one: Schedule | None) -> _Option:
+            time = usual + (times[one] - times[None]) / sum(use.runs for use in timed)
+            time *= offer.slowdown(trials[one][first.node].schedule or "")
+            return _Option(one, self._aim.spending(self._program(first.node, trials[one]), time))
+
+        return self._preferred([*map(option, trials)]).schedule
+
+    def _with(
+        self, schedule: Schedule, nodes: list[ir.Node], is_bare: bool = True
+    ) -> dict[ir.Node, Layer]:
+        """These layers under that schedule, or none if one of them cannot have it."""
+        choices = self._plan.choices._replace(first=lambda task: schedule, is_bare=is_bare)
+        layers = [*map(Selector(self._plan, choices).layer, nodes)]
+        return {x.node: x for x in layers} if all(x.program for x in layers) else {}
+
+    def _cycles(self, uses: list[_Use], changed: Mapping[ir.Node, Layer]) -> int:
+        """Of these layers and their neighbours."""
+        excerpts: dict[tuple[Launch, int], dict[ir.Node, None]] = defaultdict(dict)
+        for use in uses:
+            near = use.launch.layers[max(0, use.at - 1) : use.at + 2]
+            excerpts[use.launch, use.runs] |= dict.fromkeys(layer.node for layer in near)
+        spent, slots = 0, self._plan.executable.tensors
+        for (_, runs), nodes in excerpts.items():
+            parts = [(self._program(node, changed), self._bindings[node]) for node in nodes]
+            program = joined(parts, slots) if parts[1:] else parts[0][0]
+            spent += runs * cycles(program, self._aim.timing)
+        return spent
+
+    def _program(self, node: ir.Node, changed: Mapping[ir.Node, Layer] | None = None) -> Program:
+        program = ((changed or {}).get(node) or self._layers[node]).program
+        assert program
+        return program
+
+
+def spending(whole: Executable, aim: Aim, offers: Offers | None = None) -> Spending:
+    """Of one run of a network, on the device that has measured the `offers`."""
+
+    def of_layer(use: _Use) -> Spending:
+        task, program, schedule = use.layer.task, use.layer.program, use.layer.schedule
+        assert program
+        slowdown = offers(task).slowdown(schedule or "") if offers and task else 1
+        return aim.spending(program, use.cycles * slowdown)
+
+    return total((of_layer(use), use.runs) for use in _uses(whole, aim))
+
+
+def _uses(whole: Executable, aim: Aim) -> Iterator[_Use]:
+    for launch, runs in flattened(whole.steps):
+        if isinstance(launch, Launch):
+            shares = shared_out(*launch.timed(aim.timing))
+            yield from (_Use(launch, at, runs, share) for at, share in enumerate(shares))
