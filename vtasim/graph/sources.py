@@ -69,7 +69,7 @@ class Source(ABC):
         """There is one, unless the precision is "auto"."""
 
     def aim(self, timing: Timing, objective: str | None, costs: Costs | None) -> Aim:
-        return Aim.of(timing, objective or CYCLES, costs)
+        return Aim.of(timing, CYCLES if objective is None else objective, costs)
 
     def choices(self, config: Config, aim: Aim, records: Iterable[Record]) -> Choices:
         return fresh_choices(config, aim, records)

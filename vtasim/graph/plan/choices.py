@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from vtasim.compiler import Operator, PooledConv2D, Schedule, ScheduleError
 from vtasim.estimate import Costs
-from vtasim.estimate.objectives import CYCLES
 from vtasim.isa import Config, Program
 from vtasim.schedules import Record
 from vtasim.schedules.aim import Aim
@@ -76,7 +75,9 @@ class SavedSchedules(NamedTuple):
 
     def aim(self, timing: Timing, objective: str | None, costs: Costs | None) -> Aim:
         """With no `objective`, it keeps its own."""
-        return Aim.of(timing, objective or self.chosen_for.get("objective") or CYCLES, costs)
+        return Aim.of(
+            timing, str(self.chosen_for["objective"] if objective is None else objective), costs
+        )
 
     def suit(self, aim: Aim) -> bool:
         """They keep a user's prices of energy, unless others are given."""
