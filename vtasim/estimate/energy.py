@@ -111,7 +111,7 @@ def activity_of(program: Program) -> Activity:
     rows = column["y_pad_0"] + column["y_size"] + column["y_pad_1"]
     moved = rows * (column["x_pad_0"] + column["x_size"] + column["x_pad_1"])
     requantised, looked_up = (
-        int(np.sum(moved * column.get(f, 0))) for f in ("requantise", "lookup")
+        int(moved @ column[f]) if f in column else 0 for f in ("requantise", "lookup")
     )
 
     accesses = dict.fromkeys(Memory, 0) | {

@@ -47,7 +47,8 @@ def canonical(names: object) -> tuple[str, ...]:
         if spelling not in _SPELLINGS:
             raise ConfigError(
                 f"there is no extension {str(name)[:40]!r}; use {', '.join(EXTENSIONS)}, "
-                f"or plus for the first {len(PLUS_EXTENSIONS)}"
+                f"or plus for the first {len(PLUS_EXTENSIONS)}. A new ALU operation needs its row "
+                "in vtasim/isa/table.py"
             )
         chosen.update(_SPELLINGS[spelling])
     return tuple(name for name in EXTENSIONS if name in chosen)

@@ -39,4 +39,5 @@ def rates_for(timing: Timing) -> Rates:
         step_overhead=overhead,
         alu_immediate=profile.alu_step,
         alu_two_tensor=profile.alu_step,
+        alu_multiply=profile.alu_step,
     )
