@@ -41,12 +41,17 @@ _FIRST_NOISE, _LEAST_NOISE = 0.01, 0.002
 _MAD_TO_DEVIATION = 1.4826
 #: A time is an outlier if it is this many deviations from the fit, and also this share away.
 _OUTLYING_DEVIATIONS, _LEAST_OUTLYING = 5, 0.05
-_MOST_STEPS, _TOLERANCE = 25, 0.01
+_MOST_STEPS, _MOST_HALVINGS, _LONGEST_STEP = 25, 6, 1.0
+#: A search ends on gaining less than this. A time that is one deviation out costs about 0.4.
+_LEAST_GAIN = 0.2
 _MOST_FOLDS = 11
 _MOST_LATENCY = 5000
 #: A beat takes whole cycles, so these are all the limits that differ on the usual bus.
 _BANDWIDTHS = (4, 3, 2, 1)
 _BEATS = [_NAMES.index(name) for name in ("read_beat", "cached_beat", "banked_beat")]
+#: The logarithms of those three, as shares of the longest one's.
+_BEAT_ORDERS = ((1, 0.5, 0), (1, 0.4, 0.8), (0.6, 0.3, 1))
+_WRITE_BEAT, _CONTENTION = _NAMES.index("write_beat"), _NAMES.index("contention")
 
 
 class Fit(NamedTuple):
@@ -112,9 +117,24 @@ def _outliers(errors: Floats) -> Mask:
     return abs(errors) > max(_LEAST_OUTLYING, _OUTLYING_DEVIATIONS * _deviation(errors))
 
 
-def _softened(errors: Floats) -> Floats:
-    """Its square grows as an error's does up to about 1, and then only as the error itself."""
-    return np.asarray(errors * np.sqrt(2 / (1 + np.hypot(1, errors))))
+def _loss(errors: Floats) -> float:
+    """It grows with an error's square up to about 1, and then only as the error itself."""
+    return float(np.sum(np.hypot(1, errors) - 1))
+
+
+def _with_beats(order: Sequence[float], point: Floats) -> Floats:
+    """A load takes the longer of two beats, so a search cannot feel its way to another order."""
+    start = point.copy()
+    start[_BEATS] = _FLOOR[_BEATS] + np.multiply(order, (point - _FLOOR)[_BEATS].max())
+    return start
+
+
+def _uncontended(point: Floats) -> Floats:
+    """Slow stores and much contention look alike, with a ridge between them."""
+    start = point.copy()
+    start[_WRITE_BEAT] += np.log1p(_timing_at(point).contention) / 2
+    start[_CONTENTION] = _FLOOR[_CONTENTION]
+    return start
 
 
 class _BoardSearch:
@@ -127,20 +147,15 @@ class _BoardSearch:
 
     def best(self) -> PynqTiming:
         cost, self._point = self._descend(self._point, self._sound)
-        # A load takes the longer of two beats, so a search cannot feel the shorter one. Try each
-        # of the three as the only long one.
-        beats = self._point[_BEATS] - _FLOOR[_BEATS]
-        for longest in np.eye(len(_BEATS)):
-            start = self._point.copy()
-            start[_BEATS] = _FLOOR[_BEATS] + longest * beats.max()
-            if (found := self._descend(start, self._sound))[0] < cost:
+        for elsewhere in (_uncontended, *(functools.partial(_with_beats, o) for o in _BEAT_ORDERS)):
+            if (found := self._descend(elsewhere(self._point), self._sound))[0] < cost:
                 cost, self._point = found
         errors = self._errors(self._point)
         self._sound, self._noise = ~_outliers(errors), _deviation(errors)
         cost, self._point = self._descend(self._point, self._sound)
         for at in range(len(_NAMES)):  # What makes no difference goes all the way back.
             usual = np.where(np.arange(len(_NAMES)) == at, 0, self._point)
-            if np.sum(self._residuals(usual, self._sound) ** 2) / 2 <= cost:
+            if self._cost(usual, self._sound) <= cost:
                 self._point = usual
         values = vars(_timing_at(self._point)).values()
         return PynqTiming(*(float(f"{round(value, 3):.4g}") for value in values))
@@ -153,7 +168,9 @@ class _BoardSearch:
         """By the flatter side, since a beat that is hidden by another is felt only upwards."""
         spreads = []
         for step in (_UNDETERMINED, -_UNDETERMINED):
-            slopes = _slopes(self._errors, self._point, step)[self._sound] / self._noise
+            # Only the outer half of the step, since a fit may have ended just past such a bend.
+            outer, inner = (_slopes(self._errors, self._point, far) for far in (step, step / 2))
+            slopes = (2 * outer - inner)[self._sound] / self._noise
             information = slopes.T @ slopes + np.eye(len(_NAMES)) / _PRIOR_SPREAD**2
             spreads.append(np.sqrt(np.diag(np.linalg.inv(information))))
         has_room_below = self._point - _UNDETERMINED >= _FLOOR
@@ -167,30 +184,32 @@ class _BoardSearch:
     def _errors(self, point: Floats) -> Floats:
         return self._errors_under(_timing_at(point))
 
-    def _residuals(self, point: Floats, kept: Mask) -> Floats:
-        return np.append(_softened(self._errors(point)[kept] / self._noise), point / _PRIOR_SPREAD)
+    def _cost(self, point: Floats, kept: Mask) -> float:
+        pull = float(np.sum((point / _PRIOR_SPREAD) ** 2)) / 2
+        return _loss(self._errors(point)[kept] / self._noise) + pull
 
-    def _descend(self, start: Floats, kept: Mask) -> tuple[float, Floats]:
-        from scipy.optimize import least_squares
+    def _descend(self, point: Floats, kept: Mask) -> tuple[float, Floats]:
+        """Gauss-Newton steps, each solved exactly within the floors.
 
-        def jacobian(point: Floats, _: Mask) -> Floats:
+        SciPy's `least_squares` stalls where several parameters lie on their floors at once.
+        """
+        from scipy.optimize import nnls
+
+        cost, pull = self._cost(point, kept), np.eye(len(point)) / _PRIOR_SPREAD
+        for _ in range(_MOST_STEPS):
             errors = self._errors(point)[kept] / self._noise
-            length = np.hypot(1, errors)
-            softening = np.sqrt((1 + length) / 2) / length  # The derivative of `_softened`.
             slopes = _slopes(self._errors, point, threads=local_cores())[kept] / self._noise
-            return np.vstack([slopes * softening[:, None], np.eye(len(point)) / _PRIOR_SPREAD])
-
-        found = least_squares(
-            self._residuals,
-            np.maximum(start, _FLOOR),
-            jacobian,
-            bounds=(_FLOOR, np.inf),
-            method="dogbox",
-            ftol=_TOLERANCE,
-            max_nfev=_MOST_STEPS,
-            args=(kept,),
-        )
-        return float(found.cost), found.x
+            weights = np.hypot(1, errors) ** -0.5
+            matrix = np.vstack([slopes * weights[:, None], pull])
+            at_floor = np.append(errors * weights, pull @ point) + matrix @ (_FLOOR - point)
+            step = _FLOOR + nnls(matrix, -at_floor)[0] - point
+            step /= max(1, abs(step).max() / _LONGEST_STEP)
+            tried = (point + step / 2**halvings for halvings in range(_MOST_HALVINGS))
+            point = next((at for at in tried if self._cost(at, kept) < cost), point)
+            before, cost = cost, self._cost(point, kept)
+            if before - cost < _LEAST_GAIN:
+                break
+        return cost, point
 
 
 class _MemorySearch:
@@ -207,7 +226,7 @@ class _MemorySearch:
 
     def best_for(self, kept: Mask) -> RtlTiming:
         def cost(timing: RtlTiming) -> float:
-            return float(np.sum(_softened(self._errors(timing)[kept] / _FIRST_NOISE) ** 2))
+            return _loss(self._errors(timing)[kept] / _FIRST_NOISE)
 
         def with_best_latency(timing: RtlTiming) -> RtlTiming:
             step = timing.latency
