@@ -24,7 +24,7 @@ from vtasim.compiler import Operator, Schedule, Space
 from vtasim.compiler.lang.fingerprint import forget_traces
 from vtasim.errors import TuningError
 from vtasim.estimate import Costs
-from vtasim.estimate.objectives import CYCLES, ENERGY, checked_objective
+from vtasim.estimate.objectives import CYCLES, ENERGY, best_of, checked_objective
 from vtasim.files import PathLike, require_appendable
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device, Program
@@ -32,6 +32,7 @@ from vtasim.isa.device import times_its_host
 from vtasim.parallel.choice import open_runner
 from vtasim.parallel.runners import Runner
 from vtasim.schedules import autotvm
+from vtasim.schedules.aim import Aim
 from vtasim.schedules.log import LogWriter
 from vtasim.schedules.lookup import MOST_RETIMED, program_of
 from vtasim.schedules.rates import rates_for
@@ -45,7 +46,7 @@ from vtasim.schedules.records import (
     schedule_of,
 )
 from vtasim.schedules.sifting import ruled_out
-from vtasim.schedules.spending import best_trial, completed, sought
+from vtasim.schedules.spending import completed, contenders, sought, spending_of
 from vtasim.timing import Timing, load_timing
 
 #: A job ends once this many trials of an operator have failed, if none has worked.
@@ -162,8 +163,9 @@ class _Task:
         space = self._space_of(setup.operator, job.tvm_knobs)
         self._search = Search(space, seed=job.seed, slots=job.runner.slots)
         self._template = autotvm.template(setup.operator, setup.config) if job.tvm_knobs else None
-        default = setup.operator.default_schedule(setup.config, rates_for(setup.venue.timing))
-        self._default = default if self._allows(default) else space.best()
+        rates = Aim.of(setup.venue.timing, self._objective, setup.costs).rates(setup.config)
+        default = setup.operator.default_schedule(setup.config, rates)
+        self._default = default if self._allows(default) else self._estimated_best()
         self._outcome = outcome = Outcome(
             name, setup.operator, objective=self._objective, timing=setup.venue.timing
         )
@@ -213,6 +215,9 @@ class _Task:
         setup = self._setup
         timing = setup.venue.timing
         return self._job.searchable(operator, setup.config, timing, tvm_knobs, setup.costs)
+
+    def _estimated_best(self) -> Schedule:
+        return self._search.space[int(self._search.estimates.argmin())]
 
     def _program_of(self, record: Record) -> Program | None:
         return program_of(record, self._setup.operator, self._setup.config)
@@ -325,12 +330,10 @@ class _Task:
             self._rivals.append(record)
 
     def _choose(self) -> None:
-        """Only a record that lost a tie to a slower one can win later, once the tie is gone."""
         if self._rivals:
-            costs = self._setup.costs
-            best = best_trial(self._rivals, self._program_of, self._objective, costs)
-            quicker = () if costs else (r for r in self._rivals if r.cost < best.cost)
-            self._outcome.best, self._rivals = best, [best, *quicker]
+            objective = self._objective
+            self._rivals = contenders(self._rivals, self._program_of, objective, self._setup.costs)
+            self._outcome.best = best_of(self._rivals, spending_of, objective)
 
     def _announce(self) -> None:
         outcome, search = self._outcome, self._search

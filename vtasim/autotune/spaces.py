@@ -11,11 +11,12 @@ from vtasim.compiler.space import Space
 from vtasim.errors import TuningError
 from vtasim.estimate import Costs
 from vtasim.estimate.energy import Activity, estimate_energy, priced
+from vtasim.estimate.objectives import CYCLES, ENERGY
 from vtasim.isa import Config
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.schedules import autotvm
-from vtasim.schedules.rates import rates_for
-from vtasim.timing import Timing, load_timing
+from vtasim.schedules.aim import Aim
+from vtasim.timing import Timing
 
 #: Tiny tiles of a large layer would take seconds and gigabytes to compile, or not compile at all.
 MOST_INSTRUCTIONS = 1 << 21
@@ -29,9 +30,10 @@ def searchable(
     costs: Costs | None = None,
 ) -> Space:
     """With `costs`, what is sought in it is the least energy at those prices."""
-    space = operator.space(config, rates_for(timing))
+    aim = Aim.of(timing, ENERGY if costs else CYCLES, costs)
+    space = operator.space(config, aim.rates(config))
     if costs:
-        space = _with_energy(space, operator, config, load_timing(timing).bus_bits, costs)
+        space = _with_energy(space, operator, config, aim.timing.bus_bits, costs)
     lengths = space.costs["instructions"]
     wanted = lengths <= max(MOST_INSTRUCTIONS, lengths[np.argmin(space.costs["cycles"])])
     if tvm_knobs:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from vtasim import display
 from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.compiler.lang.fingerprint import fingerprint, is_built_in
 from vtasim.compiler.registry import parse_operator, parse_schedule
@@ -109,8 +110,8 @@ class Record:
         return f"{self.cycles or 0:,} cycles"
 
     @property
-    def energy_text(self) -> str | None:
-        return None if self.joules is None else f"{self.joules * 1e6:,.3f} uJ"
+    def energy_text(self) -> str:
+        return "unknown" if self.joules is None else display.joules(self.joules)
 
     @property
     def cost(self) -> float:

@@ -70,16 +70,22 @@ def sought(record: Record, objective: str) -> float:
     return spending_of(record).joules if objective == ENERGY else record.cost
 
 
-def best_trial(
+def contenders(
     records: Iterable[Record], rebuild: Rebuild, objective: str, costs: Costs | None = None
-) -> Record:
-    """The best of successful records whose costs compare, `completed` as the choice needed."""
+) -> list[Record]:
+    """Of successful records whose costs compare, those that may be the best, whatever others come.
+
+    They are `completed` as far as the choice needs.
+    """
     rivals = sorted(records, key=by_cost)
     if objective == ENERGY:
         prices = costs or Costs.load()
-        rivals = [completed(record, rebuild, prices) for record in rivals]
-    else:
-        rivals = [record for record in rivals if record.cost <= (1 + TIE) * rivals[0].cost]
-        if len(rivals) > 1:
-            rivals = [completed(record, rebuild, None) for record in rivals]
-    return best_of(rivals, spending_of, objective)
+        return [best_of((completed(r, rebuild, prices) for r in rivals), spending_of, ENERGY)]
+    tied = [record for record in rivals if record.cost <= (1 + TIE) * rivals[0].cost]
+    return [completed(record, rebuild, None) for record in tied] if len(tied) > 1 else tied
+
+
+def best_trial(
+    records: Iterable[Record], rebuild: Rebuild, objective: str, costs: Costs | None = None
+) -> Record:
+    return best_of(contenders(records, rebuild, objective, costs), spending_of, objective)

@@ -147,8 +147,9 @@ class _BoardSearch:
 
     def best(self) -> PynqTiming:
         cost, self._point = self._descend(self._point, self._sound)
-        for elsewhere in (_uncontended, *(functools.partial(_with_beats, o) for o in _BEAT_ORDERS)):
-            if (found := self._descend(elsewhere(self._point), self._sound))[0] < cost:
+        for order in (None, *_BEAT_ORDERS):
+            start = _with_beats(order, self._point) if order else _uncontended(self._point)
+            if (found := self._descend(start, self._sound))[0] < cost:
                 cost, self._point = found
         errors = self._errors(self._point)
         self._sound, self._noise = ~_outliers(errors), _deviation(errors)

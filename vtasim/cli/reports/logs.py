@@ -29,7 +29,7 @@ def print_best(best: Iterable[tuple["Record", int]], with_energy: bool) -> None:
             [
                 *(r.design, r.backend, r.timing, r.objective.revision or None),
                 *(str(r.objective) if r.board else None, r.body and r.body[:_BODY_DIGITS]),
-                *(n, r.cost_text, *[r.energy_text or "unknown"] * with_energy),
+                *(n, r.cost_text, *[r.energy_text] * with_energy),
                 *(f"{r.kind}:{r.workload}", r.schedule),
             ]
             for r, n in best
