@@ -232,4 +232,4 @@ def test_schedules_too_long_to_compile_are_pruned():
     assert large.space(DEFAULT).costs["instructions"].max() > MAX_INSTRUCTIONS
     space = searchable(large, DEFAULT, "rtl")
     assert space.costs["instructions"].max() < MAX_INSTRUCTIONS / 4
-    assert space.best() == large.default_schedule(DEFAULT)
+    assert space.best() == large.space(DEFAULT).best()
