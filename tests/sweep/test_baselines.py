@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from vtasim.compiler import resnet18_layer
 from vtasim.errors import ConfigError
 from vtasim.graph import Network
 from vtasim.isa import Config
@@ -85,6 +86,18 @@ def test_the_recommended_design_is_not_beaten_by_one_within_a_hundredth(seed, ob
     limit = 1.01 * min(point.spent(objective) for point in points)
     for other in (x for x in points if x.spent(objective) <= limit < best.spent(objective)):
         assert is_beaten(other) or any(x.area == other.area for x in points if x is not other)
+
+
+@pytest.mark.parametrize("work", ["t.csv", lambda _: {"C7": resnet18_layer("C7")}])
+def test_the_objective_energy_chooses_schedules_and_designs_by_it(work):
+    Path("t.csv").write_text("pointwise, 14, 14, 1, 1, 96, 576, 1,")
+    grid = Grid(block=(16, 32), scale=(0.125, 0.5))
+    quick, frugal = (explore(work, grid, objective=x, workers=1) for x in ("cycles", "energy"))
+    joules, less = (np.array([p.energy_joules for p in x.points]) for x in (quick, frugal))
+    assert (less <= joules).all() and (less < 0.98 * joules).any()
+    assert [point.energy_joules for point in frugal.best_first()] == sorted(less)
+    assert frugal.recommended.energy_joules <= 1.01 * less.min()
+    assert "more frugal" in frugal.verdict()
 
 
 def test_the_layers_csv_adds_up_to_each_design_and_network(result):

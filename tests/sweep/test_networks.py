@@ -138,14 +138,12 @@ def test_the_bitstreams_timing_of_extensions_is_called_a_guess(net, timing, exte
     assert ("a guess" in " ".join(caveats)) == ((timing, extensions) == ("pynq", "plus"))
 
 
-def test_a_log_is_not_said_to_change_a_saved_models_own_design(cli, net):
+def test_a_log_reaches_a_saved_model_as_it_does_its_onnx_file(cli, net):
     compile_model("small.onnx", [net.feed], precision="fast").save("small.vta")
-    tuned = cli("tune", "small.vta", "--trials", 1, "--tuner", "random", "--no-plot", *ALONE)
-    assert "on the model's ONNX file" in tuned.err
+    cli("tune", "small.vta", "--trials", 1, "--tuner", "random", "--no-plot", *ALONE)
     flags = ("--log", "small.jsonl", "--extensions", "none,plus", *ALONE)
     saved, exported = (cli("sweep", f"small.{kind}", *flags).err for kind in ("vta", "onnx"))
-    assert "keeps its saved schedules" in saved and "took a schedule" not in saved
-    assert "6 of 6 layers took a schedule" in exported
+    assert all("6 of 6 layers took a schedule" in notes for notes in (saved, exported))
 
 
 def test_a_saved_model_is_swept_over_sizes_but_not_extensions(cli, net):

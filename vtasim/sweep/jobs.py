@@ -157,7 +157,7 @@ class Job:
             if quantised := calibrated.get((name, config)):
                 network, errors[name] = quantised.in_place_of(network), quantised.float_error
             try:
-                found = network._figures(config, timing, self.records, self.costs)
+                found = network._figures(config, timing, self.records, self.costs, self.objective)
             except (ConfigError, ProgramError, ScheduleError) as error:
                 reason = str(error) if name in str(error) else f"{name}: {error}"
                 return unmeasured(config.name, config, timing, reason)

@@ -12,16 +12,15 @@ from vtasim.compiler import Operator, Schedule, ScheduleError, WorkloadError
 from vtasim.compiler.lang.reuse import Recompiler
 from vtasim.errors import ProgramError
 from vtasim.estimate import Costs
-from vtasim.estimate.energy import estimate_energy, traffic_of
-from vtasim.estimate.objectives import CYCLES, ENERGY, Spending, best_of
+from vtasim.estimate.objectives import CYCLES, best_of
 from vtasim.graph import LayerProfile
 from vtasim.graph.profiling.layers import Accountant
 from vtasim.isa import Config, Program
 from vtasim.schedules import Record, best_schedule
-from vtasim.schedules.rates import rates_for
+from vtasim.schedules.aim import Aim
 from vtasim.sweep.grid import Grid
 from vtasim.sweep.point import Point, measured, unmeasured
-from vtasim.timing import PynqTiming, RtlTiming, Timing, cycles, load_timing
+from vtasim.timing import PynqTiming, RtlTiming, Timing, load_timing
 
 #: Gives the named layers for a design.
 Layers = Callable[[Config], Mapping[str, Operator]]
@@ -82,9 +81,14 @@ class Chooser:
     def _best(
         self, layer: Operator, config: Config, timing: RtlTiming | PynqTiming
     ) -> tuple[Schedule, Program]:
-        space = layer.space(config, rates_for(timing))
-        ranked = np.argsort(space.costs["cycles"], kind="stable")[: self._candidates].tolist()
-        known = best_schedule(layer, config, timing, self._records)
+        objective, costs = self._objective, self._costs
+        aim = Aim(timing, objective, costs)
+        space = layer.space(config, rates := aim.rates(config))
+        estimates = space.costs["cycles"] + rates.byte_price * space.costs["dram_bytes"]
+        ranked = np.argsort(estimates, kind="stable")[: self._candidates].tolist()
+        known = best_schedule(
+            layer, config, timing, self._records, objective=objective, costs=costs
+        )
         fresh = [known, *(space[at] for at in ranked)]
         compiled = functools.partial(self._recompiler.compile, layer, config)
         programs = {schedule: compiled(schedule) for schedule in dict.fromkeys(fresh)}
@@ -93,12 +97,6 @@ class Chooser:
             if schedule not in programs:
                 with contextlib.suppress(ScheduleError):  # It may need larger scratchpads.
                     programs[schedule] = compiled(schedule)
-        best = best_of(programs, lambda s: self._spending(programs[s], timing), self._objective)
+        best = best_of(programs, lambda schedule: aim.spending(programs[schedule]), objective)
         by_bus[timing.bus_bits] = best
         return best, programs[best]
-
-    def _spending(self, program: Program, timing: RtlTiming | PynqTiming) -> Spending:
-        time, joules = cycles(program, timing), 0.0
-        if self._objective == ENERGY:
-            joules = estimate_energy(program, time, timing.bus_bits, self._costs).joules
-        return Spending(time, traffic_of(program), joules)

@@ -198,10 +198,8 @@ def _note_logs(
         note(f"on {design.name}:")
         tasks = [] if networks else list(layers(design).values())
         for network in networks:
-            if network.is_compiled and network.config == design:
-                note(cell(f"{network.name} keeps its saved schedules; give the ONNX file instead"))
-            elif not network.is_compiled or network.config.extensions == design.extensions:
-                tasks += network.tasks(design).values()
+            if not network.is_compiled or network.config.extensions == design.extensions:
+                tasks += network.tasks(design, timing).values()
         if tasks:
             note_look_up(logs, tasks, design, timing)
 
