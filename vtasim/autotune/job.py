@@ -24,7 +24,7 @@ from vtasim.compiler import Operator, Schedule, Space
 from vtasim.compiler.lang.fingerprint import forget_traces
 from vtasim.errors import TuningError
 from vtasim.estimate import Costs
-from vtasim.estimate.objectives import CYCLES, ENERGY, best_of, checked_objective
+from vtasim.estimate.objectives import CYCLES, ENERGY, TIE, best_of, checked_objective
 from vtasim.files import PathLike, require_appendable
 from vtasim.fsim import Fsim
 from vtasim.isa import Config, Device, Program
@@ -308,7 +308,8 @@ class _Task:
                 job.writer.append(record)
             job.records.append(record)
             self._count(schedule, record)
-            self._choose()
+            if setup.costs or not outcome.best or record.cost <= (1 + TIE) * outcome.best.cost:
+                self._choose()
             self._announce()
             if not outcome.best and len(outcome.records) - outcome.resumed >= _PATIENCE:
                 raise self._nothing_works()

@@ -17,6 +17,8 @@ from vtasim.schedules.records import Record, by_cost
 from vtasim.timing import RtlTiming
 
 _DIGITS = 16
+#: A released log states no traffic, and may hold thousands of ties. The quickest get compiled.
+_MOST_REBUILT = 16
 _BUS_BITS = re.compile(r"\bbus_bits=(\d{2,3})\b")
 
 #: Compiles a record's schedule. It gives None if that cannot be done.
@@ -82,7 +84,8 @@ def contenders(
         prices = costs or Costs.load()
         return [best_of((completed(r, rebuild, prices) for r in rivals), spending_of, ENERGY)]
     tied = [record for record in rivals if record.cost <= (1 + TIE) * rivals[0].cost]
-    return [completed(record, rebuild, None) for record in tied] if len(tied) > 1 else tied
+    few = tied[:_MOST_REBUILT] if len(tied) > 1 else []
+    return [*(completed(record, rebuild, None) for record in few), *tied[len(few) :]]
 
 
 def best_trial(
