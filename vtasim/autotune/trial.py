@@ -64,15 +64,17 @@ class Setup:
     costs: Costs | None
     operator: Operator
     body: str = field(init=False)
+    workload: str = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "body", fingerprint(self.operator, self.config))
+        object.__setattr__(self, "workload", str(self.operator))
 
     def record(self, schedule: Schedule, backend: str = "", **result: float | str | None) -> Record:
         objective = self.venue.objective
         return Record(
             kind=self.operator.kind,
-            workload=str(self.operator),
+            workload=self.workload,
             body=self.body,
             design=self.config.name,
             hw_ver=self.config.hw_ver,
