@@ -19,7 +19,7 @@ from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.errors import ConfigError
 from vtasim.graph import Network
 from vtasim.isa import Loaded, traits_of
-from vtasim.schedules import best_schedule, read_log
+from vtasim.schedules import read_log
 from vtasim.timing import PynqTiming, RtlTiming, cycles, load_timing, timing_of
 from vtasim.timing.parameters import save_timing
 
@@ -61,13 +61,13 @@ def test_a_job_on_a_virtual_board_predicts_a_network_that_it_did_not_tune(cli):
         assert "on held-out layers" in cli("calibrate", "job.jsonl", "--out=fit.json").out
         again = cli("tune", *layers, *flags, "--log=job.jsonl", "--timing=fit.json", "--json")
         assert {row["resumed"] for row in again.json()} == {6}
+        using = ("--remote", server.address, "--log=job.jsonl", "--timing=fit.json", "--json")
+        (benched,) = cli("bench", "conv2d", layers[0], *using).json()
+        assert benched["schedule"] == again.json()[0]["schedule"]
 
     network = Network("mobilenet_v2")
     truth, fitted, usual = (network.profile(timing=t).cycles for t in (HIDDEN, "fit.json", "pynq"))
     assert fitted == pytest.approx(truth, rel=0.03) and usual != pytest.approx(truth, rel=0.2)
-    row = again.json()[0]
-    best = best_schedule(Conv2D.parse(row["workload"]), DEFAULT, "fit.json", read_log("job.jsonl"))
-    assert str(best) == row["schedule"]
 
 
 def test_a_virtual_boards_times_follow_a_profile_that_it_does_not_state():
@@ -158,6 +158,12 @@ def test_a_released_log_is_fitted_with_a_caveat(cli):
 def test_a_log_that_cannot_be_fitted_is_refused(cli, changes, phrase):
     done = cli("calibrate", write_log(Path("job.jsonl"), trials(**changes)), "--out=fit.json")
     assert done.code == 1 and phrase in done.err and not Path("fit.json").exists()
+
+
+def test_a_remote_simulator_takes_no_timing(cli, lab):
+    lab.serve()
+    done = cli("bench", "conv2d", "--workload", WORKLOAD, *lab.flags, "--timing=pynq")
+    assert done.code == 1 and "--timing cannot change a remote device" in done.err
 
 
 def test_a_simulated_job_does_not_suggest_a_fit(cli):

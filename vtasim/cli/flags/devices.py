@@ -39,6 +39,7 @@ class Quirks(enum.StrEnum):
     PYNQ = "pynq"
 
 
+_NOT_REMOTE = "{} cannot change a remote device; give it to `vtasim server`"
 _BACKENDS_WITH_FLAG: dict[str, list[Backend]] = {
     "quirks": [Backend.FSIM],
     **{
@@ -199,7 +200,7 @@ class DeviceOptions(RemoteOptions, BackendOptions):
     def __post_init__(self) -> None:
         RemoteOptions.__post_init__(self)
         if self.is_remote and self.rtl is not None:
-            raise VtaError("--rtl cannot change a remote device; give it to `vtasim server`")
+            raise VtaError(_NOT_REMOTE.format("--rtl"))
         BackendOptions.__post_init__(self)
 
     def create(self, config: "Config") -> "Device":
@@ -208,9 +209,16 @@ class DeviceOptions(RemoteOptions, BackendOptions):
                 note("--wait has no effect, since a local device is never busy")
             return super().create(config)
         for field in dataclasses.fields(BackendOptions):
-            if field.name != "backend" and getattr(self, field.name) != field.default:
-                flag = "--" + field.name.replace("_", "-")
-                raise VtaError(f"{flag} cannot change a remote device; give it to `vtasim server`")
+            is_given = getattr(self, field.name) != field.default
+            if is_given and field.name not in ("backend", "timing"):
+                raise VtaError(_NOT_REMOTE.format("--" + field.name.replace("_", "-")))
+        device = self._reach_alike(config)
+        if self.timing != BackendOptions.timing and device.backend != Backend.PYNQ:
+            device.close()  # On a board, it is only the profile that schedules are chosen by.
+            raise VtaError(_NOT_REMOTE.format("--timing"))
+        return device
+
+    def _reach_alike(self, config: "Config") -> "Device":
         # fsim is also what no flag means.
         backend = None if self.backend == Backend.FSIM else self.backend
         if not self._compiled_for:
