@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.designs import DEFAULT
 from tests.support.tuning import LAYER, WORKLOAD, record, write_log
-from vtasim.autotune import TuningError, tune
+from vtasim.autotune import tune
 from vtasim.compiler import Conv2D, Schedule
 from vtasim.errors import ConfigError
 from vtasim.estimate import Costs
@@ -101,8 +101,9 @@ def test_the_commands_agree_on_the_most_frugal(cli):
     assert "--objective energy" in cli("log", "show", "copy", "--costs=prices/c.toml").err
 
 
-def test_what_cannot_be_honoured_is_refused():
+def test_what_cannot_be_honoured_is_not_passed_over():
     with pytest.raises(ConfigError, match="use cycles or energy"):
         run(objective="power")
-    with pytest.raises(TuningError, match="costs play no part"):
-        run(costs=CLOCKED)
+    notices = []
+    run(costs=CLOCKED, trials=1, on_notice=notices.append)
+    assert "costs play no part" in notices[0]

@@ -94,8 +94,9 @@ def tune(
     config, asked = config or Config(), None if timing is None else load_timing(timing)
     chosen = tuner_named(tuner) if isinstance(tuner, str) else tuner
     objective = checked_objective(objective)
+    on_notice = on_notice or logging.getLogger("vtasim.autotune").warning
     if costs and objective != ENERGY:
-        raise TuningError("costs play no part in tuning for cycles; give the objective energy")
+        on_notice("the costs play no part in a search for cycles; the objective energy uses them")
     costs = (costs or Costs.load()) if objective == ENERGY else None
     if trials is not None and trials < 1:
         raise TuningError(f"cannot tune in {trials} trials; give at least one")
@@ -112,7 +113,7 @@ def tune(
     with contextlib.ExitStack() as stack:
         stack.callback(release_device)  # With one worker, the trials ran in this thread.
         runner = stack.enter_context(contextlib.closing(open_runner(workers, cluster)))
-        dispatcher = Dispatcher(runner, on_notice or logging.getLogger("vtasim.autotune").warning)
+        dispatcher = Dispatcher(runner, on_notice)
         venue = dispatcher.find_venue(device, asked, config)
         writer = None if log is None else stack.enter_context(LogWriter(log))
         job = _Job(

@@ -110,7 +110,9 @@ def _errors_under(programs: Sequence[Program], times: Floats) -> Callable[[Any],
 
 
 def _deviation(errors: Floats) -> float:
-    return max(_LEAST_NOISE, _MAD_TO_DEVIATION * float(np.median(abs(errors))))
+    """A fit to few times absorbs much of their noise, so its errors understate that."""
+    absorbed = np.sqrt(len(errors) / max(1, len(errors) - len(_NAMES)))
+    return max(_LEAST_NOISE, float(_MAD_TO_DEVIATION * absorbed * np.median(abs(errors))))
 
 
 def _outliers(errors: Floats) -> Mask:

@@ -9,8 +9,8 @@ from vtasim.cli.flags.common import JsonFlag, ObjectiveOption
 from vtasim.cli.flags.logs import read_logs
 from vtasim.cli.flags.networks import CostsOption
 from vtasim.cli.reports.logs import note_skipped, print_best
-from vtasim.cli.reports.terminal import print_json
-from vtasim.errors import FileError, VtaError
+from vtasim.cli.reports.terminal import note, print_json
+from vtasim.errors import FileError
 from vtasim.files import require_writable, write_text
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def show(
 
     objective = checked_objective(objective)
     if costs and objective != ENERGY:
-        raise VtaError("--costs play no part in ranking by cycles; add --objective energy")
+        note("--costs play no part in ranking by cycles; add --objective energy")
     prices = Costs.load(costs)
     tasks = by_task(without_wrong(_read(logs, config)))
     best = [(best_trial(task, rebuilt, objective, prices), len(task)) for task in tasks]

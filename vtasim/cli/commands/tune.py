@@ -179,8 +179,9 @@ def command(
     note_caveats(outcomes)
     is_useless = any(outcome.best and outcome.best.times_host for outcome in outcomes)
     if not is_useless and (not whole or whole["gains"]):
-        flags = ["--log", str(log), *["--objective", objective] * (objective != "cycles")]
-        flags += ["--costs", str(options.costs)] * bool(costs)
+        flags = ["--log", str(log)]
+        if objective != "cycles":
+            flags += ["--objective", objective, *["--costs", str(options.costs)] * bool(costs)]
         note(f"use these schedules with {shlex.join(flags)}")
     if not options.no_plot:
         plot_convergence(outcomes, plot)
