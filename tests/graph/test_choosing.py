@@ -138,7 +138,7 @@ def test_a_faster_memory_takes_no_more_cycles(config):
     for slowest_first in (
         [RtlTiming(40, 64, bandwidth) for bandwidth in (2, 3, 4, 5, 7, 8)],
         [RtlTiming(latency) for latency in (800, 100, 20)],
-        [RtlTiming(20, bits, 12) for bits in (64, 128, 256)],
+        [RtlTiming(20, bits) for bits in (64, 128, 256)],
     ):
         counts = [network.profile(config, timing).cycles for timing in slowest_first]
         assert all(quick <= 1.005 * slow for slow, quick in itertools.combinations(counts, 2))

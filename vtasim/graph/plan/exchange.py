@@ -91,7 +91,8 @@ class Exchange:
         """Whether the network gains by `layers`. Neighbours only estimate that."""
         offers = None if self._is_routine else self._offers
         both = [_Option(None, spending(one, self._aim, offers)) for one in (self._whole, other)]
-        return self._preferred(both) is both[1]
+        gains = not is_no_worse(both[0].spent, both[1].spent, self._aim.objective)
+        return gains or self._preferred(both) is both[1]
 
     def _preferred(self, options: list[_Option]) -> _Option:
         """The first is how things stand."""
