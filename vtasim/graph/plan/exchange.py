@@ -22,11 +22,11 @@ from vtasim.isa.tokens import units
 from vtasim.schedules.aim import Aim
 from vtasim.schedules.lookup import SHORTLISTED
 from vtasim.schedules.offers import Offer
-from vtasim.timing import cycles
+from vtasim.timing import PynqTiming, cycles
 from vtasim.timing.model import intervals_of
 
 #: Trying a rival takes a compile. An operator earns one for each such share of the network's cycles
-#: that its layers' busiest unit spends waiting. Fewer than these are not worth a search.
+#: that is at stake in its layers. Fewer than these are not worth a search.
 _STAKE_FOR_A_RIVAL, _FEWEST_RIVALS = 0.001, 3
 #: For the whole network.
 _MOST_RIVALS = 32
@@ -107,20 +107,30 @@ class Exchange:
         price, earned = _STAKE_FOR_A_RIVAL * sum(cycles.values()), dict[Operator, int]()
         for task, uses in self._uses.items():
             if cycles[task] >= _FEWEST_RIVALS * price:
-                busy = sum(use.runs for use in uses) * self._busiest(
+                stake = sum(use.runs for use in uses) * self._stake(
                     self._program(uses[0].layer.node)
                 )
-                earned[task] = min(int((cycles[task] - busy) / price), SHORTLISTED)
+                earned[task] = min(int(stake / price), SHORTLISTED)
         due = sorted((t for t in earned if earned[t] >= _FEWEST_RIVALS), key=lambda t: -earned[t])
         due = due[: _MOST_RIVALS // _FEWEST_RIVALS]
         share = min(1, _MOST_RIVALS / max(1, sum(earned[task] for task in due)))
         return {task: max(_FEWEST_RIVALS, int(share * earned[task])) for task in due}
 
-    def _busiest(self, program: Program) -> float:
-        """For how many cycles its busiest unit works."""
-        _, intervals = intervals_of(program, self._aim.timing)
+    def _stake(self, program: Program) -> float:
+        """The cycles that the search for its schedule could not judge.
+
+        Those are its busiest unit's waits at the two ends, which a neighbour may fill. On a board
+        they are all its waits, since the search does not see loads and stores slow each other.
+        """
+        whole, intervals = intervals_of(program, self._aim.timing)
         unit = units(Columns(program.config, program.insn))
-        return float(np.bincount(unit, intervals.end - intervals.start).max())
+        working = intervals.end - intervals.start
+        busy = np.bincount(unit, working)
+        if isinstance(self._aim.timing, PynqTiming):
+            return float(whole - self._aim.timing.launch - busy.max())
+        own = np.flatnonzero(unit == busy.argmax())
+        own = own[working[own] >= np.median(working[own])]  # Setting up is no sign of a start.
+        return float(intervals.start[own[0]] + whole - intervals.end[own[-1]])
 
     def _best(self, task: Operator, offer: Offer) -> Schedule | None:
         """None if it is the one that the layers have."""
