@@ -44,6 +44,8 @@ _OUTLYING_DEVIATIONS, _LEAST_OUTLYING = 5, 0.05
 _MOST_STEPS, _MOST_HALVINGS, _LONGEST_STEP = 25, 6, 1.0
 #: A search ends on gaining less than this. A time that is one deviation out costs about 0.4.
 _LEAST_GAIN = 0.2
+#: A second start, with every coordinate this much higher.
+_SLOWER = 0.6
 _MOST_FOLDS = 11
 _MOST_LATENCY = 5000
 #: A beat takes whole cycles, so these are all the limits that differ on the usual bus.
@@ -148,7 +150,9 @@ class _BoardSearch:
         self._point = np.zeros(len(_NAMES))
 
     def best(self) -> PynqTiming:
-        cost, self._point = self._descend(self._point, self._sound)
+        # A unit that is hidden behind the others at `pynq`'s values may not be on a slower board.
+        descents = (self._descend(self._point + shift, self._sound) for shift in (0, _SLOWER))
+        cost, self._point = min(descents, key=lambda found: found[0])
         for order in (None, *_BEAT_ORDERS):
             start = _with_beats(order, self._point) if order else _uncontended(self._point)
             if (found := self._descend(start, self._sound))[0] < cost:
