@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from vtasim.graph import Network
     from vtasim.isa import Config
 
+#: Less would print as 0.00%.
+_LEAST_GAIN = 1e-4
+
 
 def describe_network(
     network: "Network", config: "Config", outcomes: Sequence["Outcome"], costs: "Costs | None"
@@ -24,6 +27,7 @@ def describe_network(
         return None
     aim = Aim.of(outcomes[0].timing, outcomes[0].objective, costs)
     before, after = network._gain(config, aim, records)
+    spent = [one.joules if aim.objective == "energy" else one.time for one in (before, after)]
     return {
         "name": network.name,
         "objective": aim.objective,
@@ -32,7 +36,7 @@ def describe_network(
         "default_joules": before.joules,
         "joules": after.joules,
         "estimated": any(is_unmodelled(record, aim.timing) for record in records),
-        "gains": after != before,
+        "gains": spent[1] < (1 - _LEAST_GAIN) * spent[0],
     }
 
 
@@ -44,9 +48,8 @@ def network_total(whole: dict[str, Any]) -> str:
     else:
         before, after = whole["default_cycles"], whole["cycles"]
         was, now = f"{about}{before:,} cycles", f"{after:,}"
-    if after >= before:
-        verdict = "only traffic is saved" if whole["gains"] else "there is nothing to gain"
-    else:
-        verdict = f"that saves {1 - after / before:.2%}"
+    verdict = (
+        f"that saves {1 - after / before:.2%}" if whole["gains"] else "there is nothing to gain"
+    )
     source = ", by the layers' measured times" * whole["estimated"]
     return f"{name} as a whole takes {was} without this log and {now} with it{source}; {verdict}"
