@@ -6,9 +6,11 @@ import itertools
 import numpy as np
 import pytest
 
+from tests.agent.test_virtual import flashed
 from tests.support.designs import DEFAULT
 from tests.support.networks import Net, small_resnet
 from vtasim.autotune import tune
+from vtasim.cli.reports.network_gains import describe_network
 from vtasim.compiler import Conv2D, Schedule
 from vtasim.errors import ConfigError
 from vtasim.estimate import Costs
@@ -18,7 +20,7 @@ from vtasim.graph import CompiledModel, Network, compile_model
 from vtasim.graph.plan import exchange
 from vtasim.isa import Config
 from vtasim.schedules import best_schedule
-from vtasim.timing import RtlTiming, cycles
+from vtasim.timing import PynqTiming, RtlTiming, cycles
 from vtasim.tsim import Tsim
 
 PLUS = Config.load("plus")
@@ -108,16 +110,42 @@ def test_a_claim_that_the_model_can_check_is_not_believed():
 def test_a_board_overrules_the_model_but_its_noise_does_not(seconds, is_believed):
     network = Network(built(wide_layer)[0])
     plain = network.profile(timing="pynq")
-    timed = [
-        dataclasses.replace(r, backend="pynq", board="pynq", cycles=None, seconds=r.cycles / 1e8)
-        for r in trials_of(network, DEFAULT, "pynq")
-    ]
+    timed = on_a_board(trials_of(network, DEFAULT, "pynq"), lambda r: r.cycles / 1e8)
     least = min(record.seconds for record in timed)
     slower = min((r for r in timed if r.seconds > 1.002 * least), key=lambda r: r.seconds)
     timed[timed.index(slower)] = dataclasses.replace(slower, seconds=seconds * slower.seconds)
     tuned = network.profile(timing="pynq", records=timed)
     assert (slower.schedule in [layer.schedule for layer in tuned.layers]) == is_believed
     assert is_believed or tuned.cycles <= plain.cycles
+
+
+def on_a_board(records, seconds):
+    return [
+        dataclasses.replace(r, backend="pynq", board="pynq", cycles=None, seconds=seconds(r))
+        for r in records
+    ]
+
+
+def test_one_slow_trial_on_a_board_does_not_condemn_what_it_never_ran():
+    network = Network(built(separable)[0])
+    plain, trials = network.profile(timing="pynq"), trials_of(network, DEFAULT, "pynq", trials=6)
+    used = {layer.schedule for layer in plain.layers}
+    others = [r for r in trials if r.schedule not in used]
+    last = {r.task: r for r in others}.values()
+    timed = on_a_board(others, lambda r: r.cycles / 1e8 * (2 if r in last else 1))
+    assert network.profile(timing="pynq", records=timed).cycles <= plain.cycles
+
+
+def test_the_total_of_a_job_on_a_board_counts_one_launch():
+    network, hidden = Network(built(separable)[0]), PynqTiming(launch=30_000, read_beat=2)
+    tasks = network.tasks(DEFAULT, "pynq")
+    outcomes = tune(
+        tasks, device=lambda config: flashed(timing=hidden, check=False), trials=8, workers=1
+    )
+    said = describe_network(network, DEFAULT, outcomes, None)["default_cycles"]
+    model, feed = built(separable)
+    truth = compile_model(model, [feed], precision="fast", timing="pynq").profile(hidden).cycles
+    assert said == pytest.approx(truth, rel=0.03)
 
 
 def test_a_schedule_that_a_log_shows_wrong_is_never_run():
@@ -209,6 +237,51 @@ def test_for_its_own_timing_it_searches_for_nothing(saved, monkeypatch):
     assert again.cycles == model.profile("pynq").cycles
 
 
+def test_on_a_board_it_keeps_the_fit_that_it_was_saved_for(saved, monkeypatch):
+    _, feed, path = saved
+    model, fit = CompiledModel.load(path), PynqTiming(read_row=150, read_beat=4)
+    model.reschedule(fit)
+    model.save(path)
+    again = CompiledModel.load(path)
+    assert again.profile("pynq").cycles < model.profile("pynq").cycles
+    monkeypatch.setattr("vtasim.graph.model.planned", None)
+    again._followed.clear()
+    assert model.verify(feed, run_on(again, flashed(), feed))
+
+
+def test_a_fault_in_another_schedule_changes_nothing(saved, monkeypatch):
+    network = Network(saved[2])
+    fault = {"schedule": str(Schedule()), "cycles": None, "failure": "wrong output"}
+    faults = [dataclasses.replace(r, **fault) for r in trials_of(network, DEFAULT, trials=1)]
+    monkeypatch.setattr("vtasim.graph.plan.choices.fresh_choices", None)
+    assert network.profile(records=faults).cycles == network.profile().cycles
+
+
+def test_a_saved_model_keeps_its_prices_for_a_log_or_another_timing(tmp_path):
+    (model, feed), path = built(separable), tmp_path / "model.vta"
+    idling = dataclasses.replace(Costs.load(), cycle_pj=1e6)
+    options = {"precision": "fast", "objective": "energy", "costs": idling}
+    compile_model(model, [feed], PLUS, **options).save(path)
+    records = trials_of(Network(model), PLUS, objective="energy")
+    for timing, log in (("rtl", records), (RtlTiming(latency=100), ())):
+        loaded = CompiledModel.load(path)
+        loaded.reschedule(timing, log)
+        anew = compile_model(model, [feed], PLUS, timing=timing, **options)
+        got, wanted = (one.profile(timing, idling).energy.joules for one in (loaded, anew))
+        assert got <= wanted
+
+
+def test_a_model_that_saving_widens_stays_as_it_was_rescheduled(tmp_path):
+    model, feed = built(wide_layer)
+    one, other = compile_model(model, [feed]), compile_model(model, [feed], timing="pynq")
+    one.reschedule("pynq")
+    one.reschedule(objective="cycles")
+    for each in (one, other):
+        each.save(tmp_path / "model.vta")
+    assert one.profile("pynq").cycles <= other.profile("pynq").cycles
+    assert one._aim == other._aim
+
+
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     net = Net()
@@ -247,6 +320,8 @@ def test_infer_chooses_for_energy_and_its_saved_model_remembers(files, cli):
     assert least < quick.json()["energy_joules"] and frugal.json()["correct"]
     assert cli("infer", "n.vta", *flags).json()["energy_joules"] == least
     assert cli("profile", "n.vta", "--json").json()["energy_joules"] == least
+    job = cli("tune", "n.vta", "--trials=2", "--workers=1", "--no-plot", "--json").json()
+    assert job[0]["network"]["default_joules"] == pytest.approx(least)
     again = cli("infer", "n.vta", *flags, "--objective", "cycles").json()
     assert again["cycles"] <= quick.json()["cycles"] < frugal.json()["cycles"]
 

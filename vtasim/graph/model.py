@@ -8,7 +8,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ from vtasim.graph.runtime.executable import Executable
 from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.single_layers import SingleLayers
-from vtasim.isa import Config, Device, Program
+from vtasim.isa import Config, Device, Program, traits_of
 from vtasim.schedules import Record
 from vtasim.schedules.aim import Aim
 from vtasim.timing import Timing, timing_of
@@ -102,9 +102,7 @@ class CompiledModel:
         #: Gives the model to save, if this one suits only the inputs that it was compiled on.
         self._to_save: Callable[[], CompiledModel] | None = None
         self._findings = measuring.Findings()
-        self._aim = choices.aim
-        #: What its schedules were chosen for. A saved model knows no more of its aim than this.
-        self._chosen_for: Mapping[str, str | None] = choices.aim.stated()
+        self._chosen_for: Mapping[str, Any] = choices.aim.stated()
         #: A saved model follows the timing in use. This is what it last became for one.
         self._followed: dict[Aim, Executable] | None = None
         self._graph, self._executable = graph, planned(graph, config, choices)
@@ -146,7 +144,7 @@ class CompiledModel:
 
     def reschedule(
         self,
-        timing: Timing = "rtl",
+        timing: Timing | None = None,
         records: Iterable[Record] = (),
         *,
         objective: str | None = None,
@@ -154,20 +152,37 @@ class CompiledModel:
     ) -> None:
         """Chooses its schedules again, as `compile_model` would. Its outputs stay the same.
 
-        With no `objective`, it keeps its own. If its schedules were chosen for this very timing and
-        objective, only the `records` can change them.
+        It keeps its own `timing`, `objective` and `costs` unless they are given. If none of those
+        changes, only the `records` can change its schedules.
         """
         saved, logged = self._schedules(), list(records)
         aim = saved.aim(timing, objective, costs)
         if logged or not saved.suit(aim):
             self._executable = planned(self._graph, self.config, saved.choices(aim, logged))
             self._chosen_for = aim.stated()
-        self._aim, self._followed = aim, None
+        self._followed = None
+        if to_save := self._to_save:
+
+            def rescheduled() -> CompiledModel:
+                model = to_save()
+                model.reschedule(aim.timing, logged, objective=aim.objective, costs=aim.costs)
+                return model
+
+            self._to_save = rescheduled
+
+    @property
+    def _aim(self) -> Aim:
+        return Aim.from_stated(self._chosen_for)
+
+    def _timing_on(self, device: Device) -> Timing | None:
+        """A board states none, so a profile of its kind is taken to have been fitted to it."""
+        timing, own = timing_of(device), self._aim.timing
+        return own if traits_of(device).timing is None and type(own) is type(timing) else timing
 
     def _schedules(self) -> SavedSchedules:
-        layers = self._executable.layers
-        texts = {task_key(layer.task): str(layer.schedule) for layer in layers if layer.task}
-        return SavedSchedules(self.config, texts, self._chosen_for)
+        chosen = {layer.task: layer.schedule for layer in self._executable.layers if layer.task}
+        texts = {task_key(task): str(schedule) for task, schedule in chosen.items()}
+        return SavedSchedules(self.config, texts, self._chosen_for, chosen.keys())
 
     def _executable_for(self, timing: Timing | None) -> Executable:
         if self._followed is None or timing is None:
@@ -192,7 +207,7 @@ class CompiledModel:
                 f"the model was compiled for {self.config.name}, and the device differs in "
                 f"{', '.join(differences)}; compile it for {device.config.name}"
             )
-        timing = None if self._followed is None else timing_of(device)
+        timing = None if self._followed is None else self._timing_on(device)
         return Session(self._executable_for(timing), device, self._validity)
 
     @contextlib.contextmanager
@@ -287,7 +302,7 @@ class CompiledModel:
             graph, config, metadata, schedules, validity, chosen_for = read_model(path)
             chosen_for = chosen_for or Aim.of().stated()  # Earlier releases did not say.
             saved = SavedSchedules(config, schedules, chosen_for)
-            model = cls(graph, config, metadata, saved.as_saved(saved.aim("rtl", None, None)))
+            model = cls(graph, config, metadata, saved.as_saved(Aim.from_stated(chosen_for)))
             model._chosen_for, model._followed = chosen_for, {}
             if validity and not all(node.is_on_host for node in graph.nodes):
                 model._validity = Validity.from_json(graph, validity)

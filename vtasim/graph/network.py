@@ -112,9 +112,15 @@ class Network:
         executable = self._planned(config, Aim.of(timing, objective, costs), records)
         return profile_of(self.name, executable, timing, costs, self._recompiler.original)
 
-    def _gain(self, config: Config, aim: Aim, records: Sequence[Record]) -> list[Spending]:
-        """What a run spends without the records and with them, on the device that made them."""
-        offers, priced = offers_of(config, aim, records), aim._replace(objective=ENERGY)
+    def _gain(
+        self, config: Config, aim: Aim, records: Sequence[Record], fitted: Timing | None
+    ) -> list[Spending]:
+        """What a run spends without the records and with them, on the device that made them.
+
+        Unless a profile was `fitted` to that, each layer is scaled by its time alone.
+        """
+        offers = None if fitted else offers_of(config, aim, records)
+        priced = Aim.of(fitted or aim.timing, ENERGY, aim.costs)
         return [spending(self._planned(config, aim, one), priced, offers) for one in ((), records)]
 
     def _planned(self, design: Config, aim: Aim, records: Iterable[Record]) -> Executable:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from vtasim.compiler.space import Rates
 from vtasim.estimate import Costs
 from vtasim.estimate.energy import estimate_energy, traffic_of, traffic_price
 from vtasim.estimate.objectives import CYCLES, ENERGY, Spending, checked_objective
-from vtasim.isa import Config, Program
+from vtasim.isa import Config, Program, StatedTiming
 from vtasim.schedules.rates import rates_for
-from vtasim.schedules.spending import costs_digest
 from vtasim.timing import PynqTiming, RtlTiming, Timing, cycles, load_timing, state_timing
+from vtasim.timing.stated import profile_stated
 
 
 class Aim(NamedTuple):
@@ -24,13 +25,19 @@ class Aim(NamedTuple):
     def of(cls, timing: Timing = "rtl", objective: str = CYCLES, costs: Costs | None = None) -> Aim:
         return cls(load_timing(timing), checked_objective(objective), costs or Costs.load())
 
-    def stated(self) -> dict[str, str | None]:
+    def stated(self) -> dict[str, Any]:
         """All that the choices depend on, for a saved model to hold."""
+        has_own_prices = self.objective == ENERGY and self.costs != Costs.load()
         return {
             "objective": self.objective,
-            "timing": f"{state_timing(self.timing).label} revision {self.timing.revision}",
-            "costs": costs_digest(self.costs) if self.objective == ENERGY else None,
+            "timing": dataclasses.asdict(state_timing(self.timing)),
+            "costs": dataclasses.asdict(self.costs) if has_own_prices else None,
         }
+
+    @classmethod
+    def from_stated(cls, stated: Mapping[str, Any]) -> Aim:
+        costs = dataclasses.replace(Costs.load(), **stated["costs"] or {})
+        return cls.of(profile_stated(StatedTiming(**stated["timing"])), stated["objective"], costs)
 
     def rates(self, config: Config) -> Rates:
         is_thrifty = self.objective == ENERGY

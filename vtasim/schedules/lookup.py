@@ -37,7 +37,6 @@ SHIPPED = TUNING / "best.jsonl"
 #: How many of the best schedules from another revision of a profile are timed again.
 MOST_RETIMED = 16
 #: How many of the compiler's schedules may be tried among a layer's neighbours.
-
 SHORTLISTED = 16
 #: The values of TARGET that name no board.
 _SIMULATORS = ("sim", "tsim")

@@ -56,12 +56,13 @@ def offer_of(operator: Operator, config: Config, aim: Aim, records: Iterable[Rec
             return None
         return cycles_of(record, aim.costs) / cycles(program, aim.timing)
 
-    texts = [*map(str, (*schedules, untuned_schedule(operator, config, aim, logged)))]
-    ratios = [*filter(None, map(ratio, texts))] or [1.0]
+    untuned = str(untuned_schedule(operator, config, aim, logged))
+    ratios = [*filter(None, map(ratio, {*map(str, schedules), untuned}))] or [1.0]
     usual, noise = statistics.median(ratios), _BOARD_NOISE if best.backend == BOARD else 0
 
     def slowdown(text: str) -> float:
-        found = ratio(text) or max(ratios)  # One that it has not run is trusted the least.
+        # One that the device has not run took the untuned one's place, for being much like it.
+        found = ratio(text) or ratio(untuned) or usual
         return usual if abs(found / usual - 1) <= noise else found
 
     return Offer(schedules, slowdown)

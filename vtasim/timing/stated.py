@@ -34,14 +34,19 @@ def fabric_timing(fabric: str | None) -> RtlTiming | PynqTiming:
     return RtlTiming() if fabric == "rtl" else PynqTiming()
 
 
+def profile_stated(stated: StatedTiming) -> RtlTiming | PynqTiming:
+    """Raises a `KeyError` or a `TypeError` if this version does not know it."""
+    name = stated.label.partition(":")[0]
+    return _PROFILES[name](**stated.parameters)  # type: ignore[arg-type]
+
+
 def timing_of(device: Device) -> RtlTiming | PynqTiming | None:
     """The profile that predicts a device's times. None for a simulator that does not say."""
     traits = traits_of(device)
     if traits.timing is None:
         return fabric_timing(traits.fabric) if traits.backend == "pynq" else None
-    name = traits.timing.label.partition(":")[0]
     try:
-        return _PROFILES[name](**traits.timing.parameters)  # type: ignore[arg-type]
+        return profile_stated(traits.timing)
     except (KeyError, TypeError):
         raise ConfigError(
             f"the device states the timing {traits.timing.label!r}, which this vtasim does not "

@@ -103,9 +103,8 @@ def command(
                 report |= {"device": about} | _gathered(model, runs, labels, results)
             report |= describe_accuracy(series.accuracy())
             if options.objective or model._aim.objective == ENERGY:
-                report["energy_joules"] = model.profile(
-                    model._aim.timing, model._aim.costs
-                ).energy.joules
+                estimate = model.profile(model._aim.timing, options.prices())
+                report["energy_joules"] = estimate.energy.joules
             report["correct"] = series.is_exact if results.verify else None
     if results.as_json:
         print_json(report | describe_scaling(pictures.used))

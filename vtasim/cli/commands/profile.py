@@ -85,7 +85,7 @@ def command(
     own.load()
     if not names_kernels(path) and _is_network(path):
         with printing_after(print_after, as_json):
-            whole = _of_network(networks.open(path), options, parameters, prices)
+            whole = _of_network(networks.open(path), options, parameters, prices if costs else None)
         show_network(whole, as_json, html, trace)
         return
     networks.require_none()
@@ -112,7 +112,7 @@ def _is_network(path: Path) -> bool:
 
 
 def _of_network(
-    network: "Network", options: CompileOptions, timing: "Timing", costs: "Costs"
+    network: "Network", options: CompileOptions, timing: "Timing", costs: "Costs | None"
 ) -> "NetworkProfile":
     from vtasim.graph.profiling.network_profile import profile_of
     from vtasim.schedules.usage import records_in

@@ -10,7 +10,7 @@ import typer
 from vtasim.cli.flags.common import (
     ConfigOption,
     JsonFlag,
-    ObjectiveOption,
+    SavedObjectiveOption,
     TimingOptions,
     load_config,
 )
@@ -39,6 +39,7 @@ from vtasim.files import require_appendable
 
 if TYPE_CHECKING:
     from vtasim.compiler import Operator
+    from vtasim.estimate import Costs
     from vtasim.graph import Network
     from vtasim.isa import Config
     from vtasim.timing import Timing
@@ -53,7 +54,7 @@ class TuneOptions:
         Path | None, typer.Option("--network", metavar="NETWORK", help=NETWORK_HELP)
     ] = None
     config: ConfigOption = None
-    objective: ObjectiveOption = "cycles"
+    objective: SavedObjectiveOption = None
     costs: CostsOption = None
     trials: Annotated[
         int | None,
@@ -131,14 +132,11 @@ def command(
     """Search for each layer's fastest schedule, or its most frugal."""
     from vtasim.autotune import plot_convergence, tune
     from vtasim.autotune.plot import require_plot_path
-    from vtasim.estimate import Costs
-    from vtasim.estimate.objectives import checked_objective
     from vtasim.schedules.usage import records_in
 
-    objective = checked_objective(options.objective)
-    costs = Costs.load(options.costs) if options.costs else None
     own.load()
     network = _network(job, options, networks)
+    objective, costs = _sought(network, options)
     config = network.config if network and not options.config else load_config(options.config)
     operators = _operators(job, network, layers, options, config, devices.timing_parameters())
     log = options.log or Path(f"{job.stem if job else 'tuning'}.jsonl")
@@ -180,8 +178,10 @@ def command(
     is_useless = any(outcome.best and outcome.best.times_host for outcome in outcomes)
     if not is_useless and (not whole or whole["gains"]):
         flags = ["--log", str(log)]
-        if objective != "cycles":
-            flags += ["--objective", objective, *["--costs", str(options.costs)] * bool(costs)]
+        if options.objective or objective == "energy":
+            flags += ["--objective", objective]
+        if options.costs and objective == "energy":
+            flags += ["--costs", str(options.costs)]
         note(f"use these schedules with {shlex.join(flags)}")
     if not options.no_plot:
         plot_convergence(outcomes, plot)
@@ -206,6 +206,18 @@ def _network(job: Path | None, options: TuneOptions, networks: NetworkOptions) -
     if job and not job.suffix and built_in_name(str(job)):
         note(f"this is the job {job}, of single layers; for the network, give --network {job}")
     return None
+
+
+def _sought(network: "Network | None", options: TuneOptions) -> tuple[str, "Costs | None"]:
+    """The objective and its prices. A saved model keeps its own, as it does when it runs."""
+    from vtasim.estimate import Costs
+    from vtasim.estimate.objectives import CYCLES, ENERGY, checked_objective
+
+    costs = Costs.load(options.costs) if options.costs else None
+    if not network:
+        return checked_objective(CYCLES if options.objective is None else options.objective), costs
+    aim = network._source.aim("rtl", options.objective, costs)
+    return aim.objective, aim.costs if aim.objective == ENERGY else costs
 
 
 def _operators(

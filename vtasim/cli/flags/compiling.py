@@ -120,7 +120,7 @@ class CompileOptions:
             raise VtaError(
                 f"{path} was compiled for {model.config.name}; give the ONNX file instead"
             )
-        _, timing, logs = self._target(model.config, devices)
+        _, timing, logs = self._target(model.config, devices, model)
         model.reschedule(timing, records_in(logs), objective=self.objective, costs=prices)
         note_network_look_up(logs, model._executable.layers, model.config, timing)
         return model
@@ -135,7 +135,7 @@ class CompileOptions:
         return Costs.load(self.costs) if self.costs else None
 
     def _target(
-        self, config: "Config", devices: DeviceOptions
+        self, config: "Config", devices: DeviceOptions, saved: "CompiledModel | None" = None
     ) -> tuple["Config", "Timing", list["Log"]]:
         """The design, timing and logs by which to choose schedules for the devices."""
         logs, timing = read_logs(self.log, self.config), devices.timing_parameters()
@@ -144,7 +144,8 @@ class CompileOptions:
         with devices.open(config) as device:  # Only it knows what it is.
             config, logs = aimed_at(device, config, logs)
             devices.keep_to(device)
-            return config, devices.timing_of(device), logs
+            own = saved._timing_on(device) if saved and devices.timing == "rtl" else None
+            return config, own or devices.timing_of(device), logs
 
     def compile(
         self, source: "OnnxModel", calibration: Iterable[dict[str, "Array"]], devices: DeviceOptions

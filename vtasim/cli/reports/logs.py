@@ -57,6 +57,7 @@ def note_network_look_up(
     logs: Sequence["Log"], layers: Sequence["Layer"], config: "Config", timing: "Timing"
 ) -> None:
     """For a network, whose `layers` take from a log only what is better once they are linked."""
+    from vtasim.schedules.records import schedule_of
     from vtasim.schedules.sifting import sift
     from vtasim.schedules.usage import records_in
 
@@ -64,7 +65,7 @@ def note_network_look_up(
     records, others = records_in(logs), 0
     for layer in layers:
         if layer.task and (usable := sift(records, layer.task, config, timing).records):
-            others += all(record.schedule != layer.schedule for record in usable)
+            others += all(str(schedule_of(record)) != layer.schedule for record in usable)
     if others:
         note(f"linking then gave {others:,} of them a schedule that is better for the network")
 

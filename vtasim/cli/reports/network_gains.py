@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from vtasim.display import cell, joules
+from vtasim.display import cell
 
 if TYPE_CHECKING:
     from vtasim.autotune import Outcome
     from vtasim.estimate import Costs
     from vtasim.graph import Network
     from vtasim.isa import Config
+    from vtasim.schedules import Record
+    from vtasim.timing import Timing
 
 #: Less would print as 0.00%.
 _LEAST_GAIN = 1e-4
@@ -26,7 +28,7 @@ def describe_network(
     if network.options.precision == "auto" or any(record.times_host for record in records):
         return None
     aim = Aim.of(outcomes[0].timing, outcomes[0].objective, costs)
-    before, after = network._gain(config, aim, records)
+    before, after = network._gain(config, aim, records, _fitted(records))
     spent = [one.joules if aim.objective == "energy" else one.time for one in (before, after)]
     return {
         "name": network.name,
@@ -40,11 +42,22 @@ def describe_network(
     }
 
 
+def _fitted(records: Sequence["Record"]) -> "Timing | None":
+    """A board's trials each include a launch, and only a profile tells that from the layer."""
+    from vtasim.autotune import TuningError, fit_board
+
+    try:
+        fit = fit_board(records)
+    except TuningError:  # They are not of a board, or too few.
+        return None
+    return None if fit.is_poor else fit.timing
+
+
 def network_total(whole: dict[str, Any]) -> str:
     about, name = "about " * whole["estimated"], cell(whole["name"])
     if whole["objective"] == "energy":
         before, after = whole["default_joules"], whole["joules"]
-        was, now = f"an estimated {joules(before)}", joules(after)
+        was, now = f"an estimated {before * 1e6:,.3f} uJ", f"{after * 1e6:,.3f}"
     else:
         before, after = whole["default_cycles"], whole["cycles"]
         was, now = f"{about}{before:,} cycles", f"{after:,}"

@@ -28,8 +28,8 @@ class SavedModel(NamedTuple):
     #: By `task_key`.
     schedules: Mapping[str, str]
     validity: Mapping[str, Any] | None
-    #: The timing and the objective of those schedules. Empty if the file does not say.
-    chosen_for: Mapping[str, str | None]
+    #: What those schedules were chosen for. Empty if the file does not say.
+    chosen_for: Mapping[str, Any]
 
 
 def write_model(path: PathLike, model: SavedModel) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from vtasim.compiler import Operator, PooledConv2D, Schedule, ScheduleError
 from vtasim.estimate import Costs
@@ -13,7 +13,6 @@ from vtasim.schedules import Record
 from vtasim.schedules.aim import Aim
 from vtasim.schedules.lookup import shortlist, untuned_schedule
 from vtasim.schedules.offers import Offer, offer_of
-from vtasim.schedules.records import DOUBTED, WRONG
 from vtasim.schedules.sifting import ruled_out
 from vtasim.timing import Timing
 
@@ -71,28 +70,28 @@ class SavedSchedules(NamedTuple):
 
     config: Config
     texts: Mapping[str, str]
-    chosen_for: Mapping[str, str | None]
+    chosen_for: Mapping[str, Any]
+    #: The operators that have them, once the model has been planned.
+    tasks: Collection[Operator] = ()
 
-    def aim(self, timing: Timing, objective: str | None, costs: Costs | None) -> Aim:
-        """With no `objective`, it keeps its own."""
-        return Aim.of(
-            timing, str(self.chosen_for["objective"] if objective is None else objective), costs
-        )
+    def aim(self, timing: Timing | None, objective: str | None, costs: Costs | None) -> Aim:
+        """For whatever is None, it keeps its own."""
+        own = Aim.from_stated(self.chosen_for)
+        objective = own.objective if objective is None else objective
+        return Aim.of(own.timing if timing is None else timing, objective, costs or own.costs)
 
     def suit(self, aim: Aim) -> bool:
-        """They keep a user's prices of energy, unless others are given."""
-        stated, own = aim.stated(), self.chosen_for
-        return {**stated, "costs": stated["costs"] or own.get("costs")} == own
+        return aim.stated() == self.chosen_for
 
     def choices(self, aim: Aim, records: Iterable[Record] = ()) -> Choices:
-        """As saved if they suit the aim, and else as for a model that is compiled anew."""
+        """As saved if they suit the aim and none is shown wrong, and else as if compiled anew."""
         logged = list(records)
 
         def sound(task: Operator) -> Offer:
             wrong = ruled_out(logged, task, self.config, aim.timing)
             return Offer([one for one in self._offer(task).schedules if one not in wrong])
 
-        if self.suit(aim) and not any(record.failure in (WRONG, DOUBTED) for record in logged):
+        if self.suit(aim) and all(sound(task).schedules for task in self.tasks):
             return self.as_saved(aim).with_log(self.config, logged)
         return fresh_choices(self.config, aim, logged, sound)
 
