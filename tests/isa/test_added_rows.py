@@ -1,11 +1,15 @@
 """A row added to the table of ALU operations needs no other edit, and no compiler."""
 
+import re
 import shutil
 
+import numpy as np
 import pytest
 
 from tests.support.copies import PYTHON, Copy
+from tests.support.networks import Net
 from tests.support.shared import ROOT
+from vtasim.tsim.packages import COMMENT, ISA_PACKAGE
 
 ROWS = (
     "MULHI = 5, AluRow(lambda a, b: a * b >> 32, 6, 3, multiplies=16, dsps=4)",
@@ -31,6 +35,25 @@ def test_everything_follows_from_the_rows(copy):
     shutil.copytree(ROOT / "tests/support", copy.tree / "tests/support")
     shutil.copy(ROOT / "tests/isa/with_added_rows.py", copy.tree)
     copy.run(*PYTHON, "-m", "pytest", "-q", "with_added_rows.py")
+
+
+def test_a_row_may_have_the_name_of_a_verilog_operator(copy):
+    copy.add_rows("XOR = 5, AluRow(np.bitwise_xor)")
+    copy.run(*PYTHON, "-m", "vtasim", "rtl", "mine", "--config", "default+xor")
+    assert not re.search(
+        r"\bxor\b", COMMENT.sub("", (copy.tree / "mine" / ISA_PACKAGE).read_text())
+    )
+
+
+def test_a_saved_model_whose_row_is_missing_is_not_called_damaged(copy, cli):
+    copy.add_rows(*ROWS)
+    net = Net()
+    net.save(copy.tree / "net.onnx", net.MatMul(net.input(1, 16), net.normal(16, 16)))
+    np.savez(copy.tree / "x.npz", **net.feed)
+    flags = ("--config", "default+mulhi", "--save", "net.vta")
+    copy.run(*PYTHON, "-m", "vtasim", "infer", "net.onnx", "x.npz", *flags)
+    said = cli("profile", copy.tree / "net.vta").err
+    assert "no extension 'mulhi'" in said and "damaged" not in said
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ from vtasim.graph.runtime.report import Inference
 from vtasim.graph.runtime.session import Session
 from vtasim.graph.single_layers import SingleLayers
 from vtasim.isa import Config, Device, Program, traits_of
+from vtasim.isa.extensions import UnknownExtensionError
 from vtasim.schedules import Record
 from vtasim.schedules.aim import Aim
 from vtasim.timing import Timing, timing_of
@@ -310,6 +311,8 @@ class CompiledModel:
             return model
         except (FileError, ModelError):
             raise
+        except UnknownExtensionError as error:
+            raise FileError(f"{path} is for a design that this vtasim lacks: {error}") from None
         except (VtaError, *_DAMAGE) as error:
             raise FileError(f"{path} is damaged ({error}); compile the model again") from None
 

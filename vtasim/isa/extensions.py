@@ -37,6 +37,10 @@ _SPELLINGS = {
 }
 
 
+class UnknownExtensionError(ConfigError):
+    """It may be mistyped, or come from a vtasim whose table has another row."""
+
+
 def canonical(names: object) -> tuple[str, ...]:
     """A list of extensions as a user wrote it, in the table's spelling and order."""
     if not isinstance(names, (list, tuple, set, frozenset)):
@@ -45,7 +49,7 @@ def canonical(names: object) -> tuple[str, ...]:
     for name in names:
         spelling = str(name).strip().lower()
         if spelling not in _SPELLINGS:
-            raise ConfigError(
+            raise UnknownExtensionError(
                 f"there is no extension {str(name)[:40]!r}; use {', '.join(EXTENSIONS)}, "
                 f"or plus for the first {len(PLUS_EXTENSIONS)}. A new ALU operation needs its row "
                 "in vtasim/isa/table.py"

@@ -11,7 +11,7 @@ from vtasim.errors import ConfigError
 from vtasim.isa import AluOp, Config, Memory, Opcode
 from vtasim.isa.extensions import to_bits
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, Field, layout
-from vtasim.isa.table import EXTENSIONS, EXTRA_FIELDS, TOKEN_FIELDS
+from vtasim.isa.table import EXTENSIONS, EXTRA_FIELDS, PLUS_EXTENSIONS, TOKEN_FIELDS
 
 ISA_PACKAGE = "vta_isa_pkg.sv"
 COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -90,10 +90,12 @@ def _alu_rows(config: Config) -> list[str]:
 
 def _extensions(config: Config) -> list[str]:
     bits = len(EXTENSIONS)
+    # A row's name may be one of the language's own words, such as xor.
+    members = (x if x in PLUS_EXTENSIONS else f"alu_{x}" for x in EXTENSIONS)
     return [
         *_integers({"ExtensionBits": bits}),
         f"localparam logic [{bits - 1}:0] Extensions = {bits}'h{to_bits(config.extensions):x};",
-        *_struct("extensions_t", {x: Field(bit, 1) for bit, x in enumerate(EXTENSIONS)}, bits),
+        *_struct("extensions_t", {x: Field(bit, 1) for bit, x in enumerate(members)}, bits),
         *(f"localparam bit Has{_camel(x)} = 1'b{x in config.extensions:d};" for x in EXTENSIONS),
     ]
 
