@@ -3,6 +3,7 @@
 import pickle
 import shutil
 
+import numpy as np
 import pytest
 
 from tests.check.programs import CODE, LOOP, program
@@ -16,6 +17,7 @@ from vtasim.board import HangError
 from vtasim.cli.flags.devices import Backend, DeviceOptions
 from vtasim.compiler.registry import parse_operator
 from vtasim.errors import DeviceError, ProgramError, TuningError
+from vtasim.estimate.energy import estimate_energy
 from vtasim.fsim import Fsim
 from vtasim.isa import AluOp, execute
 from vtasim.schedules import read_log
@@ -79,6 +81,18 @@ def test_each_layers_cycles_are_measured(edited):
     ):
         measured = layers_on(remote)
     assert measured == pytest.approx(layers_on(Fsim(SMALL, timing=RtlTiming(**CORE))), abs=2)
+
+
+def test_energy_is_for_the_measured_cycles(cli, edited, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = Net()
+    net.save("net.onnx", small_resnet(net))
+    np.savez("x.npz", **net.feed)
+    flags = ("net.onnx", "x.npz", "--precision", "fast", "--objective", "energy", "--json")
+    ours = cli("infer", *flags, "--config", SMALL.name).json()
+    theirs = cli("infer", *flags, *ON_TSIM, "--rtl", edited).json()
+    idling = estimate_energy(program("FINISH", design=SMALL), theirs["cycles"] - ours["cycles"])
+    assert 0 < theirs["energy_joules"] - ours["energy_joules"] == pytest.approx(idling.clock)
 
 
 def test_an_unedited_folder_is_our_rtl(plain):

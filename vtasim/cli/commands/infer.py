@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from vtasim.data.arrays import Array
     from vtasim.data.pictures import Preprocessing
     from vtasim.data.signature import Batch
-    from vtasim.graph import CompiledModel, Inference
+    from vtasim.graph import CompiledModel, Inference, NetworkProfile
     from vtasim.graph.frontend.onnx_file import OnnxModel
 
 
@@ -104,7 +104,7 @@ def command(
             report |= describe_accuracy(series.accuracy())
             if options.objective or model._aim.objective == ENERGY:
                 estimate = model.profile(model._aim.timing, options.prices())
-                report["energy_joules"] = estimate.energy.joules
+                report["energy_joules"] = _joules(estimate, report["cycles"])
             report["correct"] = series.is_exact if results.verify else None
     if results.as_json:
         print_json(report | describe_scaling(pictures.used))
@@ -118,6 +118,14 @@ def command(
         note(f"warning: {warning}")
     if report.get("correct") is False:
         raise VtaError("the device's outputs differ from NumPy's; check it with `vtasim bench`")
+
+
+def _joules(modelled: "NetworkProfile", cycles: int | None) -> float:
+    """For the cycles that the device counted, which on edited RTL are not the timing model's."""
+    energy = modelled.energy
+    if cycles and modelled.cycles:
+        energy = energy._replace(clock=energy.clock * (cycles / modelled.cycles))
+    return energy.joules
 
 
 def _compile(
