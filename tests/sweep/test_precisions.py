@@ -14,7 +14,7 @@ from vtasim.sweep import Grid, calibrating, explore, soundness, write_table
 BOTH = ("--extensions", "none,plus", "--workers", 1)
 
 
-def encoder(path, outlier, chooses=False):
+def encoder(path, outlier, end=None):
     """Tokens, their normalised embeddings with one channel `outlier` times the rest, and layers."""
     net, width = Net(), 64
     tokens = net.input(values=np.zeros((1, 12), np.int64), declared=(1, "length"))
@@ -23,24 +23,29 @@ def encoder(path, outlier, chooses=False):
     x = net.MatMul(
         net.Erf(net.MatMul(x, net.normal(width, width) / 8 / gains[:, None])), net.normal(width, 16)
     )
-    net.save(path, net.ArgMax(x, axis=2) if chooses else x)
+    net.save(path, getattr(net, end)(x, axis=2) if end else x)
     np.savez("tokens.npz", x0=net.random.integers(50, size=(8, 12)))
     return Network(path, dims={"length": 12})
 
 
-@pytest.mark.parametrize("chooses", [False, True])
-def test_only_weights_that_int8_ruins_are_refused(chooses):
-    assert explore(encoder("m.onnx", 1, chooses), Grid(), workers=1).recommended
+@pytest.mark.parametrize("end", [None, "ArgMax", "Softmax"])
+def test_only_weights_that_int8_ruins_are_refused(end):
+    assert explore(encoder("m.onnx", 1, end), Grid(), workers=1).recommended
     with pytest.raises(AccuracyError, match=r"int8 ruins m: .* --calibrate"):
-        explore(encoder("m.onnx", 200, chooses), Grid(), workers=1)
+        explore(encoder("m.onnx", 200, end), Grid(), workers=1)
 
 
-def test_a_cnn_is_tried_only_if_its_weights_have_outliers(net, monkeypatch):
-    uneven, gains = Net(), np.float32([1e5, *[1] * 15])[:, None, None]
-    x = uneven.Conv(uneven.input(1, 16, 4, 4), uneven.normal(16, 16, 1, 1) * gains[:, None])
-    uneven.save("uneven.onnx", uneven.Conv(uneven.Relu(x), uneven.normal(16, 16, 1, 1) / gains))
+@pytest.mark.parametrize(("gain", "bias"), [(1e5, 0), (1e-5, 0), (1, 1e4)])
+def test_a_cnn_with_one_channel_out_of_scale_is_refused(gain, bias):
+    net, gains = Net(), np.float32([gain, *[1] * 15])[:, None, None]
+    biases, second = np.float32([bias, *[0] * 15]), net.normal(16, 16, 1, 1) / gains
+    x = net.Conv(net.input(1, 16, 4, 4), net.normal(16, 16, 1, 1) * gains[:, None], biases)
+    net.save("uneven.onnx", net.Conv(net.Relu(x), second, -second[:, :, 0, 0] @ biases))
     with pytest.raises(AccuracyError, match="int8 ruins uneven"):
         explore("uneven.onnx", Grid(), workers=1)
+
+
+def test_an_even_cnn_is_not_even_tried(net, monkeypatch):
     monkeypatch.delattr(soundness, "compile_model")
     assert not explore("small.onnx", Grid(extensions=("none", "plus")), workers=1).unchecked
 
@@ -52,7 +57,47 @@ def test_int8_that_nothing_has_measured_is_marked_wherever_it_is_shown(cli):
     assert outcome.json()[0]["unchecked_networks"] == ["m"] and "int8 does to m" in outcome.err
     assert "m\N{DAGGER}" in Path("t.md").read_text()
     assert cli("sweep", *flags, "exact").json()[0]["unchecked_networks"] == []
+    for precision, unchecked in (("fast", ["saved"]), ("auto", [])):
+        flags = ("--calibrate", "tokens.npz", "--dim", "length=12", "--precision", precision)
+        assert not cli("infer", "m.onnx", *flags, "--save", "saved.vta").code
+        assert explore("saved.vta", Grid(), workers=1).unchecked == unchecked
     assert soundness.is_unchecked(Network("vit_tiny"), [Config()])
+
+
+def test_the_recommendation_and_the_mean_are_no_surer_than_their_networks(net):
+    work = ["small.onnx", encoder("m.onnx", 1)]
+    assert "only if" not in explore(work, Grid(), workers=1).verdict()
+    work[1] = Network("m.onnx", dims={"length": 12}, precision="fast")
+    result = explore(work, Grid(), baseline="default", workers=1)
+    assert "but only if int8 suits m." in result.verdict()
+    write_table(result, "t.md")
+    assert "geomean\N{DAGGER}" in Path("t.md").read_text()
+
+
+def sharp_classifier():
+    """Its scores are near to float, but so large that their exponentials are not."""
+    net = Net()
+    first = net.normal(64, 128, spread=30)
+    x = net.MatMul(net.input(256, 64), first - first.mean(0))
+    return Network(net.model(net.Softmax(net.MatMul(x, net.normal(128, 20)))))
+
+
+def test_what_a_made_up_input_cannot_judge_is_unchecked_and_not_refused():
+    assert explore(sharp_classifier(), Grid(extensions=("none", "plus")), workers=1).unchecked
+    net = Net()
+    root = net.Sqrt(net.Sub(net.input(1, 16), np.float32([100])))
+    assert explore(net.model(net.MatMul(root, net.normal(16, 16))), Grid(), workers=1).unchecked
+
+
+def test_samples_add_nothing_to_the_hosts_time_where_int8_is_enough():
+    net = Net()
+    x = net.Relu(net.Conv(net.input(1, 16, 8, 8), net.normal(32, 16, 1, 1)))
+    net.save("cnn.onnx", net.Conv(x, net.normal(16, 32, 1, 1)))
+    plain, calibrated = (
+        explore("cnn.onnx", Grid(), calibration=samples, workers=1).recommended
+        for samples in (None, [net.feed])
+    )
+    assert calibrated.cycles == plain.cycles and calibrated.host_seconds == plain.host_seconds
 
 
 def test_each_design_runs_at_auto_as_infer_would(cli, monkeypatch):

@@ -43,6 +43,8 @@ def host_work(layer: Layer, executable: Executable) -> HostWork:
         [executable.tensors[n].value.shape for n in names] for names in (node.inputs, node.outputs)
     )
     read, written = [*map(math.prod, inputs)], [*map(math.prod, outputs)]
+    if isinstance(node, ir.Convert) and isinstance(node.how, ir.Dequantise):
+        del read[1:]  # These are read only for the rare value that was clipped.
     return HostWork(
         values=sum(written) + sum(written if operators <= _PICKING else read),
         functions=max(read + written) if operators & _FUNCTIONS else 0,
