@@ -51,6 +51,27 @@ def test_speedups_count_the_host_and_are_against_a_baseline_that_the_grid_lacks(
         assert row["speedup"] == pytest.approx(math.sqrt(speedups.prod()))
 
 
+def test_a_core_of_ones_own_is_compared_with_the_first_timings(cli, net):
+    Path("slow.json").write_text('{"profile": "rtl", "parameters": {"alu_step": 90}}')
+    flags = ("--timing", "slow.json", "--timing", "rtl", "--latency", "20,200", "--workers", 1)
+    outcome = cli("sweep", "small.onnx", *flags, "--baseline", "default", "--json")
+    rows = outcome.json()
+    assert [row["baseline"] for row in rows] == [True, True, False, False]
+    for slow, ours in zip(rows[:2], rows[2:], strict=True):
+        assert 1 < ours["speedup"] == pytest.approx(slow["seconds"] / ours["seconds"])
+    assert "same memory under rtl:alu_step=90 timing" in outcome.err
+
+
+def test_a_table_and_a_verdict_say_what_their_figures_assume(net):
+    timing = RtlTiming(latency=77, alu_step=1)
+    result = explore("small.onnx", Grid(block=(32,)), [timing], objective="energy", workers=1)
+    write_table(result, "t.md")
+    assert "latency=77,alu_step=1 timing. Schedules are chosen for the least energy" in (
+        Path("t.md").read_text()
+    )
+    assert "(alu_step=1)" in result.verdict() and "more than the 220 in" in result.verdict()
+
+
 def test_a_design_that_fails_one_network_has_no_mean_and_cannot_be_the_baseline(net):
     Path("big.csv").write_text("big, 9, 9, 9, 9, 16, 16, 1,")
     work, grid = ["small.onnx", "big.csv"], Grid(acc_kib=(0.25, 128))

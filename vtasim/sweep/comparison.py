@@ -24,10 +24,8 @@ def in_order(result: Sweep) -> list[Point]:
         return points
     if result.objective != ENERGY:
         points.sort(key=lambda point: -(point.speedup or 0))
-    memories = {
-        timing: at for at, timing in enumerate(dict.fromkeys(p.timing for p in result.points))
-    }
-    return sorted(points, key=lambda point: (memories[point.timing], not point.baseline))
+    memories = {x: at for at, x in enumerate(dict.fromkeys(p.memory for p in result.points))}
+    return sorted(points, key=lambda point: (memories[point.memory], not point.baseline))
 
 
 def label_of(result: Sweep, point: Point) -> str:

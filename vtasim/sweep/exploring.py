@@ -61,7 +61,8 @@ def explore(
 
     `work` is a network, several, or a function from a `Config` to its single layers by name.
     `baseline` is a design, or its name or file, that each point's speed-ups are against. It joins
-    the sweep if the grid lacks it. `objective` is "cycles" or "energy".
+    the sweep if the grid lacks it, and has the core of the first timing with each memory.
+    `objective` is "cycles" or "energy".
 
     `calibration` is a list of inputs for every ONNX model, or has one under each model's name.
     Each design then runs them at the precision "auto", within `tolerance`. Without it, an
@@ -139,14 +140,20 @@ def explore(
                     point = dataclasses.replace(found[at], unchecked_networks=unchecked)
                     if journal:
                         journal.add(key(config, timing), point)
-                points[key(config, timing)] = _as_baseline(point) if config == baseline else point
+                is_baseline = config == baseline and timing == parameters[0]
+                points[key(config, timing)] = _as_baseline(point) if is_baseline else point
             report(total - (left := left - len(pairs)), total)
+
+    references: dict[object, Point] = {}
+    if baseline:
+        for point in (points[key(baseline, timing)] for timing in parameters):
+            references.setdefault(point.memory, point)
 
     def final(name: str, design: Config | str, timing: Parameters) -> Point:
         if isinstance(design, str):
             return unmeasured(name, None, timing, design)
         point = points[key(design, timing)]
-        return against(_as_baseline(points[key(baseline, timing)]), point) if baseline else point
+        return against(_as_baseline(references[point.memory]), point) if baseline else point
 
     in_order = [final(*entry, timing) for entry in named.items() for timing in parameters]
     ranking = ranked(in_order, chip, objective)

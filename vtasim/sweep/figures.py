@@ -11,6 +11,7 @@ from vtasim.estimate.objectives import ENERGY
 from vtasim.files import PathLike
 from vtasim.plots import new_figure, saved
 from vtasim.sweep.comparison import (
+    DAGGER,
     TIMES,
     UNCHECKED,
     in_order,
@@ -84,7 +85,8 @@ def _bars(result: Sweep) -> Figure:
     if len(names) > 1:
         axes, means = grid[len(names)], [point.speedup or 1 for point in points]
         axes.barh(range(len(points)), times := [1 / mean for mean in means], **_MEAN)
-        _finish(axes, "geometric mean", "time / baseline's", times, means, room / columns)
+        title = f"geometric mean{DAGGER * bool(result.unchecked)}"
+        _finish(axes, title, "time / baseline's", times, means, room / columns)
     grid[0].set_yticks(range(len(points)), labels)
     grid[0].set_ylim(len(points) - 0.4, -0.6)
     for axes in grid[::columns]:

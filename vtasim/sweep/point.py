@@ -86,6 +86,11 @@ class Point:
         """The design's name as `--config` takes it, with `+plus` for all the extensions."""
         return self.design.replace("+".join(PLUS_EXTENSIONS), "plus")
 
+    @property
+    def memory(self) -> object:
+        """Equal for points whose timings differ at most in the core. A board's profile is whole."""
+        return (self.bus_bits, self.latency, self.bandwidth) if self.latency else self.timing
+
     def comparable(self, total: float | None) -> float:
         """A network is the same work on any design. Single layers take the design's batch."""
         share = 1 if self.network_cycles else (self.cycles_per_image or 1) / (self.cycles or 1)

@@ -23,7 +23,7 @@ NOT_A_NETWORK = (
 )
 _SMALL_RATIO = 0.1
 _MEMORY = {"bus": "bus_bits", "latency": "latency", "bandwidth": "bandwidth"}
-WIDER = "Such networks, once trained, often need wider layers, which extensions hardly speed up."
+WIDER = "Wider layers, which trained transformers usually need, gain little from extensions."
 _LEAST_DECIMALS, _SIGNIFICANT_DIGITS = 2, 3
 
 
@@ -75,13 +75,10 @@ class Sweep:
     @cached_property
     def varied(self) -> dict[str, str]:
         """The settings of the memory that differ between points, by their columns' headers."""
-
-        def kinds(*names: str) -> int:
-            return len({tuple(getattr(point, name) for name in names) for point in self.points})
-
-        if kinds("timing") > kinds(*_MEMORY.values()):
+        if len({without_memory(point.timing) for point in self.points}) > 1:
             return {"timing": "timing"}
-        return {header: name for header, name in _MEMORY.items() if kinds(name) > 1}
+        values = {name: {getattr(p, name) for p in self.points} for name in _MEMORY.values()}
+        return {header: name for header, name in _MEMORY.items() if len(values[name]) > 1}
 
     def memory_of(self, point: Point) -> str:
         """What tells it from the same design with another memory."""
@@ -107,10 +104,12 @@ class Sweep:
             )
         gain = "It is the baseline. " if best.baseline else ""
         if best.speedup and not best.baseline:
-            gain = f"It is {ratio(best.speedup)} as quick as the baseline. "
+            mean = ", by the geometric mean" * (len(self.networks) > 1)
+            gain = f"It is {ratio(best.speedup)} as quick as the baseline{mean}. "
+        proviso = f", but only if int8 suits {', '.join(self.unchecked)}" * bool(self.unchecked)
         return (
-            f"Recommended: {describe(best)}. It takes {best.cycles:,} cycles and, by estimate, "
-            f"{milliseconds(best.seconds or 0)} with the host's work, "
+            f"Recommended: {describe(best)}{proviso}. It takes {best.cycles:,} cycles and, "
+            f"by estimate, {milliseconds(best.seconds or 0)} with the host's work, "
             f"{joules(best.energy_joules or 0)} and {self._binding(best)}. "
             f"{gain}{self._margin(best)}"
         )
@@ -125,7 +124,7 @@ class Sweep:
         )
         rivals = "the designs that fit" if self.chip else "these designs"
         better = "more frugal" if self.objective == ENERGY else "quicker"
-        measure = "" if self.networks else " for each image"
+        measure = " in total" * (len(self.networks) > 1) if self.networks else " for each image"
         return f"None of {rivals} is more than {margin} {better}{measure}."
 
     def _binding(self, point: Point) -> str:
@@ -134,7 +133,10 @@ class Sweep:
         shares = chip.shares(point.area)
         resource = max(shares, key=shares.__getitem__)
         used = f"{amount(getattr(point, resource))} {RESOURCES[resource]}"
-        return f"{used} of the {amount(getattr(chip, resource))} in {chip.name}"
+        held = amount(getattr(chip, resource))
+        if not self.chip and shares[resource] > 1:
+            return f"{used}, which is more than the {held} in {chip.name} (--chip sets a limit)"
+        return f"{used} of the {held} in {chip.name}"
 
     def caveats(self) -> list[str]:
         """What a reader must know before acting on the figures."""
@@ -147,12 +149,6 @@ class Sweep:
                 f"Nothing has measured what int8 does to {', '.join(self.unchecked)}. {WIDER} "
                 "--pin '*=wide' counts those, and --calibrate finds what a trained model needs."
             )
-        timings = {
-            "pynq" if p.latency is None else without_memory(p.timing or "rtl") for p in self.points
-        }
-        found.append(
-            f"Cycles are the timing model's, under {' and '.join(sorted(timings))} timing."
-        )
         found.append(
             f"Time is for a clock of {self.costs.clock_mhz:g} MHz. Area, energy and the host's "
             "time are estimates, and the energy is the device's alone."
@@ -161,11 +157,6 @@ class Sweep:
             found.append(
                 f"Some layers are too large for {counted(partial, 'design')}, whose cycles and "
                 "energy leave them out, and whose time has them on the host."
-            )
-        if any(point.latency is None and "+" in point.design for point in self.quickest_first()):
-            found.append(
-                "The pynq timing is fitted to the published bitstream, which has no extensions, so "
-                "the cycles of a design that has some are a guess. Use --timing rtl for those."
             )
         if best and best.refused_layers:
             found.append(refusal(best))
@@ -177,11 +168,14 @@ class Sweep:
         return found
 
     def readings(self) -> list[str]:
-        """What the speed-ups and the errors mean, if there are any."""
+        """What the speed-ups, the errors and the cycles mean."""
         found, ran = [], self.quickest_first()
         if baseline := next((point for point in ran if point.baseline), None):
             mean = " Their mean is geometric." if len(self.networks) > 1 else ""
-            memory = " with the same memory" if self.varied else ""
+            baselines = sum(point.baseline for point in ran)
+            memory = " with the same memory" * (baselines > 1)
+            if sum(point.design == baseline.design for point in self.points) > baselines:
+                memory += f" under {without_memory(baseline.timing)} timing"
             found.append(
                 f"Speed-ups are over {baseline.short_name}{memory}, and count the host's "
                 f"time.{mean}"
@@ -189,6 +183,15 @@ class Sweep:
         if ran and (calibrated := ran[0].network_errors):
             of = f" of {', '.join(calibrated)}" if len(calibrated) < len(self.networks) else ""
             found.append(f"The error is the worst distance from float on the samples{of}.")
+        labels = {point.timing or "rtl" for point in self.points}
+        timings = " and ".join(sorted({*map(without_memory, labels)} if self.varied else labels))
+        chosen = " Schedules are chosen for the least energy." * (self.objective == ENERGY)
+        found.append(f"Cycles are the timing model's, under {timings} timing.{chosen}")
+        if any(point.latency is None and "+" in point.design for point in ran):
+            found.append(
+                "The pynq timing is fitted to the published bitstream, which has no extensions, so "
+                "the cycles of a design that has some are a guess. Use --timing rtl for those."
+            )
         return found
 
     def table(self, points: Sequence[Point]) -> Table:
@@ -245,7 +248,8 @@ def describe(point: Point) -> str:
     memory += [f"a latency of {point.latency:,}"] if point.latency else []
     memory += [f"at most {point.bandwidth:,} bytes a cycle"] if point.bandwidth else []
     listed = " and ".join(filter(None, (", ".join(memory[:-1]), memory[-1])))
-    return f"{point.short_name} with {listed}"
+    core = without_memory(point.timing).partition(":")[2] if point.latency else ""
+    return f"{point.short_name} with {listed}" + f" ({core})" * bool(core)
 
 
 def ratio(speedup: float, sign: str = "x") -> str:

@@ -78,7 +78,9 @@ def _sheet(result: Sweep) -> _Sheet:
         found = [("design", label_of(result, point))]
         if point.speedup:
             found += [(names[name], ratio(x, TIMES)) for name, x in point.network_speedups.items()]
-            found += [("geomean", ratio(point.speedup, TIMES))] * (len(names) > 1)
+            found += [
+                (f"geomean{DAGGER * bool(result.unchecked)}", ratio(point.speedup, TIMES))
+            ] * (len(names) > 1)
         else:
             found += [(names[name], time(seconds)) for name, (seconds, _) in point.times().items()]
         found += [("error", percent(point.float_error) or "")] * bool(point.network_errors)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vtasim.cli.flags.common import TimingOption, TimingOptions
+from vtasim.cli.flags.common import TimingOptions
 from vtasim.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -43,7 +43,12 @@ class MemoryOptions:
     bus_bits: Annotated[list[str] | None, _axis("Bus widths: 64, 128, 256, 512.")] = None
     latency: Annotated[list[str] | None, _axis("The memory's latencies, in cycles (20).")] = None
     bandwidth: Annotated[list[str] | None, _axis("Its most bytes in a cycle, each way.")] = None
-    timing: TimingOption = "rtl"
+    timing: Annotated[
+        list[str] | None,
+        _axis(
+            "The model that counts cycles; repeat it to compare. [default: rtl]", "rtl|pynq|FILE"
+        ),
+    ] = None
 
 
 def _values(name: str, given: list[str]) -> tuple[Any, ...]:
@@ -78,17 +83,18 @@ def grid_and_timings(
     flags = {**vars(axes), **vars(memory), "timing": None}
     varied = {name: _values(name, given) for name, given in flags.items() if given}
     latency, bandwidth = (varied.pop(name, (None,)) for name in ("latency", "bandwidth"))
-    if not varied and len(latency) == len(bandwidth) == 1:
+    profiles = memory.timing or ["rtl"]
+    if not varied and len(latency) == len(bandwidth) == len(profiles) == 1:
         varied = {**_USUAL_GRID}
-        timing = load_timing(memory.timing)
+        timing = load_timing(profiles[0])
         if timing.name == "rtl":  # A board has one bus, and no extensions.
             widest = chip.port_bits if chip and chip.port_bits else math.inf
             if timing.bus_bits == load_timing("rtl").bus_bits:  # Else its file has chosen one.
                 varied["bus_bits"] = tuple(bits for bits in _USUAL_BUSES if bits <= widest)
             if can_extend:
                 varied["extensions"] = ("+".join(base.extensions), "plus")
-    memories = [latency, varied.pop("bus_bits", (None,)), bandwidth]
+    memories = [profiles, latency, varied.pop("bus_bits", (None,)), bandwidth]
     if (count := math.prod(map(len, memories))) > MAX_POINTS:
         raise ConfigError(f"the sweep has {count:,} memories; the limit is {MAX_POINTS:,}")
-    timings = [TimingOptions(memory.timing, *one) for one in itertools.product(*memories)]
+    timings = [TimingOptions(*one) for one in itertools.product(*memories)]
     return Grid(base, **varied), [timing.timing_parameters() for timing in timings]
