@@ -86,7 +86,8 @@ def test_what_a_made_up_input_cannot_judge_is_unchecked_and_not_refused():
     assert explore(sharp_classifier(), Grid(extensions=("none", "plus")), workers=1).unchecked
     net = Net()
     root = net.Sqrt(net.Sub(net.input(1, 16), np.float32([100])))
-    assert explore(net.model(net.MatMul(root, net.normal(16, 16))), Grid(), workers=1).unchecked
+    net.save("root.onnx", net.MatMul(root, net.normal(16, 16)))
+    assert explore("root.onnx", Grid(), workers=1).unchecked
 
 
 def test_samples_add_nothing_to_the_hosts_time_where_int8_is_enough():
