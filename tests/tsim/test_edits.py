@@ -194,6 +194,13 @@ def test_a_folder_of_another_design_or_other_instructions(cli, plain, monkeypatc
     assert not RtlFolder(plain).digest
 
 
+def test_an_earlier_releases_folder_is_not_sent_to_a_command_that_refuses_it(cli, plain):
+    package = plain / "vta_isa_pkg.sv"
+    package.write_text(package.read_text().partition("  localparam logic [7:0] AluKnown")[0])
+    assert cli("rtl", plain, "--config", SMALL.name).code == 1
+    assert "on a new folder" in cli(*BENCH, "--rtl", plain).err
+
+
 def test_rtl_is_only_for_a_local_tsim(cli, plain, dead_address):
     assert "--rtl is only for tsim" in cli("bench", "conv2d", "--rtl", plain).err
     assert "--rtl is only for tsim" in cli("server", "--backend", "pynq", "--rtl", plain).err

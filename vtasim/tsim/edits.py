@@ -18,6 +18,7 @@ from vtasim.tsim.packages import (
     generated,
     is_copy,
     is_edit_of,
+    is_generated,
     require_operations,
 )
 from vtasim.tsim.sources import as_they_stand, in_order, read_folder
@@ -55,6 +56,9 @@ class RtlFolder:
         fault = f"{self.path} lacks {name}"
         if name in self._as_read:
             fault = f"{self.path / name} is of another version of vtasim or of its instructions"
+            if not is_generated(name, self._as_read[name]):  # `vtasim rtl` would not replace it.
+                way_out = "run `vtasim rtl` on a new folder, and carry your edits over"
+                return FileError(f"{fault}; {way_out}")
         return FileError(f"{fault}; run `{self._rewrite(design)}`, which keeps your edits")
 
     def _rewrite(self, design: Config | None) -> str:
