@@ -197,6 +197,14 @@ def test_energy_is_bought_with_cycles_at_the_users_prices():
         network.profile(objective="power")
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(96, 144), (320, 384)])
+def test_choosing_for_energy_never_takes_more_of_it(inputs, outputs):
+    model, _ = built(lambda n: n.Relu(n.conv(n.input(1, inputs, 56, 56), inputs, outputs, 1)))
+    network, config = Network(model), Config.load("1x32_i8w8a32_15_14_17_16+plus")
+    quick, frugal = (network.profile(config, objective=one) for one in ("cycles", "energy"))
+    assert frugal.energy.joules <= quick.energy.joules
+
+
 def test_a_log_never_costs_energy_where_that_is_the_objective():
     network = Network(built(separable)[0])
     tuned, plain = (

@@ -11,7 +11,7 @@ from typing import Any
 
 from vtasim.compiler import Operator, Schedule, ScheduleError
 from vtasim.estimate import Costs
-from vtasim.estimate.objectives import CYCLES, Spending, best_of
+from vtasim.estimate.objectives import CYCLES, ENERGY, Spending, best_of
 from vtasim.isa import Config, Program
 from vtasim.schedules.aim import Aim
 from vtasim.schedules.log import read_log
@@ -74,16 +74,18 @@ def untuned_schedule(
 ) -> Schedule:
     """The shipped one or the default, unless the `records` show it wrong."""
     profile, wrong = aim.timing, ruled_out(records, operator, config, aim.timing)
-    ours = records_of(_shipped(), operator, config) if aim.objective == CYCLES else []
+    ours = records_of(_shipped(), operator, config)
     shipped = (pair for pair in ranked(r for r in ours if r.timing == profile.name))
     known, source = next((pair for pair in shipped if pair[0] not in wrong), (None, None))
     label = state_timing(profile).label
-    if known and source and (source.timing, source.revision) == (label, profile.revision):
+    if aim.objective == ENERGY:  # Traffic is only estimated, so the quickest may be as frugal.
+        known = untuned_schedule(operator, config, aim._replace(objective=CYCLES), records)
+    elif known and source and (source.timing, source.revision) == (label, profile.revision):
         return known
     default = operator.default_schedule(config, aim.rates(config))
     if default in wrong:
         default = next(iter(shortlist(operator, config, aim, records)), default)
-    # One that was tuned for other parameters of this profile may still win.
+    # One that was chosen for other parameters of this profile may still win.
     return _modelled_best(operator, config, aim, known, default) if known else default
 
 
