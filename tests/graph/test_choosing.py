@@ -136,14 +136,15 @@ def test_one_slow_trial_on_a_board_does_not_condemn_what_it_never_ran():
     assert network.profile(timing="pynq", records=timed).cycles <= plain.cycles
 
 
-def test_the_total_of_a_job_on_a_board_counts_one_launch():
-    network, hidden = Network(built(separable)[0]), PynqTiming(launch=30_000, read_beat=2)
+def test_a_job_on_a_board_measures_what_the_network_runs_and_counts_one_launch():
+    model, feed = built(small_resnet)
+    network, hidden = Network(model), PynqTiming(launch=500, read_beat=2)
     tasks = network.tasks(DEFAULT, "pynq")
-    outcomes = tune(
-        tasks, device=lambda config: flashed(timing=hidden, check=False), trials=8, workers=1
-    )
+    options = {"trials": 8, "workers": 1, "in_use": network.schedules}
+    outcomes = tune(tasks, device=lambda config: flashed(timing=hidden, check=False), **options)
+    used = {layer.schedule for layer in network.profile(timing="pynq").layers if layer.runs}
+    assert {outcome.records[0].schedule for outcome in outcomes} >= used
     said = describe_network(network, DEFAULT, outcomes, None)["default_cycles"]
-    model, feed = built(separable)
     truth = compile_model(model, [feed], precision="fast", timing="pynq").profile(hidden).cycles
     assert said == pytest.approx(truth, rel=0.03)
 

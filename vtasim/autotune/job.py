@@ -48,6 +48,7 @@ from vtasim.schedules.records import (
 from vtasim.schedules.sifting import ruled_out
 from vtasim.schedules.spending import completed, contenders, sought, spending_of
 from vtasim.timing import Timing, load_timing
+from vtasim.timing.stated import is_edited
 
 #: A job ends once this many trials of an operator have failed, if none has worked.
 _PATIENCE = 8
@@ -69,6 +70,7 @@ def tune(
     trials: int | None = None,
     log: PathLike | None = None,
     warm_start: Iterable[Record] = (),
+    in_use: Callable[[Timing], Mapping[Operator, Schedule]] | None = None,
     tvm_knobs: bool = False,
     seed: int = 0,
     workers: int | None = None,
@@ -84,6 +86,8 @@ def tune(
     trials: for each operator, counting those that `log` already holds for this objective.
     log: records are appended to it as they come.
     warm_start: records to learn from, besides the log's.
+    in_use: gives the schedules that a network has without a log, as `Network.schedules` does. A
+        board or edited RTL measures those first, since the log's are then judged against them.
     tvm_knobs: try only schedules that can be exported to AutoTVM.
     workers: local processes; by default one for each core. With one, trials run in this process.
     cluster: the address of a Dask scheduler, whose workers then run the trials.
@@ -128,8 +132,10 @@ def tune(
                 trial.Setup, os.urandom(8).hex(), config, device, asked, venue, chosen.name, costs
             )
             setups = {name: setup(operator) for name, operator in operators.items()}
+            is_unmodelled = venue.objective.backend == BOARD or is_edited(venue.timing)
+            used = in_use(venue.timing) if in_use and is_unmodelled else {}
             try:
-                return [_Task(job, name, setup).run() for name, setup in setups.items()]
+                return [_Task(job, n, one).run(used.get(one.operator)) for n, one in setups.items()]
             except OtherVenue as other:
                 venue = other.venue
 
@@ -191,9 +197,11 @@ class _Task:
         others = sum((record.goal or CYCLES) != self._objective for record in outcome.records)
         self._wanted = others + job.budget
 
-    def run(self) -> Outcome:
+    def run(self, in_use: Schedule | None) -> Outcome:
         job, search, outcome = self._job, self._search, self._outcome
         self._announce()
+        if in_use and in_use not in self._tried and self._allows(in_use) and self._left() > 0:
+            self._measure([in_use])
         self._probe()
         self._start_from_earlier_records()
         if self._setup.venue.objective.backend != "fsim":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vtasim.caching import cached_property
-from vtasim.compiler import Operator
+from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.lang.fingerprint import fingerprint
 from vtasim.compiler.lang.reuse import Recompiler
 from vtasim.errors import ConfigError, InputError
@@ -99,6 +99,19 @@ class Network:
         aim = self._source.aim(timing, objective, costs)
         executable = self._planned(config or self.config, aim, records)
         return profile_of(self.name, executable, timing, costs)
+
+    def schedules(
+        self,
+        timing: Timing = "rtl",
+        config: Config | None = None,
+        *,
+        objective: str | None = None,
+        costs: Costs | None = None,
+    ) -> dict[Operator, Schedule]:
+        """The schedule that each of its operators has once they are linked, with no log."""
+        aim = self._source.aim(timing, objective, costs)
+        layers = self._planned(config or self.config, aim, ()).layers
+        return {x.task: x.task.schedule_type.parse(str(x.schedule)) for x in layers if x.task}
 
     def _figures(
         self,

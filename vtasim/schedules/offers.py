@@ -56,13 +56,12 @@ def offer_of(operator: Operator, config: Config, aim: Aim, records: Iterable[Rec
             return None
         return cycles_of(record, aim.costs) / cycles(program, aim.timing)
 
-    untuned = str(untuned_schedule(operator, config, aim, logged))
-    ratios = [*filter(None, map(ratio, {*map(str, schedules), untuned}))] or [1.0]
+    texts = {*map(str, (*schedules, untuned_schedule(operator, config, aim, logged)))}
+    ratios = [*filter(None, map(ratio, texts))] or [1.0]
     usual, noise = statistics.median(ratios), _BOARD_NOISE if best.backend == BOARD else 0
 
     def slowdown(text: str) -> float:
-        # One that the device has not run took the untuned one's place, for being much like it.
-        found = ratio(text) or ratio(untuned) or usual
+        found = ratio(text) or usual
         return usual if abs(found / usual - 1) <= noise else found
 
     return Offer(schedules, slowdown)

@@ -139,6 +139,11 @@ def command(
     objective, costs = _sought(network, options)
     config = network.config if network and not options.config else load_config(options.config)
     operators = _operators(job, network, layers, options, config, devices.timing_parameters())
+    in_use = None
+    if network and network.options.precision != "auto":
+        in_use = functools.partial(
+            network.schedules, config=config, objective=objective, costs=costs
+        )
     log = options.log or Path(f"{job.stem if job else 'tuning'}.jsonl")
     plot = options.plot or log.parent / f"{log.stem}-convergence.png"
     require_appendable(log)
@@ -161,6 +166,7 @@ def command(
             trials=options.trials,
             log=log,
             warm_start=records_in(warm_start),
+            in_use=in_use,
             tvm_knobs=options.tvm_knobs,
             seed=options.seed,
             workers=options.workers if options.cluster else _workers(options, devices),
