@@ -116,3 +116,9 @@ def test_a_server_states_its_core():
         rpc.connect(server.address) as remote,
     ):
         assert timing_of(remote) == timing
+
+
+def test_the_letter_case_of_a_files_keys_does_not_matter(tmp_path):
+    path = tmp_path / "core.json"
+    path.write_bytes(b'\xef\xbb\xbf{"Profile": "RTL",\r\n\r\n"Parameters": {"ALU_step": 1}}\r\n')
+    assert load_timing(path) == RtlTiming(alu_step=1)

@@ -255,10 +255,11 @@ def _instead_of(key: str, known: list[str]) -> str:
     for other in _NAMED:
         if key in _settable(other):
             return f'it needs "profile": "{other}"'
-    return did_you_mean(key.lower(), known) or f"use {', '.join(known)}"
+    return did_you_mean(key, known) or f"use {', '.join(known)}"
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    pairs = [(key.lower(), value) for key, value in pairs]
     values = dict(pairs)
     for key, value in pairs:
         if values[key] is not value and values[key] != value:
