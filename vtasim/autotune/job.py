@@ -35,6 +35,7 @@ from vtasim.schedules import autotvm
 from vtasim.schedules.aim import Aim
 from vtasim.schedules.log import LogWriter
 from vtasim.schedules.lookup import MOST_RETIMED, program_of
+from vtasim.schedules.offers import is_unmodelled
 from vtasim.schedules.rates import rates_for
 from vtasim.schedules.records import (
     BOARD,
@@ -48,7 +49,6 @@ from vtasim.schedules.records import (
 from vtasim.schedules.sifting import ruled_out
 from vtasim.schedules.spending import completed, contenders, sought, spending_of
 from vtasim.timing import Timing, load_timing
-from vtasim.timing.stated import is_edited
 
 #: A job ends once this many trials of an operator have failed, if none has worked.
 _PATIENCE = 8
@@ -132,8 +132,8 @@ def tune(
                 trial.Setup, os.urandom(8).hex(), config, device, asked, venue, chosen.name, costs
             )
             setups = {name: setup(operator) for name, operator in operators.items()}
-            is_unmodelled = venue.objective.backend == BOARD or is_edited(venue.timing)
-            used = in_use(venue.timing) if in_use and is_unmodelled else {}
+            may_differ = is_unmodelled(venue.objective.backend, venue.timing)
+            used = in_use(venue.timing) if in_use and may_differ else {}
             try:
                 return [_Task(job, n, one).run(used.get(one.operator)) for n, one in setups.items()]
             except OtherVenue as other:

@@ -74,14 +74,15 @@ def untuned_schedule(
 ) -> Schedule:
     """The shipped one or the default, unless the `records` show it wrong."""
     profile, wrong = aim.timing, ruled_out(records, operator, config, aim.timing)
-    ours = records_of(_shipped(), operator, config)
-    shipped = (pair for pair in ranked(r for r in ours if r.timing == profile.name))
-    known, source = next((pair for pair in shipped if pair[0] not in wrong), (None, None))
-    label = state_timing(profile).label
+    known: Schedule | None
     if aim.objective == ENERGY:  # Traffic is only estimated, so the quickest may be as frugal.
         known = untuned_schedule(operator, config, aim._replace(objective=CYCLES), records)
-    elif known and source and (source.timing, source.revision) == (label, profile.revision):
-        return known
+    else:
+        ours = (r for r in records_of(_shipped(), operator, config) if r.timing == profile.name)
+        known, source = next((pair for pair in ranked(ours) if pair[0] not in wrong), (None, None))
+        stated = state_timing(profile)
+        if known and source and (source.timing, source.revision) == (stated.label, stated.revision):
+            return known
     default = operator.default_schedule(config, aim.rates(config))
     if default in wrong:
         default = next(iter(shortlist(operator, config, aim, records)), default)
@@ -109,8 +110,12 @@ def best_record(
     operator: Operator, config: Config, aim: Aim, records: Iterable[Record]
 ) -> Record | None:
     """The record that `best_schedule` prefers, if any of them serves."""
-    if not (peers := peers_of(operator, config, aim.timing, records)):
-        return None
+    peers = peers_of(operator, config, aim.timing, records)
+    return best_peer(operator, config, aim, peers) if peers else None
+
+
+def best_peer(operator: Operator, config: Config, aim: Aim, peers: Sequence[Record]) -> Record:
+    """Of what `peers_of` gave."""
     rebuild = functools.cache(lambda record: program_of(record, operator, config))
     text = best_trial(peers, rebuild, aim.objective, aim.costs).schedule
     best = next(record for record in peers if record.schedule == text)

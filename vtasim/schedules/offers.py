@@ -11,7 +11,7 @@ from vtasim.compiler import Operator, Schedule
 from vtasim.estimate.objectives import ENERGY
 from vtasim.isa import Config
 from vtasim.schedules.aim import Aim
-from vtasim.schedules.lookup import best_record, peers_of, program_of, untuned_schedule
+from vtasim.schedules.lookup import best_peer, peers_of, program_of, untuned_schedule
 from vtasim.schedules.records import BOARD, Record, records_of, schedule_of
 from vtasim.schedules.spending import cycles_of, spending_of
 from vtasim.timing import Timing, cycles
@@ -31,21 +31,21 @@ class Offer(NamedTuple):
     slowdown: Callable[[str], float] = lambda schedule: 1.0
 
 
-def is_unmodelled(record: Record, timing: Timing) -> bool:
-    """Whether the hardware that it measured may differ from the model."""
-    return record.backend == BOARD or (record.backend == "tsim" and is_edited(timing))
+def is_unmodelled(backend: str, timing: Timing) -> bool:
+    """Whether the hardware that trials ran on may differ from the model."""
+    return backend == BOARD or (backend == "tsim" and is_edited(timing))
 
 
 def offer_of(operator: Operator, config: Config, aim: Aim, records: Iterable[Record]) -> Offer:
     logged = records_of(records, operator, config)
     if not (peers := peers_of(operator, config, aim.timing, logged)):
         return Offer([])
-    best, ranked = best_record(operator, config, aim, peers) or peers[0], peers
+    best, ranked = best_peer(operator, config, aim, peers), peers
     if aim.objective == ENERGY:
         ranked = sorted(peers, key=lambda record: spending_of(record).joules)
     few = [*{record.schedule: record for record in (best, *ranked)}.values()][:_OFFERED]
     schedules = [one for one in map(schedule_of, few) if one is not None]
-    if not is_unmodelled(best, aim.timing):
+    if not is_unmodelled(best.backend, aim.timing):
         return Offer(schedules)
     measured = {str(schedule_of(record)): record for record in reversed(peers)}
 

@@ -23,6 +23,7 @@ from vtasim.schedules.records import (
     suits_encoding,
 )
 from vtasim.timing import Timing, load_timing, state_timing
+from vtasim.timing.stated import narrowed
 
 
 class Sifted(NamedTuple):
@@ -81,7 +82,8 @@ def _suits(timing: Timing) -> Callable[[Record], bool]:
             return True
         if record.backend == BOARD:  # A profile may have been fitted to these very times.
             return record.objective.timing == label.partition(":")[0]
-        return _modelled(record.timing, parameters) in (label, UNSTATED)
+        # Conditions that the profile does not model, such as stalls, make no difference.
+        return narrowed(record.timing, parameters.__contains__) in (label, UNSTATED)
 
     return suits
 
@@ -113,10 +115,3 @@ def _sieves(
             lambda r: (s := schedule_of(r)) not in wrong and (r.task, r.body, s) not in faults,
             "its schedules gave a wrong output",
         )
-
-
-def _modelled(label: str, parameters: Iterable[str]) -> str:
-    """A timing's label, less the conditions that its profile does not model, such as stalls."""
-    name, _, details = label.partition(":")
-    kept = ",".join(part for part in details.split(",") if part.partition("=")[0] in parameters)
-    return f"{name}:{kept}" if kept else name

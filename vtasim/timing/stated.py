@@ -1,6 +1,7 @@
 """Between a timing profile and what a device states, which is plain data that can travel."""
 
 import dataclasses
+from collections.abc import Callable
 
 from vtasim.errors import ConfigError
 from vtasim.isa import Device, StatedTiming, traits_of
@@ -67,8 +68,13 @@ def as_modelled(timing: Timing) -> RtlTiming | PynqTiming:
     return profile
 
 
+def narrowed(label: str, keeps: Callable[[str], bool]) -> str:
+    """A label with only some of its details, which are chosen by name."""
+    name, _, details = label.partition(":")
+    kept = ",".join(part for part in details.split(",") if keeps(part.partition("=")[0]))
+    return f"{name}:{kept}" if kept else name
+
+
 def without_memory(label: str) -> str:
     """A label less what a sweep's axes vary."""
-    name, _, details = label.partition(":")
-    kept = [part for part in details.split(",") if part.partition("=")[0] not in MEMORY_PARAMETERS]
-    return f"{name}:{','.join(kept)}".removesuffix(":")
+    return narrowed(label, lambda name: name not in MEMORY_PARAMETERS)

@@ -37,7 +37,7 @@ def describe_network(
         "cycles": round(after.time),
         "default_joules": before.joules,
         "joules": after.joules,
-        "estimated": any(is_unmodelled(record, aim.timing) for record in records),
+        "estimated": any(is_unmodelled(record.backend, aim.timing) for record in records),
         "gains": spent[1] < (1 - _LEAST_GAIN) * spent[0],
     }
 
