@@ -60,6 +60,7 @@ nav:
       - api.md
       - isa.md
       - extensions.md
+      - rows.md
       - fsim.md
       - files.md
       - performance.md

@@ -4,4 +4,5 @@
 from vtasim.graph.ir.graph import *
 from vtasim.graph.ir.nodes import *
 from vtasim.graph.ir.records import *
+from vtasim.graph.ir.rows import *
 from vtasim.graph.ir.tensors import *

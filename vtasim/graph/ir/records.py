@@ -218,7 +218,14 @@ class Overlap(NamedTuple):
     window: Window
 
 
-Movement = Reshape | Transpose | Concat | Channels | Upsample | Pad | Unfold | Overlap
+class Patches(NamedTuple):
+    """From NCHW to a row for each whole patch of this `size`, after `lead` rows of zeros."""
+
+    size: Shape
+    lead: int = 0
+
+
+Movement = Reshape | Transpose | Concat | Channels | Upsample | Pad | Unfold | Overlap | Patches
 
 
 class Fold(NamedTuple):

@@ -53,6 +53,12 @@ def result_shapes(node: Node, *inputs: Shape) -> list[Shape]:
             return [_broadcast(*inputs)]
         case ir.Move():
             return [_moved(node, *inputs)]
+        case ir.Norm():
+            return [inputs[0]]
+        case ir.Scores(heads):
+            return [(*inputs[0][:-1], heads * inputs[1][-2])]
+        case ir.Mix():
+            return [(*inputs[0][:-1], inputs[1][-1])]
         case ir.Scan():
             return _scanned(node, *inputs)
         case ir.Call(kernel=ir.KernelUse() as use):
@@ -108,6 +114,8 @@ def _moved(node: ir.Move, x: Shape, *others: Shape) -> Shape:
         case ir.Unfold(window):
             require(min(size := window.positions(x[2:])) > 0, _TOO_LARGE)
             return (x[0], *size, x[1], *window.size)
+        case ir.Patches((height, width), lead):
+            return (x[0], lead + (x[2] // height) * (x[3] // width), x[1] * height * width)
         case ir.Overlap(window):
             require(min(size := window.covered(x[1:3])) > 0, "its pads leave no output")
             return (x[0], x[3], *size)

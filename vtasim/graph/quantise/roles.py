@@ -38,7 +38,7 @@ def lacking_operator(node: Node) -> str:
             return "VTA has no such operator"
         case ir.Move(ir.Pad() | ir.Transpose()):
             return "it rearranges values out of VTA's packed layout"
-        case ir.Move(ir.Unfold()):
+        case ir.Move(ir.Unfold() | ir.Patches()):
             return "the host lays out each window as a row"
         case ir.Move(ir.Overlap()):
             return "the host adds up each pixel's shares"

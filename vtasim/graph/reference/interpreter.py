@@ -10,7 +10,7 @@ from vtasim.errors import InputError, ModelError
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Arrays, Graph, Node
 from vtasim.graph.ir.loops import unrolled
-from vtasim.graph.reference import driven, kernels, layers, noise, recurrence, windows
+from vtasim.graph.reference import attention, driven, kernels, layers, noise, recurrence, windows
 from vtasim.graph.reference.integer import at_ends, to_int8
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, run_node
 
@@ -61,6 +61,8 @@ def function_of(node: Node, rounds: bool = True) -> Callable[..., Any]:
             return partial(_converted, node, rounds)
         case ir.Move():
             return partial(layers.moved, node)
+        case ir.RowNode():
+            return partial(attention.in_floats, node)
         case ir.Scan():
             return partial(_scanned, node, rounds)
         case ir.Call(kernel=None):

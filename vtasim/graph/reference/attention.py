@@ -1,0 +1,45 @@
+"""Norms and attention in floats."""
+
+from typing import Any
+
+import numpy as np
+
+from vtasim.graph import ir
+from vtasim.graph.ir import Array
+
+
+def by_head(x: Array, heads: int) -> Array:
+    """From `[..., tokens, heads x width]` to `[..., heads, tokens, width]`."""
+    return x.reshape(*x.shape[:-1], heads, -1).swapaxes(-2, -3)
+
+
+def side_by_side(x: Array) -> Array:
+    """The reverse."""
+    return x.swapaxes(-2, -3).reshape(*x.shape[:-3], x.shape[-2], -1)
+
+
+def normalised(x: Any, centres: bool, epsilon: float) -> Any:
+    width = np.float32(x.shape[-1])
+    if centres:
+        x = x - np.sum(x, -1, keepdims=True) / width
+    return x / np.sqrt(np.sum(x * x, -1, keepdims=True) / width + np.float32(epsilon))
+
+
+def softmax(scores: Any, mask: Any = None) -> Any:
+    """`scores` are by head, and the mask and the result are side by side."""
+    if mask is not None:
+        scores = scores + by_head(mask, mask.shape[-1] // scores.shape[-1])
+    shares = np.exp(scores - np.max(scores, -1, keepdims=True))
+    return side_by_side(shares / np.sum(shares, -1, keepdims=True))
+
+
+def in_floats(node: ir.RowNode, x: Array, *others: Array) -> Any:
+    match node:
+        case ir.Norm(centres, epsilon, gain, bias):
+            x = normalised(x, centres, epsilon)
+            return x if gain is None else x * gain + bias
+        case ir.Scores(heads, scale):
+            keys = by_head(others[0], heads).swapaxes(-1, -2)
+            return softmax(by_head(x * np.float32(scale), heads) @ keys, *others[1:])
+        case ir.Mix(heads):
+            return side_by_side(by_head(x, heads) @ by_head(others[0], heads))
