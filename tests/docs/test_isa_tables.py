@@ -1,10 +1,10 @@
 """The manual's encoding tables come from the field table. Running this module rewrites them."""
 
-from tests.support.designs import DEFAULT, OLD, PLUS
+from tests.support.designs import DEFAULT, OLD, ROWS
 from tests.support.shared import ROOT
 from vtasim.isa import AluOp, Memory, Opcode, header
 from vtasim.isa.fields import layout
-from vtasim.isa.table import EXTRA_FIELDS, STORE_STAGES
+from vtasim.isa.table import EXTRA_FIELDS, ROW_CODES, STORE_STAGES
 
 PAGE = ROOT / "docs" / "isa.md"
 KINDS = {
@@ -34,6 +34,8 @@ def reads(opcode):
     row = opcode.row
     if opcode == Opcode.STORE:
         return ", ".join(["OUT", *(f"{s.reads.name} with `{s.flag}`" for s in STORE_STAGES)])
+    if opcode == Opcode.ROWS:
+        return "ACC, TABLE with CURVE"
     if row.src is None:
         return "DRAM" if opcode == Opcode.LOAD else ""
     last = f" to src + {row.src_span - 1}" if row.src_span > 1 else ""
@@ -42,6 +44,7 @@ def reads(opcode):
 
 def codes():
     writes = {Opcode.LOAD: "its memory", Opcode.STORE: "DRAM", Opcode.FINISH: "the done flag"}
+    writes[Opcode.ROWS] = "ACC"
     opcodes = [
         (
             o.name,
@@ -96,16 +99,26 @@ def page():
         names = [name for name in new[kind] if kind == "common" or name not in new["common"]]
         rows = [(f"`{name}`", bits(new[kind][name]), bits(old[kind][name])) for name in names]
         lines += table(title, "field|default design's bits|in 0.0.1", rows)
+    rows = [
+        (
+            f"`{name}`",
+            bits(field),
+            ", ".join(f"{c:d} {c.name}" for c in ROW_CODES.get(name, ())),
+        )
+        for name, field in layout(ROWS)["rows"].items()
+        if name not in new["common"]
+    ]
+    lines += table("ROWS", "field|bits with the default ACC and block|codes", rows)
     extras = [
         (
             f"`{extra.name}`",
             ", ".join(opcode.name for opcode in Opcode if opcode.row.kind == extra.kind),
-            bits(layout(PLUS)[extra.kind][extra.name]),
+            bits(layout(ROWS)[extra.kind][extra.name]),
             extra.extension,
         )
         for extra in EXTRA_FIELDS
     ]
-    lines += table("Fields of extensions", "field|of|bits on `plus`|extension", extras)
+    lines += table("Fields of extensions", "field|of|bits|extension", extras)
     return prose + marker + "\n".join(lines) + "\n"
 
 

@@ -30,6 +30,10 @@ struct Field {
 
   uint32_t get(const Bits& bits) const { return uint32_t(bits.word[word] >> shift) & mask; }
   uint32_t get(uint32_t micro_op) const { return uint32_t(uint64_t{micro_op} >> shift) & mask; }
+  int32_t get_signed(const Bits& bits) const {
+    const uint32_t sign = mask - (mask >> 1);
+    return int32_t((get(bits) ^ sign) - sign);
+  }
   void set(Bits& bits, uint32_t value) const {
     bits.word[word] &= ~(uint64_t{mask} << shift);
     bits.word[word] |= uint64_t{value & mask} << shift;
@@ -57,6 +61,7 @@ struct Design {
   struct { VTASIM_MEMORY_FIELDS(VTASIM_DECLARE) } memory;
   struct { VTASIM_GEMM_FIELDS(VTASIM_DECLARE) } gemm;
   struct { VTASIM_ALU_FIELDS(VTASIM_DECLARE) } alu;
+  struct { VTASIM_ROWS_FIELDS(VTASIM_DECLARE) } rows;
   struct { VTASIM_UOP_FIELDS(VTASIM_DECLARE) } uop;
 #undef VTASIM_DECLARE
   // The field of an extension that is not declared has no bits.
@@ -88,6 +93,7 @@ struct Design {
     VTASIM_READ_KIND(memory, VTASIM_MEMORY_FIELDS)
     VTASIM_READ_KIND(gemm, VTASIM_GEMM_FIELDS)
     VTASIM_READ_KIND(alu, VTASIM_ALU_FIELDS)
+    VTASIM_READ_KIND(rows, VTASIM_ROWS_FIELDS)
     VTASIM_READ_KIND(uop, VTASIM_UOP_FIELDS)
 #undef VTASIM_READ_KIND
 #undef VTASIM_READ
@@ -117,12 +123,16 @@ struct Instruction {
 #define VTASIM_DECLARE(name) int32_t name = 0;
   VTASIM_SIGNED_FIELDS(VTASIM_DECLARE)
 #undef VTASIM_DECLARE
+#define VTASIM_DECLARE(name) uint8_t name = 0;
+  VTASIM_BYTE_FIELDS(VTASIM_DECLARE)
+#undef VTASIM_DECLARE
 
   bool has_pads() const { return y_pad_0 || y_pad_1 || x_pad_0 || x_pad_1; }
   uint64_t padded_width() const { return uint64_t{x_pad_0} + x_size + x_pad_1; }
   uint64_t padded_height() const { return uint64_t{y_pad_0} + y_size + y_pad_1; }
   uint32_t micro_ops() const { return uop_end > uop_bgn ? uop_end - uop_bgn : 0; }
   uint64_t steps() const { return uint64_t{micro_ops()} * iter_out * iter_in; }
+  uint64_t row_elements() const { return uint64_t{lines} * length; }
 };
 
 // Whatever no other unit claims goes to compute, which faults on what it does not know.
@@ -154,7 +164,11 @@ inline Instruction decode(const Design& design, const Bits& bits) {
   } else if (format == kAluKind) {
     const auto& kind = design.alu;
     VTASIM_ALU_FIELDS(VTASIM_GET)
-    insn.imm = int16_t(insn.imm);
+    insn.imm = kind.imm.get_signed(bits);
+  } else if (format == kRowsKind) {
+    const auto& kind = design.rows;
+    VTASIM_ROWS_FIELDS(VTASIM_GET)
+    insn.imm = kind.imm.get_signed(bits);
   }
 #undef VTASIM_GET
   if (!design.extensions) return insn;
@@ -162,6 +176,9 @@ inline Instruction decode(const Design& design, const Bits& bits) {
   VTASIM_EXTRA_FIELDS(VTASIM_GET)
 #undef VTASIM_GET
   insn.pad_value = insn.memory_type == kInp ? int8_t(insn.pad_value) : 0;
+  if (insn.memory_type != kWgt) insn.transpose = 0;
+  if (!insn.requantise) insn.wide = 0;
+  if (!insn.wide) insn.high = 0;
   return insn;
 }
 
@@ -169,6 +186,35 @@ inline Instruction decode(const Design& design, const Bits& bits) {
 inline bool is_valid_load(const Design& design, const Instruction& insn) {
   return design.can_load(insn.memory_type) && (kMemoryRows[insn.memory_type].pads || !insn.has_pads());
 }
+
+// Whether a ROWS has known codes, and a map and a reduction that go together.
+inline bool is_valid_rows(const Instruction& insn) {
+  return insn.map < kRowMaps && insn.reduce < kRowReduces && insn.source < kRowSources &&
+         (insn.reduce != kReduceLength || insn.map == kMapKeep || insn.map == kMapAdd);
+}
+
+// The accumulators of a valid ROWS that has elements. A part that it does not use has none.
+struct RowParts {
+  struct Part {
+    uint64_t first, count;
+    uint64_t end() const { return count ? first + count : 0; }
+    bool overlaps(const Part& other) const { return first < other.end() && other.first < end(); }
+  } lines, operands, results;
+
+  explicit RowParts(const Instruction& insn)
+      : lines{insn.base, insn.row_elements()},
+        operands{insn.operand, insn.source == kSourceEach ? insn.lines : 1},
+        results{insn.result, insn.reduce == kReduceNone ? 0 : insn.lines} {
+    if (insn.map == kMapKeep || insn.source == kSourceNone) operands.count = 0;
+  }
+
+  bool fit(uint64_t depth) const {
+    return lines.end() <= depth && operands.end() <= depth && results.end() <= depth;
+  }
+  bool are_apart() const {
+    return !lines.overlaps(operands) && !lines.overlaps(results) && !operands.overlaps(results);
+  }
+};
 
 // What each step of a loop reads from the scratchpads. It always writes ACC[dst].
 struct StepReads {

@@ -16,10 +16,13 @@ constexpr size_t kAluOpcodeBits = 3;
 
 enum Unit : uint8_t { kLoadUnit = 0, kComputeUnit = 1, kStoreUnit = 2, kUnits, kNoUnit = kUnits };
 enum Memory : uint8_t { kUop = 0, kWgt = 1, kInp = 2, kAcc = 3, kOut = 4, kAcc8Bit = 5, kRequant = 6, kTable = 7, kMemoryTypes, kNoMemory = kMemoryTypes };
-enum Opcode : uint8_t { kLoad = 0, kStore = 1, kGemm = 2, kFinish = 3, kAlu = 4, kDepthwise = 5, kScale = 6, kOpcodes };
+enum Opcode : uint8_t { kLoad = 0, kStore = 1, kGemm = 2, kFinish = 3, kAlu = 4, kDepthwise = 5, kScale = 6, kRows = 7, kOpcodes };
 enum AluOp : uint8_t { kMin = 0, kMax = 1, kAdd = 2, kShr = 3, kMul = 4, kCompiledAluOps };
+enum RowMap : uint8_t { kMapKeep = 0, kMapAdd = 1, kMapMultiply = 2, kMapGrow = 3, kMapCurve = 4, kRowMaps };
+enum RowReduce : uint8_t { kReduceNone = 0, kReduceSum = 1, kReduceMax = 2, kReducePeak = 3, kReduceLength = 4, kRowReduces };
+enum RowSource : uint8_t { kSourceNone = 0, kSourceEach = 1, kSourceShared = 2, kRowSources };
 enum Counter : uint8_t { kInpLoadNbytes, kWgtLoadNbytes, kAccLoadNbytes, kUopLoadNbytes, kOutStoreNbytes, kGemmCounter, kAluCounter, kNoCounter };
-enum Kind : uint8_t { kMemoryKind, kStoreKind, kGemmKind, kCommonKind, kAluKind };
+enum Kind : uint8_t { kMemoryKind, kStoreKind, kGemmKind, kCommonKind, kAluKind, kRowsKind };
 
 struct MemoryRow { const char* name; Memory scratchpad; Unit loader; Counter counter; bool pads; uint8_t extension; };
 constexpr MemoryRow kMemoryRows[] = {
@@ -42,15 +45,18 @@ constexpr OpcodeRow kOpcodeRows[] = {
     {kAluKind, kComputeUnit, kAluCounter, kAcc, kNoMemory, 1, 0},
     {kGemmKind, kComputeUnit, kGemmCounter, kInp, kWgt, 3, 4},
     {kGemmKind, kComputeUnit, kGemmCounter, kInp, kWgt, 1, 8},
+    {kRowsKind, kComputeUnit, kAluCounter, kNoMemory, kNoMemory, 1, 64},
 };
 
 #define VTASIM_COMMON_FIELDS(X) X(opcode) X(pop_prev) X(pop_next) X(push_prev) X(push_next)
 #define VTASIM_MEMORY_FIELDS(X) X(memory_type) X(sram_base) X(dram_base) X(y_size) X(x_size) X(x_stride) X(y_pad_0) X(y_pad_1) X(x_pad_0) X(x_pad_1)
 #define VTASIM_GEMM_FIELDS(X) X(reset) X(uop_bgn) X(uop_end) X(iter_out) X(iter_in) X(dst_factor_out) X(dst_factor_in) X(src_factor_out) X(src_factor_in) X(wgt_factor_out) X(wgt_factor_in)
 #define VTASIM_ALU_FIELDS(X) X(reset) X(uop_bgn) X(uop_end) X(iter_out) X(iter_in) X(dst_factor_out) X(dst_factor_in) X(src_factor_out) X(src_factor_in) X(alu_opcode) X(use_imm) X(imm)
+#define VTASIM_ROWS_FIELDS(X) X(map) X(reduce) X(source) X(negate) X(interleaved) X(accumulate) X(shift) X(segment_bits) X(lanes) X(lines) X(length) X(base) X(operand) X(result) X(imm)
 #define VTASIM_UOP_FIELDS(X) X(dst) X(src) X(wgt)
-#define VTASIM_EXTRA_FIELDS(X) X(store, kStoreKind, requantise) X(store, kStoreKind, per_row) X(store, kStoreKind, requant_base) X(store, kStoreKind, lookup) X(gemm, kGemmKind, fresh) X(memory, kMemoryKind, pad_value)
-#define VTASIM_UNSIGNED_FIELDS(X) X(opcode) X(pop_prev) X(pop_next) X(push_prev) X(push_next) X(memory_type) X(sram_base) X(dram_base) X(y_size) X(x_size) X(x_stride) X(y_pad_0) X(y_pad_1) X(x_pad_0) X(x_pad_1) X(reset) X(uop_bgn) X(uop_end) X(iter_out) X(iter_in) X(dst_factor_out) X(dst_factor_in) X(src_factor_out) X(src_factor_in) X(wgt_factor_out) X(wgt_factor_in) X(alu_opcode) X(use_imm) X(requantise) X(per_row) X(requant_base) X(lookup) X(fresh)
+#define VTASIM_EXTRA_FIELDS(X) X(store, kStoreKind, requantise) X(store, kStoreKind, per_row) X(store, kStoreKind, requant_base) X(store, kStoreKind, lookup) X(gemm, kGemmKind, fresh) X(memory, kMemoryKind, pad_value) X(store, kStoreKind, wide) X(store, kStoreKind, high) X(memory, kMemoryKind, transpose)
+#define VTASIM_BYTE_FIELDS(X) X(opcode) X(pop_prev) X(pop_next) X(push_prev) X(push_next) X(memory_type) X(y_pad_0) X(y_pad_1) X(x_pad_0) X(x_pad_1) X(reset) X(alu_opcode) X(use_imm) X(map) X(reduce) X(source) X(negate) X(interleaved) X(accumulate) X(shift) X(segment_bits) X(lanes) X(requantise) X(per_row) X(lookup) X(fresh) X(wide) X(high) X(transpose)
+#define VTASIM_UNSIGNED_FIELDS(X) X(sram_base) X(dram_base) X(y_size) X(x_size) X(x_stride) X(uop_bgn) X(uop_end) X(iter_out) X(iter_in) X(dst_factor_out) X(dst_factor_in) X(src_factor_out) X(src_factor_in) X(wgt_factor_out) X(wgt_factor_in) X(lines) X(length) X(base) X(operand) X(result) X(requant_base)
 #define VTASIM_SIGNED_FIELDS(X) X(imm) X(pad_value)
 #define VTASIM_STORE_STAGES(X) X(requantise, kRequant, 11, insn.requant_base, insn.per_row) X(lookup, kTable, 3, 0, 0)
 #define VTASIM_ALU_OPS(X) X(kMin) X(kMax) X(kAdd) X(kShr) X(kMul)

@@ -14,10 +14,10 @@ from vtasim.isa.device import (
     execute,
     traits_of,
 )
-from vtasim.isa.extensions import depthwise_weights, requant_records, scale_weights
+from vtasim.isa.extensions import curve_table, depthwise_weights, requant_records, scale_weights
 from vtasim.isa.image import Image
 from vtasim.isa.program import Buffer, Program
-from vtasim.isa.table import AluOp, Memory, Opcode, Unit
+from vtasim.isa.table import AluOp, Memory, Opcode, RowMap, RowReduce, RowSource, Unit
 from vtasim.isa.tensor import Tensor
 
 __all__ = [
@@ -33,11 +33,15 @@ __all__ = [
     "Program",
     "Region",
     "Result",
+    "RowMap",
+    "RowReduce",
+    "RowSource",
     "StatedTiming",
     "Tensor",
     "Traits",
     "Unit",
     "count",
+    "curve_table",
     "decode",
     "depthwise_weights",
     "encode",

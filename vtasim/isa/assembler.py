@@ -19,7 +19,7 @@ from vtasim.isa.disassembler import FLAGS, FORMATS, OPERANDS, used_bits
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.image import MAX_IMAGE_BYTES, Image
 from vtasim.isa.program import MAX_INSTRUCTIONS, Buffer, Program
-from vtasim.isa.table import COUNTERS, AluOp, Memory, Opcode
+from vtasim.isa.table import COUNTERS, ROW_CODES, AluOp, Memory, Opcode
 from vtasim.isa.tensor import Tensor
 
 _LONGEST_NUMBER = 200  # Characters: room for all 128 bits, written in binary.
@@ -60,6 +60,13 @@ def _number(text: str) -> int:
         return int(text, 0 if _PREFIXED.match(text) else 10)
     except ValueError:
         raise ProgramError(f"{text[:40]!r} is not a whole number") from None
+
+
+def _code(field: str, text: str) -> int:
+    codes = ROW_CODES[field].__members__
+    if text.upper() not in codes:
+        raise ProgramError(f"{field} is {text[:40]!r}; use one of {', '.join(codes)}")
+    return codes[text.upper()]
 
 
 def _settings(words: list[str], allowed: tuple[str, ...] = ()) -> dict[str, str]:
@@ -231,7 +238,7 @@ class _Assembler:
             raise ProgramError("the first word is the opcode; leave out opcode=")
         if name == "dram_base" and _NAME.match(text):
             return name, _IN_A_BUFFER
-        value = _number(text)
+        value = _code(name, text) if name in ROW_CODES and _NAME.match(text) else _number(text)
         if name != "unused":
             return name, pack(config, opcode, {name: value})
         if value & used_bits(config, opcode) or value >> 8 * INSTRUCTION_BYTES:

@@ -10,7 +10,7 @@ from vtasim.errors import ProgramError
 from vtasim.isa.codec import from_numbers, lacks_extension, pack, pack_micro_op
 from vtasim.isa.config import Config
 from vtasim.isa.program import Buffer, Program, raw_bytes
-from vtasim.isa.table import AluOp, Memory, Opcode
+from vtasim.isa.table import AluOp, Memory, Opcode, RowMap, RowReduce, RowSource
 from vtasim.isa.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -104,6 +104,17 @@ class Builder(AddressSpace):
             raise lacks_extension(self.config, op.name, op.row.extension)
         operands = {"alu_opcode": op, "use_imm": imm is not None, "imm": imm or 0}
         return self.instruction(Opcode.ALU, **{**_loops(micro_ops), **operands, **fields})
+
+    def rows(
+        self,
+        map: RowMap = RowMap.KEEP,
+        reduce: RowReduce = RowReduce.NONE,
+        source: RowSource = RowSource.NONE,
+        **fields: int,
+    ) -> int:
+        """A ROWS, for the extension `rows`. By default it has one line of one element."""
+        codes = {"map": map, "reduce": reduce, "source": source}
+        return self.instruction(Opcode.ROWS, **{**codes, "lines": 1, "length": 1, **fields})
 
     def finish(self, **fields: int) -> int:
         """The FINISH that ends a program."""

@@ -85,11 +85,14 @@ class Config:
 
     def _check_encoding(self) -> None:
         table = layout(self)
-        for kind, what, limit, culprits in (
+        encodings = [
             ("uop", "a micro-op", MICRO_OP_BITS, _SCRATCHPADS[1:]),
             ("gemm", "a GEMM instruction", 8 * INSTRUCTION_BYTES, _SCRATCHPADS),
             ("alu", "an ALU instruction", 8 * INSTRUCTION_BYTES, (Memory.UOP, Memory.ACC)),
-        ):
+        ]
+        if self.has(Opcode.ROWS):
+            encodings.append(("rows", "a ROWS instruction", 8 * INSTRUCTION_BYTES, (Memory.ACC,)))
+        for kind, what, limit, culprits in encodings:
             bits = max(field.end for field in table[kind].values())
             if bits > limit:
                 keys = ", ".join(
@@ -119,7 +122,10 @@ class Config:
     def name(self) -> str:
         """Such as `1x16_i8w8a32_15_15_18_17`, with `+` before each extension."""
         sizes = "_".join(str(getattr(self, key.lower())) for key in _SIZE_KEYS[2:])
-        return "+".join((f"{self.batch}x{self.block}_i8w8a32_{sizes}", *self.extensions))
+        words, six = self.extensions, len(PLUS_EXTENSIONS)
+        if words[:six] == PLUS_EXTENSIONS and "rows" in words:  # Stored names spell out the others.
+            words = (_PLUS, *words[six:])
+        return "+".join((f"{self.batch}x{self.block}_i8w8a32_{sizes}", *words))
 
     def with_extensions(self, *extensions: str) -> Config:
         """The same sizes with these extensions, and no others."""

@@ -27,6 +27,8 @@ def count_decoded(config: Config, column: Mapping[str, Column]) -> dict[str, int
     elements = column["y_size"] * column["x_size"]
     steps = (column["uop_end"] - column["uop_bgn"]).clip(0) * column["iter_out"] * column["iter_in"]
     steps[(opcode != Opcode.ALU.value) & (column["reset"] == 1)] = 0
+    if config.has(Opcode.ROWS):
+        steps += column["lines"] * column["length"]
 
     totals = dict.fromkeys(COUNTERS, 0)
     for kind in Memory:

@@ -19,7 +19,7 @@ from vtasim.isa.config import Config
 from vtasim.isa.fields import KINDS, kinds, layout
 from vtasim.isa.image import Image, stored_buffers
 from vtasim.isa.program import Buffer, Program
-from vtasim.isa.table import COUNTERS, EXTRA_FIELDS, TOKEN_FIELDS, AluOp, Memory, Opcode
+from vtasim.isa.table import COUNTERS, EXTRA_FIELDS, ROW_CODES, TOKEN_FIELDS, AluOp, Memory, Opcode
 from vtasim.isa.tokens import TokenQueue, token_queues
 
 if TYPE_CHECKING:
@@ -35,8 +35,14 @@ OPERANDS: dict[Opcode, tuple[str, type[Memory] | type[AluOp]]] = {
     Opcode.STORE: ("memory_type", Memory),
     Opcode.ALU: ("alu_opcode", AluOp),
 }
-FLAGS = ("reset", "use_imm", *(f.name for f in EXTRA_FIELDS if f.width == 1), *TOKEN_FIELDS)
-_ALWAYS_SHOWN = ("sram_base", "uop_bgn")
+FLAGS = (
+    *("reset", "use_imm", "negate", "interleaved", "accumulate"),
+    *(field.name for field in EXTRA_FIELDS if field.width == 1),
+    *TOKEN_FIELDS,
+)
+_ALWAYS_SHOWN = ("sram_base", "uop_bgn", "map", "base")
+#: A field is shown even when it is zero, if this other one is not.
+_SHOWN_WITH = {"imm": "use_imm", "operand": "source", "result": "reduce"}
 _BYTES_PER_LINE = 32
 #: How many instructions or micro-ops are decoded at once.
 _CHUNK_ROWS = 1 << 14
@@ -169,11 +175,15 @@ def _parts(config: Config, opcode: Opcode, fields: dict[str, Column]) -> Iterato
         yield [names.get(value) or f" {operand}={value}" for value in fields.pop(operand).tolist()]
     for name in [*(n for n in fields if n not in FLAGS), *(n for n in FLAGS if n in fields)]:
         shown = (fields[name] != 0) | (name in _ALWAYS_SHOWN)
-        if name == "imm":
-            shown |= fields["use_imm"] != 0
+        if _SHOWN_WITH.get(name) in fields:
+            shown |= fields[_SHOWN_WITH[name]] != 0
         if shown.any():
             values, which = np.unique(fields[name], return_inverse=True)
-            words = [f" {name}" if name in FLAGS else f" {name}={v}" for v in values.tolist()]
+            named = {code.value: code.name for code in ROW_CODES.get(name, ())}
+            words = [
+                f" {name}" if name in FLAGS else f" {name}={named.get(value, value)}"
+                for value in values.tolist()
+            ]
             yield np.array([*words, ""], object)[np.where(shown, which, -1)].tolist()
 
 

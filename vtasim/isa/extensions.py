@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, Iterable
 import numpy as np
 
 from vtasim.errors import ConfigError, ProgramError
+from vtasim.isa.rows import SEGMENT, SEGMENTS
 from vtasim.isa.table import (
     DEPTHWISE_GROUPS,
     DEPTHWISE_TAPS,
     EXTENSIONS,
     PLUS_EXTENSIONS,
     RECORD_BYTES,
+    ROWS_BUILDS_ON,
 )
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ _SPELLINGS = {
     **{name: (name,) for name in EXTENSIONS},
     "requantize": ("requantise",),
     "plus": PLUS_EXTENSIONS,
+    "rows": (*ROWS_BUILDS_ON, "rows"),
 }
 
 
@@ -120,6 +123,23 @@ def scale_weights(factors: ArrayLike) -> NDArray[np.int8]:
     for byte in range(FACTOR_BYTES):
         tiles[..., byte, :] = (values >> 8 * byte).astype(np.int8)
     return tiles
+
+
+def curve_table(values: ArrayLike, slopes: ArrayLike) -> NDArray[np.int8]:
+    """TABLE's bytes for CURVE, from the value at the start of each of 64 segments, and its slope.
+
+    Both are int16, and either may be one number for every segment.
+    """
+    segments = np.zeros(SEGMENTS, SEGMENT)
+    for field, numbers in (("value", values), ("slope", slopes)):
+        column = _whole(f"{field}s", numbers, -(1 << 15), (1 << 15) - 1)
+        if column.shape not in ((), (SEGMENTS,)):
+            raise ProgramError(
+                f"{field}s must be {SEGMENTS} numbers, one for each segment, "
+                f"not {list(column.shape)}"
+            )
+        segments[field] = column
+    return segments.view(np.int8)
 
 
 def depthwise_weights(taps: ArrayLike) -> NDArray[np.int8]:

@@ -13,7 +13,7 @@ from vtasim.files import write_text
 from vtasim.isa import table
 from vtasim.isa.config import Config
 from vtasim.isa.extensions import to_bits
-from vtasim.isa.table import EXTRA_FIELDS, STORE_STAGES, AluOp, Memory, Opcode, Unit
+from vtasim.isa.table import EXTRA_FIELDS, ROW_CODES, STORE_STAGES, AluOp, Memory, Opcode, Unit
 
 PATH = Path(__file__).parents[1] / "_native" / "table.h"
 #: fsim has loops for these, and asks NumPy for the rest.
@@ -36,9 +36,9 @@ def _bit(extension: str | None) -> int:
     return to_bits([extension] if extension else [])
 
 
-def _enum(name: str, members: Iterable[IntEnum], count: str, suffix: str = "") -> str:
+def _enum(name: str, members: Iterable[IntEnum], count: str, spelling: str = "{}") -> str:
     codes = sorted(members)
-    names = [f"{_constant(member.name + suffix)} = {member:d}" for member in codes]
+    names = [f"{_constant(spelling.format(member.name))} = {member:d}" for member in codes]
     if codes[-1] != len(codes) - 1:
         raise ValueError(f"the codes of {name} must count up from 0, since they index its rows")
     return f"enum {name} : uint8_t {{ {', '.join(names)}, {count} }};"
@@ -66,8 +66,9 @@ def _field_lists() -> list[str]:
         kind: [name for name in fields if kind == "common" or name not in kinds["common"]]
         for kind, fields in kinds.items()
     }
-    every = [name for kind, names in own.items() if kind != "uop" for name in names]
-    every += [extra.name for extra in EXTRA_FIELDS]
+    widths = {name: kinds[kind][name] for kind in own if kind != "uop" for name in own[kind]}
+    widths.update({extra.name: extra.width for extra in EXTRA_FIELDS})
+    unsigned = [name for name in widths if name not in table.SIGNED_FIELDS]
     stages = [
         f"{s.flag}, {_memory(s.reads)}, {s.latency}, "
         + ", ".join(f"insn.{field}" if field else "0" for field in (s.base, s.step))
@@ -78,7 +79,8 @@ def _field_lists() -> list[str]:
         _macro(
             "extra_fields", (f"{f.kind}, {_constant(f.kind)}Kind, {f.name}" for f in EXTRA_FIELDS)
         ),
-        _macro("unsigned_fields", dict.fromkeys(n for n in every if n not in table.SIGNED_FIELDS)),
+        _macro("byte_fields", (name for name in unsigned if widths[name] < 8)),
+        _macro("unsigned_fields", (name for name in unsigned if widths[name] >= 8)),
         _macro("signed_fields", table.SIGNED_FIELDS),
         _macro("store_stages", stages),
         _macro("alu_ops", (_constant(op.name) for op in _COMPILED)),
@@ -127,10 +129,14 @@ def text() -> str:
             for name in sizes.split()
         ),
         "",
-        _enum("Unit", Unit, "kUnits, kNoUnit = kUnits", "_unit"),
+        _enum("Unit", Unit, "kUnits, kNoUnit = kUnits", "{}_unit"),
         _enum("Memory", Memory, "kMemoryTypes, kNoMemory = kMemoryTypes"),
         _enum("Opcode", Opcode, "kOpcodes"),
         _enum("AluOp", _COMPILED, "kCompiledAluOps"),
+        *(
+            _enum(codes.__name__, codes, f"k{codes.__name__}s", f"{field}_{{}}")
+            for field, codes in ROW_CODES.items()
+        ),
         f"enum Counter : uint8_t {{ {', '.join(map(_constant, table.COUNTERS))}, kNoCounter }};",
         f"enum Kind : uint8_t {{ {', '.join(kinds)} }};",
         *_rows(

@@ -20,6 +20,10 @@ TOKEN_QUEUE_DEPTH = 1024
 
 #: The extensions of the design `plus`. docs/extensions.md says what each means.
 PLUS_EXTENSIONS = ("requantise", "lookup", "depthwise", "scale", "fresh", "pad")
+#: The extensions that are not rows of the ALU. docs/rows.md says what `rows` means.
+BUILT_IN_EXTENSIONS = (*PLUS_EXTENSIONS, "rows")
+#: A design that has `rows` has these too.
+ROWS_BUILDS_ON = ("requantise", "lookup", "scale")
 #: The bytes of one channel's record in REQUANT.
 RECORD_BYTES = 16
 #: A DEPTHWISE step reads this many inputs, and divides their channels into this many groups.
@@ -122,7 +126,7 @@ _PRODUCT = OpcodeRow("gemm", Unit.COMPUTE, Memory.INP, Memory.WGT, counter="gemm
 
 
 class Opcode(_Coded):
-    """The kind of an instruction. DEPTHWISE and SCALE need the extensions of those names."""
+    """The kind of an instruction. The last three need the extensions of the same names."""
 
     row: OpcodeRow
 
@@ -133,6 +137,39 @@ class Opcode(_Coded):
     ALU = 4, OpcodeRow("alu", Unit.COMPUTE, Memory.ACC, counter="alu_counter")
     DEPTHWISE = 5, _PRODUCT._replace(src_span=DEPTHWISE_TAPS, extension="depthwise")
     SCALE = 6, _PRODUCT._replace(extension="scale")
+    ROWS = 7, OpcodeRow("rows", Unit.COMPUTE, counter="alu_counter", extension="rows")
+
+
+class RowMap(IntEnum):
+    """What ROWS does to each value."""
+
+    KEEP = 0
+    ADD = 1
+    MULTIPLY = 2
+    GROW = 3
+    CURVE = 4
+
+
+class RowReduce(IntEnum):
+    """How ROWS makes one number of each row's mapped values."""
+
+    NONE = 0
+    SUM = 1
+    MAX = 2
+    PEAK = 3
+    LENGTH = 4
+
+
+class RowSource(IntEnum):
+    """Whether the operand of ROWS takes in no element, one for each line, or one for them all."""
+
+    NONE = 0
+    EACH = 1
+    SHARED = 2
+
+
+#: The fields of ROWS that hold a code, and the names of their codes.
+ROW_CODES: dict[str, type[IntEnum]] = {"map": RowMap, "reduce": RowReduce, "source": RowSource}
 
 
 _OWN_NAME = "the row's own name"
@@ -196,7 +233,8 @@ def _flaw(name: str, op: AluOp) -> str | None:
     if row.extension is None:
         return None if op <= AluOp.MUL else "leave out extension=None, since designs may lack it"
     extension = name.lower() if row.extension == _OWN_NAME else str(row.extension)
-    if extension in (*PLUS_EXTENSIONS, "plus", "none") or not re.fullmatch("[a-z0-9_]+", extension):
+    taken = (*BUILT_IN_EXTENSIONS, "plus", "none")
+    if extension in taken or not re.fullmatch("[a-z0-9_]+", extension):
         return f'{extension!r} cannot name its extension; give it an extension="..." in a-z and _'
     return "leave out published=True, since the bitstream lacks it" if row.published else None
 
@@ -211,7 +249,7 @@ def _extensions_of_rows() -> list[str]:
 
 
 #: Every extension, in the order of their bits in the hardware's registers.
-EXTENSIONS = tuple(dict.fromkeys([*PLUS_EXTENSIONS, *_extensions_of_rows()]))
+EXTENSIONS = tuple(dict.fromkeys([*BUILT_IN_EXTENSIONS, *_extensions_of_rows()]))
 
 
 class Stage(NamedTuple):
@@ -250,6 +288,9 @@ EXTRA_FIELDS = (
     ExtraField("lookup", "store", "lookup", 60),
     ExtraField("fresh", "gemm", "fresh", None),
     ExtraField("pad", "memory", "pad_value", 56, 8),
+    ExtraField("rows", "store", "wide", 61),
+    ExtraField("rows", "store", "high", 62),
+    ExtraField("rows", "memory", "transpose", 25),
 )
 TOKEN_FIELDS = ("pop_prev", "pop_next", "push_prev", "push_next")
 PAD_FIELDS = ("y_pad_0", "y_pad_1", "x_pad_0", "x_pad_1")
@@ -261,6 +302,9 @@ class Design(Protocol):
 
     @property
     def hw_ver(self) -> str: ...
+
+    @property
+    def log_block(self) -> int: ...
 
     @property
     def extensions(self) -> tuple[str, ...]: ...
@@ -286,7 +330,7 @@ def formats(config: Design, extensions: tuple[str, ...]) -> dict[str, dict[str, 
     transfer = {
         **common,
         "memory_type": 2 if old else 3,
-        "sram_base": 16,
+        "sram_base": 15 if "rows" in extensions else 16,
         "dram_base": 30 if "pad" in extensions else 32,
         "y_size": 16,
         "x_size": 16,
@@ -311,6 +355,24 @@ def formats(config: Design, extensions: tuple[str, ...]) -> dict[str, dict[str, 
             "alu_opcode": 2 if old else ALU_OPCODE_BITS,
             "use_imm": 1,
             "imm": 16,
+        },
+        "rows": {
+            **common,
+            "map": 3,
+            "reduce": 3,
+            "source": 2,
+            "negate": 1,
+            "interleaved": 1,
+            "accumulate": 1,
+            "shift": 6,
+            "segment_bits": 4,
+            "lanes": config.log_block,
+            "lines": acc + 1,
+            "length": acc + 1,
+            "base": acc,
+            "operand": acc,
+            "result": acc,
+            "imm": 24,
         },
         "uop": {"dst": acc, "src": inp if old else max(acc, inp), "wgt": wgt},
     }

@@ -157,6 +157,7 @@ def _kind(opcode: int, memory: int) -> str:
         own = {m: f"LOAD {m.name}" for m in (Memory.INP, Memory.WGT, Memory.UOP)}
         return own.get(Memory(memory), "LOAD ACC")
     names = {code.value: "GEMM" if code.row.kind == "gemm" else code.name for code in Opcode}
+    names[Opcode.ROWS] = "ALU"
     return names.get(opcode, "FINISH")
 
 

@@ -23,11 +23,13 @@ bool repack(const Design& from, const Design& to, Instructions insn,
 #define VTASIM_MOVE_COMMON(name) move(from.common.name, to.common.name);
 #define VTASIM_MOVE_GEMM(name) move(from.gemm.name, to.gemm.name);
 #define VTASIM_MOVE_ALU(name) move(from.alu.name, to.alu.name);
+#define VTASIM_MOVE_ROWS(name) move(from.rows.name, to.rows.name);
 #define VTASIM_MOVE_EXTRA(kind, code, name) if (format == code) move(from.extra.name, to.extra.name);
-    if (format == kGemmKind || format == kAluKind) {
+    if (format == kGemmKind || format == kAluKind || format == kRowsKind) {
       moved = {};
       VTASIM_COMMON_FIELDS(VTASIM_MOVE_COMMON)
       if (format == kGemmKind) { VTASIM_GEMM_FIELDS(VTASIM_MOVE_GEMM) }
+      else if (format == kRowsKind) { VTASIM_ROWS_FIELDS(VTASIM_MOVE_ROWS) }
       else { VTASIM_ALU_FIELDS(VTASIM_MOVE_ALU) }
       VTASIM_EXTRA_FIELDS(VTASIM_MOVE_EXTRA)
     }
