@@ -6,7 +6,7 @@ from hw.syn.fit_area import read_samples
 from hw.syn.synthesise import RESOURCES, XC7Z020
 from vtasim.graph import Network
 from vtasim.isa import Config
-from vtasim.isa.table import EXTENSIONS
+from vtasim.isa.table import PLUS_EXTENSIONS
 
 
 def measure() -> list[Figure]:
@@ -18,12 +18,12 @@ def measure() -> list[Figure]:
         for resource, used, there in zip(RESOURCES, areas[design], XC7Z020, strict=True)
     ]
     with_all = [network.profile(plus) for network in networks]
-    for extension in EXTENSIONS:
+    for extension in PLUS_EXTENSIONS:
         added = zip(
             areas[default.with_extensions(extension)], areas[default], RESOURCES, strict=True
         )
         cost = ", ".join(f"{new - old:+,g} {what}" for new, old, what in added if new != old)
-        others = default.with_extensions(*(name for name in EXTENSIONS if name != extension))
+        others = default.with_extensions(*(name for name in PLUS_EXTENSIONS if name != extension))
         losses = {
             whole.name: 100 * (network.profile(others).cycles / whole.cycles - 1)
             for network, whole in zip(networks, with_all, strict=True)

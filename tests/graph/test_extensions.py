@@ -17,7 +17,7 @@ from tests.support.networks import (
 from vtasim.fsim import Fsim
 from vtasim.graph import CompiledModel, compile_model
 from vtasim.isa import Config
-from vtasim.isa.table import EXTENSIONS
+from vtasim.isa.table import PLUS_EXTENSIONS
 from vtasim.tsim import Tsim
 
 PLUS = Config.load("plus")
@@ -85,10 +85,12 @@ def test_plus_is_quicker_and_is_exact_on_the_rtl(name, tmp_path):
     assert on_rtl.cycles < fast(model, net.feed, DEFAULT, tolerance=0.1).cycles
 
 
-@pytest.mark.parametrize("extension", EXTENSIONS)
+@pytest.mark.parametrize("extension", PLUS_EXTENSIONS)
 @pytest.mark.parametrize("alone", [True, False], ids=["alone", "missing"])
 def test_any_set_of_extensions(extension, alone):
-    config = DEFAULT.with_extensions(*(name for name in EXTENSIONS if (name == extension) == alone))
+    config = DEFAULT.with_extensions(
+        *(name for name in PLUS_EXTENSIONS if (name == extension) == alone)
+    )
     for build in NETWORKS.values():
         net = Net()
         fast(build(net), net.feed, config, tolerance=0.1)

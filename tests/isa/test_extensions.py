@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.support.designs import BATCHED_PLUS, DEFAULT, PLUS, SMALL, SMALL_PLUS, WIDE
+from tests.support.designs import BATCHED_PLUS, DEFAULT, PLUS, SMALL, SMALL_PLUS, SMALL_ROWS, WIDE
 from tests.support.random_programs import random_image
 from tests.support.services import Service
 from vtasim.board import Driver
@@ -36,13 +36,13 @@ from vtasim.isa import (
 )
 from vtasim.isa.assembler import assemble
 from vtasim.isa.disassembler import disassemble
-from vtasim.isa.table import EXTENSIONS
+from vtasim.isa.table import PLUS_EXTENSIONS
 from vtasim.rpc import connect
 from vtasim.timing import cycles, profile
 
 DESIGNS = [PLUS, BATCHED_PLUS, SMALL_PLUS, WIDE.with_extensions("plus")]
 DESIGNS += [Config.from_name("1x64_i8w8a32_12_13_17_15+plus")]  # fsim has no loops of its size.
-DESIGNS += [SMALL.with_extensions(name) for name in EXTENSIONS]
+DESIGNS += [SMALL.with_extensions(name) for name in PLUS_EXTENSIONS]
 every_design = pytest.mark.parametrize("config", DESIGNS, ids=lambda config: config.name)
 
 
@@ -91,7 +91,7 @@ def test_bad_lists_are_refused(values, message):
 def test_assembly_needs_the_extension_that_it_uses(line, extension):
     assemble(line, DEFAULT.with_extensions(extension))
     with pytest.raises(ProgramError, match=f"line 1: .* needs the extension {extension}"):
-        assemble(line, DEFAULT.with_extensions(*set(EXTENSIONS) - {extension}))
+        assemble(line, DEFAULT.with_extensions(*set(PLUS_EXTENSIONS) - {extension}))
 
 
 def test_the_fields_lie_where_the_manual_says():
@@ -123,8 +123,8 @@ def test_random_programs(config, tmp_path):
 
 
 def test_one_device_runs_programs_that_declare_less_and_ignores_their_spare_bits():
-    device = Fsim(SMALL_PLUS)
-    for seed, declared in enumerate([(), EXTENSIONS, (), *((name,) for name in EXTENSIONS)] * 2):
+    device, every = Fsim(SMALL_ROWS), SMALL_ROWS.extensions
+    for seed, declared in enumerate([(), every, (), *((name,) for name in every)] * 2):
         assert mismatches(random_image(SMALL.with_extensions(*declared), seed), device) == []
 
 

@@ -12,7 +12,7 @@ from tests.support.services import process
 from vtasim.compiler import Dense
 from vtasim.graph import Network, compile_model
 from vtasim.isa import Config
-from vtasim.isa.table import EXTENSIONS
+from vtasim.isa.table import PLUS_EXTENSIONS
 from vtasim.sweep import Grid, explore
 from vtasim.sweep.jobs import Job
 from vtasim.sweep.single_layers import sweep
@@ -59,7 +59,7 @@ def test_the_front_is_what_fits_and_nothing_beats(cli, net):
     outcome = cli("sweep", "small.onnx", *flags, "--json")
     points = [point for point in outcome.json() if point["cycles"]]
     assert {point["bus_bits"] for point in points} == {64}
-    assert {point["design"].count("+") for point in points} == {0, len(EXTENSIONS)}
+    assert {point["design"].count("+") for point in points} == {0, len(PLUS_EXTENSIONS)}
 
     def scores(p):
         share = max(p[resource] / limit for resource, limit in limits.items())

@@ -8,6 +8,7 @@ from typing import Mapping, NamedTuple
 from vtasim.isa.table import (
     EXTRA_FIELDS,
     SIGNED_FIELDS,
+    SPARE,
     Design,
     ExtraField,
     Opcode,
@@ -52,6 +53,7 @@ def _place(widths: dict[str, int]) -> dict[str, Field]:
             offset = WORD_BITS
         fields[name] = Field(offset, width, name in SIGNED_FIELDS)
         offset += width
+    fields.pop(SPARE, None)
     return fields
 
 

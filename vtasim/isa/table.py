@@ -294,6 +294,8 @@ EXTRA_FIELDS = (
 )
 TOKEN_FIELDS = ("pop_prev", "pop_next", "push_prev", "push_next")
 PAD_FIELDS = ("y_pad_0", "y_pad_1", "x_pad_0", "x_pad_1")
+#: In a format, this stands for bits that belong to no field, or to an extra one.
+SPARE = ""
 SIGNED_FIELDS = ("imm", "pad_value")
 
 
@@ -330,7 +332,7 @@ def formats(config: Design, extensions: tuple[str, ...]) -> dict[str, dict[str, 
     transfer = {
         **common,
         "memory_type": 2 if old else 3,
-        "sram_base": 15 if "rows" in extensions else 16,
+        **({"sram_base": 15, SPARE: 1} if "rows" in extensions else {"sram_base": 16}),
         "dram_base": 30 if "pad" in extensions else 32,
         "y_size": 16,
         "x_size": 16,
