@@ -185,7 +185,7 @@ def test_bad_knobs_are_named(text, message):
 
 def test_every_pass_prints():
     texts = example("matmul").explain(DEFAULT, Knobs(tile_rows=8, tile_depth=64, load_buffers=2))
-    assert [*texts][::11] == ["trace", "insert tokens"]
+    assert [*texts][::13] == ["trace", "insert tokens"]
     assert "t[rows, columns] += a_tile[rows, depth] @ b_tile[columns, depth].T" in texts["trace"]
     assert "t2[" in texts["trace"] and "t2[" not in texts["work in place"]
     assert "INP[0:1024] a_tile: 2 x 512, kept along columns" in texts["allocate"]

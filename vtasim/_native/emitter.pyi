@@ -24,6 +24,9 @@ class Stream:
         extras: Sequence[tuple[str, int, int, _Column]],
         /,
     ) -> list[list[int]]: ...
+    def plain(
+        self, common: _Words, when: _Ints, extras: Sequence[tuple[str, int, int, _Column]], /
+    ) -> None: ...
     def steps(
         self,
         common: _Words,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from vtasim.compiler import Operator, Schedule
 from vtasim.compiler.operator import OUTPUT
 from vtasim.display import card, milliseconds, percent
 from vtasim.errors import VtaError
-from vtasim.isa import Buffer, Config, Device, Image, Loaded, Program, Result, count
+from vtasim.isa import Config, Device, Image, Loaded, Program, Result, count
 from vtasim.timing.accounting import utilisation
 
 if TYPE_CHECKING:
@@ -20,22 +21,26 @@ if TYPE_CHECKING:
 
 
 class Verifier:
-    """Runs programs whose output buffer must come to hold `expected`."""
+    """Runs programs whose output buffers must come to hold what is `expected` of each."""
 
-    def __init__(self, output: Buffer, expected: NDArray[Any]) -> None:
-        self._output, self._expected = output, expected
-        self._packed = output.pack(expected)
+    def __init__(self, program: Program, expected: Mapping[str, NDArray[Any]]) -> None:
+        self._expected = expected
+        self._packed = {name: program.buffer(name).pack(x) for name, x in expected.items()}
 
     def run(self, loaded: Loaded) -> tuple[Result, str | None]:
-        """The result, and how the output differs from the expected, if it does."""
-        region = loaded.region(OUTPUT)
-        loaded.device.write(region, ~self._packed)  # A byte that is never stored is then wrong.
+        """The result, and how an output differs from the expected, if one does."""
+        for name, packed in self._packed.items():
+            loaded.device.write(loaded.region(name), ~packed)  # A byte never stored is then wrong.
         result = loaded.run()
-        stored = loaded.device.read(region)
-        if np.array_equal(stored, self._packed):
-            return result, None
-        # The lanes that pad a block may hold anything, so only the values count.
-        return result, _mismatch(self._output.unpack(stored), self._expected)
+        for name, packed in self._packed.items():
+            stored = loaded.device.read(loaded.region(name))
+            if np.array_equal(stored, packed):
+                continue
+            # The lanes that pad a block may hold anything, so only the values count.
+            values = loaded.program.buffer(name).unpack(stored)
+            if mismatch := _mismatch(values, self._expected[name]):
+                return result, mismatch if name == OUTPUT else f"in {name}, {mismatch}"
+        return result, None
 
 
 def _mismatch(actual: NDArray[Any], expected: NDArray[Any]) -> str | None:
@@ -60,6 +65,8 @@ class Measurement:
     compile_seconds: float
     result: Result
     mismatch: str | None
+    #: What any further outputs must hold, by name.
+    others: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False)
 
     @property
     def correct(self) -> bool:
@@ -93,8 +100,9 @@ class Measurement:
 
     def image(self) -> Image:
         """The program and its inputs, with the output and counters that a run must give."""
-        output = self.program.buffer(OUTPUT)
-        expected = {output.address: output.pack(self.expected)}
+        outputs = {OUTPUT: self.expected, **self.others}
+        buffers = map(self.program.buffer, outputs)
+        expected = {buffer.address: buffer.pack(outputs[buffer.name]) for buffer in buffers}
         return Image(self.program, expected, count(self.program))
 
 
@@ -120,9 +128,11 @@ def measure(
 
     example = operator.example(config, seed)
     program = program.with_data(example.inputs)
-    verifier = Verifier(program.buffer(OUTPUT), example.expected)
+    verifier = Verifier(program, example.outputs)
     with Loaded(device, program) as loaded:
         runs = [verifier.run(loaded) for _ in range(repeat)]
     quickest = min((result for result, _ in runs), key=lambda result: result.seconds)
     mismatch = next((mismatch for _, mismatch in runs if mismatch), None)
-    return Measurement(operator, program, example.expected, compile_seconds, quickest, mismatch)
+    return Measurement(
+        operator, program, example.expected, compile_seconds, quickest, mismatch, example.others
+    )

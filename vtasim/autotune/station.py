@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from vtasim.autotune.measurement import Verifier
 from vtasim.compiler import Operator
-from vtasim.compiler.operator import OUTPUT, Example
+from vtasim.compiler.operator import Example
 from vtasim.errors import DeviceError, VtaError
 from vtasim.isa import Config, Device, Loaded, Program, Region, Result, traits_of
 
@@ -69,12 +69,12 @@ class Station:
             self.close()
 
     def _inputs_on(self, device: Device, program: Program) -> dict[str, Region]:
-        """The regions of the inputs, filled, and that of the output."""
+        """The regions of the inputs, filled, and those of the outputs."""
         if not self._packed:
             inputs = self.example.inputs
             self._packed = {name: program.buffer(name).pack(inputs[name]) for name in inputs}
         if not self._regions:
-            for name in (*self._packed, OUTPUT):
+            for name in (*self._packed, *self.example.outputs):
                 self._regions[name] = device.allocate(program.buffer(name).nbytes)
             for name, data in self._packed.items():
                 device.write(self._regions[name], data)
@@ -82,7 +82,7 @@ class Station:
 
     def verified_run(self, loaded: Loaded) -> Result:
         if not self._verifier:
-            self._verifier = Verifier(loaded.program.buffer(OUTPUT), self.example.expected)
+            self._verifier = Verifier(loaded.program, self.example.outputs)
         result, mismatch = self._verifier.run(loaded)
         if mismatch:
             raise WrongOutput(mismatch)

@@ -18,7 +18,7 @@ using Words = std::array<uint64_t, 2>;
 // As in folding.py: an axis is its extent and three steps, and a kernel its micro-ops and two axes.
 using Axis = std::array<int64_t, 4>;
 using Kernel = std::tuple<std::vector<std::array<int64_t, 3>>, Axis, Axis>;
-// A field that an extension adds: its name, offset and width, and its value in each row.
+// A field that Python sets: its name, offset and width, and its value in each row.
 using Extra = std::tuple<std::string, int, int, nb::object>;
 
 constexpr int32_t kNoKernel = -1;
@@ -32,6 +32,10 @@ constexpr int32_t kNoKernel = -1;
 uint32_t fitted(const char* name, const Field& field, int64_t value) {
   if (uint64_t(value) > field.mask) refuse(name, field, value);
   return value;
+}
+
+Field field_at(int offset, int width) {
+  return {uint8_t(offset / 64), uint8_t(offset % 64), uint32_t((1ull << width) - 1)};
 }
 
 #define VTASIM_SET(bits, kind, name, value) \
@@ -123,13 +127,27 @@ class Stream {
         }
       }
       for (const auto& [name, offset, width, given] : extras) {
-        const Field field{uint8_t(offset / 64), uint8_t(offset % 64), uint32_t((1ull << width) - 1)};
+        const Field field = field_at(offset, width);
         const Column values(given, places);
         for (size_t at = first; at < bits_.size(); at++)
           field.set(bits_[at], fitted(name.c_str(), field, values[rows[(at - first) / shapes.size()]]));
       }
     }
     return doubtful;
+  }
+
+  // An instruction for each row, which needs neither the matcher nor micro-ops.
+  void plain(Words common, nb::handle times, const std::vector<Extra>& extras) {
+    const size_t rows = nb::len(times), first = bits_.size();
+    const Column when(times, rows);
+    reserve(rows);
+    for (size_t row = 0; row < rows; row++) append(when[row], {{common[0], common[1]}}, kNoKernel);
+    for (const auto& [name, offset, width, given] : extras) {
+      const Field field = field_at(offset, width);
+      const Column values(given, rows);
+      for (size_t row = 0; row < rows; row++)
+        field.set(bits_[first + row], fitted(name.c_str(), field, values[row]));
+    }
   }
 
   void steps(Words common, const std::vector<Kernel>& kernels, nb::handle times, nb::handle dst,
@@ -268,6 +286,7 @@ VTASIM_BINDINGS(emitter, module) {
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<const vtasim::Design&, size_t>())
       .def("copy", &Stream::copy)
+      .def("plain", &Stream::plain)
       .def("steps", &Stream::steps)
       .def("finish", &Stream::finish);
 }

@@ -64,12 +64,12 @@ class Emitter(AddressSpace):
     ) -> None:
         """A copy to or from `buffer`. Masking lanes overwrites two accumulators at `scratch`.
 
-        `fields` gives the values of a STORE's fields that extensions add. The copy is matched once
+        `fields` gives the values of the fields that extensions add. The copy is matched once
         for each way that its guards and pads fall, and that plan is moved to the other places.
         """
         config, memory, values = self.config, copy.memory, dict(outer or {})
         Nest(copy, config, values).check_form(self.portable)
-        size, of_stores = config.element_bytes(memory), self._fields["store"]
+        size, kind = config.element_bytes(memory), "store" if memory == Memory.OUT else "memory"
 
         def pad_base() -> int:
             dtype = np.dtype(pad_dtype(memory))
@@ -81,7 +81,7 @@ class Emitter(AddressSpace):
                 *(copy, values, rules_for(memory, copy.pad_value, config, self.portable), when),
                 _transfer_words(config, memory, copy.pad_value),
                 *(buffer.address // size, buffer.nbytes // size, pad_base),
-                [(name, *of_stores[name][:2], column) for name, column in (fields or {}).items()],
+                self._placed(kind, fields) if fields else [],
             )
         except IndexError as error:
             places = {"buffer": f"buffer {buffer.name}; guard it"}
@@ -96,6 +96,21 @@ class Emitter(AddressSpace):
             if plan.lane_padding == LanePadding.MASKING:
                 sram = np.broadcast_to(Affine.of(copy.sram).at(columns), len(rows))
                 self._mask(copy, plan, when[rows], sram - sram[0], scratch)
+
+    def plain(
+        self, opcode: Opcode, fixed: Mapping[str, int], when: Ints, fields: Mapping[str, Column]
+    ) -> None:
+        """An instruction that needs neither the matcher nor micro-ops, by its fields."""
+        common = _words(self.config, opcode, **fixed)
+        try:
+            self._stream.plain(common, when, self._placed(opcode.row.kind, fields))
+        except _REFUSALS as error:
+            raise _refusal(error) from None
+
+    def _placed(
+        self, kind: str, fields: Mapping[str, Column]
+    ) -> list[tuple[str, int, int, Column]]:
+        return [(name, *self._fields[kind][name][:2], column) for name, column in fields.items()]
 
     def _mask(self, copy: Copy, plan: Plan, when: Ints, shift: Ints, scratch: int | None) -> None:
         """Clamp each pad lane between the pad value and itself, and other lanes not at all."""

@@ -29,6 +29,13 @@ class Example:
 
     inputs: Mapping[str, NDArray[Any]]
     expected: NDArray[np.int8]
+    #: What any further outputs must hold, by name.
+    others: Mapping[str, NDArray[np.int8]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def outputs(self) -> dict[str, NDArray[np.int8]]:
+        """What every output must hold, by name."""
+        return {OUTPUT: self.expected, **self.others}
 
 
 class Operator(ABC):

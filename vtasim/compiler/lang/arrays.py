@@ -17,6 +17,8 @@ from vtasim.isa.extensions import RECORD
 from vtasim.isa.tensor import exact_cast
 from vtasim.isa.terms import Terms, arranged, unlabelled
 
+#: What a reference gives: the main output, or outputs by name.
+Answer = ArrayLike | Mapping[str, ArrayLike]
 #: The range of random int32 inputs that promise none. The whole range would clip every output.
 _TYPICAL_INT32 = (-1000, 1000)
 #: Those of random records, which suit sums of a few hundred products.
@@ -24,7 +26,7 @@ _TYPICAL_SCALES = (2**-13, 2**-11)
 
 
 def inputs_of(trace: Trace) -> dict[str, Array]:
-    return {n: array for n, array in trace.arrays.items() if n != OUTPUT and array.data is None}
+    return {n: a for n, a in trace.arrays.items() if a.memory != Memory.OUT and a.data is None}
 
 
 def for_buffers(trace: Trace, given: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
@@ -74,12 +76,22 @@ def widened(inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     }
 
 
-def as_output(trace: Trace, expected: ArrayLike) -> NDArray[np.int8]:
-    """What a store keeps of a reference's values: their low eight bits."""
-    values, shape = np.asarray(expected), trace.arrays[OUTPUT].tensor.shape
+def as_outputs(trace: Trace, expected: Answer) -> dict[str, NDArray[np.int8]]:
+    """What stores keep of a reference's values: their low eight bits."""
+    named = expected if isinstance(expected, Mapping) else {OUTPUT: expected}
+    if not named or not set(named) <= set(trace.outputs):
+        raise KernelError(
+            f"the reference gives {', '.join(map(str, named)) or 'nothing'}; "
+            f"the kernel's outputs are {', '.join(trace.outputs)}"
+        )
+    return {name: _as_output(trace.arrays[name], values) for name, values in named.items()}
+
+
+def _as_output(array: Array, expected: ArrayLike) -> NDArray[np.int8]:
+    values, shape = np.asarray(expected), array.tensor.shape
     if values.shape != shape or values.dtype.kind not in "iub":
         raise KernelError(
             f"the reference gives {values.dtype}{list(values.shape)}; "
-            f"it must give whole numbers in the output's shape, {list(shape)}"
+            f"it must give whole numbers in the {array.name}'s shape, {list(shape)}"
         )
     return values.astype(np.int8)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vtasim.compiler.lang.definition import Kernel
+from vtasim.compiler.lang.sharing import lies_like_weights
 from vtasim.compiler.lang.tracer import Tracer
 from vtasim.compiler.operator import OUTPUT
 from vtasim.isa import Config, Program, Tensor
@@ -26,10 +27,14 @@ class _Clearing(Kernel):
     shape: tuple[int, ...]
     blocked: tuple[int, int]
     in_place: bool
+    #: The rows that pad a tensor which lies like weights.
+    spare_rows: int = 0
 
     def define(self, k: Tracer) -> None:
-        source = k.input(SOURCE, self.shape, blocked=self.blocked)
-        output = k.output(self.shape, blocked=self.blocked)
+        rows = self.blocked[0]
+        shape = [size + self.spare_rows * (axis == rows) for axis, size in enumerate(self.shape)]
+        source = k.input(SOURCE, shape, blocked=self.blocked)
+        output = k.output(shape, blocked=self.blocked)
         element = k.config.batch, k.config.block
         # For each axis: the first and the number of its whole blocks, and of its last if padded.
         runs = [[(0, blocks, False)] for blocks in output.blocks]
@@ -49,11 +54,19 @@ class _Clearing(Kernel):
                     values.maximise(k.acc(lows[corner]))
                     values.minimise(k.acc(highs[corner]))
                 output[where] = values
+        real = -(-self.shape[rows] // element[0])
+        if real < output.blocks[rows]:
+            firsts = tuple(real * (axis == rows) for axis in range(len(shape)))
+            extents = (blocks - first for blocks, first in zip(output.blocks, firsts, strict=True))
+            for spans in k.loop(*(k.split(n, f"tile_{axis}") for axis, n in enumerate(extents))):
+                where = tuple(first + span for first, span in zip(firsts, spans, strict=True))
+                output[where] = k.acc.zeros(*spans, buffers="buffers")
 
 
 def can_clear(tensor: Tensor, config: Config) -> bool:
     """Whether its elements are those that a kernel stores."""
-    return tensor.dtype == "int8" and [*tensor.cuts().values()] == [config.batch, config.block]
+    is_data = tensor.dtype == "int8" and [*tensor.cuts().values()] == [config.batch, config.block]
+    return is_data or lies_like_weights(tensor, config)
 
 
 @functools.lru_cache(maxsize=64)
@@ -64,10 +77,11 @@ def clearing(tensor: Tensor, config: Config, in_place: bool) -> Program:
     # Neighbouring axes that are not cut lie in memory as one.
     edges = (0, first, first + 1, second, second + 1, len(tensor.shape))
     shape = tuple(math.prod(tensor.shape[a:b]) for a, b in itertools.pairwise(edges))
-    program = _Clearing(shape, (1, 3) if rows < lanes else (3, 1), in_place).compile(config)
+    spare = -tensor.shape[rows] % config.block if lies_like_weights(tensor, config) else 0
+    program = _Clearing(shape, (1, 3) if rows < lanes else (3, 1), in_place, spare).compile(config)
     real_rows, real_lanes = (
         np.arange(2 * size) < size + tensor.shape[axis] % size
-        for axis, size in tensor.cuts().items()
+        for axis, size in ((rows, config.batch), (lanes, config.block))
     )
     is_real = np.outer(real_rows, real_lanes)
     program = program.with_data({name: is_real * limit for name, limit in _LIMITS.items()})

@@ -52,10 +52,12 @@ class Kernel(Operator):
 
     #: `Schedule` for a kernel whose knobs are among those of the built-in operators.
     schedule_type: ClassVar[type[Schedule]] = Knobs
-    #: Whether no result depends on the padding of its int8 data, so that `link` need not clear it.
+    #: Whether no result depends on the padding of its int8 tensors, so `link` need not clear it.
     ignores_padding: ClassVar[bool] = False
+    #: Whether it ignores the padding of its data only because zeros in its weights multiply that.
+    _needs_zeros_in_weights: ClassVar[bool] = False
     #: NumPy's answer, from the kernel and its inputs by name. Without one, the interpreter's.
-    _reference: ClassVar[Callable[..., ArrayLike] | None] = None
+    _reference: ClassVar[Callable[..., arrays.Answer] | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -168,8 +170,10 @@ class Kernel(Operator):
         return Program(config, program.insn, tuple(buffers))
 
     def _terms(self, array: Array) -> Terms:
-        ignores_padding = self.ignores_padding and array.memory == Memory.INP
-        return array.terms._replace(ignores_padding=ignores_padding)
+        ignored = (Memory.INP,) if self._needs_zeros_in_weights else (Memory.INP, Memory.WGT)
+        return array.terms._replace(
+            ignores_padding=self.ignores_padding and array.memory in ignored
+        )
 
     def explain(self, config: Config, schedule: Schedule | None = None) -> dict[str, str]:
         """The kernel as text after each pass, by the pass's name."""
@@ -182,6 +186,12 @@ class Kernel(Operator):
         self, inputs: Mapping[str, ArrayLike], config: Config | None = None
     ) -> NDArray[np.int8]:
         """The output by NumPy, with nothing compiled. `inputs` has an array for each input."""
+        return self.interpret_all(inputs, config)[OUTPUT]
+
+    def interpret_all(
+        self, inputs: Mapping[str, ArrayLike], config: Config | None = None
+    ) -> dict[str, NDArray[np.int8]]:
+        """As `interpret`, with every output by its name."""
         config = config or Config()
         _lowered(self, config)  # For its checks.
         traced = trace(self, config)
@@ -194,21 +204,35 @@ class Kernel(Operator):
         schedule: Schedule | None = None,
     ) -> NDArray[np.int8]:
         """Compiles it and runs it once. With no `device`, on fsim with the default design."""
+        return self.run_all(inputs, device, schedule)[OUTPUT]
+
+    def run_all(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        device: Device | None = None,
+        schedule: Schedule | None = None,
+    ) -> dict[str, NDArray[np.int8]]:
+        """As `run`, with every output by its name."""
         with contextlib.ExitStack() as stack:
             device = device or stack.enter_context(contextlib.closing(Fsim(Config())))
-            given = arrays.for_buffers(_lowered(self, device.config), inputs)
-            return execute(device, self.compile(device.config, schedule), given)[0][OUTPUT]
+            lowered = _lowered(self, device.config)
+            given = arrays.for_buffers(lowered, inputs)
+            buffers, _ = execute(device, self.compile(device.config, schedule), given)
+            return {name: buffers[name] for name in lowered.outputs}
 
     def example(self, config: Config, seed: int = 0) -> Example:
         lowered, reference = _lowered(self, config), type(self)._reference
         inputs = arrays.random_inputs(lowered, np.random.default_rng(seed))
-        if reference is None:
-            return Example(arrays.for_buffers(lowered, inputs), self.interpret(inputs, config))
-        try:
-            expected = reference(self, **arrays.widened(inputs))
-        except Exception as error:
-            raise located(error) from error
-        return Example(arrays.for_buffers(lowered, inputs), arrays.as_output(lowered, expected))
+        outputs = {}
+        if reference is not None:
+            try:
+                expected = reference(self, **arrays.widened(inputs))
+            except Exception as error:
+                raise located(error) from error
+            outputs = arrays.as_outputs(lowered, expected)
+        if len(outputs) < len(lowered.outputs):
+            outputs = self.interpret_all(inputs, config) | outputs
+        return Example(arrays.for_buffers(lowered, inputs), outputs.pop(OUTPUT), outputs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,7 +268,8 @@ def forget_lowered() -> None:
 
 def agrees_with(kernel: Kernel, config: Config, example: Example) -> bool:
     """Whether its own statements give the example's answer, with no schedule involved."""
-    return np.array_equal(interpret(trace(kernel, config), example.inputs), example.expected)
+    outputs = interpret(trace(kernel, config), example.inputs)
+    return all(np.array_equal(outputs[name], values) for name, values in example.outputs.items())
 
 
 class KernelType(Protocol):
@@ -262,21 +287,22 @@ Function = Callable[..., None]
 @overload
 def kernel(function: Function, /) -> KernelType: ...
 @overload
-def kernel(*, reference: Callable[..., ArrayLike]) -> Callable[[Function], KernelType]: ...
+def kernel(*, reference: Callable[..., arrays.Answer]) -> Callable[[Function], KernelType]: ...
 def kernel(
-    function: Function | None = None, /, *, reference: Callable[..., ArrayLike] | None = None
+    function: Function | None = None, /, *, reference: Callable[..., arrays.Answer] | None = None
 ) -> KernelType | Callable[[Function], KernelType]:
     """Makes a kind of operator from `function(k, **settings)`, whose settings are whole numbers.
 
     `reference(kernel, **inputs)` gives the right output by NumPy, from int64 arrays. `bench` and
-    `tune` then hold the kernel to it, and not to its own interpreter.
+    `tune` then hold the kernel to it, and not to its own interpreter. For several outputs it gives
+    a dict by name, and the interpreter supplies any that it leaves out.
     """
     if function is None:
         return lambda decorated: _kernel_type(decorated, reference)
     return _kernel_type(function, reference)
 
 
-def _kernel_type(function: Function, reference: Callable[..., ArrayLike] | None) -> KernelType:
+def _kernel_type(function: Function, reference: Callable[..., arrays.Answer] | None) -> KernelType:
     line = Line(function.__code__.co_filename, function.__code__.co_firstlineno)
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters:

@@ -158,6 +158,17 @@ class Span(Index):
         #: The spans of the loops that move it.
         self.loop_spans = frozenset([self] if split else [])
 
+    @property
+    def is_single(self) -> bool:
+        """Whether every tile has one position of it, under any schedule."""
+        return self.extent == 1 or (self.split is not None and self.split.tile == 1)
+
+    @property
+    def is_held_whole(self) -> bool:
+        """Whether every tile has all its positions, under any schedule."""
+        splits = (span.split for span in self.loop_spans if span.split and span.extent > 1)
+        return all(isinstance(split.tile, int) and split.tile >= split.extent for split in splits)
+
     def digits(self, base: int) -> tuple[Digit, Digit]:
         return Digit(self, base, None), Digit(self, 1, base)
 
@@ -171,6 +182,10 @@ class Cover(Span):
         super().__init__(f"({index})", index.lowest, index.highest)
         self.index = index
         self.loop_spans = frozenset().union(*(span.loop_spans for span in index.spans))
+
+    @property
+    def is_single(self) -> bool:
+        return all(span.is_single for span in self.index.spans)
 
 
 class Digit(Span):

@@ -9,7 +9,16 @@ from __future__ import annotations
 from vtasim.compiler.errors import KernelError
 from vtasim.compiler.lang.bounds import final_bounds
 from vtasim.compiler.lang.indices import Digit, Span
-from vtasim.compiler.lang.ir import Array, Ref, Store, Trace, spans_of
+from vtasim.compiler.lang.ir import (
+    Array,
+    MapLines,
+    ReduceLines,
+    Ref,
+    Statement,
+    Store,
+    Trace,
+    spans_of,
+)
 from vtasim.compiler.lang.recorder import Recorder
 from vtasim.compiler.lang.scratchpads import Accumulator
 from vtasim.compiler.lang.tensors import Tensor
@@ -43,8 +52,22 @@ def loop_bindings(kind: str, alone: Trace) -> Bindings:
             f"{kind} cannot be inlined, since it does not have one store with a loop's span on "
             "each axis; compile it apart, and join the two with link()"
         )
+    for statement, _ in alone.sites():
+        if axis_of.keys() & _spans_needed_whole(statement):
+            raise KernelError(
+                f"{kind} cannot be inlined, since a slice of its output would cut its lines; "
+                "compile it apart, and join the two with link()"
+            )
     order = [loop for loop, _ in alone.loops]
     return {order.index(loop): [axis_of.get(span) for span in loop.spans] for loop in loops}
+
+
+def _spans_needed_whole(statement: Statement) -> set[Span]:
+    if isinstance(statement, ReduceLines):
+        return set(statement.source.spans) - set(statement.target.spans)
+    if isinstance(statement, MapLines) and statement.shape.lanes:
+        return set(statement.shape.along)
+    return set()
 
 
 class Handover(Tensor):

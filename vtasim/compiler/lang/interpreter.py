@@ -10,16 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vtasim.compiler.errors import KernelError
+from vtasim.compiler.errors import KernelError, Line
 from vtasim.compiler.lang.indices import Cover, Digit, Index, Span
 from vtasim.compiler.lang.ir import (
     Alu,
+    Array,
     Assign,
     Clear,
+    LineShape,
     Load,
     Loop,
+    MapLines,
     Pad,
     Product,
+    ReduceLines,
     Ref,
     Slice,
     Statement,
@@ -27,10 +31,10 @@ from vtasim.compiler.lang.ir import (
     Tile,
     Trace,
 )
-from vtasim.isa import AluOp, Memory, Opcode
+from vtasim.isa import AluOp, Memory, Opcode, rows
 from vtasim.isa.alu import compute
 from vtasim.isa.extensions import RECORD
-from vtasim.isa.table import DEPTHWISE_GROUPS, DEPTHWISE_TAPS
+from vtasim.isa.table import DEPTHWISE_GROUPS, DEPTHWISE_TAPS, RowMap, RowReduce
 from vtasim.isa.terms import unlabelled
 
 Values = NDArray[Any]
@@ -41,11 +45,11 @@ _SHIFTS = range(-16, 16)
 _EVERYTHING_ROUNDS_TO_ZERO = 57
 
 
-def interpret(trace: Trace, inputs: Mapping[str, Values]) -> NDArray[np.int8]:
-    """`inputs` has an array of the right shape for each input tensor."""
+def interpret(trace: Trace, inputs: Mapping[str, Values]) -> dict[str, NDArray[np.int8]]:
+    """Every output. `inputs` has an array of the right shape for each input tensor."""
     machine = _Machine(trace, inputs)
     machine.run(trace.body)
-    return machine.result()
+    return {name: machine.result(array) for name, array in trace.outputs.items()}
 
 
 class _Machine:
@@ -54,14 +58,15 @@ class _Machine:
     def __init__(self, trace: Trace, inputs: Mapping[str, Values]) -> None:
         self.element = (trace.config.batch, trace.config.block)
         self.arrays: dict[str, Values] = {}
+        self.written = {name: np.zeros(a.blocks, bool) for name, a in trace.outputs.items()}
+        self.last_stores: dict[str, Line] = {}
         for name, array in trace.arrays.items():
             tensor = array.tensor
             if array.memory == Memory.OUT:
-                self.output, self.written = array, np.zeros(array.blocks, bool)
                 packed = np.zeros(tensor.nbytes, np.uint8)
             else:
                 packed = tensor.pack(unlabelled(inputs[name]) if array.data is None else array.data)
-            self.arrays[name] = packed.view(tensor.dtype).reshape(tensor.packed_shape)
+            self.arrays[name] = packed.view(tensor.dtype).reshape(array.packed_shape)
         self.tiles: dict[Tile, Values] = {}
         self.places: dict[Span, range] = {}
         self.knobs = {name: knob.largest for name, knob in trace.knobs.items()}
@@ -118,8 +123,9 @@ class _Machine:
     def execute(self, statement: Statement) -> None:
         target = statement.target
         match statement:
-            case Load(source=source):
-                self.tiles[target.tile] = self.load(source)
+            case Load(source=source, transposed=transposed):
+                loaded = self.load(source)
+                self.tiles[target.tile] = loaded.swapaxes(-1, -2) if transposed else loaded
             case Store():
                 self.store(statement)
             case Clear():
@@ -131,6 +137,10 @@ class _Machine:
                 self.alu(statement)
             case Product():
                 self.multiply(statement)
+            case MapLines():
+                self.map_lines(statement)
+            case ReduceLines():
+                self.reduce_lines(statement)
             case Pad(span=span, extent=extent, value=value):
                 position = self.positions(span, target.spans)[..., None, None]
                 filling = self.view(value) if isinstance(value, Ref) else value
@@ -174,7 +184,7 @@ class _Machine:
         lengths = [index.length(self.size) for index in source.indices]
         tile = np.full((*lengths, *array.shape[-2:]), source.pad, np.int32)
         there, here = [], []
-        for index, length, extent in zip(source.indices, lengths, array.shape, strict=False):
+        for index, length, extent in zip(source.indices, lengths, source.array.blocks, strict=True):
             start = index.start(self.start)
             first = max(start, 0)
             stop = max(first, min(start + length, extent))
@@ -184,7 +194,8 @@ class _Machine:
         return tile
 
     def store(self, store: Store) -> None:
-        destination, ref, self.last_store = store.destination, store.target, store.line
+        destination, ref, name = store.destination, store.target, store.destination.array.name
+        self.last_stores[name] = store.line
         spans = list(dict.fromkeys(destination.spans + [s for r in store.refs for s in r.spans]))
         shape = tuple(map(self.size, spans))
         places = [np.broadcast_to(self.positions(i, spans), shape) for i in destination.indices]
@@ -194,12 +205,12 @@ class _Machine:
         values = np.broadcast_to(self.lined_up(ref, spans), (*shape, *self.element))
         if store.records:
             records = np.ascontiguousarray(self.lined_up(store.records, spans), np.int8)
-            values = _requantised(values, records.view(RECORD))
+            values = _requantised(values, records.view(RECORD), store.byte)
         if store.table:
             values = self.view(store.table).ravel()[values.astype(np.uint8)]
         where = tuple(place[inside] for place in places)
-        self.arrays[destination.array.name][where] = values[inside].astype(np.int8)
-        self.written[where] = True
+        self.arrays[name][where] = values[inside].astype(np.int8)
+        self.written[name][where] = True
 
     def alu(self, statement: Alu) -> None:
         target, reduced = self.view(statement.target), statement.reduced_spans()
@@ -239,15 +250,57 @@ class _Machine:
         wrapped = sums.astype(np.int64).astype(np.int32)
         self.view(product.target)[...] += wrapped.reshape(*shape, *self.element)
 
-    def result(self) -> NDArray[np.int8]:
-        if not self.written.all():
-            block = np.argwhere(~self.written)[0].tolist()
+    def belonging(self, shape: LineShape) -> Values:
+        """For each lane of each element of a line, whether it belongs to the line."""
+        belongs = np.ones((*map(self.size, shape.along), self.element[1]), bool)
+        if shape.lanes:
+            belongs.reshape(-1, self.element[1])[-1, shape.lanes :] = False
+        return belongs
+
+    def map_lines(self, step: MapLines) -> None:
+        spans = [span for span in step.target.spans if span not in set(step.shape.along)]
+        spans += step.shape.along
+        target = self.lined_up(step.target, spans)
+        x = target.astype(np.int64)
+        v = self.lined_up(step.operand, spans).astype(np.int64) if step.operand else x * 0
+        u = rows.wrapped(step.imm - v if step.negate else step.imm + v)
+        if step.table:
+            table = self.view(step.table).astype(np.int8)
+            y = rows.curve(rows.wrapped(x + u), table, step.segment_bits, step.shift)
+        elif step.map == RowMap.MULTIPLY:
+            y = rows.multiply(x, u, step.shift)
+        elif step.map == RowMap.GROW:
+            y = rows.grow(x, u[..., :1])
+        else:
+            y = rows.wrapped(x + u)
+        target[...] = y * self.belonging(step.shape)[..., None, :]
+
+    def reduce_lines(self, step: ReduceLines) -> None:
+        if not step.accumulate:
+            self.new(step.target.tile)
+        target, across, along = self.view(step.target), step.target.spans, list(step.shape.along)
+        single = [span for span in step.source.spans if span not in {*across, *along}]
+        values = self.lined_up(step.source, across + single + along).astype(np.int64)
+        values = np.moveaxis(values, -2, len(across)).reshape(*target.shape[:-1], -1)
+        values, start = values[..., self.belonging(step.shape).ravel()], target[..., 0]
+        if step.reduce == RowReduce.SUM:
+            result = rows.wrapped(values.sum(-1) + start)
+        elif step.reduce == RowReduce.MAX:
+            result = np.maximum(values.max(-1), start) if step.accumulate else values.max(-1)
+        else:
+            reduce = rows.log_peak if step.reduce == RowReduce.PEAK else rows.log_length
+            result = reduce(values, start)
+        target[...] = result[..., None]
+
+    def result(self, output: Array) -> NDArray[np.int8]:
+        if not (written := self.written[output.name]).all():
+            block = np.argwhere(~written)[0].tolist()
             raise KernelError(
-                f"the kernel never stores output{block}; loop over all of its blocks",
-                self.last_store,
+                f"the kernel never stores {output.name}{block}; loop over all of its blocks",
+                self.last_stores[output.name],
             )
-        packed = self.arrays[self.output.name].reshape(-1).view(np.uint8)
-        return self.output.tensor.unpack(packed)
+        packed = self.arrays[output.name].reshape(-1).view(np.uint8)
+        return output.tensor.unpack(packed)
 
 
 def _matrices(weights: Values, opcode: Opcode) -> Values:
@@ -265,12 +318,14 @@ def _matrices(weights: Values, opcode: Opcode) -> Values:
     return weights
 
 
-def _requantised(sums: Values, records: Values) -> Values:
+def _requantised(sums: Values, records: Values, byte: int | None) -> Values:
     multiplier, shift = records["multiplier"] & 0xFFFFFF, records["shift"].astype(np.int64) & 63
     exact = (sums + records["bias"]).astype(np.int64) * multiplier
     shift = np.minimum(shift, _EVERYTHING_ROUNDS_TO_ZERO)
     floor = exact >> shift
     twice_the_rest, step = (exact - (floor << shift)) * 2, 1 << shift
     rounded = floor + ((twice_the_rest > step) | ((twice_the_rest == step) & (floor % 2 == 1)))
+    if byte is not None:
+        return np.asarray(rows.split_bytes(rounded)[byte])
     raised = np.maximum(rounded + records["zero_point"], records["low"])
     return np.asarray(np.minimum(raised, records["high"]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from vtasim.compiler.errors import Line
 from vtasim.compiler.lang.indices import Choice, Digit, Index, Span
 from vtasim.compiler.schedule import MAX_BUFFERS, MAX_TILE
 from vtasim.isa import AluOp, Config, Memory, Opcode, Tensor
+from vtasim.isa.table import RowMap, RowReduce
 from vtasim.isa.terms import Terms
 
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
@@ -29,7 +31,7 @@ def limits_of(dtype: str) -> tuple[int, int]:
 
 @dataclass(eq=False)
 class Array:
-    """A buffer in DRAM. `memory` is the scratchpad that its elements suit; OUT for the output."""
+    """A buffer in DRAM. `memory` is the scratchpad that its elements suit; OUT for an output."""
 
     name: str
     tensor: Tensor
@@ -41,6 +43,8 @@ class Array:
     data: NDArray[Any] | None = None
     #: The label that its caller's array must have from `arranged`.
     form: str = ""
+    #: The rows of an element, if `tensor` is laid out as weights, whose elements have more.
+    batch: int | None = None
 
     @cached_property
     def terms(self) -> Terms:
@@ -50,13 +54,28 @@ class Array:
 
     @cached_property
     def blocks(self) -> tuple[int, ...]:
-        return self.tensor.packed_shape[:-2]
+        """How far the index on each axis goes."""
+        if self.batch is None:
+            return self.tensor.packed_shape[:-2]
+        return *self.tensor.packed_shape[:-3], -(-self.tensor.shape[-1] // self.batch)
+
+    @cached_property
+    def packed_shape(self) -> tuple[int, ...]:
+        """Its elements as they lie, with any that only pad it, and then their rows and lanes."""
+        if self.batch is None:
+            return self.tensor.packed_shape
+        *outer, last, rows, lanes = self.tensor.packed_shape
+        return *outer, last * rows // self.batch, self.batch, lanes
+
+    @cached_property
+    def elements(self) -> int:
+        return math.prod(self.packed_shape[:-2])
 
     @cached_property
     def strides(self) -> list[int]:
         """The elements from one position to the next on each axis."""
-        products = itertools.accumulate(reversed(self.blocks[1:]), int.__mul__, initial=1)
-        return list(products)[::-1]
+        inner = reversed(self.packed_shape[1:-2])
+        return list(itertools.accumulate(inner, int.__mul__, initial=1))[::-1]
 
 
 class Slice(NamedTuple):
@@ -70,6 +89,15 @@ class Slice(NamedTuple):
         """For each axis, whether some tile reaches outside the array."""
         pairs = zip(self.indices, self.array.blocks, strict=True)
         return [index.lowest < 0 or index.highest >= extent for index, extent in pairs]
+
+    def strides(self) -> dict[Span, int]:
+        """The elements from one position to the next of each span, unless it is scattered."""
+        strides = dict.fromkeys(self.spans, 0)
+        for index, stride in zip(self.indices, self.array.strides, strict=True):
+            for span, factor in index.terms:
+                if not isinstance(span, Digit):
+                    strides[span] += stride * factor
+        return strides
 
     @property
     def spans(self) -> list[Span]:
@@ -147,6 +175,7 @@ class Statement:
 @dataclass(eq=False)
 class Load(Statement):
     source: Slice
+    transposed: bool = False
 
 
 @dataclass(eq=False)
@@ -156,6 +185,8 @@ class Store(Statement):
     destination: Slice
     records: Ref | None = None
     table: Ref | None = None
+    #: Which byte it writes of values that are requantised to 16 bits.
+    byte: int | None = None
 
     @property
     def operands(self) -> tuple[Ref, ...]:
@@ -221,6 +252,68 @@ class Pad(Statement):
     @property
     def operands(self) -> tuple[Ref, ...]:
         return (self.value,) if isinstance(self.value, Ref) else ()
+
+
+class LineShape(NamedTuple):
+    """A tile's spans in their order, but for those of one position. Lines run `along` some."""
+
+    before: tuple[Span, ...]
+    along: tuple[Span, ...]
+    after: tuple[Span, ...]
+    #: How many lanes of a line's last element belong to it, or 0 for all.
+    lanes: int = 0
+
+    @property
+    def across(self) -> tuple[Span, ...]:
+        """There is a line for each position of these."""
+        return self.before + self.after
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return self.before + self.along + self.after
+
+
+@dataclass(eq=False)
+class MapLines(Statement):
+    """Changes each line in place. The other fields are those of ROWS, in docs/rows.md."""
+
+    shape: LineShape
+    map: RowMap
+    operand: Ref | None
+    imm: int
+    negate: bool
+    shift: int = 0
+    segment_bits: int = 0
+    table: Ref | None = None
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return tuple(ref for ref in (self.operand, self.table) if ref)
+
+    @property
+    def ignores_lines(self) -> bool:
+        """Whether it does the same to every element."""
+        return not (self.shape.lanes or (self.operand and self.operand.spans))
+
+
+@dataclass(eq=False)
+class ReduceLines(Statement):
+    """Its target gets an element for each line of `source`."""
+
+    source: Ref
+    shape: LineShape
+    reduce: RowReduce
+    accumulate: bool
+    #: What it first does to `source`. Only the last pass sets this, so that the others can take
+    #: every statement to change one tile.
+    mapped: MapLines | None = None
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return self.source, *(self.mapped.operands if self.mapped else ())
+
+    def reduced_spans(self) -> list[Span]:
+        return list(self.shape.along)
 
 
 @dataclass(eq=False)
@@ -301,6 +394,10 @@ class Trace:
     def sites(self) -> list[Site]:
         """Every statement, in the order written, with the loops around it."""
         return _sites(self.body, ())
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        return {name: array for name, array in self.arrays.items() if array.memory == Memory.OUT}
 
     def body_of(self, loops: tuple[Loop, ...]) -> list[Statement | Loop]:
         return loops[-1].body if loops else self.body

@@ -5,8 +5,20 @@ from collections.abc import Container, Iterable
 import numpy as np
 
 from vtasim.compiler.lang.indices import Cover, Index
-from vtasim.compiler.lang.ir import Alu, Array, Load, Pad, Product, Ref, Store, Trace
+from vtasim.compiler.lang.ir import (
+    Alu,
+    Array,
+    Load,
+    MapLines,
+    Pad,
+    Product,
+    ReduceLines,
+    Ref,
+    Store,
+    Trace,
+)
 from vtasim.isa import Memory, Opcode
+from vtasim.isa.table import RowMap
 
 
 def is_pointwise(trace: Trace, inputs: Container[str]) -> bool:
@@ -35,15 +47,17 @@ def is_pointwise(trace: Trace, inputs: Container[str]) -> bool:
                 continue
             case Load(source=(array, indices, _)):
                 is_alike = array.name in inputs and array.tensor == output
-                is_alike &= _spelt(indices) == place
+                is_alike &= not statement.transposed and _spelt(indices) == place
             case Product():
                 is_alike = statement.opcode == Opcode.GEMM
             case Alu(op=op):
                 is_alike = not op.row.mixes_lanes
+            case MapLines(shape=shape, operand=operand):
+                is_alike = not (shape.lanes or (operand and statement.map == RowMap.GROW))
             case Store():
                 is_alike = statement is store
             case _:
-                is_alike = not isinstance(statement, Pad)
+                is_alike = not isinstance(statement, Pad | ReduceLines)
         if not (is_alike and around == loops and all(map(is_in_place, statement.refs))):
             return False
     return True

@@ -9,10 +9,13 @@ from vtasim.compiler.lang.ir import (
     Alu,
     Assign,
     Clear,
+    LineShape,
     Load,
     Loop,
+    MapLines,
     Pad,
     Product,
+    ReduceLines,
     Ref,
     Slice,
     Statement,
@@ -45,11 +48,14 @@ def format_statement(statement: Statement) -> str:
         return f"{target} = {tile.memory.name.lower()}({', '.join([*arguments, *options])})"
 
     match statement:
-        case Load(source=source):
+        case Load(source=source, transposed=transposed):
+            options += ["transposed=True"] * transposed
             return made(_slice(source), *([f"pad={source.pad}"] if source.pad else []))
-        case Store(destination=destination, records=records, table=table):
-            stages = {"requantise": records, "lookup": table}
-            target += "".join(f".{name}({_ref(ref)})" for name, ref in stages.items() if ref)
+        case Store(destination=destination, records=records, table=table, byte=byte):
+            if records:
+                target += f".requantise({_ref(records)}{'' if byte is None else f', byte={byte}'})"
+            if table:
+                target += f".lookup({_ref(table)})"
             return f"{_slice(destination)} = {target}"
         case Clear() if tile.freshened_by:
             return made("0, by its first product")
@@ -63,7 +69,31 @@ def format_statement(statement: Statement) -> str:
             return f"{target} += {_PRODUCTS[opcode].format(_ref(inp), _ref(wgt))}"
         case Pad(span=span, extent=extent, value=value):
             return f"{target} = {_operand(value)} where {span.name} is not in range({extent})"
+        case MapLines(shape=shape):
+            return f"{target}{_along(shape)}{_map(statement)}"
+        case ReduceLines(source=lines, shape=shape, reduce=reduce, mapped=mapped):
+            start = f"start={tile.name}" if statement.accumulate else ""
+            steps = (
+                f"{_along(shape)}{_map(mapped) if mapped else ''}.{reduce.name.lower()}({start})"
+            )
+            return made(_ref(lines) + steps)
     return f"{target} += its spare copies, if it is tiny"
+
+
+def _along(shape: LineShape) -> str:
+    lanes = [f"lanes={shape.lanes}"] if shape.lanes else []
+    return f".along({', '.join([*(span.name for span in shape.along), *lanes])})"
+
+
+def _map(step: MapLines) -> str:
+    operand = f" {'-' if step.negate else '+'} {_ref(step.operand)}" if step.operand else ""
+    settings = {
+        "table": step.table and _ref(step.table),
+        "segment_bits": step.segment_bits,
+        "shift": step.shift,
+    }
+    rest = "".join(f", {name}={value}" for name, value in settings.items() if value)
+    return f".{step.map.name.lower()}({step.imm}{operand}{rest})"
 
 
 def _lines(body: Sequence[Statement | Loop]) -> Iterator[str]:

@@ -45,7 +45,13 @@ class _Scratchpad:
         return capacities(self._recorder.trace.config)[self._memory]
 
     def _load(
-        self, source: Slice, buffers: Choice, keep: Choice, gather: Choice = 0, whole: bool = False
+        self,
+        source: Slice,
+        buffers: Choice,
+        keep: Choice,
+        gather: Choice = 0,
+        whole: bool = False,
+        transposed: bool = False,
     ) -> Ref:
         recorder, array = self._recorder, source.array
         if array.memory != self._memory:
@@ -59,7 +65,7 @@ class _Scratchpad:
             gather=recorder.choice(gather, Role.GATHER),
             whole=whole,
         )
-        recorder.add(Load(current_line(), ref, source))
+        recorder.add(Load(current_line(), ref, source, transposed))
         return ref
 
     def _produced(self, part: TensorSlice, source: Slice) -> Ref:
@@ -105,15 +111,26 @@ class WeightScratchpad(_Scratchpad):
     _memory = Memory.WGT
 
     def __call__(
-        self, part: TensorSlice | ArrayLike, *, buffers: Choice = 1, keep: Choice = 0
+        self,
+        part: TensorSlice | ArrayLike,
+        *,
+        buffers: Choice = 1,
+        keep: Choice = 0,
+        transposed: bool = False,
     ) -> WeightTile:
-        """Loads a slice of weights, with the options of `k.inp`, or one constant matrix."""
+        """Loads a slice of weights, with the options of `k.inp`, or one constant matrix.
+
+        With `transposed`, each element's outputs and inputs change places. That needs `rows`.
+        """
+        if transposed:
+            self._recorder.require("rows", "a transposing load")
         if isinstance(part, TensorSlice):
-            return WeightTile(self._recorder, self._load(_padded(part, 0), buffers, keep))
+            ref = self._load(_padded(part, 0), buffers, keep, transposed=bool(transposed))
+            return WeightTile(self._recorder, ref)
         block = self._recorder.trace.config.block
         if not isinstance(part, np.ndarray | list) or np.shape(part) != (block, block):
             raise KernelError(f"k.wgt takes a tensor's slice, or a matrix of {block} by {block}")
-        matrix = exact_cast(part, "int8")
+        matrix = exact_cast(np.transpose(part) if transposed else part, "int8")
         return WeightTile(self._recorder, self._recorder.constant(Memory.WGT, matrix))
 
 

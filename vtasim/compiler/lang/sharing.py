@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from vtasim.compiler.operator import OUTPUT
 from vtasim.errors import ProgramError
-from vtasim.isa import Buffer, Program
+from vtasim.isa import Buffer, Config, Program, Tensor
 from vtasim.isa.terms import Terms
 
 
@@ -69,24 +69,41 @@ def _is_stored_to(extent: range, parts: Sequence[Placed]) -> bool:
     )
 
 
-def stores_all_its_output(program: Program) -> bool:
-    output, moves = program.buffer(OUTPUT), program.transfers
-    stores = Placed(program, {}).transfers(output, are_stores=True)
-    return bool(moves.rows[stores] @ moves.row_bytes[stores] >= output.nbytes)
+def stores_all_its_output(program: Program, name: str = OUTPUT) -> bool:
+    output, moves, batch = program.buffer(name), program.transfers, program.config.batch
+    stores, needed = Placed(program, {}).transfers(output, are_stores=True), output.nbytes
+    if output.tensor and lies_like_weights(output.tensor, program.config):
+        rows, block = output.tensor.shape[-1], program.config.block
+        needed = needed // (rows + -rows % block) * (rows + -rows % batch)
+    return bool(moves.rows[stores] @ moves.row_bytes[stores] >= needed)
+
+
+def lies_like_weights(tensor: Tensor, config: Config) -> bool:
+    """Whether it is in elements of weights, each of which is several that a kernel can store."""
+    cuts = tensor.cuts()
+    is_square = [*cuts.values()] == [config.block] * 2 and config.batch < config.block
+    return tensor.dtype == "int8" and is_square and next(iter(cuts)) == len(tensor.shape) - 1
+
+
+def _is_output(part: Placed, buffer: Buffer) -> bool:
+    if buffer.name == OUTPUT or buffer.terms or buffer.data is not None:
+        return buffer.name == OUTPUT
+    loads, stores = (len(part.transfers(buffer, are_stores)) for are_stores in (False, True))
+    return bool(stores and not loads)
 
 
 def require_no_leftovers(parts: Sequence[Placed], number: int) -> None:
     """Apart, what a kernel never stores of its output is zero, and not some other tensor."""
     part = parts[number]
-    for output in (b for b in part.program.buffers if b.name == OUTPUT and b.tensor):
-        if stores_all_its_output(part.program):
+    for output in (b for b in part.program.buffers if b.tensor and _is_output(part, b)):
+        if stores_all_its_output(part.program, output.name):
             continue
         here = part.extent(output)
         so_far = (one.extent(b) for one in parts[: number + 1] for b in one.program.buffers)
         if sum(_meet(here, one) for one in so_far) > 1 or _is_stored_to(here, parts[number + 1 :]):
             raise ProgramError(
-                f"part {number} never stores some of its output, where another tensor's values "
-                "would stay; store to all of it, or give it a place of its own"
+                f"part {number} never stores some of its {output.name}, where another tensor's "
+                "values would stay; store to all of it, or give it a place of its own"
             )
 
 

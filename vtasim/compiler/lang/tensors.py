@@ -60,7 +60,7 @@ class Tensor:
         """Stores the low eight bits of each value. Positions outside the tensor are left out."""
         if self._array.memory != Memory.OUT:
             raise KernelError(f"{self._array.name} is an input; store to the tensor from k.output")
-        tile, records, table = value if isinstance(value, Outgoing) else Outgoing(value)
+        tile, records, table, byte = value if isinstance(value, Outgoing) else Outgoing(value)
         destination, ref = self._slice(indices), accumulator_ref(tile)
         spans = ref.spans + (records.spans if records else [])
         if missing := {span for span in spans if span.extent > 1} - set(destination.spans):
@@ -70,7 +70,7 @@ class Tensor:
                 "index the output by it, or reduce over it with +="
             )
         ref = ref if ref.is_dense else accumulator_ref(tile.copy())
-        self._store(Store(current_line(), ref, destination, records, table))
+        self._store(Store(current_line(), ref, destination, records, table, byte))
 
     def _store(self, store: Store) -> None:
         self._recorder.add(store)

@@ -8,11 +8,25 @@ from typing import NamedTuple, NoReturn, Self
 import numpy as np
 
 from vtasim.compiler.errors import KernelError
+from vtasim.compiler.lang import lines
 from vtasim.compiler.lang.indices import Choice, Span
-from vtasim.compiler.lang.ir import INT32_MAX, INT32_MIN, Alu, Assign, Product, Ref, Role
+from vtasim.compiler.lang.ir import (
+    INT32_MAX,
+    INT32_MIN,
+    Alu,
+    Assign,
+    Clear,
+    MapLines,
+    Product,
+    ReduceLines,
+    Ref,
+    Role,
+)
 from vtasim.compiler.lang.recorder import Recorder, current_line, whole_number
 from vtasim.isa import AluOp, Memory, Opcode, scale_weights
-from vtasim.isa.table import DEPTHWISE_TAPS
+from vtasim.isa.fields import layout
+from vtasim.isa.rows import MOST_FACTOR
+from vtasim.isa.table import DEPTHWISE_TAPS, RowMap, RowReduce
 
 #: The published bitstream reads a shift amount as five signed bits.
 MAX_SHIFT = 15
@@ -130,7 +144,7 @@ class Products:
     def _homeless(self, *_: object) -> NoReturn:
         raise KernelError("a product must first be added to a tile: total += x @ w.T")
 
-    __add__ = __rshift__ = __lshift__ = __mul__ = clip = requantise = _homeless
+    __add__ = __rshift__ = __lshift__ = __mul__ = clip = along = requantise = _homeless
 
 
 class RecordTile(_Traced):
@@ -138,7 +152,7 @@ class RecordTile(_Traced):
 
 
 class LookupTable(_Traced):
-    """A byte to store for each byte, from `k.table`."""
+    """A byte to store for each byte, or the segments of a curve, from `k.table`."""
 
 
 class Outgoing(NamedTuple):
@@ -147,6 +161,7 @@ class Outgoing(NamedTuple):
     tile: AccTile
     records: Ref | None = None
     table: Ref | None = None
+    byte: int | None = None
 
     def lookup(self, table: LookupTable) -> Outgoing:
         """To store: the table's entry for each requantised value."""
@@ -286,11 +301,25 @@ class AccTile(_Traced):
             )
         return self.update(AluOp.MUL, factor)
 
-    def requantise(self, records: RecordTile) -> Outgoing:
-        """To store: each value plus its bias, times its multiplier, rounded and clamped."""
+    def requantise(self, records: RecordTile, byte: int | None = None) -> Outgoing:
+        """To store: each value plus its bias, times its multiplier, rounded and clamped.
+
+        With the extension `rows`, `byte` 0 or 1 is the low or the high byte of a 16-bit result.
+        """
         if not isinstance(records, RecordTile):
             raise KernelError("requantise takes a tile from k.requant(...)")
-        return Outgoing(self, records._ref)
+        if byte is not None:
+            self._recorder.require("rows", "a wide store")
+            byte = whole_number("byte", byte, 0, 1)
+        return Outgoing(self, records._ref, byte=byte)
+
+    def along(self, *spans: Span, length: int | None = None) -> Lines:
+        """This tile as lines along these spans and its lanes. It needs the extension `rows`.
+
+        With no span, each element is a line. `length` is how many values belong to a line.
+        """
+        self._recorder.require("rows", "a tile's along()")
+        return Lines(self, spans, length)
 
     def lookup(self, table: LookupTable) -> Outgoing:
         """To store: the table's entry for each value's low byte."""
@@ -310,6 +339,119 @@ class AccTile(_Traced):
         return result if low is None else maximum(result, low)
 
 
+class Lines:
+    """A tile as lines, one for each position of its other spans. docs/rows.md has the arithmetic.
+
+    Maps change the tile in place. Their operand is a number, or a tile with the lines' spans or
+    some of them. Reductions give a new tile with the lines' spans, and the result in every lane.
+    """
+
+    def __init__(self, tile: AccTile, along: tuple[Span, ...], length: int | None) -> None:
+        self._recorder, self._ref, self._along = tile._recorder, tile._ref, along
+        self._shape = lines.shape_of(tile._ref, along, length, tile._recorder.trace.config.block)
+
+    def add(self, v: AccTile | int = 0, plus: int = 0) -> Self:
+        """Adds `plus + v`."""
+        return self._map(RowMap.ADD, v, plus)
+
+    def subtract(self, v: AccTile | int, plus: int = 0) -> Self:
+        """Adds `plus - v`."""
+        return self._map(RowMap.ADD, v, plus, negate=True)
+
+    def multiply(self, v: AccTile | int, shift: int = 0) -> Self:
+        """Times `v / 2 ** shift`, rounded and saturated. `v` has 24 bits."""
+        if isinstance(v, numbers.Integral):
+            whole_number("a line's factor", v, -MOST_FACTOR, MOST_FACTOR)
+        return self._map(RowMap.MULTIPLY, v, 0, shift=shift)
+
+    def grow(self, logs: AccTile | int = 0, plus: int = 0) -> Self:
+        """Times `2 ** ((plus + logs) / 1024)`, by the first lane of `logs`."""
+        return self._map(RowMap.GROW, logs, plus)
+
+    def shrink(self, logs: AccTile | int, plus: int = 0) -> Self:
+        """Times `2 ** ((plus - logs) / 1024)`, by the first lane of `logs`."""
+        return self._map(RowMap.GROW, logs, plus, negate=True)
+
+    def curve(
+        self,
+        table: LookupTable,
+        segment_bits: int,
+        shift: int,
+        minus: AccTile | int | None = None,
+        plus: int = 0,
+    ) -> Self:
+        """The table's 64 straight segments, at each value plus `plus - minus`."""
+        if not isinstance(table, LookupTable):
+            raise KernelError("a curve's table comes from k.table(name)")
+        operand = 0 if minus is None else minus
+        return self._map(RowMap.CURVE, operand, plus, True, shift, segment_bits, table._ref)
+
+    def sum(self, start: AccTile | int | None = None) -> AccTile:
+        """The sum of each line, and of `start`."""
+        return self._reduce(RowReduce.SUM, start)
+
+    def max(self, start: AccTile | int | None = None) -> AccTile:
+        """The greatest of each line, and of `start`."""
+        return self._reduce(RowReduce.MAX, start)
+
+    def log_peak(self, start: AccTile | int | None = None) -> AccTile:
+        """`1024 * log2` of the greatest magnitude in each line, or of `start` if that is more."""
+        return self._reduce(RowReduce.PEAK, start)
+
+    def log_length(self, start: AccTile | int | None = None) -> AccTile:
+        """`1024 * log2` of the root of `start` plus each line's squares."""
+        return self._reduce(RowReduce.LENGTH, start)
+
+    def _field(self, name: str, value: int, what: str = "") -> int:
+        field = layout(self._recorder.trace.config)["rows"][name]
+        return whole_number(what or name, value, field.minimum, field.maximum)
+
+    def _map(
+        self,
+        kind: RowMap,
+        v: AccTile | int,
+        plus: int,
+        negate: bool = False,
+        shift: int = 0,
+        segment_bits: int = 0,
+        table: Ref | None = None,
+    ) -> Self:
+        recorder, ref, shape = self._recorder, self._ref, self._shape
+        if not lines.lies_in_order(ref, shape.spans):
+            raise KernelError("this tile is a window, which cannot change; change its .copy()")
+        operand: Ref | int
+        if isinstance(v, numbers.Integral):
+            number = whole_number("plus", plus, INT32_MIN, INT32_MAX) + int(v) * (-1) ** negate
+            immediate = layout(recorder.trace.config)["rows"]["imm"]
+            operand = operand_for(recorder, number, range(immediate.minimum, immediate.maximum + 1))
+            imm, negate = operand if isinstance(operand, int) else 0, False
+        else:
+            operand = lines.for_each_line(accumulator_ref(v), shape)
+            imm = self._field("imm", plus, "plus")
+        source = operand if isinstance(operand, Ref) else None
+        shifts = self._field("shift", shift), self._field("segment_bits", segment_bits)
+        recorder.add(
+            MapLines(current_line(), ref, shape, kind, source, imm, negate, *shifts, table)
+        )
+        return self
+
+    def _reduce(self, kind: RowReduce, start: AccTile | int | None) -> AccTile:
+        recorder, ref, shape = self._recorder, self._ref, self._shape
+        lines.require_no_knob(shape)
+        spans = tuple(span for span in ref.spans if span not in set(self._along))
+        result = recorder.tile(Memory.ACC, spans, "t", buffers=ref.tile.buffers)
+        accumulate = not (start is None or (_is_zero(start) and kind != RowReduce.MAX))
+        if accumulate and isinstance(start, numbers.Integral):
+            least = INT32_MIN if kind in (RowReduce.SUM, RowReduce.MAX) else 0
+            recorder.add(Clear(current_line(), result))
+            AccTile(recorder, result).__iadd__(whole_number("start", start, least, INT32_MAX))
+        elif accumulate:
+            source = lines.for_each_line(accumulator_ref(start), shape, kept=set(spans))
+            recorder.add(Assign(current_line(), result, source))
+        recorder.add(ReduceLines(current_line(), result, ref, shape, kind, accumulate))
+        return AccTile(recorder, result)
+
+
 def maximum(tile: AccTile, other: AccTile | int) -> AccTile:
     """A new tile with the greater of each pair of values."""
     return _in_accumulator(tile)._combined(AluOp.MAX, other)
@@ -320,9 +462,9 @@ def minimum(tile: AccTile, other: AccTile | int) -> AccTile:
     return _in_accumulator(tile)._combined(AluOp.MIN, other)
 
 
-def operand_for(recorder: Recorder, number: int) -> Ref | int:
-    """The number as an ALU step can take it: in the instruction if it fits, or else in a tile."""
-    if whole_number("a number in the accumulator", number, INT32_MIN, INT32_MAX) in _IMMEDIATES:
+def operand_for(recorder: Recorder, number: int, immediates: range = _IMMEDIATES) -> Ref | int:
+    """The number as a step can take it: in the instruction if it fits, or else in a tile."""
+    if whole_number("a number in the accumulator", number, INT32_MIN, INT32_MAX) in immediates:
         return number
     config = recorder.trace.config
     return recorder.constant(Memory.ACC, np.full((config.batch, config.block), number, np.int32))

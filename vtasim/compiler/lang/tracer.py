@@ -58,7 +58,8 @@ class Tracer:
         self.config: Config = recorder.trace.config
         #: `k.inp(slice, buffers=, keep=, gather=, pad=)` loads int8 data as an `InputTile`.
         self.inp = InputScratchpad(recorder)
-        #: `k.wgt(slice, buffers=, keep=)` loads weights, or a constant matrix, as a `WeightTile`.
+        #: `k.wgt(slice, buffers=, keep=, transposed=)` loads weights, or a constant matrix, as a
+        #: `WeightTile`.
         self.wgt = WeightScratchpad(recorder)
         #: `k.acc(slice, buffers=, keep=, pad=, whole=)` loads an `AccTile`. A new one comes from
         #: `k.acc.zeros(*spans, buffers=)` or `k.acc.full(value, *spans, buffers=)`.
@@ -74,16 +75,18 @@ class Tracer:
         *,
         blocked: tuple[int, int] = (0, 1),
         within: tuple[int, int] | None = None,
+        like_weights: bool = False,
     ) -> Tensor:
         """A tensor of int8 or int32 values.
 
         The two `blocked` axes are cut into blocks of the design's batch and of its lanes.
         `within` is its least and greatest value. Other arrays are refused, and examples keep to it.
+        With `like_weights`, it lies as `k.weights` would. Its rows must then be its last axis.
         """
         if dtype not in ("int8", "int32"):
             raise KernelError(f"dtype is {dtype!r}; VTA loads 'int8' and 'int32'")
         memory = Memory.INP if dtype == "int8" else Memory.ACC
-        return self._declare(self._array(name, shape, memory, blocked, within))
+        return self._declare(self._array(name, shape, memory, blocked, within, like_weights))
 
     def weights(
         self,
@@ -117,7 +120,7 @@ class Tracer:
         return self._declare(self._bytes(name, count * RECORD_BYTES, Memory.REQUANT))
 
     def table(self, name: str) -> LookupTable:
-        """Loads an input of 256 int8 values: what to store for each byte, read as unsigned."""
+        """Loads an input of 256 int8 values: what to store for each byte, or a curve's segments."""
         recorder, memory = self._recorder, Memory.TABLE
         recorder.require("lookup", "a table")
         array = self._declare(self._bytes(name, self.config.element_bytes(memory), memory))._array
@@ -129,11 +132,25 @@ class Tracer:
         tensor = isa.Tensor((1, count), "int8", f"NC1n{self.config.element_bytes(memory)}c")
         return Array(name, tensor, memory, (-128, 127), per_channel=True)
 
-    def output(self, shape: Sequence[int], *, blocked: tuple[int, int] = (0, 1)) -> Tensor:
-        """The kernel's one result, of int8 values. Its buffer is named `output`."""
-        if OUTPUT in self._recorder.trace.arrays:
-            raise KernelError("a kernel has one output; give it another axis, or use link()")
-        array = self._array(OUTPUT, shape, Memory.OUT, blocked, None)
+    def output(
+        self,
+        shape: Sequence[int],
+        *,
+        blocked: tuple[int, int] = (0, 1),
+        name: str = OUTPUT,
+        like_weights: bool = False,
+    ) -> Tensor:
+        """A result, of int8 values. The main one is named `output`, and any other needs a `name`.
+
+        With `like_weights`, as for `input`, `link` can hand it to another kernel as weights.
+        """
+        if name != OUTPUT:
+            name = self._named(name, "an output")
+        return self._output(self._array(name, shape, Memory.OUT, blocked, None, like_weights))
+
+    def _output(self, array: Array) -> Tensor:
+        if array.name == OUTPUT and OUTPUT in self._recorder.trace.arrays:
+            raise KernelError("a kernel has one output with no name; give this one a name=")
         return Tensor(self._recorder, self._recorder.array(array))
 
     def split(self, extent: int, tile: Choice = 1, *, threads: Choice = 1) -> Split:
@@ -220,6 +237,7 @@ class Tracer:
         memory: Memory,
         blocked: tuple[int, int],
         within: tuple[int, int] | None,
+        like_weights: bool = False,
     ) -> Array:
         if not isinstance(shape, (tuple, Sequence)) or not 2 <= len(shape) <= MAX_AXES:
             raise KernelError(
@@ -230,15 +248,24 @@ class Tracer:
             raise KernelError(f"blocked is {blocked}; name two different axes of {name}, from 0")
         sizes = tuple(whole_number(f"a size of {name}", n, 1, MAX_TENSOR_VALUES) for n in shape)
         require_sizes(**{name: sizes})
-        rows = self.config.block if memory == Memory.WGT else self.config.batch
-        axes = _WEIGHT_AXES if memory == Memory.WGT else _DATA_AXES
+        if like_weights and (blocked[0] != len(shape) - 1 or memory == Memory.ACC):
+            raise KernelError(
+                f"to lie like weights, {name} must be int8, and its rows must be its last axis; "
+                f"give blocked=({len(shape) - 1}, the axis of its lanes)"
+            )
+        if like_weights and self.config.batch > self.config.block:
+            raise KernelError("like_weights needs a design whose batch is at most its block")
+        as_weights = like_weights or memory == Memory.WGT
+        rows = self.config.block if as_weights else self.config.batch
+        axes = _WEIGHT_AXES if as_weights else _DATA_AXES
         layout = _layout(axes[: len(sizes)], *blocked, rows, self.config.block)
         dtype = "int32" if memory == Memory.ACC else "int8"
         least, greatest = limits_of(dtype)
         low, high = within or (least, greatest)
         low = whole_number(f"the least value of {name}", low, least, greatest)
         high = whole_number(f"the greatest value of {name}", high, low, greatest)
-        return Array(name, isa.Tensor(sizes, dtype, layout), memory, (low, high))
+        batch = self.config.batch if like_weights else None
+        return Array(name, isa.Tensor(sizes, dtype, layout), memory, (low, high), batch=batch)
 
     def _declare(self, array: Array) -> Tensor:
         if stand_in := self._given.pop(array.name, None):
@@ -251,10 +278,14 @@ class Tracer:
                     f"leave it to be an input, and {USE_PARAMETERS}"
                 )
             return stand_in
-        array.name = f"{self._prefix}{array.name}"
-        if not _NAME.fullmatch(array.name) or _RESERVED.fullmatch(array.name):
-            raise KernelError(f"an input cannot be named {array.name!r}; choose another name")
+        array.name = self._named(array.name, "an input")
         return Tensor(self._recorder, self._recorder.array(array))
+
+    def _named(self, name: str, what: str) -> str:
+        name = f"{self._prefix}{name}"
+        if not _NAME.fullmatch(name) or _RESERVED.fullmatch(name):
+            raise KernelError(f"{what} cannot be named {name!r}; choose another name")
+        return name
 
 
 @functools.lru_cache(maxsize=256)
@@ -289,8 +320,7 @@ class _Inliner(Tracer):
         else:
             yield [self.span(1) if axis is None else self._covers[axis] for axis in axes]
 
-    def output(self, shape: Sequence[int], *, blocked: tuple[int, int] = (0, 1)) -> Tensor:
-        array = self._array(OUTPUT, shape, Memory.OUT, blocked, None)
+    def _output(self, array: Array) -> Tensor:
         self.handover = Handover(self._recorder, array, self._covers, self._wide)
         return self.handover
 
@@ -329,10 +359,15 @@ def trace(kernel: Traceable, config: Config) -> Trace:
         raise
     except Exception as error:
         raise located(error) from error
-    if not any(isinstance(site.statement, Store) for site in traced.sites()):
+    stored = {s.destination.array.name for s, _ in traced.sites() if isinstance(s, Store)}
+    if not stored:
         raise KernelError(
             f"{kernel.kind} stores nothing; assign a tile to a slice of k.output(...)"
         )
+    if OUTPUT not in traced.arrays:
+        raise KernelError(f"{kernel.kind} has no main output; leave out the name of one")
+    if unused := set(traced.outputs) - stored:
+        raise KernelError(f"{kernel.kind} stores nothing to its {min(unused)}; assign a tile to it")
     return traced
 
 

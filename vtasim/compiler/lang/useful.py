@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vtasim.compiler.lang.indices import Index, Span
 from vtasim.compiler.lang.ir import Load, Loop, Product, Slice, Store, Tile, Trace, spans_of
+from vtasim.compiler.operator import OUTPUT
 from vtasim.isa import Opcode
 
 #: The axes within an element: its rows, the lanes that are read, and those that are written.
@@ -25,8 +26,9 @@ def useful_multiplies(trace: Trace) -> int:
     A window that slides over an image's border counts whole, as is usual for a convolution.
     """
     sites = trace.sites()
-    sources = {load.target.tile: load.source for load, _ in sites if isinstance(load, Load)}
-    stored = [store.destination for store, _ in sites if isinstance(store, Store)]
+    sources = {load.target.tile: load for load, _ in sites if isinstance(load, Load)}
+    stores = (store for store, _ in sites if isinstance(store, Store) and store.byte != 1)
+    stored = [store.destination for store in stores if store.destination.array.name == OUTPUT]
     return sum(
         _of_product(trace, product, loops, sources, stored)
         for product, loops in sites
@@ -38,10 +40,10 @@ def _of_product(
     trace: Trace,
     product: Product,
     loops: tuple[Loop, ...],
-    sources: dict[Tile, Slice],
+    sources: dict[Tile, Load],
     stored: list[Slice],
 ) -> int:
-    data, weights = sources[product.inp.tile], sources[product.wgt.tile]
+    data, weights = sources[product.inp.tile].source, sources[product.wgt.tile].source
     is_matrix, block = product.opcode == Opcode.GEMM, trace.config.block
     if (constants := weights.array.data) is not None:
         matrix = constants.reshape(-1, block, block)[weights.indices[0].constant]
@@ -51,7 +53,8 @@ def _of_product(
     written, own = _WRITTEN if is_matrix else _READ, set(product.target.spans)
     masks = [*_masks(data, (_ROW, _READ), lambda _, is_blocked: is_blocked)]
     if is_matrix:  # Other weights are rearranged within their elements.
-        masks += _masks(weights, (written, _READ), lambda *_: True)
+        within = (_READ, written) if sources[product.wgt.tile].transposed else (written, _READ)
+        masks += _masks(weights, within, lambda *_: True)
     results = [place for place in stored if own.intersection(place.spans)]
     if len(results) == 1:
         masks += _masks(results[0], (_ROW, written), lambda index, _: _is_of(index, own))
@@ -75,7 +78,7 @@ def _masks(
     `counts` says whether an axis matters, from its index and whether it is blocked.
     """
     tensor = part.array.tensor
-    cuts = tensor.cuts()
+    cuts = dict(zip(tensor.cuts(), part.array.packed_shape[-2:], strict=True))
     names = dict(zip(cuts, within, strict=True))
     for axis, (index, size) in enumerate(zip(part.indices, tensor.shape, strict=True)):
         block = cuts.get(axis, 1)

@@ -185,7 +185,7 @@ class Rehearsal {
       const auto& [unit, depth, loads, uses, spans] = statements_[number];
       if (depth < (at_end ? ends : begins)) continue;
       if (loads && rings_[uses[0].first].holds_it()) continue;
-      Times* slots[3];
+      Times* slots[4];  // The most is for ROWS: its lines, its results, an operand and a table.
       const int next = (unit + 1) % kUnits, previous = (unit + 2) % kUnits;
       double start = free_[unit], cycles = works_[number].cycles;
       for (size_t use = 0; use < uses.size(); use++) {

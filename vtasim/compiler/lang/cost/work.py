@@ -8,12 +8,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from vtasim.compiler.folding import WRITE_DISTANCE
-from vtasim.compiler.lang.indices import Amount, Digit, Span
+from vtasim.compiler.lang.indices import Amount, Span
 from vtasim.compiler.lang.ir import (
     Alu,
     Clear,
     Load,
+    MapLines,
     Product,
+    ReduceLines,
     Ref,
     Site,
     Slice,
@@ -22,6 +24,8 @@ from vtasim.compiler.lang.ir import (
     spans_of,
 )
 from vtasim.compiler.lang.passes.allocate import Allocation, Ring, dim_length
+from vtasim.compiler.lang.passes.copies import span_of_rows
+from vtasim.compiler.lang.passes.rows import lines_of
 from vtasim.compiler.lang.passes.tiling import least, most, product, where
 from vtasim.compiler.space import Rates, ceil_div
 from vtasim.isa import AluOp, Memory, Unit
@@ -119,7 +123,19 @@ class Workload:
             case Alu(op=op):
                 beyond_add = op.row.slots - AluOp.ADD.row.slots
                 return self._stepping(site, rates.alu_two_tensor + beyond_add)
+            case MapLines() | ReduceLines():
+                return self._rows(site, statement)
         return None
+
+    def _rows(self, site: Site, statement: MapLines | ReduceLines) -> Work:
+        shape, tiling = lines_of(statement), self.tiling
+        before, length, after = (
+            product(map(tiling.mean_size, spans))
+            for spans in (shape.before, shape.along, shape.after)
+        )
+        instructions = where(after > 1, before, 1)
+        cycles = before * after * (length + 1) + instructions * 16
+        return Work(site, Unit.COMPUTE, self.turns(site), cycles, instructions)
 
     def _stepping(self, site: Site, per_step: float) -> Work:
         statement = site.statement
@@ -189,7 +205,7 @@ class Workload:
         runs = self._load_runs(site, ring)
         moved = elements * filled * self.config.element_bytes(ring.memory)
         if ring.resident is not False:
-            whole = rates.load_overhead + product(source.array.blocks) * per_element
+            whole = rates.load_overhead + source.array.elements * per_element
             self.setup = self.setup + whole * ring.resident
             cycles, instructions = (
                 where(ring.resident, 0, each) for each in (cycles, instructions)
@@ -221,12 +237,7 @@ class Workload:
 
     def _store(self, site: Site, store: Store) -> Work:
         tiling, rates, destination = self.tiling, self.rates, store.destination
-        strides = dict.fromkeys(destination.spans, 0)
-        apart = set(store.separate_spans())
-        for index, stride in zip(destination.indices, destination.array.strides, strict=True):
-            for span, factor in index.terms:
-                if not isinstance(span, Digit):
-                    strides[span] += stride * factor
+        strides, apart = destination.strides(), set(store.separate_spans())
         repeated = [span for span in strides if span not in set(store.target.spans)]
         walks = [
             _Walk(tiling.size(span), tiling.mean_size(span), 0 if span in apart else strides[span])
@@ -240,6 +251,9 @@ class Workload:
         ]
         overhead = rates.store_overhead + max(stages, default=0)
         elements, (instructions, rows) = product(walk.mean for walk in walks), _rectangles(walks)
+        if (outer := span_of_rows(store, self.config)) is not None:
+            is_one_run_each = rows < tiling.mean_size(outer) + 0.5
+            instructions = where(is_one_run_each, 1, instructions)
         cycles = (
             elements * self._transfer(Memory.OUT) + instructions * overhead + rows * rates.store_row
         )

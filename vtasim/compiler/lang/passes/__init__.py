@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from vtasim.compiler.lang.ir import Trace
-from vtasim.compiler.lang.passes import rewrite
+from vtasim.compiler.lang.passes import rewrite, rows
 from vtasim.compiler.lang.passes.allocate import Allocation, format_allocation
 from vtasim.compiler.lang.passes.check import check
 from vtasim.compiler.lang.passes.emit import emit
@@ -52,9 +52,11 @@ TRACE_PASSES = (
     Pass("work in place", rewrite.work_in_place, format_trace),
     Pass("touch before storing", rewrite.touch_before_storing, format_trace),
     Pass("find reusable loads", rewrite.find_reusable_loads, format_trace),
+    Pass("line up", rows.line_up, format_trace),
     Pass("lower copies", rewrite.lower_copies, format_trace),
     Pass("spread tiny sums", rewrite.spread_tiny_sums, format_trace),
     Pass("start fresh", rewrite.start_fresh, format_trace),
+    Pass("fuse lines", rows.fuse, format_trace),
 )
 SCHEDULE_PASSES = (
     Pass("allocate", allocate, format_allocation),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from vtasim.compiler.folding import WRITE_DISTANCE
 from vtasim.compiler.lang.indices import Amount, Index, Span
-from vtasim.compiler.lang.ir import Loop, Store, Tile, Trace, spans_of
+from vtasim.compiler.lang.ir import Loop, ReduceLines, Store, Tile, Trace, spans_of
 from vtasim.compiler.lang.passes.tiling import Tiling, least, most, product, where
 from vtasim.isa import Memory, Unit
 
@@ -152,7 +152,7 @@ class Allocation:
         room = self.capacity[ring.memory] - self._need(ring.memory, ring.nest)
         before = ring.slots * ring.size
         if source and wants_whole:
-            everything = product(source.array.blocks)
+            everything = source.array.elements
             ring.resident = everything - before <= room
             ring.size = where(ring.resident, everything, ring.size)
             ring.sets = where(ring.resident, 1, ring.sets)
@@ -202,6 +202,7 @@ def _rings(trace: Trace) -> list[Ring]:
     """Still with no sizes, which depend on the schedule."""
     rings: list[Ring] = []
     transient = _transient(trace)
+    has_vectors = any(isinstance(site.statement, ReduceLines) for site in trace.sites())
     open_rings: dict[object, list[Ring]] = {}
     for tile, (first_use, _) in trace.lifetimes.items():
         around = spans_of(tile.loops)
@@ -211,8 +212,10 @@ def _rings(trace: Trace) -> list[Ring]:
         if tile in transient:
             ring = Ring([tile], [], [])
         if not (ring.steady or tile.whole or tile.inherits or tile.pinned):
+            # The results of lines are small, and would keep a large slot from the next large tile.
+            rank = has_vectors and sum(not s.is_single for index in tile.dims for s in index.spans)
             alike = open_rings.setdefault(
-                (tile.memory, tile.loops, tile.buffers, tile in transient), []
+                (tile.memory, tile.loops, tile.buffers, tile in transient, rank), []
             )
             ended = (r for r in alike if trace.lifetimes[r.tiles[-1]][1] < first_use)
             if earlier := next(ended, None):

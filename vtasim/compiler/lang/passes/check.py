@@ -11,7 +11,9 @@ from vtasim.compiler.lang.ir import (
     Alu,
     Assign,
     Loop,
+    MapLines,
     Product,
+    ReduceLines,
     Site,
     Slice,
     Statement,
@@ -29,7 +31,10 @@ def check(trace: Trace) -> Trace:
     sites = trace.sites()
     for statement, loops in sites:
         depth = len(statement.target.tile.loops)
-        if not isinstance(statement, Store):
+        if isinstance(statement, MapLines):
+            for loop in filter(_is_free, loops[depth:]):
+                raise _only_reductions(loop, statement)
+        elif not isinstance(statement, Store):
             if statement.operands or len(loops) > depth:
                 _check_reduction(statement, spans_of(loops[:depth]), spans_of(loops[depth:]))
             for loop in filter(_is_free, loops[depth:]):
@@ -37,12 +42,7 @@ def check(trace: Trace) -> Trace:
     for (loop, _), statements in updates.items():
         for statement in statements:
             if not _op(statement).row.reduces or _op(statement) != _op(statements[0]):
-                raise KernelError(
-                    f"the result would change with the schedule of the loop at line "
-                    f"{loop.line.number}, which can only sum into this tile, or only maximise it, "
-                    "or only make one other kind of reduction; move this line out of that loop",
-                    statement.line,
-                )
+                raise _only_reductions(loop, statement)
     for statement, loops in sites:
         read = statement.refs if isinstance(statement, Store) else statement.operands
         if any((loop, ref.tile) in updates for loop in loops for ref in read):
@@ -54,6 +54,15 @@ def check(trace: Trace) -> Trace:
     _check_stores([site for site in sites if isinstance(site.statement, Store)])
     _check_results_are_used(sites)
     return trace
+
+
+def _only_reductions(loop: Loop, statement: Statement) -> KernelError:
+    return KernelError(
+        f"the result would change with the schedule of the loop at line "
+        f"{loop.line.number}, which can only sum into this tile, or only maximise it, "
+        "or only make one other kind of reduction; move this line out of that loop",
+        statement.line,
+    )
 
 
 def _check_stores(sites: list[Site]) -> None:
@@ -90,6 +99,8 @@ def _repeats(index: Index) -> bool:
 
 
 def _may_meet(one: Slice, other: Slice) -> bool:
+    if one.array is not other.array:
+        return False
     for a, b in zip(one.indices, other.indices, strict=True):
         step = math.gcd(*(factor for span, factor in a.terms + b.terms if span.extent > 1))
         if a.highest < b.lowest or b.highest < a.lowest or (a.lowest - b.lowest) % (step or 1):
@@ -101,7 +112,7 @@ def _check_results_are_used(sites: list[Site]) -> None:
     read = {ref.tile for statement, _ in sites for ref in statement.operands}
     read |= {statement.target.tile for statement, _ in sites if isinstance(statement, Store)}
     for statement, _ in sites:
-        if isinstance(statement, Assign) and statement.target.tile not in read:
+        if isinstance(statement, Assign | ReduceLines) and statement.target.tile not in read:
             raise KernelError(
                 "this makes a new tile that nothing uses; assign it, as in total = total.clip(...)",
                 statement.line,

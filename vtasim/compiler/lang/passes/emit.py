@@ -11,8 +11,10 @@ from vtasim.compiler.lang.ir import (
     Alu,
     Clear,
     Load,
+    MapLines,
     Pad,
     Product,
+    ReduceLines,
     Ref,
     Statement,
     Store,
@@ -23,6 +25,7 @@ from vtasim.compiler.lang.ir import (
 from vtasim.compiler.lang.passes.copies import Copier
 from vtasim.compiler.lang.passes.expand import Expansion, Run
 from vtasim.compiler.lang.passes.places import Places, by_size
+from vtasim.compiler.lang.passes.rows import emit_rows
 from vtasim.isa import AluOp, Program
 
 
@@ -54,8 +57,8 @@ class _Emission:
     def statement(self, statement: Statement, at: Places) -> None:
         emitter, target, when = self.emitter, statement.target, at.when
         match statement:
-            case Load(source=source):
-                self.copier.load(source, target, at)
+            case Load():
+                self.copier.load(statement, at)
             case Store():
                 self.copier.store(statement, at)
             case Product():
@@ -71,6 +74,8 @@ class _Emission:
                     emitter.alu(AluOp.ADD, [Axis(size, 1, 1)], when, address, address + copy * size)
             case Pad():
                 self.pad(statement, at)
+            case MapLines() | ReduceLines():
+                emit_rows(emitter, statement, at)
 
     def _copies(self, tile: Tile, size: int) -> int:
         return partial_sums(size) if self.allocation.spreads(tile) else 1

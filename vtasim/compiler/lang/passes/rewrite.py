@@ -14,7 +14,9 @@ from vtasim.compiler.lang.ir import (
     Clear,
     Load,
     Loop,
+    MapLines,
     Product,
+    ReduceLines,
     Site,
     Statement,
     Store,
@@ -48,7 +50,8 @@ def work_in_place(trace: Trace) -> Trace:
     stored = {site.statement.target.tile for site in sites if isinstance(site.statement, Store)}
     for statement, _ in sites:  # A copy takes its original's buffers, which only a store needs.
         tile = statement.target.tile
-        if isinstance(statement, Assign) and statement not in dropped:
+        is_new = isinstance(statement, ReduceLines) and not statement.accumulate
+        if is_new or (isinstance(statement, Assign) and statement not in dropped):
             tile.buffers = tile.buffers if tile.pinned or tile in stored else 1
     _rewrite(trace.body, lambda statement: [] if statement in dropped else [statement])
     return trace
@@ -60,7 +63,7 @@ def touch_before_storing(trace: Trace) -> Trace:
 
     def rewritten(statement: Statement) -> list[Statement]:
         tile = statement.target.tile
-        if isinstance(statement, Alu | Assign | Product):
+        if isinstance(statement, Alu | Assign | Product | MapLines | ReduceLines):
             computed.add(tile)
         elif isinstance(statement, Store) and tile not in computed:
             computed.add(tile)
