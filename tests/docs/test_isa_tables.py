@@ -128,6 +128,7 @@ def test_the_tables_are_current():
 
 def test_the_cpp_header_is_current():
     assert header.PATH.read_text() == header.text(), "run `python -m vtasim.isa.header`"
+    assert header.ROWS_PATH.read_text() == header.rows_text(), "run `python -m vtasim.isa.header`"
 
 
 if __name__ == "__main__":

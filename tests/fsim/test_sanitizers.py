@@ -11,7 +11,16 @@ import numpy as np
 import pytest
 
 from tests.support import tile_programs
-from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, SMALL, SMALL_PLUS, WIDE
+from tests.support.designs import (
+    BATCHED,
+    BATCHED_PLUS,
+    BATCHED_ROWS,
+    DEFAULT,
+    SMALL,
+    SMALL_PLUS,
+    SMALL_ROWS,
+    WIDE,
+)
 from tests.support.epilogue_programs import ELEMENTS, epilogue_program
 from tests.support.matrix_programs import matrix_program
 from tests.support.random_programs import random_image
@@ -82,6 +91,8 @@ def corrupted(program, rng):
         SMALL,
         SMALL_PLUS,
         BATCHED_PLUS,
+        SMALL_ROWS,
+        BATCHED_ROWS,
         Config(0, 4, 15, 10, 14, 17, "0.0.1"),
         Config(1, 1, 8, 8, 8, 10),
     ],

@@ -9,7 +9,17 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.support.designs import BATCHED_PLUS, DEFAULT, PLUS, SMALL, SMALL_PLUS, SMALL_ROWS, WIDE
+from tests.support.designs import (
+    BATCHED_PLUS,
+    BATCHED_ROWS,
+    DEFAULT,
+    PLUS,
+    ROWS,
+    SMALL,
+    SMALL_PLUS,
+    SMALL_ROWS,
+    WIDE,
+)
 from tests.support.random_programs import random_image
 from tests.support.services import Service
 from vtasim.board import Driver
@@ -43,6 +53,8 @@ from vtasim.timing import cycles, profile
 DESIGNS = [PLUS, BATCHED_PLUS, SMALL_PLUS, WIDE.with_extensions("plus")]
 DESIGNS += [Config.from_name("1x64_i8w8a32_12_13_17_15+plus")]  # fsim has no loops of its size.
 DESIGNS += [SMALL.with_extensions(name) for name in PLUS_EXTENSIONS]
+DESIGNS += [ROWS, BATCHED_ROWS, WIDE.with_extensions("rows")]
+DESIGNS += [Config.from_name("2x64_i8w8a32_12_13_17_16+rows")]
 every_design = pytest.mark.parametrize("config", DESIGNS, ids=lambda config: config.name)
 
 

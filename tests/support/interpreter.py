@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from vtasim.isa import AluOp, Memory, Opcode, decode
+from vtasim.isa import AluOp, Memory, Opcode, RowMap, RowReduce, RowSource, decode, rows
 from vtasim.isa.codec import decode_micro_ops
 
 
@@ -25,7 +25,7 @@ OPERATIONS = {
 }
 
 
-def requantise(sums, records):
+def requantise(sums, records, wide=False):
     """`sums` is int32 `[..., block]`, and `records` is bytes `[block, 16]`."""
     bias, multiplier = records.view("<i4")[:, 0], records.view("<i4")[:, 1] & 0xFFFFFF
     shift, zero_point, low, high = records[:, 8:12].astype(np.int64).T
@@ -33,7 +33,30 @@ def requantise(sums, records):
     product = (sums + bias).astype(object) * multiplier.astype(object)
     floor, twice_the_rest = product // divisor, 2 * (product % divisor)
     up = (twice_the_rest > divisor) | ((twice_the_rest == divisor) & (floor % 2 == 1))
-    return np.minimum(np.maximum((floor + up).astype(np.int64) + zero_point, low), high)
+    rounded = (floor + up).astype(np.int64)
+    if wide:
+        return rows.split_bytes(rounded)
+    return np.minimum(np.maximum(rounded + zero_point, low), high)
+
+
+def map_rows(insn, values, operands, table):
+    """The arrays are `[lines, length, batch, block]`, or broadcast to that."""
+    kind, shift = insn["map"], insn["shift"]
+    if kind == RowMap.MULTIPLY:
+        return rows.multiply(values, operands, shift)
+    if kind == RowMap.GROW:
+        return rows.grow(values, operands[..., :1])
+    sums = rows.wrapped(values + operands)
+    return rows.curve(sums, table, insn["segment_bits"], shift) if kind == RowMap.CURVE else sums
+
+
+#: Each takes values `[lines, batch, n]`, and what the results start from.
+REDUCTIONS = {
+    RowReduce.SUM: lambda values, start=0: rows.wrapped(values.sum(-1) + start),
+    RowReduce.MAX: lambda values, start=-(1 << 31): np.maximum(values.max(-1), start),
+    RowReduce.PEAK: rows.log_peak,
+    RowReduce.LENGTH: rows.log_length,
+}
 
 
 def gemm_step(inp, src, tile):
@@ -87,6 +110,7 @@ class Interpreter:
             Opcode.STORE: self.store,
             **dict.fromkeys(PRODUCTS, self.gemm),
             Opcode.ALU: self.alu,
+            Opcode.ROWS: self.run_rows,
             Opcode.FINISH: lambda _: None,
         }
         for values in zip(*columns.values(), strict=True):
@@ -116,7 +140,10 @@ class Interpreter:
         target = scratchpad[insn["sram_base"] :][: height * width].reshape(height, width, *element)
         target[:] = insn["pad_value"] if memory == Memory.INP else 0
         for y, row in enumerate(self.rows(insn, memory), insn["y_pad_0"]):
-            target[y, insn["x_pad_0"] :][: insn["x_size"]] = row.reshape(-1, *element)
+            elements = row.reshape(-1, *element)
+            if insn["transpose"] and memory == Memory.WGT:
+                elements = elements.swapaxes(1, 2)
+            target[y, insn["x_pad_0"] :][: insn["x_size"]] = elements
 
     def store(self, insn):
         for y, row in enumerate(self.rows(insn, Memory.OUT)):
@@ -124,10 +151,33 @@ class Interpreter:
             values = self.scratchpads[Memory.ACC][first:][: insn["x_size"]]
             if insn["requantise"]:
                 element = insn["requant_base"] + y * insn["per_row"]
-                values = requantise(values, self.scratchpads[Memory.REQUANT][element])
+                values = requantise(values, self.scratchpads[Memory.REQUANT][element], insn["wide"])
+                values = values[insn["high"]].astype(np.int64) if insn["wide"] else values
             if insn["lookup"]:
                 values = self.scratchpads[Memory.TABLE][0][values % 256]
             row[:] = values.astype(np.int8).ravel()
+
+    def run_rows(self, insn):
+        acc, lines, length = self.scratchpads[Memory.ACC], insn["lines"], insn["length"]
+        if not lines * length:
+            return
+        i, j = np.ogrid[:lines, :length]
+        places = insn["base"] + (j * lines + i if insn["interleaved"] else i * length + j)
+        values, block = acc[places].astype(np.int64), self.config.block
+        if insn["map"] != RowMap.KEEP:
+            given = np.zeros((1, 1, 1, 1), np.int64)
+            if insn["source"] != RowSource.NONE:
+                given = given + acc[insn["operand"] + i * (insn["source"] == RowSource.EACH)]
+            operands = rows.wrapped(insn["imm"] + (-given if insn["negate"] else given))
+            values = map_rows(insn, values, operands, self.scratchpads[Memory.TABLE])
+            values[:, -1, :, insn["lanes"] or block :] = 0
+            acc[places] = values
+        if insn["reduce"] != RowReduce.NONE:
+            results = acc[insn["result"] :][:lines]
+            along = values.swapaxes(1, 2).reshape(lines, self.config.batch, -1)
+            belonging = along[..., : (length - 1) * block + (insn["lanes"] or block)]
+            start = [results[..., 0].astype(np.int64)] * insn["accumulate"]
+            results[:] = REDUCTIONS[insn["reduce"]](belonging, *start)[..., None]
 
     def steps(self, insn):
         """The `(dst, src, wgt)` of each step, in order."""

@@ -5,10 +5,11 @@ import re
 
 import numpy as np
 
+from tests.support import random_rows
 from tests.support.dependences import Entry, Sequence, span
 from tests.support.interpreter import Interpreter
 from tests.support.random_records import random_records
-from vtasim.isa import AluOp, Buffer, Image, Memory, Opcode, Program, Unit, count
+from vtasim.isa import AluOp, Buffer, Image, Memory, Opcode, Program, RowMap, Unit, count
 from vtasim.isa.codec import from_numbers, pack, pack_micro_op
 from vtasim.isa.fields import KINDS, layout
 
@@ -60,6 +61,7 @@ class _Generator:
         step = max(1 << 20, 16 * self.size)
         names = ("inp", "wgt", "acc", "out", "dump", "uop")
         names = ("requant",) * config.has(Memory.REQUANT) + names
+        names = ("rows",) * config.has(Opcode.ROWS) + names
         self.address = {name: step * (1 + at) for at, name in enumerate(names)}
 
     def chance(self, probability):
@@ -124,6 +126,8 @@ class _Generator:
         fields.update(pads, sram_base=first if elements else 0)
         if self.uses("pad", 0.7):  # Other memories than INP must ignore it.
             fields["pad_value"] = self.random.choice((-128, -1, self.random.randint(-128, 127)))
+        if self.uses("rows", 0.4):  # Other memories than WGT must ignore it.
+            fields["transpose"] = 1
         self.emit(Opcode.LOAD, fields, {name: source}, {scratchpad: span(first, elements)})
         if scratchpad == Memory.ACC:
             self.storable &= ~span(first, elements)
@@ -150,12 +154,20 @@ class _Generator:
             reads[Memory.REQUANT] = span(first, elements)
         elif self.uses("requantise", 0.5):  # These two mean nothing alone.
             fields.update(per_row=self.chance(0.5), requant_base=self.random.randrange(256))
+        if self.uses("rows", 0.6):  # These mean nothing without the bit before them.
+            fields.update(wide=self.chance(0.8), high=self.chance(0.5))
         if self.uses("lookup", 0.4) and self.written[Memory.TABLE]:
             fields["lookup"] = reads[Memory.TABLE] = 1
         return reads
 
     def nothing(self):
         """An instruction that moves nothing, or whose loops are empty."""
+        if self.uses("rows", 0.2):
+            depth = self.config.depth(Memory.ACC)
+            names = ("lines", "length", "base", "operand", "result")
+            fields = {name: self.random.randrange(depth) for name in names}
+            fields.update(random_rows.random_codes(self.random, self.config))
+            return self.emit(Opcode.ROWS, {**fields, self.random.choice(names[:2]): 0})
         opcode = self.random.choice(
             (Opcode.LOAD, Opcode.LOAD, Opcode.STORE, *self.products, Opcode.ALU)
         )
@@ -278,9 +290,52 @@ class _Generator:
         if opcode != Opcode.ALU and fields["reset"]:
             self.storable &= ~writes[Memory.ACC]
 
+    def rows(self):
+        """A ROWS, with loads of what it needs, and mostly with stores of what it makes."""
+        fields = random_rows.random_codes(self.random, self.config)
+        first, room = self.random.choice(self.windows[Memory.ACC])
+        sizes = [self.up_to(4), self.up_to(5)]
+        if self.chance(0.15):  # many lines, or long ones
+            depth = self.config.depth(Memory.ACC)
+            room = min(depth, 300)
+            first, sizes[0] = min(first, depth - room), self.up_to(room // (sizes[1] + 2) + 1)
+        fields["lines"], fields["length"] = self.random.sample(sizes, 2)
+        places = random_rows.random_places(self.random, self.config, fields, first, room)
+        if not places:
+            return
+        fields.update(places)
+        parts = {name: (fields[name], n) for name, n in random_rows.parts(fields).items()}
+        read = [part for name, part in parts.items() if name != "result" or fields["accumulate"]]
+        made = [parts["base"]] * (fields["map"] != RowMap.KEEP)
+        made += [parts["result"]] if "result" in parts else []
+        for part in read:
+            if span(*part) & ~self.written[Memory.ACC] or self.chance(0.5):
+                self.load_values(*part)
+        reads = {Memory.ACC: sum(span(*part) for part in read)}
+        if fields["map"] == RowMap.CURVE:
+            if not self.written[Memory.TABLE] or self.chance(0.3):
+                self.load(Memory.TABLE)
+            reads[Memory.TABLE] = 1
+        self.emit(Opcode.ROWS, fields, reads, {Memory.ACC: sum(span(*part) for part in made)})
+        for part in made if self.chance(0.6) else ():
+            self.dump_low_bytes(*part)
+
+    def load_values(self, first, count):
+        while count:
+            fields, _ = self.place_in_dram("rows", Memory.ACC, 1, count)
+            fields["sram_base"], width = first, fields["x_size"]
+            self.emit(Opcode.LOAD, fields, writes={Memory.ACC: span(first, width)})
+            first, count = first + width, count - width
+
+    def dump_low_bytes(self, first, length):
+        base = self.address["dump"] // self.config.element_bytes(Memory.OUT)
+        fields = {"memory_type": Memory.OUT, "sram_base": first, "y_size": 1}
+        fields.update(dram_base=base + self.dumped, x_size=length, x_stride=length)
+        self.emit(Opcode.STORE, fields, {Memory.ACC: span(first, length)})
+        self.dumped += length
+
     def dump_accumulators(self):
         """Stores the longest runs of accumulators a byte at a time."""
-        base = self.address["dump"] // self.config.element_bytes(Memory.OUT)
         for first, length in sorted(runs(self.written[Memory.ACC]), key=lambda run: -run[1])[:3]:
             at = self.load_micro_ops([{"dst": first}])
             shift = {"uop_bgn": at, "uop_end": at + 1, "iter_out": 1, "iter_in": length}
@@ -289,10 +344,7 @@ class _Generator:
             for byte in range(4):
                 if byte or self.pynq:
                     self.emit(Opcode.ALU, {**shift, "imm": 8 if byte else 0}, elements, elements)
-                fields = {"memory_type": Memory.OUT, "sram_base": first, "y_size": 1}
-                fields.update(dram_base=base + self.dumped, x_size=length, x_stride=length)
-                self.emit(Opcode.STORE, fields, elements)
-                self.dumped += length
+                self.dump_low_bytes(first, length)
 
     def program(self, instructions):
         wide_loads = (Memory.ACC, Memory.ACC_8BIT) if self.extended else (Memory.ACC,)
@@ -308,6 +360,7 @@ class _Generator:
             (self.nothing, 1.5),
             *((lambda o=o: self.compute(o, self.chance(0.1)), 3) for o in self.products[1:]),
             *((lambda m=m: self.load(m), 1.5) for m in STAGE_WINDOWS if m in self.sizes),
+            *[(self.rows, 8)] * self.config.has(Opcode.ROWS),
             strict=True,
         )
         for action in actions[:3]:
@@ -338,6 +391,12 @@ class _Generator:
         data["acc"] = values(np.int32, [-33, -32, -31, -16, -5, -1, 0, 1, 3, 15, 16, 31, 32, 33])
         if "requant" in self.address:
             data["requant"] = random_records(rng, self.size // 16)
+        if "rows" in self.address:
+            size = self.config.element_bytes(Memory.ACC)
+            data["rows"] = random_rows.random_values(rng, self.size // size, size // 4)
+            # Half of the records suit wide values.
+            shifts = data["requant"][:, 8]
+            shifts -= np.minimum(shifts & 63, 8) * (rng.random(len(shifts)) < 0.5)
         data["dump"] = np.zeros(
             max(1, self.dumped) * self.config.element_bytes(Memory.OUT), np.int8
         )

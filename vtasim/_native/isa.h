@@ -1,6 +1,7 @@
 // Decoding instructions in C++. Bit positions come from the Python field table at run time.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -198,7 +199,10 @@ struct RowParts {
   struct Part {
     uint64_t first, count;
     uint64_t end() const { return count ? first + count : 0; }
-    bool overlaps(const Part& other) const { return first < other.end() && other.first < end(); }
+    Part shared_with(const Part& other) const {
+      const uint64_t from = std::max(first, other.first), to = std::min(end(), other.end());
+      return {from, to > from ? to - from : 0};
+    }
   } lines, operands, results;
 
   explicit RowParts(const Instruction& insn)
@@ -211,9 +215,13 @@ struct RowParts {
   bool fit(uint64_t depth) const {
     return lines.end() <= depth && operands.end() <= depth && results.end() <= depth;
   }
-  bool are_apart() const {
-    return !lines.overlaps(operands) && !lines.overlaps(results) && !operands.overlaps(results);
+  // Some accumulators that two of the parts share, if any do.
+  Part overlap() const {
+    for (const Part& shared : {lines.shared_with(operands), lines.shared_with(results)})
+      if (shared.count) return shared;
+    return operands.shared_with(results);
   }
+  bool are_apart() const { return !overlap().count; }
 };
 
 // What each step of a loop reads from the scratchpads. It always writes ACC[dst].

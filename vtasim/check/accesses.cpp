@@ -67,6 +67,7 @@ void Accesses::visit(uint32_t index, Unit unit, const Clock& clock) {
     case kLoad: return load(insn);
     case kStore: return store(insn);
     case kFinish: return finish();
+    case kRows: return rows(insn);
     default: return compute(insn);
   }
 }
@@ -194,6 +195,25 @@ void Accesses::compute(const Instruction& insn) {
   if (reads.dst) read(kAcc, dst_);
   write(kAcc, dst_);
   if (pynq_) check_compute_on_pynq(insn, has_src);
+}
+
+void Accesses::rows(const Instruction& insn) {
+  if (!is_valid_rows(insn)) return give_up("invalid-rows");
+  if (!insn.row_elements()) return;
+  const RowParts parts(insn);
+  const auto of = [&](const RowParts::Part& part) -> const Footprint& {
+    return block_.assign(part.first, part.count);
+  };
+  for (const RowParts::Part& part : {parts.lines, parts.operands, parts.results})
+    if (part.count && !fits(kAcc, of(part))) return;
+  if (const RowParts::Part shared = parts.overlap(); shared.count)
+    return give_up("overlapping-rows", kAcc, of(shared));
+  read(kAcc, of(parts.lines));
+  if (parts.operands.count) read(kAcc, of(parts.operands));
+  if (parts.results.count && insn.accumulate) read(kAcc, of(parts.results));
+  if (insn.map == kMapCurve) read(kTable, of({0, 1}));
+  if (insn.map != kMapKeep) write(kAcc, of(parts.lines));
+  if (parts.results.count) write(kAcc, of(parts.results));
 }
 
 void Accesses::check_compute_on_pynq(const Instruction& insn, bool reads_source) {

@@ -49,6 +49,7 @@ class Accesses {
   void load(const Instruction& insn);
   void store(const Instruction& insn);
   void compute(const Instruction& insn);
+  void rows(const Instruction& insn);
   void finish();
 
   void load_micro_ops(const Instruction& insn, const Buffer* source);

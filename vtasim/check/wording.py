@@ -3,7 +3,8 @@
 from vtasim._native import check as native
 from vtasim.check.findings import Finding
 from vtasim.check.tokens import Tokens, mention
-from vtasim.isa import AluOp, Memory, Program, decode
+from vtasim.isa import AluOp, Memory, Opcode, Program
+from vtasim.isa.codec import Columns
 
 _RUNS_IN_A_MESSAGE = 3
 
@@ -39,7 +40,7 @@ _WORDS = {
     "outside-scratchpad": (
         "out-of-range",
         "{this} reaches {place}, and that scratchpad has {depth} elements",
-        "lower its base, sizes, loop factors or micro-ops, or use smaller tiles",
+        "lower its {indices}, or use smaller tiles",
     ),
     "outside-dram": (
         "out-of-range",
@@ -60,6 +61,16 @@ _WORDS = {
         "invalid",
         "{this} has a memory type that it cannot move",
         "LOAD takes one of {loadable}, and STORE takes OUT",
+    ),
+    "invalid-rows": (
+        "invalid",
+        "{this} has an unknown map, reduce or source, or LENGTH with a map that multiplies",
+        "use known codes, and LENGTH only with KEEP or ADD",
+    ),
+    "overlapping-rows": (
+        "out-of-range",
+        "{this} uses {place} for two of its lines, operands and results",
+        "move its base, operand or result, so that the three lie apart",
     ),
     "unexpected-pads": ("invalid", "{this} pads a memory that takes no pads", "clear its pads"),
     "unknown-micro-ops": (
@@ -140,9 +151,13 @@ def explain(program: Program, tokens: Tokens, fault: native.Fault) -> Finding:
         "filling": "load it" + (" or reset it with a GEMM" if scratchpad == Memory.ACC else ""),
         "ordering": tokens.ordering(fault.other, fault.instruction) if fix == "{ordering}" else "",
     }
+    columns = Columns(program.config, program.insn[fault.instruction :][:1])
     if "{operation}" in message:
-        insn = program.insn[fault.instruction :][:1]
-        words["operation"] = AluOp(decode(program.config, insn)["alu_opcode"][0]).name
+        words["operation"] = AluOp(columns["alu_opcode"][0]).name
+    if "{indices}" in fix:
+        words["indices"] = "base, sizes, loop factors or micro-ops"
+        if columns["opcode"][0] == Opcode.ROWS:
+            words["indices"] = "base, operand, result, lines or length"
     return Finding(
         kind,
         message.format_map(words),

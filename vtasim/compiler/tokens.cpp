@@ -163,6 +163,7 @@ class TokenPass {
 
   Footprint footprint(const Instruction& insn) {
     if (!design_.has_opcode(insn.opcode)) fail("has an unknown opcode");
+    if (insn.opcode == kRows) return rows_footprint(insn);
     if (insn.opcode != kLoad && insn.opcode != kStore) return step_footprint(insn);
     Footprint touched;
     touched.dram = dram_range(insn);
@@ -194,6 +195,16 @@ class TokenPass {
       return;
     }
     fail("loads micro-ops that no buffer's data holds; give that buffer its data");
+  }
+
+  // Only compute writes ACC and TABLE, so its own reads of them order nothing.
+  static Footprint rows_footprint(const Instruction& insn) {
+    Footprint touched;
+    if (!insn.row_elements()) return touched;
+    const RowParts parts(insn);
+    if (insn.map != kMapKeep) touched.add(kAcc, {parts.lines.first, parts.lines.end()});
+    if (parts.results.count) touched.add(kAcc, {parts.results.first, parts.results.end()});
+    return touched;
   }
 
   Footprint step_footprint(const Instruction& insn) const {

@@ -6,16 +6,8 @@
 #include <string_view>
 #include <type_traits>
 
-#if defined(__x86_64__)
-#ifndef __clang__  // GCC 12's own AVX-512 header sets these warnings off.
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#endif
-#include <immintrin.h>
-#endif
-
-// GCC unrolls a short loop before it would vectorise it, and then does not.
-#define VTASIM_KEEP_LOOP _Pragma("GCC unroll 1")
+#include "intrinsics.h"
+#include "rows_tables.h"
 
 namespace vtasim::fsim {
 
@@ -44,6 +36,10 @@ void Requant::decode(const int8_t* element) {
 
 namespace {
 
+// A wide value's high byte makes up for a low one that reads as negative.
+constexpr int32_t kHalfByte = 128;
+
+template <Byte kByte>
 void requantise_portably(int8_t* to, const int32_t* from, size_t rows, const Requant& r) {
   const size_t block = r.bias.size();
   for (size_t o = 0; o < block; ++o) {
@@ -55,7 +51,12 @@ void requantise_portably(int8_t* to, const int32_t* from, size_t rows, const Req
     for (size_t at = o; at < rows * block; at += block) {
       const int64_t product = int32_t(uint32_t(from[at]) + bias) * multiplier;
       const int64_t rounded = (product + nearly_half + (product >> shift & rounds)) >> shift;
-      to[at] = int8_t(std::min(std::max(rounded + zero_point, low), high));
+      if constexpr (kByte == Byte::kOnly) {
+        to[at] = int8_t(std::min(std::max(rounded + zero_point, low), high));
+      } else {
+        const int64_t wide = std::clamp<int64_t>(rounded, kLeastWide, kMostWide);
+        to[at] = int8_t(kByte == Byte::kLow ? wide : (wide + kHalfByte) >> 8);
+      }
     }
   }
 }
@@ -96,6 +97,24 @@ int32_t value_of(T input) { return std::is_signed_v<T> ? input : input - 128; }
 
 // Steps are compiled for each usual block, since only loops of constant length become vectors.
 constexpr size_t kAnyBlock = 0;
+
+// Shuffling a tile's two halves together, as a pack of cards, rotates the bits of each byte's place
+// by one. Compilers make vectors of that.
+template <size_t kBlock>
+void transpose(int8_t* __restrict to, const int8_t* from, size_t block) {
+  if constexpr (kBlock == kAnyBlock) {
+    for (size_t o = 0; o < block; ++o)
+      for (size_t i = 0; i < block; ++i) to[o * block + i] = from[i * block + o];
+  } else {
+    constexpr size_t kHalf = kBlock * kBlock / 2;
+    int8_t pack[2 * kHalf];
+    for (size_t turned = 1; turned < kBlock; turned *= 2) {
+      std::memcpy(pack, turned == 1 ? from : to, sizeof pack);
+      VTASIM_KEEP_LOOP
+      for (size_t at = 0; at < kHalf; ++at) to[2 * at] = pack[at], to[2 * at + 1] = pack[kHalf + at];
+    }
+  }
+}
 
 // As in the hardware: a group's three taps, side by side, are multiplied by each of its rows.
 template <class T, size_t kBlock>
@@ -164,8 +183,8 @@ struct Scale {
 };
 
 #if defined(__x86_64__)
-#define VTASIM_AVX2 __attribute__((target("avx2,fma")))
-#define VTASIM_VNNI __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni")))
+constexpr double kLowestWide = Requant::kRounder + kLeastWide;
+constexpr double kHighestWide = Requant::kRounder + kMostWide;
 
 VTASIM_AVX2 __m256i load_256(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
@@ -177,24 +196,34 @@ VTASIM_AVX2 __m256i load_twice(const void* from) {
 
 // A fused multiply-add rounds the exact product once, just as the definition does. A product too
 // large for that to hold is far beyond the limits.
+template <Byte kByte>
 VTASIM_AVX2 __m256 rounded(__m128i total, const Requant& r, size_t o) {
   const __m256d sum = _mm256_fmadd_pd(_mm256_cvtepi32_pd(total), _mm256_loadu_pd(&r.scale[o]),
                                       _mm256_set1_pd(Requant::kRounder));
-  const __m256d above = _mm256_max_pd(sum, _mm256_loadu_pd(&r.lowest[o]));
-  return _mm256_castpd_ps(_mm256_min_pd(above, _mm256_loadu_pd(&r.highest[o])));
+  constexpr bool kWide = kByte != Byte::kOnly;
+  const __m256d lowest = kWide ? _mm256_set1_pd(kLowestWide) : _mm256_loadu_pd(&r.lowest[o]);
+  const __m256d highest = kWide ? _mm256_set1_pd(kHighestWide) : _mm256_loadu_pd(&r.highest[o]);
+  return _mm256_castpd_ps(_mm256_min_pd(_mm256_max_pd(sum, lowest), highest));
 }
 
+template <Byte kByte>
 [[gnu::flatten]] VTASIM_AVX2 void requantise_avx2(int8_t* __restrict to, const int32_t* from,
                                                   size_t rows, const Requant& r) {
   const size_t block = r.bias.size();
   for (size_t o = 0; o < block; o += 8) {
     for (size_t at = o; at < rows * block; at += block) {
       const __m256i total = _mm256_add_epi32(load_256(from + at), load_256(&r.bias[o]));
-      const __m256 low = rounded(_mm256_castsi256_si128(total), r, o);
-      const __m256 high = rounded(_mm256_extracti128_si256(total, 1), r, o + 4);
+      const __m256 low = rounded<kByte>(_mm256_castsi256_si128(total), r, o);
+      const __m256 high = rounded<kByte>(_mm256_extracti128_si256(total, 1), r, o + 4);
       const __m256i even_words = _mm256_castps_si256(_mm256_shuffle_ps(low, high, 0x88));
-      const __m256i values = _mm256_add_epi32(_mm256_permute4x64_epi64(even_words, 0xD8),
-                                              load_256(&r.zero_point[o]));
+      __m256i values = _mm256_permute4x64_epi64(even_words, 0xD8);
+      if constexpr (kByte == Byte::kOnly) {
+        values = _mm256_add_epi32(values, load_256(&r.zero_point[o]));
+      } else if constexpr (kByte == Byte::kLow) {
+        values = _mm256_srai_epi32(_mm256_slli_epi32(values, 24), 24);
+      } else {
+        values = _mm256_srai_epi32(_mm256_add_epi32(values, _mm256_set1_epi32(kHalfByte)), 8);
+      }
       const __m128i halves =
           _mm_packs_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
       _mm_storel_epi64(reinterpret_cast<__m128i*>(to + at), _mm_packs_epi16(halves, halves));
@@ -265,17 +294,21 @@ struct DepthwiseAvx2<kAnyBlock> : Depthwise<int16_t, kAnyBlock> {
 };
 
 // The same as `rounded` above.
+template <Byte kByte>
 VTASIM_VNNI __m512i rounded(__m256i total, const Requant& r, size_t o) {
   const __m512d sum = _mm512_fmadd_pd(_mm512_cvtepi32_pd(total), _mm512_loadu_pd(&r.scale[o]),
                                       _mm512_set1_pd(Requant::kRounder));
-  const __m512d above = _mm512_max_pd(sum, _mm512_loadu_pd(&r.lowest[o]));
-  return _mm512_castpd_si512(_mm512_min_pd(above, _mm512_loadu_pd(&r.highest[o])));
+  constexpr bool kWide = kByte != Byte::kOnly;
+  const __m512d lowest = kWide ? _mm512_set1_pd(kLowestWide) : _mm512_loadu_pd(&r.lowest[o]);
+  const __m512d highest = kWide ? _mm512_set1_pd(kHighestWide) : _mm512_loadu_pd(&r.highest[o]);
+  return _mm512_castpd_si512(_mm512_min_pd(_mm512_max_pd(sum, lowest), highest));
 }
 
 VTASIM_VNNI __m512i lane_numbers() {
   return _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
 }
 
+template <Byte kByte>
 [[gnu::flatten]] VTASIM_VNNI void requantise_vnni(int8_t* __restrict to, const int32_t* from,
                                                   size_t rows, const Requant& r) {
   const size_t block = r.bias.size();
@@ -284,10 +317,14 @@ VTASIM_VNNI __m512i lane_numbers() {
     for (size_t at = o; at < rows * block; at += block) {
       const __m512i total =
           _mm512_add_epi32(_mm512_loadu_si512(from + at), _mm512_loadu_si512(&r.bias[o]));
-      const __m512i low = rounded(_mm512_castsi512_si256(total), r, o);
-      const __m512i high = rounded(_mm512_extracti64x4_epi64(total, 1), r, o + 8);
-      const __m512i values = _mm512_add_epi32(_mm512_permutex2var_epi32(low, even_words, high),
-                                              _mm512_loadu_si512(&r.zero_point[o]));
+      const __m512i low = rounded<kByte>(_mm512_castsi512_si256(total), r, o);
+      const __m512i high = rounded<kByte>(_mm512_extracti64x4_epi64(total, 1), r, o + 8);
+      __m512i values = _mm512_permutex2var_epi32(low, even_words, high);
+      if constexpr (kByte == Byte::kOnly) {
+        values = _mm512_add_epi32(values, _mm512_loadu_si512(&r.zero_point[o]));
+      } else if constexpr (kByte == Byte::kHigh) {
+        values = _mm512_srai_epi32(_mm512_add_epi32(values, _mm512_set1_epi32(kHalfByte)), 8);
+      }
       _mm_storeu_si128(reinterpret_cast<__m128i*>(to + at), _mm512_cvtepi32_epi8(values));
     }
   }
@@ -341,6 +378,9 @@ template <class Step>
 }
 #endif
 
+#define VTASIM_EACH_BYTE(loop) \
+  std::array<Requantise, 3> { loop<Byte::kOnly>, loop<Byte::kLow>, loop<Byte::kHigh> }
+
 template <size_t kBlock>
 ExtensionKernel for_block([[maybe_unused]] const Kernel& kernel) {
 #if defined(__x86_64__)
@@ -348,19 +388,22 @@ ExtensionKernel for_block([[maybe_unused]] const Kernel& kernel) {
   if (name == "avx512vnni") {
     using Taps = std::conditional_t<kBlock == kUsualLanes, DepthwiseVnni, Depthwise<uint8_t, kBlock>>;
     const bool narrow = kBlock != kAnyBlock && kBlock < kUsualLanes;
-    return {narrow ? requantise_avx2 : requantise_vnni, look_up_avx2, run_vnni<Taps>,
-            run_vnni<Scale<uint8_t, kBlock>>};
+    return {narrow ? VTASIM_EACH_BYTE(requantise_avx2) : VTASIM_EACH_BYTE(requantise_vnni),
+            look_up_avx2, run_vnni<Taps>, run_vnni<Scale<uint8_t, kBlock>>,
+            narrow ? rows_avx2 : rows_avx512, transpose<kBlock>};
   }
   if (name == "avx2" && __builtin_cpu_supports("fma"))
-    return {requantise_avx2, look_up_avx2, run_avx2<DepthwiseAvx2<kBlock>>,
-            run_avx2<Scale<int16_t, kBlock>>};
+    return {VTASIM_EACH_BYTE(requantise_avx2), look_up_avx2, run_avx2<DepthwiseAvx2<kBlock>>,
+            run_avx2<Scale<int16_t, kBlock>>, rows_avx2, transpose<kBlock>};
 #elif defined(__AARCH64EL__)
   if (kernel.inp_bytes == sizeof(int8_t))
-    return {requantise_portably, look_up_portably, run_steps<Depthwise<int8_t, kBlock>>,
-            run_steps<Scale<int8_t, kBlock>>};
+    return {VTASIM_EACH_BYTE(requantise_portably), look_up_portably,
+            run_steps<Depthwise<int8_t, kBlock>>, run_steps<Scale<int8_t, kBlock>>, rows_portably,
+            transpose<kBlock>};
 #endif
-  return {requantise_portably, look_up_portably, run_steps<Depthwise<int16_t, kBlock>>,
-          run_steps<Scale<int16_t, kBlock>>};
+  return {VTASIM_EACH_BYTE(requantise_portably), look_up_portably,
+          run_steps<Depthwise<int16_t, kBlock>>, run_steps<Scale<int16_t, kBlock>>, rows_portably,
+          transpose<kBlock>};
 }
 
 }  // namespace

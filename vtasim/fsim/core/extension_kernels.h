@@ -1,7 +1,10 @@
 // The data-path loops of the extensions. docs/extensions.md says what each computes.
 #pragma once
 
+#include <array>
+
 #include "plan.h"
+#include "rows_kernels.h"
 
 namespace vtasim::fsim {
 
@@ -24,12 +27,20 @@ struct Steps {
   size_t batch;
 };
 
+// What a requantising STORE writes: the record's own byte, or one of a wide value's two.
+enum class Byte { kOnly, kLow, kHigh };
+
+// `rows` counts rows of one block each.
+using Requantise = void (*)(int8_t* to, const int32_t* from, size_t rows, const Requant&);
+
 struct ExtensionKernel {
-  // `rows` counts rows of one block each.
-  void (*requantise)(int8_t* to, const int32_t* from, size_t rows, const Requant&);
+  std::array<Requantise, 3> requantise;  // by `Byte`
   void (*look_up)(int8_t* bytes, size_t count, const int8_t* table);
   void (*depthwise)(const Steps&, const Operands&);
   void (*scale)(const Steps&, const Operands&);
+  void (*rows)(const Rows&);
+  // One tile of weights.
+  void (*transpose)(int8_t* to, const int8_t* from, size_t block);
 };
 
 // The loops that suit a kernel's instructions and its way of holding inputs.

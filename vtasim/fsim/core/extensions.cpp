@@ -43,6 +43,8 @@ void Machine::declare(const Design& design) {
     load_extended(insn, instruction.transfer, world.dram);
   } else if (insn.opcode == kStore) {
     store_extended(insn, instruction.transfer, world.dram);
+  } else if (insn.opcode == kRows) {
+    if (insn.row_elements()) run_rows(insn);
   } else if (insn.steps()) {
     multiply_extended(instruction, world.watchdog);
   }
@@ -52,6 +54,7 @@ void Machine::declare(const Design& design) {
 
 void Machine::load_extended(const Instruction& insn, Transfer& t, const Dram& dram) {
   const int8_t* from = t.rows ? locate(insn, t, dram) : nullptr;
+  if (t.memory == kWgt) return load_transposed(insn, t, from);
   if (t.memory == kInp) backlog_.before_inputs_change(t.elements);
   if (t.cleared) {  // Only INP comes here with pads.
     std::byte* pads = inp_.data() + insn.sram_base * lanes_ * kernel_.inp_bytes;
@@ -77,6 +80,21 @@ void Machine::load_extended(const Instruction& insn, Transfer& t, const Dram& dr
   });
 }
 
+void Machine::load_transposed(const Instruction& insn, const Transfer& t, const int8_t* from) {
+  if (t.cleared) wgt_.clear(insn.sram_base, t.cleared);
+  if (!from) return;
+  backlog_.finish();  // Its products may read tiles that these replace.
+  const size_t bytes = t.element_bytes, size = t.width * bytes, block = design_.block;
+  const auto transpose = extensions_->loops.transpose;
+  for (size_t y = 0; y < t.rows; ++y) {
+    int8_t* to = wgt_.own(t.first + y * t.sram_stride, t.width);
+    const int8_t* row = from + y * t.dram_stride * bytes;
+    act(size, [=] {
+      for (size_t at = 0; at < size; at += bytes) transpose(to + at, row + at, block);
+    });
+  }
+}
+
 void Machine::store_extended(const Instruction& insn, Transfer& t, const Dram& dram) {
   if (!t.rows) return;
   for_each_stage(insn, [&](const Stage& stage) {
@@ -87,12 +105,14 @@ void Machine::store_extended(const Instruction& insn, Transfer& t, const Dram& d
   const size_t values = t.width * lanes_, per_row = insn.per_row;
   const Requant* requant = insn.requantise ? &extensions_->requant[insn.requant_base] : nullptr;
   const int8_t* table = insn.lookup ? extensions_->table.data() : nullptr;
+  const Byte byte = insn.high ? Byte::kHigh : insn.wide ? Byte::kLow : Byte::kOnly;
+  const Requantise requantise = extensions_->loops.requantise[size_t(byte)];
   act(t.rows * values, [=] {
     for (size_t y = 0; y < t.rows; ++y) {
       int8_t* row = to + y * t.dram_stride * lanes_;
       const int32_t* sums = acc_.data() + t.first * lanes_ + y * values;
       if (requant) {
-        extensions_->loops.requantise(row, sums, t.width * design_.batch, requant[y * per_row]);
+        requantise(row, sums, t.width * design_.batch, requant[y * per_row]);
       } else {
         kernel_.store_out(row, sums, {1, values, values, values});
       }
@@ -131,6 +151,29 @@ void Machine::multiply_extended(Decoded& instruction, Watchdog& watchdog) {
       watchdog.spend(rows * row_work);
     }
   }
+}
+
+void Machine::run_rows(const Instruction& insn) {
+  const RowParts parts(insn);
+  for (const RowParts::Part& part : {parts.lines, parts.operands, parts.results})
+    if (part.count) backlog_.finish(stretch(part.first, part.count));
+  const uint32_t lanes = lanes_;
+  Rows rows{};
+  rows.map = RowMap(insn.map), rows.reduce = RowReduce(insn.reduce);
+  rows.negate = insn.negate, rows.accumulate = insn.accumulate;
+  rows.shift = insn.shift, rows.segment_bits = insn.segment_bits, rows.imm = insn.imm;
+  rows.lines = insn.lines, rows.length = insn.length;
+  rows.batch = design_.batch, rows.block = design_.block;
+  rows.last_lanes = insn.lanes ? insn.lanes : design_.block;
+  rows.line_stride = insn.interleaved ? lanes : insn.length * lanes;
+  rows.element_stride = insn.interleaved ? insn.lines * lanes : lanes;
+  rows.operand_stride = insn.source == kSourceEach ? lanes : 0;
+  rows.values = acc_.data() + insn.base * lanes_, rows.results = acc_.data() + insn.result * lanes_;
+  if (parts.operands.count) rows.operands = acc_.data() + insn.operand * lanes_;
+  rows.table = extensions_->table.data();
+  if (!rows.operand_stride && !parts.results.count && !insn.lanes)  // All lines are treated alike.
+    rows.lines = 1, rows.length = parts.lines.count, rows.element_stride = lanes;
+  act(parts.lines.count * lanes_, [rows, run = extensions_->loops.rows] { run(rows); });
 }
 
 // Zeroes the accumulators that the instruction will touch, leaving out its reduction's repeats.

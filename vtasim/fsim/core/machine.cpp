@@ -103,7 +103,9 @@ void Machine::play(const Recording& recording, uint32_t& instruction, Surroundin
     if (!world.tokens.allow(instruction.traffic)) return;
     const Instruction& insn = instruction.insn;
     perform(instruction, world);
-    if (insn.opcode == kStore && world.extremes && instruction.transfer.rows)
+    // The low byte of a wide value takes every value, and says nothing of saturation.
+    if (insn.opcode == kStore && world.extremes && instruction.transfer.rows &&
+        insn.wide == insn.high)
       note_extremes(index, insn, instruction.transfer);
     world.tokens.apply(instruction.traffic);
   }
@@ -153,12 +155,31 @@ inline void Machine::perform(Decoded& instruction, Surroundings& world) {
     instruction.counter = kMemoryRows[type].counter;
     instruction.amount = uint64_t{insn.y_size} * insn.x_size * design_.element_bytes[type];
     instruction.work = (t.cleared + t.rows * t.width) * t.element_bytes;
+  } else if (insn.opcode == kRows) {
+    check_rows(insn);
+    instruction.counter = kOpcodeRows[kRows].counter;
+    instruction.amount = insn.row_elements();
+    instruction.work = insn.row_elements() * lanes_;
   } else {
     instruction.counter = kOpcodeRows[insn.opcode].counter;
     instruction.amount = insn.opcode != kAlu && insn.reset ? 0 : insn.steps();
     instruction.work = 0;  // Loops pay as they go.
   }
   instruction.checked = true;
+}
+
+void Machine::check_rows(const Instruction& insn) const {
+  if (!is_valid_rows(insn))
+    fail("has an unknown map, reduce or source, or LENGTH with a map that multiplies; use known "
+         "codes, and LENGTH only with %s", "KEEP or ADD");
+  if (!insn.row_elements()) return;
+  const RowParts parts(insn);
+  check_index(kAcc, "base, lines or length", parts.lines.end() - 1);
+  if (parts.operands.count) check_index(kAcc, "operand or lines", parts.operands.end() - 1);
+  if (parts.results.count) check_index(kAcc, "result or lines", parts.results.end() - 1);
+  if (!parts.are_apart())
+    fail("has lines, operands and results that overlap in %s; move its base, operand or result",
+         kMemoryRows[kAcc].name);
 }
 
 void Machine::check_index(Memory memory, const char* operand, uint64_t highest) const {

@@ -136,6 +136,7 @@ class Machine {
   uint64_t epoch() const { return uop_changes_ + planner_.epoch(); }
   void sweep(Decoded& instruction, Watchdog& watchdog);
   void run_sweep(Sweep sweep, Watchdog& watchdog);
+  void check_rows(const Instruction& insn) const;
   void check_index(Memory memory, const char* operand, uint64_t highest) const;
   static int8_t* locate(const Instruction& insn, Transfer& transfer, const Dram& dram);
   void note_extremes(uint32_t index, const Instruction& insn, Transfer& transfer);
@@ -143,8 +144,10 @@ class Machine {
   // In extensions.cpp.
   void perform_extended(Decoded& instruction, Surroundings& world);
   void load_extended(const Instruction& insn, Transfer& transfer, const Dram& dram);
+  void load_transposed(const Instruction& insn, const Transfer& transfer, const int8_t* from);
   void store_extended(const Instruction& insn, Transfer& transfer, const Dram& dram);
   void multiply_extended(Decoded& instruction, Watchdog& watchdog);
+  void run_rows(const Instruction& insn);
   void start_afresh(const Instruction& insn, Span<uint32_t> uops, Watchdog& watchdog);
 
   // In meanings.cpp.

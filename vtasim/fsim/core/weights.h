@@ -38,6 +38,13 @@ class Weights {
     narrow_gap(stretch(uintptr_t(from), ((rows - 1) * from_stride + count) * bytes));
   }
 
+  // Room of the scratchpad's own for these tiles. Nothing may still need what it held.
+  int8_t* own(size_t first, size_t count) {
+    for (size_t index = first; index < first + count; ++index)
+      tiles_[index] = owned_.data() + index * tile_bytes_;
+    return owned_.data() + first * tile_bytes_;
+  }
+
   // Whether no tile from among these addresses can have been borrowed since `make_way`.
   bool surely_avoids(const Stretch& bytes) const {
     return gap_.begin <= bytes.begin && bytes.end <= gap_.end;
