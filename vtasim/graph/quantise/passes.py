@@ -16,12 +16,14 @@ from vtasim.graph.quantise.keep_integers import keep_integers
 from vtasim.graph.quantise.lift_quantisers import lift_quantisers
 from vtasim.graph.quantise.match_pins import match_pins
 from vtasim.graph.quantise.place import place
+from vtasim.graph.quantise.recognise import recognise
 from vtasim.graph.quantise.split_weights import split_weights
 from vtasim.graph.quantise.unclip_scores import unclip_scores
 
 PASSES = (
     lift_quantisers,
     fold,
+    recognise,
     split_weights,
     match_pins,
     calibrate,

@@ -1,0 +1,1 @@
+"""The steps of the pass `recognise`. Each gives a graph that computes the same floats."""

@@ -1,0 +1,110 @@
+"""Attention in pieces: a product, a softmax and a product, with any moves around them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from vtasim.graph import ir
+from vtasim.graph.frontend.builder import Builder
+from vtasim.graph.ir import Array, Graph, Node, Shape
+from vtasim.graph.quantise.recognisers import masks, views
+from vtasim.graph.quantise.recognisers.editing import UNPLACED, edited, is_dense, made_by, number
+from vtasim.graph.quantise.recognisers.views import View
+from vtasim.graph.reference.attention import side_by_side
+
+#: Before this opset, a softmax is by default over all axes but the first.
+_LAST_AXIS_SINCE = 13
+
+
+def with_attention(graph: Graph) -> Graph:
+    return edited(graph, _from_pieces)
+
+
+def _from_pieces(b: Builder, node: Node) -> str | None:
+    """At the second product."""
+    if not (isinstance(node, ir.Product) and node.form == "matmul" and not node.is_whole):
+        return None
+    shares, shape = b.shape, b.graph.shape(node.output)
+    softmax, is_guarded = _softmax_behind(b, b.x)
+    if not softmax or shares[:-1] != shape[:-1]:
+        return None
+    masking = replace(b, name=f"{softmax.name}.mask", label="Add")
+    if not (logits := masks.logits_of(masking, softmax.x)):
+        return None
+    first = logits.product
+    stack = b.graph.shape(first.output)[:-2]
+    tensors = (first.inputs[0], stack), (first.inputs[1], stack), (node.inputs[1], shape[:-2])
+    queries, keys, values = (_matrices(b, *each) for each in tensors)
+    keys = keys._replace(places=keys.places.swapaxes(1, 2))
+    stacks = _by_sample(b, (queries, keys, values), max(stack, shape[:-2], key=len))
+    heads, scale = stacks.shape[1], logits.scale * queries.factor * keys.factor
+
+    scoring = replace(b, name=first.name, label=f"{first.label}+Softmax")
+    inputs = [_rows(scoring, queries, stacks, "queries"), _rows(scoring, keys, stacks, "keys")]
+    inputs += masks.for_scores(masking, logits.mask, softmax.shape, stacks, is_guarded)
+    scores = scoring.add(ir.Scores(heads, scale).on_host(UNPLACED), *inputs)
+    mixed = b.add(ir.Mix(heads).on_host(UNPLACED), scores, _rows(b, values, stacks, "values"))
+    order = side_by_side(views.numbered(shape).reshape(-1, *shape[-2:])[stacks])
+    return views.taken(b, b.scaled(mixed, values.factor), views.inverse(order).reshape(shape))
+
+
+def _softmax_behind(b: Builder, name: str) -> tuple[Builder | None, bool]:
+    """The softmax along rows that gives these shares, and whether its NaNs are set to zero."""
+    node = b.draft.makers.get(name)
+    if node and masks.restacks(b, node):
+        return _softmax_behind(b, node.inputs[0])
+    if (choice := made_by(b, name, "Where")) and (test := made_by(b, choice.x, "IsNaN")):
+        is_guard = number(b, choice.inputs[1]) == 0 and choice.inputs[2] == test.x
+        if is_guard and test.shape == b.graph.shape(name):
+            return _softmax_behind(b, test.x)[0], True
+    if softmax := made_by(b, name, "Softmax"):
+        axis = softmax.attrs.get("axis", -1 if softmax.opset >= _LAST_AXIS_SINCE else 1)
+        if axis in (-1, len(softmax.shape) - 1):
+            return softmax, False
+    return None, False
+
+
+def _matrices(b: Builder, name: str, stack: Shape) -> View:
+    """A product's operand, with one axis for all its matrices.
+
+    Unless a dense layer is behind it, whatever picks its values is left to do so.
+    """
+    view, matrix = views.view_of(b, name, scales=True), b.graph.shape(name)[-2:]
+    shape = (*stack, *matrix)
+    if not (is_dense(b.draft.makers.get(view.source)) or _has_each_once(b, view, shape)):
+        view = views.shuffle_of(b, views.expanded(b, name, shape))
+    return view._replace(places=np.broadcast_to(view.places, shape).reshape(-1, *matrix))
+
+
+def _has_each_once(b: Builder, view: View, shape: Shape) -> bool:
+    return math.prod(b.graph.shape(view.source)) == view.places.size == math.prod(shape)
+
+
+def _by_sample(b: Builder, operands: Sequence[View], stack: Shape) -> Array:
+    """The numbers of the matrices, as `[samples, heads]`. Any such grouping computes the same.
+
+    The heads of a sample are those that come from the same rows of a layer.
+    """
+    for view in operands:
+        if is_dense(layer := b.draft.makers.get(view.source)):
+            rows = view.places[:, 0, 0] // len(layer.kernel)
+            counts = np.unique(rows, return_counts=True)[1]
+            if counts.min() == counts.max():
+                return np.argsort(rows, kind="stable").reshape(len(counts), -1)
+    return views.numbered(stack).reshape(stack[0] if len(stack) > 1 else 1, -1)
+
+
+def _rows(b: Builder, view: View, stacks: Array, role: str) -> str:
+    """As `[samples, tokens, heads x width]`, and from a dense layer of its own if it can be."""
+    index, layer = side_by_side(view.places[stacks]), b.draft.makers.get(view.source)
+    b = replace(b, name=f"{b.name}.{role}")
+    if not is_dense(layer) or not (found := views.rows_and_columns(index, len(layer.kernel))):
+        return views.taken(b, view.source, index)
+    rows, columns = found
+    name = layer.name if len(columns) >= len(layer.kernel) else f"{layer.name}.{role}"
+    steps = None if layer.steps is None else layer.steps[columns]
+    own = replace(layer, kernel=layer.kernel[columns], bias=layer.bias[columns], steps=steps)
+    result = replace(b, name=name, label=layer.label).add(own, *layer.inputs)
+    return views.taken(b, result, rows[..., None] * len(columns) + views.numbered(columns.shape))
