@@ -11,10 +11,13 @@ module vta_accumulate
     input logic  [  AccAw-1:0] index_i,
     input logic  [AccBits-1:0] dot_i,    // stage 7
 
-    // LOAD's way in, used only while the pipeline is empty
-    input logic               load_i,
-    input logic [  AccAw-1:0] load_index_i,
-    input logic [AccBits-1:0] load_data_i,
+    // The ways in and out of LOAD and ROWS, used only while the pipeline is empty
+    input  logic               load_i,
+    input  logic [  AccAw-1:0] load_index_i,
+    input  logic [AccBits-1:0] load_data_i,
+    input  logic               read_i,
+    input  logic [  AccAw-1:0] read_index_i,
+    output logic [AccBits-1:0] read_data_o,
 
     // Stage 9
     output retire_t retire_o,
@@ -70,7 +73,7 @@ module vta_accumulate
     assign fresh = 1'b0;
   end
 
-  logic [AccBits-1:0] acc, result;
+  logic [AccBits-1:0] result;
 
   assign retire_o    = stage_9_q.slot.retire;
   assign finish_o    = stage_9_q.slot.finish;
@@ -88,16 +91,16 @@ module vta_accumulate
       .write_i      (out_write_o),
       .write_index_i(out_index_o),
       .write_data_i (acc_o),
-      .read_i       (stage_6_q.slot.op != LaneNone),
-      .read_index_i (stage_6_q.index),
-      .read_data_o  (acc)
+      .read_i       (read_i || stage_6_q.slot.op != LaneNone),
+      .read_index_i (read_i ? read_index_i : stage_6_q.index),
+      .read_data_o
   );
 
   for (genvar i = 0; i < Lanes; i++) begin : gen_lane
     vta_lane u_lane (
         .clk_i,
         .read_i      (stage_7_q.slot.op != LaneNone),
-        .acc_i       (acc[32*i+:32]),
+        .acc_i       (read_data_o[32*i+:32]),
         .forward_i   (forward_q),
         .fresh_i     (fresh),
         .operand_i   (stage_7_q.slot.operand),
@@ -115,7 +118,10 @@ module vta_accumulate
 
 `ifdef VTA_ASSERT
   always_ff @(posedge clk_i) begin
-    if (!rst_i) one_writer_at_a_time : assert (!(load_i && stage_9_q.writes));
+    if (!rst_i) begin
+      one_writer_at_a_time : assert (!(load_i && stage_9_q.writes));
+      one_reader_at_a_time : assert (!(read_i && stage_6_q.slot.op != LaneNone));
+    end
   end
 `endif
 endmodule

@@ -1,5 +1,5 @@
 // The compute unit. GEMM, ALU and FINISH follow one another through a ten-stage pipeline with
-// one cycle between instructions. A LOAD waits until the pipeline is empty.
+// one cycle between instructions. A LOAD or a ROWS waits until the pipeline is empty.
 module vta_compute
   import vta_isa_pkg::*;
   import vta_pkg::*;
@@ -53,17 +53,20 @@ module vta_compute
   localparam int AccBeat = smaller(AccBits, BusBits);
   localparam int NarrowBeat = smaller(InpBits, BusBits);
 
-  logic is_load, loading, looping, finish;
+  logic has_rows, is_load, is_rows, is_loop, loading, in_rows, looping, finish;
   logic [3:0] in_pipeline_q;  // instructions
-  retire_t load_retire, loop_retire;
+  retire_t load_retire, rows_retire, loop_retire;
 
+  assign has_rows = HasRows && declared_i.rows;
   assign is_load  = insn_i[2:0] == OpLoad;
-  assign busy_o   = loading || in_pipeline_q != '0;
-  assign ready_o  = is_load ? !busy_o : !loading && !looping;
-  assign retire_o = load_retire | loop_retire;
+  assign is_rows  = has_rows && insn_i[2:0] == OpRows;
+  assign is_loop  = !is_load && !is_rows;
+  assign busy_o   = loading || in_rows || in_pipeline_q != '0;
+  assign ready_o  = is_loop ? !loading && !in_rows && !looping : !busy_o;
+  assign retire_o = load_retire | rows_retire | loop_retire;
 
   always_ff @(posedge clk_i) begin
-    in_pipeline_q <= in_pipeline_q + 4'(start_i && !is_load) - 4'(loop_retire.valid);
+    in_pipeline_q <= in_pipeline_q + 4'(start_i && is_loop) - 4'(loop_retire.valid);
     // As on the published design, only the next compute instruction takes the flag down.
     if (retire_o.valid) done_o <= finish;
     if (start_i) done_o <= 1'b0;
@@ -77,6 +80,7 @@ module vta_compute
   logic [2:0] memory;
   logic [4:0] log_element, log_depth;
   logic [7:0] unused_pad_value;
+  logic unused_transpose;
   logic is_uop, is_narrow, is_requant, is_table, is_acc, padded, clear, write, counted, beat_write;
   beat_t beat;
   /* verilator lint_off UNUSEDSIGNAL */  // the loader has checked the upper bits
@@ -118,6 +122,7 @@ module vta_compute
   ) u_loader (
       .clk_i,
       .rst_i,
+      .has_rows_i   (has_rows),
       .start_i      (start_i && is_load),
       .insn_i,
       .busy_o       (loading),
@@ -125,6 +130,7 @@ module vta_compute
       .memory_o     (memory),
       .padded_o     (padded),
       .pad_value_o  (unused_pad_value),
+      .transpose_o  (unused_transpose),
       .known_i      (is_uop || is_acc || ((is_requant || is_table) && !padded)),
       .log_element_i(log_element),
       .log_depth_i  (log_depth),
@@ -182,6 +188,42 @@ module vta_compute
     assign widened[32*i+:32] = 32'(signed'(narrow[8*i+:8]));
   end
 
+  // ROWS
+  logic rows_read, rows_write, rows_step, alu_step;
+  logic [AccAw-1:0] rows_read_index, rows_write_index;
+  /* verilator lint_off UNUSEDSIGNAL */  // only `rows` reads the accumulator from outside
+  logic [AccBits-1:0] rows_read_data;
+  /* verilator lint_on UNUSEDSIGNAL */
+  logic [AccBits-1:0] rows_write_data;
+
+  assign alu_step_o = alu_step || rows_step;
+
+  if (HasRows) begin : gen_rows
+    vta_row_unit #(
+        .BusBits(BusBits)
+    ) u_rows (
+        .clk_i,
+        .rst_i,
+        .next_i         (is_rows),
+        .start_i        (start_i && is_rows),
+        .insn_i,
+        .busy_o         (in_rows),
+        .retire_o       (rows_retire),
+        .step_o         (rows_step),
+        .constant_i     (constant_o),
+        .constant_data_i(constant_data_o),
+        .read_o         (rows_read),
+        .read_index_o   (rows_read_index),
+        .read_data_i    (rows_read_data),
+        .write_o        (rows_write),
+        .write_index_o  (rows_write_index),
+        .write_data_o   (rows_write_data)
+    );
+  end else begin : gen_no_rows
+    assign {in_rows, rows_retire, rows_step, rows_read, rows_read_index, rows_write, rows_write_index} = '0;
+    assign rows_write_data = '0;
+  end
+
   // The pipeline
   slot_t slot;
   logic [AccAw-1:0] acc_index;
@@ -193,7 +235,7 @@ module vta_compute
       .clk_i,
       .rst_i,
       .declared_i,
-      .start_i    (start_i && !is_load),
+      .start_i    (start_i && is_loop),
       .insn_i,
       .busy_o     (looping),
       .uop_write_i(write && is_uop),
@@ -220,13 +262,16 @@ module vta_compute
       .slot_i      (slot),
       .index_i     (acc_index),
       .dot_i       (dot),
-      .load_i      (write && is_acc),
-      .load_index_i(index[AccAw-1:0]),
-      .load_data_i (is_narrow ? widened : acc),
+      .load_i      ((write && is_acc) || rows_write),
+      .load_index_i(in_rows ? rows_write_index : index[AccAw-1:0]),
+      .load_data_i (in_rows ? rows_write_data : is_narrow ? widened : acc),
+      .read_i      (rows_read),
+      .read_index_i(rows_read_index),
+      .read_data_o (rows_read_data),
       .retire_o    (loop_retire),
       .finish_o    (finish),
       .gemm_step_o,
-      .alu_step_o,
+      .alu_step_o  (alu_step),
       .out_write_o,
       .out_index_o,
       .out_o,

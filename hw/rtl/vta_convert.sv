@@ -22,6 +22,8 @@ module vta_convert
 
     // Steady throughout a STORE
     input logic requantise_i,
+    input logic wide_i,
+    input logic high_i,
     input logic lookup_i,
 
     // A beat, with a tag that comes out beside it
@@ -60,14 +62,15 @@ module vta_convert
   end
 
   if (HasLookup) begin : gen_lookup
-    vta_lookup #(
-        .BusBits (BusBits),
-        .BeatBits(BeatBits)
-    ) u_lookup (
-        .bytes_i(keys_q),
-        .bytes_o(values),
-        .*
-    );
+    for (genvar i = 0; i < BeatBits / 8; i++) begin : gen_byte
+      vta_lookup #(
+          .BusBits(BusBits)
+      ) u_lookup (
+          .key_i  (keys_q[8*i+:8]),
+          .entry_o(values[8*i+:8]),
+          .*
+      );
+    end
   end else begin : gen_no_lookup
     assign values = keys_q;
   end

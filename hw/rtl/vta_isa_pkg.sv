@@ -17,6 +17,7 @@ package vta_isa_pkg;
   localparam logic [2:0] OpAlu = 3'h4;
   localparam logic [2:0] OpDepthwise = 3'h5;
   localparam logic [2:0] OpScale = 3'h6;
+  localparam logic [2:0] OpRows = 3'h7;
 
   localparam logic [2:0] MemUop = 3'h0;
   localparam logic [2:0] MemWgt = 3'h1;
@@ -36,11 +37,34 @@ package vta_isa_pkg;
   localparam logic [7:0] AluKnown = 8'h1f;
   localparam logic [7:0][3:0] AluSlots = 32'h11152222;
   localparam logic [7:0][3:0] AluImmediateSlots = 32'h11151111;
-  localparam logic [7:0][5:0] AluNeeds = 48'h0;
+  localparam logic [7:0][6:0] AluNeeds = 56'h0;
 
-  localparam int ExtensionBits = 6;
-  localparam logic [5:0] Extensions = 6'h0;
+  localparam logic [2:0] MapKeep = 3'h0;
+  localparam logic [2:0] MapAdd = 3'h1;
+  localparam logic [2:0] MapMultiply = 3'h2;
+  localparam logic [2:0] MapGrow = 3'h3;
+  localparam logic [2:0] MapCurve = 3'h4;
+  localparam logic [2:0] ReduceNone = 3'h0;
+  localparam logic [2:0] ReduceSum = 3'h1;
+  localparam logic [2:0] ReduceMax = 3'h2;
+  localparam logic [2:0] ReducePeak = 3'h3;
+  localparam logic [2:0] ReduceLength = 3'h4;
+  localparam logic [1:0] SourceNone = 2'h0;
+  localparam logic [1:0] SourceEach = 2'h1;
+  localparam logic [1:0] SourceShared = 2'h2;
+  localparam int LogarithmBits = 10;
+  localparam int PowerBits = 16;
+  localparam int LeastExponent = -48128;
+  localparam int MostExponent = 17407;
+  localparam int LeastWide = -32768;
+  localparam int MostWide = 32639;
+  localparam logic [16:0] Powers[1024] = '{default: '0};
+  localparam logic [9:0] Logarithms[1024] = '{default: '0};
+
+  localparam int ExtensionBits = 7;
+  localparam logic [6:0] Extensions = 7'h0;
   typedef struct packed {
+    logic [0:0] rows;
     logic [0:0] pad;
     logic [0:0] fresh;
     logic [0:0] scale;
@@ -54,6 +78,7 @@ package vta_isa_pkg;
   localparam bit HasScale = 1'b0;
   localparam bit HasFresh = 1'b0;
   localparam bit HasPad = 1'b0;
+  localparam bit HasRows = 1'b0;
 
   localparam int PopPrevBit = 3;
   localparam int PopNextBit = 4;
@@ -67,6 +92,9 @@ package vta_isa_pkg;
   localparam int LookupBit = 60;
   localparam int FreshBit = 63;
   localparam int PadValueBit = 56;
+  localparam int WideBit = 61;
+  localparam int HighBit = 62;
+  localparam int TransposeBit = 25;
 
   localparam bit StoresHaveType = 1'b1;
 
@@ -129,6 +157,31 @@ package vta_isa_pkg;
     logic [0:0] pop_prev;
     logic [2:0] opcode;
   } alu_insn_t;
+
+  typedef struct packed {
+    logic [6:0] spare_121;
+    logic [23:0] imm;
+    logic [10:0] result;
+    logic [10:0] operand;
+    logic [10:0] base;
+    logic [7:0] spare_56;
+    logic [11:0] length;
+    logic [11:0] lines;
+    logic [3:0] lanes;
+    logic [3:0] segment_bits;
+    logic [5:0] shift;
+    logic [0:0] accumulate;
+    logic [0:0] interleaved;
+    logic [0:0] negate;
+    logic [1:0] source;
+    logic [2:0] reduce;
+    logic [2:0] map;
+    logic [0:0] push_next;
+    logic [0:0] push_prev;
+    logic [0:0] pop_next;
+    logic [0:0] pop_prev;
+    logic [2:0] opcode;
+  } rows_insn_t;
 
   typedef struct packed {
     logic [9:0] wgt;

@@ -46,6 +46,9 @@ module vta_load
 
   logic [2:0] memory;
   logic [7:0] pad_value;
+  /* verilator lint_off UNUSEDSIGNAL */  // only `rows` transposes
+  logic transpose;
+  /* verilator lint_on UNUSEDSIGNAL */
   logic is_wgt, clear, write, counted, unused_padded, unused_beat_write;
   beat_t unused_beat;
   /* verilator lint_off UNUSEDSIGNAL */  // the loader has checked the upper bits
@@ -63,6 +66,7 @@ module vta_load
   ) u_loader (
       .clk_i,
       .rst_i,
+      .has_rows_i   (HasRows && declared_i.rows),
       .start_i,
       .insn_i,
       .busy_o,
@@ -70,6 +74,7 @@ module vta_load
       .memory_o     (memory),
       .padded_o     (unused_padded),
       .pad_value_o  (pad_value),
+      .transpose_o  (transpose),
       .known_i      (1'b1),
       .log_element_i(is_wgt ? 5'(LogWgtBytes) : 5'(LogInpBytes)),
       .log_depth_i  (is_wgt ? 5'(WgtAw) : 5'(InpAw)),
@@ -142,6 +147,23 @@ module vta_load
     assign inp_o = whole;
   end
 
+  function automatic logic [WgtBits-1:0] transposed(logic [WgtBits-1:0] element);
+    for (int o = 0; o < Block; o++) begin
+      for (int i = 0; i < Block; i++) transposed[8*(Block*o+i)+:8] = element[8*(Block*i+o)+:8];
+    end
+  endfunction
+
+  logic [WgtBits-1:0] turned;
+
+  if (HasRows) begin : gen_transpose
+    always_comb begin
+      turned = wgt;
+      if (transpose && write) turned = transposed(wgt);
+    end
+  end else begin : gen_straight
+    assign turned = wgt;
+  end
+
   vta_ram #(
       .Width(WgtBits),
       .Aw   (WgtAw)
@@ -149,7 +171,7 @@ module vta_load
       .clk_i,
       .write_i      (write && is_wgt),
       .write_index_i(index[WgtAw-1:0]),
-      .write_data_i (wgt),
+      .write_data_i (turned),
       .read_i,
       .read_index_i (wgt_index_i),
       .read_data_o  (wgt_o)

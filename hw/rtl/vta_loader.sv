@@ -10,6 +10,8 @@ module vta_loader
     input logic clk_i,
     input logic rst_i,
 
+    input logic has_rows_i,  // the program declares `rows`
+
     input  logic      start_i,
     input  mem_insn_t insn_i,
     output logic      busy_o,
@@ -19,6 +21,7 @@ module vta_loader
     output logic  [2:0] memory_o,
     output logic        padded_o,
     output logic  [7:0] pad_value_o,
+    output logic        transpose_o,
     input  logic        known_i,
     input  logic  [4:0] log_element_i,
     input  logic  [4:0] log_depth_i,
@@ -74,13 +77,14 @@ module vta_loader
   assign clear_o   = state_q == Pad;
 
   assign pad_value_o = insn_q[PadValueBit+:8];
+  assign transpose_o = has_rows_i && insn_q[TransposeBit];
 
   assign request_o = chunk_valid && state_q == Data;
   assign element   = beat_i && beat_q == last_beat_q;
 
-  vta_rows #(
+  vta_chunks #(
       .BusBits(BusBits)
-  ) u_rows (
+  ) u_chunks (
       .clk_i,
       .rst_i,
       .start_i    (state_q == Setup),
@@ -116,7 +120,7 @@ module vta_loader
         logic [ 4:0] log_beats;
         width     = 17'(insn_q.x_size) + 17'(insn_q.x_pad_0) + 17'(insn_q.x_pad_1);
         log_beats = log_element_i - 5'(beat_size(log_element_i, BusBits));
-        index_q     <= IndexBits'(insn_q.sram_base);
+        index_q     <= first_index(insn_q.sram_base, has_rows_i);
         beyond_q    <= '1 << log_depth_i;
         skip_q      <= 5'(insn_q.x_pad_0) + 5'(insn_q.x_pad_1) + 1'b1;
         last_beat_q <= ~(beat_t'('1) << log_beats);

@@ -1,9 +1,9 @@
-// Sends every byte of a beat through TABLE, within the cycle. Each has a copy of its own.
+// A copy of TABLE, from which one entry is read within the cycle.
 module vta_lookup
   import vta_pkg::*;
 #(
-    parameter int BusBits  = 64,
-    parameter int BeatBits = 64   // of a STORE
+    parameter int BusBits       = 64,
+    parameter int LogEntryBytes = 0
 ) (
     input logic clk_i,
 
@@ -12,28 +12,26 @@ module vta_lookup
     /* verilator lint_on UNUSEDSIGNAL */
     input logic [BusBits-1:0] constant_data_i,
 
-    input  logic [BeatBits-1:0] bytes_i,
-    output logic [BeatBits-1:0] bytes_o
+    input  logic [LogTableBytes-LogEntryBytes-1:0] key_i,
+    output logic [         (8<<LogEntryBytes)-1:0] entry_o
 );
-  // A copy's words are the beats in which it is loaded.
-  localparam int ByteAw = $clog2(BusBits / 8);
-  localparam int WordAw = LogTableBytes - ByteAw;
+  // Its words are the beats in which it is loaded.
+  localparam int WordAw = LogTableBytes - $clog2(BusBits / 8);
+  localparam int EntryAw = $bits(key_i) - WordAw;
 
-  for (genvar i = 0; i < BeatBits / 8; i++) begin : gen_copy
-    logic [BusBits/8-1:0][7:0] word;
+  logic [(1<<EntryAw)-1:0][$bits(entry_o)-1:0] word;
 
-    vta_lut_ram #(
-        .Width(BusBits),
-        .Aw   (WordAw)
-    ) u_table (
-        .clk_i,
-        .write_i      (constant_i.lookup),
-        .write_index_i(constant_i.beat[WordAw-1:0]),
-        .write_data_i (constant_data_i),
-        .read_index_i (bytes_i[8*i+ByteAw+:WordAw]),
-        .read_data_o  (word)
-    );
+  vta_lut_ram #(
+      .Width(BusBits),
+      .Aw   (WordAw)
+  ) u_table (
+      .clk_i,
+      .write_i      (constant_i.lookup),
+      .write_index_i(constant_i.beat[WordAw-1:0]),
+      .write_data_i (constant_data_i),
+      .read_index_i (key_i[EntryAw+:WordAw]),
+      .read_data_o  (word)
+  );
 
-    assign bytes_o[8*i+:8] = word[bytes_i[8*i+:ByteAw]];
-  end
+  assign entry_o = word[key_i[EntryAw-1:0]];
 endmodule

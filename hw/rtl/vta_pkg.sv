@@ -130,6 +130,50 @@ package vta_pkg;
     logic [5:0] shift;
   } rounding_t;
 
+  // ROWS multiplies 32 bits by 24, and reduces keys that may be squares of 24 bits.
+  localparam int RowProductBits = 56;
+  localparam int RowKeyBits = 46;
+
+  // What stays the same throughout a ROWS.
+  typedef struct packed {
+    logic [2:0]         map;
+    logic [2:0]         reduce;
+    logic               writes;
+    logic               adds;
+    logic               multiplies;
+    logic               squares;
+    logic               reduces;
+    logic               accumulates;
+    logic               has_operand;
+    logic               negates;
+    logic signed [24:0] addend;        // the immediate, and the 1 that negating adds
+    logic [5:0]         shift;
+    logic [3:0]         segment_bits;
+  } row_mode_t;
+
+  // One cycle's work in ROWS: what it reads, if anything, and where in the instruction that lies.
+  typedef struct packed {
+    logic             operand;
+    logic             earlier;      // the result that `accumulate` starts from
+    logic             element;
+    logic             line_starts;
+    logic             line_ends;
+    logic             ends;
+    logic [AccAw-1:0] index;
+  } row_slot_t;
+
+  typedef struct packed {
+    logic [PowerBits:0]         power;     // for stage 2
+    logic [RowProductBits-2:0]  half;      // for stage 3
+    logic [5:0]                 shift;     // for stage 4
+    logic [RowProductBits-2:31] too_high;  // a product's bits that are still beyond int32 after that
+  } row_scaling_t;
+
+  // `rows` takes the top bit of a transfer's sram_base.
+  function automatic index_t first_index(logic [15:0] sram_base, logic has_rows);
+    return IndexBits'({sram_base[15] && !has_rows, sram_base[14:0]});
+  endfunction
+
   function automatic logic lane_writes(lane_op_e op);
     return op >= LaneZero;
   endfunction

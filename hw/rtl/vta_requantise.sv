@@ -19,6 +19,10 @@ module vta_requantise
     input logic [BusBits-1:0] constant_data_i,
     /* verilator lint_on UNUSEDSIGNAL */
 
+    // Steady throughout a STORE
+    input logic wide_i,
+    input logic high_i,
+
     // A beat: which word of which element, by which element of REQUANT
     input logic                                           read_i,
     input logic [                              AccAw-1:0] index_i,
@@ -106,6 +110,8 @@ module vta_requantise
     for (genvar i = c; i < BeatLanes; i += Channels) begin : gen_lane
       vta_requantise_lane u_lane (
           .clk_i,
+          .wide_i,
+          .high_i,
           .valid_i   (valid_q[RequantiseStages-1:0]),
           .acc_i     ({upper[32'(word_q)*BeatLanes+i], low_bytes_i[8*i+:8]}),
           .scaling_i (scaling),

@@ -1,9 +1,13 @@
 // Requantises one accumulator a cycle, in eight stages: adds the bias, multiplies, shifts, rounds
 // to the nearest with halves to even, adds the zero point and clamps.
 module vta_requantise_lane
+  import vta_isa_pkg::*;
   import vta_pkg::*;
 (
     input logic clk_i,
+
+    input logic wide_i,  // clamp to 16 bits instead, and give the low byte
+    input logic high_i,  // or the high one
 
     input logic [RequantiseStages-1:0] valid_i,  // of each stage
 
@@ -43,10 +47,10 @@ module vta_requantise_lane
     end
   end
 
-  // Stages 4 to 7. Whatever the zero point, a quotient beyond ten bits is clamped, so only a
+  // Stages 4 to 7. Whatever the zero point, a quotient beyond these bits is clamped, so only a
   // window of the product is shifted: first by whole bytes, then by bits. Its lowest bit is worth a
   // half. Of the rest it is enough to know whether those below are zero, and those above the sign.
-  localparam int QuotientBits = 10;
+  localparam int QuotientBits = HasRows ? 17 : 10;
   localparam int WindowBits = 1 + QuotientBits + 7;
   localparam int WideBits = 56 + WindowBits;
 
@@ -59,7 +63,11 @@ module vta_requantise_lane
   clamp_t clamp_5_q, clamp_6_q, clamp_7_q;
 
   always_ff @(posedge clk_i) begin
-    if (valid_i[7]) begin : clamp
+    if (valid_i[7] && HasRows && wide_i) begin : split
+      logic [15:0] wide;
+      wide = 16'(int'(rounded_q) < LeastWide ? LeastWide : int'(rounded_q) > MostWide ? MostWide : int'(rounded_q));
+      byte_o <= high_i ? wide[15:8] + 8'(wide[7]) : wide[7:0];
+    end else if (valid_i[7]) begin : clamp
       logic raised, lowered;
       raised  = rounded_q < (QuotientBits + 1)'(clamp_7_q.low);
       lowered = raised ? clamp_7_q.low > clamp_7_q.high : rounded_q > (QuotientBits + 1)'(clamp_7_q.high);
@@ -95,7 +103,7 @@ module vta_requantise_lane
       above_q        <= (magnitude & (kept << WindowBits)) != '0;
       negative_q     <= product_q < 0;
       fine_q         <= rounding_q.shift[2:0];
-      zero_point_5_q <= rounding_q.zero_point;
+      zero_point_5_q <= HasRows && wide_i ? '0 : rounding_q.zero_point;
       clamp_5_q      <= rounding_q.clamp;
     end
   end

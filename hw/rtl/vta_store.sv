@@ -61,9 +61,10 @@ module vta_store
   /* verilator lint_off UNUSEDSIGNAL */  // the pops were the queue's business; STORE has no pads
   mem_insn_t insn_q;
   /* verilator lint_on UNUSEDSIGNAL */
-  logic empty, legal, sending, chunks_left, chunk_valid, chunk_ready;
+  logic has_rows, empty, legal, sending, chunks_left, chunk_valid, chunk_ready;
   chunk_t chunk;
 
+  assign has_rows = HasRows && declared_i.rows;
   assign busy_o = state_q != Idle || retire_o.valid;
   assign sending = state_q == Data && !halt_i && retire_o.fault == FaultNone;
   assign empty = insn_q.x_size == '0 || insn_q.y_size == '0;
@@ -73,9 +74,9 @@ module vta_store
   logic beat_valid, beat_last, beat, advance, unused_tag;
   logic [LaneBits-1:0] beat_lane;
 
-  vta_rows #(
+  vta_chunks #(
       .BusBits(BusBits)
-  ) u_rows (
+  ) u_chunks (
       .clk_i,
       .rst_i,
       .start_i      (state_q == Setup),
@@ -147,7 +148,7 @@ module vta_store
 
   always_ff @(posedge clk_i) begin
     if (state_q == Setup) begin
-      index_q <= IndexBits'(insn_q.sram_base);
+      index_q <= first_index(insn_q.sram_base, has_rows);
       word_q  <= '0;
     end else if (beat) begin
       word_q <= element ? '0 : word_q + 1'b1;
@@ -179,7 +180,7 @@ module vta_store
   end
 
   if (HasRequantise || HasLookup) begin : gen_convert
-    logic requantise_q, lookup_q, converts_q;
+    logic requantise_q, wide_q, lookup_q, converts_q;
     logic [15:0] x_q;  // elements left in the row
     logic [8:0] requant_index_q;  // a fault stops it long before it could wrap
 
@@ -192,6 +193,7 @@ module vta_store
         requantise = HasRequantise && declared_i.requantise && insn_q[RequantiseBit];
         lookup     = HasLookup && declared_i.lookup && insn_q[LookupBit];
         {requantise_q, lookup_q, converts_q} <= {requantise, lookup, requantise || lookup};
+        wide_q <= has_rows && insn_q[WideBit];
         requant_index_q <= 9'(insn_q[RequantBaseBit+:8]);
         x_q <= insn_q.x_size;
       end else if (element) begin
@@ -213,6 +215,8 @@ module vta_store
         .constant_i,
         .constant_data_i,
         .requantise_i   (requantise_q),
+        .wide_i         (wide_q),
+        .high_i         (insn_q[HighBit]),
         .lookup_i       (lookup_q),
         .room_o         (room),
         .read_i         (beat && converts),

@@ -13,6 +13,9 @@ constexpr size_t kRecordBytes = 16;
 constexpr size_t kDepthwiseTaps = 3;
 constexpr size_t kDepthwiseGroups = 4;
 constexpr size_t kAluOpcodeBits = 3;
+constexpr int64_t kMapStages[] = {3, 3, 6, 6, 6};
+constexpr int64_t kReduceStages[] = {0, 3, 3, 4, 5};
+constexpr int64_t kTreeLevelsPerStage = 2;
 
 enum Unit : uint8_t { kLoadUnit = 0, kComputeUnit = 1, kStoreUnit = 2, kUnits, kNoUnit = kUnits };
 enum Memory : uint8_t { kUop = 0, kWgt = 1, kInp = 2, kAcc = 3, kOut = 4, kAcc8Bit = 5, kRequant = 6, kTable = 7, kMemoryTypes, kNoMemory = kMemoryTypes };

@@ -8,7 +8,7 @@ import numpy as np
 
 from vtasim.board.registers import Fault, Status
 from vtasim.errors import DeviceError, ProgramError, VtaError
-from vtasim.isa import AluOp, Program, Unit, decode
+from vtasim.isa import AluOp, Opcode, Program, Unit, decode
 from vtasim.isa.disassembler import describe
 from vtasim.isa.table import TOKEN_QUEUE_DEPTH
 from vtasim.isa.tokens import token_queues, units
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_CYCLES_PER_STEP = max(op.row.slots for op in AluOp)
 _NARROWEST_BUS_BYTES = 8
-_FETCH_BEATS, _SLACK_CYCLES = 4, 10_000
+_FETCH_BEATS, _SLACK_CYCLES, _ROWS_SLACK_STEPS = 4, 10_000, 4
 CHECK_ADVICE = "`vtasim check` says what would fix it"
 FAULT_CAUSES = {
     Fault.INSTRUCTION: f"has an unknown opcode, ALU opcode or memory type; {CHECK_ADVICE}",
@@ -44,6 +44,8 @@ def _instruction_limits(program: Program, cycles_per_beat: int) -> NDArray[np.fl
     column, moves = decode(program.config, program.insn), program.transfers
     micro_ops = (column["uop_end"] - column["uop_bgn"]).clip(0)
     steps = micro_ops * column["iter_out"] * column["iter_in"]
+    if program.config.has(Opcode.ROWS):  # A line adds less than an element is allowed here.
+        steps += column["lines"] * column["length"] + _ROWS_SLACK_STEPS * (column["lines"] > 0)
     height = column["y_pad_0"] + column["y_size"] + column["y_pad_1"]
     elements = height * (column["x_pad_0"] + column["x_size"] + column["x_pad_1"])
     beat_bytes = np.minimum(moves.element_bytes, _NARROWEST_BUS_BYTES)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Iterable
 
 from vtasim.files import write_text
-from vtasim.isa import rows, table
+from vtasim.isa import row_cycles, rows, table
 from vtasim.isa.config import Config
 from vtasim.isa.extensions import to_bits
 from vtasim.isa.table import EXTRA_FIELDS, ROW_CODES, STORE_STAGES, AluOp, Memory, Opcode, Unit
@@ -89,6 +89,15 @@ def _field_lists() -> list[str]:
     ]
 
 
+def _row_cycles() -> list[str]:
+    def array(name: str) -> str:
+        stages = ", ".join(str(n) for _, n in sorted(getattr(row_cycles, name).items()))
+        return f"constexpr int64_t {_constant(name)}[] = {{{stages}}};"
+
+    levels = f"constexpr int64_t kTreeLevelsPerStage = {row_cycles.TREE_LEVELS_PER_STAGE};"
+    return [array("MAP_STAGES"), array("REDUCE_STAGES"), levels]
+
+
 def text() -> str:
     sizes = "COMMAND_QUEUE_DEPTH TOKEN_QUEUE_DEPTH RECORD_BYTES DEPTHWISE_TAPS DEPTHWISE_GROUPS"
     sizes += " ALU_OPCODE_BITS"
@@ -121,6 +130,7 @@ def text() -> str:
             f"constexpr size_t {_constant(name)} = {getattr(table, name)};"
             for name in sizes.split()
         ),
+        *_row_cycles(),
         "",
         _enum("Unit", Unit, "kUnits, kNoUnit = kUnits", "{}_unit"),
         _enum("Memory", Memory, "kMemoryTypes, kNoMemory = kMemoryTypes"),

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from vtasim.isa.codec import Column
 
 #: The values of `Timeline.kind`, by number.
-KINDS = ("GEMM", "ALU", "LOAD INP", "LOAD WGT", "LOAD UOP", "LOAD ACC", "STORE", "FINISH")
+KINDS = ("GEMM", "ALU", "LOAD INP", "LOAD WGT", "LOAD UOP", "LOAD ACC", "STORE", "FINISH", "ROWS")
 
 
 def utilisation(operations: int, cycles: int, config: Config) -> float:
@@ -157,7 +157,6 @@ def _kind(opcode: int, memory: int) -> str:
         own = {m: f"LOAD {m.name}" for m in (Memory.INP, Memory.WGT, Memory.UOP)}
         return own.get(Memory(memory), "LOAD ACC")
     names = {code.value: "GEMM" if code.row.kind == "gemm" else code.name for code in Opcode}
-    names[Opcode.ROWS] = "ALU"
     return names.get(opcode, "FINISH")
 
 

@@ -9,6 +9,7 @@ _LOADS = {"LOAD INP": "inputs", "LOAD WGT": "weights"}
 _SHORT_NAMES = {
     "GEMM steps": "GEMM",
     "ALU steps": "ALU",
+    "ROWS instructions": "ROWS",
     "resets and pipeline fill": "resets",
     "loading micro-ops and accumulators": "other loads",
 }
@@ -67,6 +68,7 @@ def name_bottleneck(
         "waiting for loads": compute["token_from_load"],
         "waiting for stores": compute["token_from_store"],
         "idle": compute["idle"],
+        "ROWS instructions": running["ROWS"],
     }
     first, second = sorted(parts, key=parts.__getitem__, reverse=True)[:2]
     return _SHORT_NAMES.get(first, "waiting"), (

@@ -63,7 +63,8 @@ double run_pynq(const Code& code, const PynqParameters& pynq, Interval* timeline
   auto cost_of = [&](const Instruction& insn) -> Cost {
     if (insn.opcode == kLoad || insn.opcode == kStore)
       return transfer(code.design, pynq, insn, cache);
-    return {kRestartCycles + insn.steps() * (insn.opcode == kAlu ? pynq.alu_step : 1)};
+    const uint64_t steps = insn.opcode == kRows ? insn.row_elements() : insn.steps();
+    return {kRestartCycles + steps * (insn.opcode == kAlu ? pynq.alu_step : 1)};
   };
   return SharedBus(code, cost_of, pynq.contention, timeline)
       .run(pynq.launch + pynq.host_instruction * code.count);

@@ -16,8 +16,22 @@ constexpr int64_t kNever = std::numeric_limits<int64_t>::max() / 2;
 // vta_fetch.sv and vta_command_queue.sv
 constexpr size_t kFetchChunk = 8, kPrefetch = 32;
 constexpr int64_t kBeatToDeal = 3, kDealToStart = 3, kRoomToAsk = 2;
-// vta_loader.sv, vta_rows.sv and vta_store.sv
+// vta_loader.sv, vta_chunks.sv and vta_store.sv
 constexpr int64_t kSetup = 2, kFirstChunk = 1, kBeatToRetire = 2, kStorePipeline = 4;
+
+// vta_row_unit.sv. isa/row_cycles.py explains the terms.
+int64_t row_cycles(const Design& design, const Instruction& insn) {
+  constexpr int64_t kEmpty = 2;
+  if (!insn.row_elements() || !is_valid_rows(insn)) return kEmpty;
+  const bool maps = insn.map != kMapKeep, reduces = insn.reduce != kReduceNone;
+  const bool before_first = maps && insn.source != kSourceNone;
+  const bool before_each = reduces && insn.accumulate;
+  const bool between = maps && (insn.source == kSourceEach || (reduces && !insn.accumulate));
+  const int64_t levels = reduces ? __builtin_ctz(design.block) : 0;
+  const int64_t tree = (levels + kTreeLevelsPerStage - 1) / kTreeLevelsPerStage;
+  const int64_t fixed = 1 + kMapStages[insn.map] + kReduceStages[insn.reduce] + tree;
+  return int64_t{insn.lines} * (insn.length + before_each + between) + fixed + before_first - between;
+}
 
 // The latest `Size` values of a sequence. Left uninitialised: only what was written is read.
 template <class Value, size_t Size>
@@ -124,7 +138,9 @@ class Rtl {
     worker.push_next = has_next && field.push_next.get(bits);
 
     const int64_t at_head = command.time + kDealToStart;
-    int64_t now = std::max(at_head, field.opcode.get(bits) == kLoad ? worker.drained : worker.free);
+    const uint32_t opcode = field.opcode.get(bits);
+    const bool is_rows = unit == kComputeUnit && opcode == kRows && code_.design.has_opcode(kRows);
+    int64_t now = std::max(at_head, opcode == kLoad || is_rows ? worker.drained : worker.free);
     if (pop_prev) now = std::max(now, worker.from_prev.token());
     if (pop_next) now = std::max(now, worker.from_next.token());
     if (has_prev) now = std::max(now, workers_[unit - 1].from_next.room(token_places_));
@@ -143,6 +159,9 @@ class Rtl {
       load(unit, insn, now);
     } else if (insn.opcode == kStore) {
       store(insn, now);
+    } else if (is_rows) {
+      const int64_t end = now + row_cycles(code_.design, insn) - 1;
+      retire(unit, end, end, 0);
     } else {
       const int64_t last_slot = now + std::max<int64_t>(1, insn.steps() * step_cycles(insn));
       retire(unit, last_slot, last_slot + rtl_.pipeline_depth, 0);

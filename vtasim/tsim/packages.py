@@ -3,15 +3,17 @@
 import dataclasses
 import hashlib
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
 from vtasim.board import registers
 from vtasim.errors import ConfigError
 from vtasim.isa import AluOp, Config, Memory, Opcode
+from vtasim.isa import rows as arithmetic
 from vtasim.isa.extensions import to_bits
 from vtasim.isa.fields import HW_VERSIONS, INSTRUCTION_BYTES, MICRO_OP_BITS, Field, layout
-from vtasim.isa.table import EXTENSIONS, EXTRA_FIELDS, PLUS_EXTENSIONS, TOKEN_FIELDS
+from vtasim.isa.table import BUILT_IN_EXTENSIONS, EXTENSIONS, EXTRA_FIELDS, ROW_CODES, TOKEN_FIELDS
 
 ISA_PACKAGE = "vta_isa_pkg.sv"
 COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -91,12 +93,34 @@ def _alu_rows(config: Config) -> list[str]:
 def _extensions(config: Config) -> list[str]:
     bits = len(EXTENSIONS)
     # A row's name may be one of the language's own words, such as xor.
-    members = (x if x in PLUS_EXTENSIONS else f"alu_{x}" for x in EXTENSIONS)
+    members = (x if x in BUILT_IN_EXTENSIONS else f"alu_{x}" for x in EXTENSIONS)
     return [
         *_integers({"ExtensionBits": bits}),
         f"localparam logic [{bits - 1}:0] Extensions = {bits}'h{to_bits(config.extensions):x};",
         *_struct("extensions_t", {x: Field(bit, 1) for bit, x in enumerate(members)}, bits),
         *(f"localparam bit Has{_camel(x)} = 1'b{x in config.extensions:d};" for x in EXTENSIONS),
+    ]
+
+
+def _rom(name: str, words: list[int], is_used: bool) -> list[str]:
+    bits = max(words).bit_length()
+    start = f"localparam logic [{bits - 1}:0] {name}[{len(words)}] = '{{"
+    if not is_used:
+        return [start + "default: '0};"]
+    text = ", ".join(f"{bits}'d{word}" for word in words)
+    return [start, *textwrap.wrap(text, initial_indent="  ", subsequent_indent="  "), "};"]
+
+
+def _rows(config: Config, fields: Mapping[str, Field]) -> list[str]:
+    """The codes, limits and tables of `rows`. A design without it is spared the tables' words."""
+    limits = ("POWER_BITS", "LEAST_EXPONENT", "MOST_EXPONENT", "LEAST_WIDE", "MOST_WIDE")
+    lines = [x for f, codes in ROW_CODES.items() for x in _codes(_camel(f), codes, fields[f].width)]
+    return [
+        *lines,
+        *_integers({"LogarithmBits": arithmetic.LOG_BITS}),
+        *_integers({_camel(name): getattr(arithmetic, name) for name in limits}),
+        *_rom("Powers", arithmetic.POWERS.tolist(), config.has(Opcode.ROWS)),
+        *_rom("Logarithms", arithmetic.LOGARITHMS.tolist(), config.has(Opcode.ROWS)),
     ]
 
 
@@ -125,12 +149,14 @@ def _isa_package(config: Config) -> str:
         _codes("Mem", Memory, 3),
         _codes("Alu", AluOp, 3),
         _alu_rows(config),
+        _rows(config, extended["rows"]),
         _extensions(config),
         _integers(positions),
         [f"localparam bit StoresHaveType = 1'b{memory_type.maximum >= Memory.OUT:d};"],
         _struct("mem_insn_t", table["memory"], bits),
         _struct("gemm_insn_t", table["gemm"], bits),
         _struct("alu_insn_t", table["alu"], bits),
+        _struct("rows_insn_t", extended["rows"], bits),
         _struct("uop_t", table["uop"], MICRO_OP_BITS),
     ]
     about = f"The sizes and encodings of {config.name}, HW_VER {config.hw_ver}."
@@ -159,11 +185,20 @@ def generated(config: Config) -> dict[str, str]:
 
 def require_operations(config: Config, files: Mapping[str, str]) -> None:
     """A lane gives zero for an operation that it has no line for, so such RTL must not be built."""
+
+    def mentions(name: str) -> bool:
+        texts = (COMMENT.sub("", text) for file, text in files.items() if file != ISA_PACKAGE)
+        return any(re.search(rf"\b{name}\b", text) for text in texts)
+
+    if config.has(Opcode.ROWS) and not mentions("OpRows"):
+        raise ConfigError(
+            f"{config.name} has rows, and this RTL is from before that extension; write today's to "
+            f"a new folder with `vtasim rtl FOLDER --config {config.name}`, and edit that"
+        )
     for op in AluOp:
         if op.row.extension in config.extensions:
             name = f"Alu{_camel(op.name)}"
-            texts = (COMMENT.sub("", text) for file, text in files.items() if file != ISA_PACKAGE)
-            if not any(re.search(rf"\b{name}\b", text) for text in texts):
+            if not mentions(name):
                 raise ConfigError(
                     f"{config.name} has {op.name}, and this RTL does not; write it out with "
                     f"`vtasim rtl FOLDER --config {config.name}`, add a case for {name} to "

@@ -3,7 +3,7 @@
 
 const STATES = [
   { name: "GEMM", colour: "#0072b2" },
-  { name: "ALU", colour: "#56b4e9" },
+  { name: "ALU or ROWS", colour: "#56b4e9" },
   { name: "load inputs", colour: "#009e73" },
   { name: "load weights", colour: "#8bd3a8" },
   { name: "other loads", colour: "#7a68a6" },
@@ -15,7 +15,7 @@ const MEMORY_WAIT = 6, TOKEN_WAIT = 7;
 // In the order of KINDS in accounting.py.
 const KINDS = [
   ["GEMM", 0], ["ALU", 1], ["LOAD INP", 2], ["LOAD WGT", 3], ["LOAD UOP", 4], ["LOAD ACC", 4],
-  ["STORE", 5], ["FINISH", 1],
+  ["STORE", 5], ["FINISH", 1], ["ROWS", 1],
 ].map(([name, state]) => ({ name, state }));
 const LEFT = 68, TOP = 26, LANE = 52, GAP = 24;
 const FEWEST_CYCLES = 16, MOST_OUTLINED = 250, MOST_WITH_ARROWS = 120;

@@ -1,5 +1,5 @@
 // Cuts the rows of a rectangle in DRAM into chunks, one a cycle, from the second cycle after start.
-module vta_rows
+module vta_chunks
   import vta_pkg::*;
 #(
     parameter int BusBits = 64
