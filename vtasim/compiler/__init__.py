@@ -12,6 +12,9 @@ from vtasim.compiler.ops.pool import Pool2D
 from vtasim.compiler.ops.pooled import PooledConv2D
 from vtasim.compiler.ops.requantised_sum import RequantisedSum
 from vtasim.compiler.ops.resnet18 import resnet18_layer
+from vtasim.compiler.ops.row_map import RowMap as RowMap
+from vtasim.compiler.ops.row_product import RowProduct as RowProduct
+from vtasim.compiler.ops.row_softmax import RowSoftmax as RowSoftmax
 from vtasim.compiler.ops.transposed import Conv2DTranspose
 from vtasim.compiler.ops.upsample import Upsample
 from vtasim.compiler.ops.wide_matmul import WideMatMul

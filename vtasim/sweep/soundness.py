@@ -62,6 +62,8 @@ def _goes_beyond_a_cnn(graph: ir.Graph) -> bool:
     for node in graph.nodes:
         follows = not after_a_layer.isdisjoint(node.inputs)
         is_hosted = not after_the_host.isdisjoint(node.inputs)
+        if isinstance(node, ir.RowNode):
+            return True
         if isinstance(node, ir.Product | ir.Scan) and node.precision == ir.INT8:
             if is_hosted or not (ir.has_kernel(node) and (follows or node.is_convolution)):
                 return True

@@ -12,6 +12,7 @@ from vtasim.graph.accuracy.comparison import Comparison
 from vtasim.graph.accuracy.digests import digest
 from vtasim.graph.accuracy.judged import choices, quiet_samples
 from vtasim.graph.ir import Array, Arrays, Graph, Node
+from vtasim.graph.reference import row_tensors
 from vtasim.graph.reference.integer import to_int8
 from vtasim.graph.reference.interpreter import Compute
 from vtasim.graph.reference.resuming import resumed
@@ -121,6 +122,7 @@ def multiplications(graph: Graph, node: Node) -> int:
     layer = node.product if isinstance(node, ir.Scan) else node
     operand = graph.shape(node.inputs[0]) or (1,)
     depth = layer.kernel[0].size if ir.has_kernel(layer) else operand[-1]
+    depth //= node.heads if isinstance(node, ir.Scores | ir.Mix) else 1
     return math.prod(graph.shape(node.output)) * int(depth)
 
 
@@ -173,19 +175,32 @@ def source_of(quantised: Graph, name: str) -> str:
     return quantised.values[name].source or name
 
 
-def _from_floats(quantised: Graph, name: str, floats: Arrays) -> Array:
-    value, array = quantised.values[name], floats[source_of(quantised, name)]
-    if not value.is_on_device or not value.grid:
-        return array
-    return to_int8(array.reshape(value.shape), value.grid.scale, value.grid.zero, lenient=True)
+def _from_floats(quantised: Graph, names: Sequence[str], floats: Arrays) -> Iterator[Array]:
+    """A node's inputs. The logarithms of a scaled tensor follow it, and have no grid."""
+    values = [quantised.values[name] for name in names]
+    for name, value, following in zip(names, values, [*values[1:], None], strict=True):
+        array = floats[source_of(quantised, name)]
+        if value.heads and value.grid:
+            is_scaled = bool(following and not following.grid)
+            yield from row_tensors.from_floats(value, array, is_scaled)
+        elif value.is_on_device and value.grid:
+            scale, zero, *_ = value.grid
+            yield to_int8(array.reshape(value.shape), scale, zero, lenient=True)
+        elif not value.heads:
+            yield array
 
 
-def _to_floats(quantised: Graph, name: str, array: Array, like: Array) -> Array:
-    value = quantised.values[name]
+def _to_floats(value: ir.Value, like: Array, array: Array, *others: Array) -> Array:
+    if value.heads:
+        return row_tensors.as_floats(value, array, *others)
     if not value.is_on_device or not value.grid:
         return array
     steps = array - value.grid.zero.astype(np.float32)
     return np.asarray(steps * value.grid.scale).reshape(like.shape)
+
+
+def _with_logs(node: Node) -> Sequence[str]:
+    return node.outputs if isinstance(node, ir.RowNode) else node.outputs[:1]
 
 
 def _channel_axis(node: Node) -> int:
@@ -229,15 +244,25 @@ class LayerMeter:
             self._last = feed, dict(resumed(self.graph, known, needed))
         return self._last[1]
 
-    def _with_expected(self, node: Node, result: Array, feed: Arrays) -> tuple[Node, Array, Array]:
+    def _with_expected(self, node: Node, results: Sequence[Array], feed: Arrays) -> tuple[Node, Array, Array]:
         expected = self.floats(feed)[source_of(self.quantised, node.output)]
-        return node, expected, _to_floats(self.quantised, node.output, result, expected)
+        return node, expected, _to_floats(self.quantised.values[node.output], expected, *results)
 
     def own_results(self, feed: Arrays) -> Iterator[tuple[Node, Array, Array]]:
         """Each layer, its float tensor, and what it gives for the float model's inputs."""
         for node in self._layers:
-            inputs = [_from_floats(self.quantised, n, self.floats(feed)) for n in node.inputs]
-            yield self._with_expected(node, self._compute(node, inputs)[0], feed)
+            inputs = [*_from_floats(self.quantised, node.inputs, self.floats(feed))]
+            yield self._with_expected(node, self._compute(node, inputs), feed)
+
+    def _results_so_far(self, known: Arrays, feed: Arrays) -> Iterator[tuple[Node, Array, Array]]:
+        """As `own_results`, but with all the layers before each."""
+        makers = {name: node for node in self._layers for name in _with_logs(node)}
+        waiting: dict[Node, list[Array]] = {}
+        for name, x in resumed(self.quantised, known, makers, self._compute):
+            node = makers[name]
+            waiting.setdefault(node, []).append(x)
+            if name == _with_logs(node)[-1]:
+                yield self._with_expected(node, waiting.pop(node), feed)
 
     def own(self, samples: Sequence[Arrays], batch: int) -> dict[Node, Comparison]:
         """The error of each layer by itself."""
@@ -254,12 +279,10 @@ class LayerMeter:
     def errors(self, samples: Sequence[Arrays]) -> list[LayerError]:
         digests = (*map(digest, samples),)
         own, so_far = self._known.own.get(digests) or self._blank(), self._blank()
-        makers = {node.output: node for node in self._layers}
         for key, feed in zip(digests, samples, strict=True):
             quiet, known = quiet_samples(feed, 1), {**self._known.results.get(key, {}), **feed}
             _add(own, () if digests in self._known.own else self.own_results(feed), quiet)
-            results = resumed(self.quantised, known, makers, self._compute)
-            _add(so_far, (self._with_expected(makers[n], x, feed) for n, x in results), quiet)
+            _add(so_far, self._results_so_far(known, feed), quiet)
         return [
             LayerError(
                 *(node.name, node.label, node.precision),

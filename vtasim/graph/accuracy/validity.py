@@ -76,7 +76,7 @@ class Sighting(NamedTuple):
     @staticmethod
     def minds_lowest(value: Value) -> bool:
         """With a zero point, a tensor's lowest value stands for zero."""
-        return not (value.grid and value.grid.zero)
+        return bool(value.heads) or not (value.grid and value.grid.zero)
 
 
 class Allowance(NamedTuple):
@@ -117,6 +117,8 @@ def _beside_fixed_ranges(graph: Graph) -> set[str]:
     """The host's tensors that go to an int8 layer, or come from one."""
     nodes = [n for n in graph.nodes if n.precision == INT8]
     nodes += [n for n in graph.nodes if _converts(n, ir.Quantise, ir.Dequantise)]
+    sending = (n for n in graph.nodes if isinstance(n, ir.Convert) and isinstance(n.how, ir.ToRows))
+    nodes += [node for node in sending if not node.how.is_mask]
     return {name for node in nodes for name in (*node.inputs, *node.outputs)}
 
 
@@ -141,7 +143,8 @@ def _stray_shares(graph: Graph, judged: frozenset[str]) -> dict[str, float]:
             kept = math.prod(graph.shape(node.output)) / max(math.prod(graph.shape(name)), 1)
             share = after if mixes or _converts(node, ir.Dequantise) else after * min(kept, 1)
             shares[name] = min(shares.get(name, share), share)
-    return shares
+    # Sixteen bits leave so much room that a value at their end is far beyond calibration.
+    return shares | {name: 0 for name, value in graph.values.items() if value.dtype == "int16" and value.heads}
 
 
 class Validity:

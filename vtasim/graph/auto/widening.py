@@ -90,7 +90,7 @@ def widen(
                     # int16 mends only the input's half of the error, which would still be too much.
                     hopeless = (n for n in picked if harm.get(n, 0) > tolerance / 2)
                     leaps = {node.name: EXACT for node in hopeless if node.precision == WIDE}
-        wider = {node.name: _next(chosen.get(node.name, node.precision)) for node in picked}
+        wider = {node.name: _next(node, chosen.get(node.name, node.precision)) for node in picked}
         if wider.items() <= chosen.items():
             break
         chosen |= wider | leaps
@@ -106,12 +106,14 @@ def ever_wider(job: Job) -> Iterator[Graph]:
     yield quantised(job, EXACT)
 
 
-def _next(precision: str) -> str:
+def _next(node: Node, precision: str) -> str:
+    if isinstance(node, ir.RowNode):  # Its int8 has a scale for each row already.
+        return INT16 if precision == INT8 else EXACT
     return PRECISIONS[min(PRECISIONS.index(precision) + 1, len(PRECISIONS) - 1)]
 
 
 def _can_widen(node: Node, job: Job) -> bool:
-    return node.name not in job.pins and node.precision != EXACT
+    return node.name not in job.pins and node.precision != EXACT and not isinstance(node, ir.RowMap)
 
 
 def _unbounded_scores(graph: Graph, job: Job) -> list[Node]:
@@ -183,7 +185,7 @@ def _free_to_widen(graph: Graph) -> set[Node]:
 
     Wide sums cost them no more cycles than their int8 epilogue does.
     """
-    layers = [node for node in graph.nodes if not node.is_on_host]
+    layers = [n for n in graph.nodes if not n.is_on_host and not isinstance(n, ir.RowNode)]
     runs = {node: {node} for node in layers}
     makers = {node.output: node for node in layers if graph.values[node.output].is_on_device}
     for node in layers:

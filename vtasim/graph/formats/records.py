@@ -10,9 +10,10 @@ from vtasim.isa.terms import Terms
 
 _NODE = "name label inputs outputs place precision reason"
 _ACTIVATED = f"{_NODE} activation rescale pad_value"
+_ROWS = f"{_NODE} out_bytes operand_bytes"
 RECORDS: dict[str, tuple[type, str]] = {
     "graph": (ir.Graph, "inputs outputs nodes values constants"),
-    "value": (ir.Value, "shape dtype grid place source fixed dims"),
+    "value": (ir.Value, "shape dtype grid place source fixed dims heads"),
     "place": (ir.Place, "value"),
     "dim": (ir.Dim, "name least most"),
     "grid": (ir.Grid, "scale zero least most"),
@@ -27,6 +28,16 @@ RECORDS: dict[str, tuple[type, str]] = {
     "scan": (ir.Scan, f"{_NODE} cell product"),
     "call": (ir.Call, f"{_NODE} operator attributes onnx constants kernel"),
     "host": (ir.Host, f"{_NODE} function"),
+    "norm": (ir.Norm, f"{_NODE} centres epsilon gain bias"),
+    "scores": (ir.Scores, f"{_ROWS} heads scale factors"),
+    "mix": (ir.Mix, f"{_ROWS} heads rescale"),
+    "row product": (ir.RowProduct, f"{_ROWS} kernel is_scaled rescale"),
+    "row map": (ir.RowMap, f"{_ROWS} function steps"),
+    "row rescale": (ir.RowRescale, "multipliers bias residual_factors"),
+    "row steps": (ir.RowSteps, "factors table epsilon gains bias multiplier log_bias"),
+    "to rows": (ir.ToRows, "scales zeros bytes is_mask patches"),
+    "from rows": (ir.FromRows, "scales zeros"),
+    "patches": (ir.Patches, "size lead"),
     "activation": (ir.Activation, "bounds slope curve"),
     "curve": (ir.Curve, "source rank nodes constants"),
     "window": (ir.Window, "size strides pads dilations"),

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self, TypeGuard
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeGuard
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Node:
     place: Place = Place.DEVICE
     precision: str = FLOAT
     reason: str = ""
+    #: Whether it is work that is worth moving a tensor to VTA for.
+    multiplies: ClassVar[bool] = False
 
     @property
     def output(self) -> str:
@@ -61,7 +63,7 @@ class Node:
 
     def standing_for(self, other: "Node") -> Self:
         """With the other's name, tensors, place and precision."""
-        return replace(self, **{key: getattr(other, key) for key in Node.__dataclass_fields__})
+        return replace(self, **{one.name: getattr(other, one.name) for one in fields(Node)})
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.label})"
@@ -110,6 +112,7 @@ class Product(Activated):
     """A "matmul" multiplies its two inputs. The other forms have a constant `kernel`, whose first
     axis is the output channel, and their second input is a residual to add."""
 
+    multiplies = True
     form: Literal["conv", "transposed", "dense", "matmul"]
     kernel: Array = field(default_factory=lambda: np.zeros(0))
     bias: Array = field(default_factory=lambda: np.zeros(0))
@@ -174,6 +177,7 @@ class Scan(Node):
     for calibration, the peaks of the product's input and output.
     """
 
+    multiplies = True
     cell: records.Cell
     product: Product
 
@@ -189,6 +193,7 @@ class Call(Node):
     In floats it is `onnx`, with these `constants` among its inputs, or else the user's function.
     """
 
+    multiplies = True
     operator: str
     attributes: tuple[tuple[str, Any], ...] = ()
     onnx: records.Onnx | None = None
@@ -226,7 +231,15 @@ class Results(NamedTuple):
 class Convert(Node):
     """The host changes the form of the numbers."""
 
-    how: records.Quantise | Dequantise | records.Snap | Operands | Results
+    how: (
+        records.Quantise
+        | Dequantise
+        | records.Snap
+        | Operands
+        | Results
+        | records.ToRows
+        | records.FromRows
+    )
 
 
 class PythonFunction(ABC):
@@ -257,8 +270,7 @@ def has_kernel(node: Node | None) -> TypeGuard[Product]:
 
 
 def is_product(node: Node) -> bool:
-    """Whether it is work that is worth moving a tensor to VTA for."""
-    return isinstance(node, Product | Scan | Call)
+    return node.multiplies
 
 
 def is_onnx(node: Node | None) -> TypeGuard[Host]:

@@ -255,3 +255,23 @@ class Snap(NamedTuple):
     """Floats, rounded to a pre-quantised model's grid."""
 
     grid: Grid
+
+
+class ToRows(NamedTuple):
+    """Floats to a tensor of rows with so many `bytes`: `x / scales + zeros`, by channel.
+
+    An image is first cut into `patches`. A mask may hold minus infinity, which saturates.
+    """
+
+    scales: Array
+    zeros: Array
+    bytes: int
+    is_mask: bool = False
+    patches: Patches | None = None
+
+
+class FromRows(NamedTuple):
+    """The reverse: `(integers - zeros) * scales`."""
+
+    scales: Array
+    zeros: Array

@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from vtasim.data.arrays import Array as Array
 from vtasim.data.arrays import Arrays as Arrays
 from vtasim.data.arrays import Names as Names
@@ -55,7 +57,8 @@ class Grid(NamedTuple):
 class Value(NamedTuple):
     """A tensor's type, its quantisation and its place.
 
-    On the device it is int8 with the axes NCHW, and holds the float tensor `source` on its `grid`.
+    On the device it holds the float tensor `source` on its `grid`. It is int8 with the axes NCHW,
+    or if it has `heads`, it keeps its shape and lies as `ir/rows.py` says.
     A float tensor has a `grid` if a pre-quantised model has put it on one. A shape that depends on
     the inputs' values is not `fixed`, and is left empty.
     """
@@ -68,6 +71,7 @@ class Value(NamedTuple):
     fixed: bool = True
     #: For each axis, the dimension that it follows, if any does. `shape` has their largest sizes.
     dims: tuple[Dim | None, ...] = ()
+    heads: int = 0
 
     @property
     def is_on_device(self) -> bool:
@@ -89,6 +93,20 @@ def as_image(shape: Shape) -> Shape:
 def layout_of(image: Shape, config: Config) -> Tensor:
     """How a design holds an int8 tensor."""
     return Tensor(image, "int8", f"NCHW{config.batch}n{config.block}c")
+
+
+def planes_shape(value: Value) -> Shape:
+    """For a tensor of rows: its bytes, heads, channels of a head, samples and tokens."""
+    *samples, tokens, channels = value.shape
+    byte_count = np.dtype(value.dtype).itemsize
+    return byte_count, value.heads, channels // value.heads, math.prod(samples), tokens
+
+
+def layout_for(value: Value, config: Config) -> Tensor:
+    """How a design holds any tensor of the graph."""
+    if not value.heads:
+        return layout_of(value.shape, config)
+    return Tensor(planes_shape(value), "int8", f"HWIDO{config.block}o{config.block}i")
 
 
 def along(values: Array, axis: int, rank: int) -> Array:

@@ -29,7 +29,8 @@ def _verify_node(node: Node, graph: Graph) -> None:
     inputs, outputs = ([graph.values[n] for n in names] for names in (node.inputs, node.outputs))
     require(node.reason or not node.is_on_host, "it is on the host for no reason")
     if isinstance(node, ir.Convert):
-        require(outputs[0].is_on_device == bool(ir.quantising(node)), "its output is misplaced")
+        sends = isinstance(node.how, ir.Quantise | ir.ToRows)
+        require(outputs[0].is_on_device == sends, "its output is misplaced")
     else:
         places = {value.place for value in (*inputs, *outputs)}
         require(len(places) == 1, "some of its tensors are on the host, and some on the device")
@@ -53,12 +54,19 @@ def result_shapes(node: Node, *inputs: Shape) -> list[Shape]:
             return [_broadcast(*inputs)]
         case ir.Move():
             return [_moved(node, *inputs)]
-        case ir.Norm():
-            return [inputs[0]]
+        case ir.Norm() | ir.RowMap():
+            return [inputs[0], (*inputs[0][:-1], 1)]
+        case ir.RowProduct(kernel):
+            require(inputs[0][-1] == kernel.shape[1], "its kernel does not suit its input")
+            return [(*inputs[0][:-1], len(kernel))]
         case ir.Scores(heads):
-            return [(*inputs[0][:-1], heads * inputs[1][-2])]
+            return [(*inputs[0][:-1], heads * inputs[1][-2]), (*inputs[0][:-1], heads)]
         case ir.Mix():
-            return [(*inputs[0][:-1], inputs[1][-1])]
+            return [(*inputs[0][:-1], inputs[-1][-1])]
+        case ir.Convert(ir.ToRows(patches=ir.Patches() as patches)):
+            return [_moved(ir.Move(patches), *inputs)]
+        case ir.Convert(ir.ToRows() | ir.FromRows()):
+            return [inputs[0]]
         case ir.Scan():
             return _scanned(node, *inputs)
         case ir.Call(kernel=ir.KernelUse() as use):

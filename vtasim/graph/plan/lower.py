@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from vtasim.compiler.operator import OUTPUT
+from vtasim.compiler.ops.row_tensors import LOGS
 from vtasim.graph import ir
 from vtasim.graph.ir.loops import unrolled
 from vtasim.graph.plan.operators import input_buffers
@@ -33,7 +34,9 @@ class _Lowering:
         for name in (*graph.inputs, *graph.constants, *used):
             value = graph.values[name]
             memory = Memory.CONSTANT if name in graph.constants else Memory.HOST
-            layout = ir.layout_of(value.shape, plan.config) if value.is_on_device else None
+            # A constant that VTA reads is part of its reader's program.
+            is_placed = value.is_on_device and memory is Memory.HOST
+            layout = ir.layout_for(value, plan.config) if is_placed else None
             self.slots[name] = Slot(value, Memory.SCRATCH if layout else memory, 0, layout)
         self._names = ir.Names(self.slots)
 
@@ -50,7 +53,9 @@ class _Lowering:
             case _ if layer.program:
                 use = node.kernel if isinstance(node, ir.Call) else None
                 buffers = use.buffers if use else input_buffers(layer.task)
-                tensors = dict(zip(buffers, node.inputs, strict=False)) | {OUTPUT: node.output}
+                pairs = zip(buffers, node.inputs, strict=False)
+                tensors = {buffer: name for buffer, name in pairs if self.slots[name].layout}
+                tensors |= zip((OUTPUT, LOGS), node.outputs, strict=False)
                 yield ex.Launch((layer,), layer.program, tensors)
 
     def _loop(self, layer: Layer, scan: ir.Scan) -> Iterator[Step]:

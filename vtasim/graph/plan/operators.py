@@ -11,6 +11,7 @@ from vtasim import compiler
 from vtasim.compiler import Conv2D, Conv2DTranspose, Dense, Epilogue, Operator
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Arrays, Graph, Shape
+from vtasim.graph.plan import row_operators
 from vtasim.graph.quantise.rules.rescaling import FACTOR_SHIFT
 from vtasim.graph.reference.wide import pieces_shape
 from vtasim.isa import Config
@@ -39,6 +40,9 @@ def input_buffers(operator: Operator | None) -> Iterable[str]:
 
 def operator_for(node: ir.Node, graph: Graph, config: Config) -> Selected:
     match node:
+        case ir.RowNode():
+            chosen, constants = row_operators.row_operator(node, graph, config)
+            return Selected(chosen, chosen, constants)
         case ir.Scan():
             return operator_for(node.product, graph, config)
         case ir.Product(rows=ir.Wide() as wide):
@@ -69,9 +73,11 @@ def operator_for(node: ir.Node, graph: Graph, config: Config) -> Selected:
     return Selected(operator, operator)
 
 
-def useful_multiplies(node: ir.Node, operator: Operator) -> int:
+def useful_multiplies(node: ir.Node, graph: Graph, operator: Operator) -> int:
     """The operator's, without those by weights that only move values or fill lanes."""
     match node, operator:
+        case ir.RowNode(), _:
+            return row_operators.useful_multiplies(node, graph)
         case ir.Move(), _:
             return 0
         case ir.Product("dense", kernel), Dense(rows=rows):

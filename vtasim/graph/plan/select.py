@@ -45,7 +45,7 @@ class Selector:
         if not self._choices.is_bare and (arrays := constants()):
             program = program.with_data(arrays)
         program = self._stacked(program, stack) if stack else program
-        operations = 2 * useful_multiplies(node, operator) * max(1, stack)
+        operations = 2 * useful_multiplies(node, self._graph, operator) * max(1, stack)
         return Layer(node, program, task, str(schedule), operations)
 
     def _call(self, node: ir.Call) -> Layer:

@@ -20,6 +20,8 @@ from vtasim.parallel.threads import mapped
 _MOST_TRUST = 0.5
 #: The values other than zero that earn half of that. A channel that seldom fires says little.
 _EVIDENCE = 4096
+#: The values of a channel that earn half the trust in its mean.
+_EVIDENCE_FOR_MEAN = 16
 #: Squares of anything larger overflow float32, so it counts as infinite.
 _LARGEST = 1e18
 #: The first sample's tensors are kept only if they have no more values than this.
@@ -30,7 +32,7 @@ _MOST_KEPT = 1 << 26
 class Statistics:
     """For each channel: its greatest magnitude, sum, sum of squares, and values other than zero.
 
-    `count` is the values that each channel has had.
+    `count` is the values that each channel has had. `highs` and `lows` are only found if asked for.
     """
 
     peaks: Array
@@ -38,9 +40,11 @@ class Statistics:
     squares: Array
     nonzero: Array
     count: int
+    highs: Array | float = math.inf
+    lows: Array | float = -math.inf
 
     @classmethod
-    def of(cls, array: Array, axis: int) -> Self:
+    def of(cls, array: Array, axis: int, with_ends: bool = False) -> Self:
         """A vector or a scalar is one channel."""
         channels, after = 1, array.size
         if array.ndim > 1:
@@ -52,17 +56,24 @@ class Statistics:
             sums, squares = values.sum((0, 2)), np.einsum("ncv,ncv->c", values, values)
         found = counts[:, 0].view(np.float32), sums, squares, counts[:, 1]
         peaks, sums, squares, nonzero = (vector.astype(np.float64) for vector in found)
-        return cls(peaks, sums, squares, nonzero, array.size // channels)
+        ends = (values.max((0, 2)), values.min((0, 2))) if with_ends else ()
+        return cls(peaks, sums, squares, nonzero, array.size // channels, *ends)
 
     def __add__(self, other: Self) -> Self:
         with np.errstate(all="ignore"):
             sums = self.sums + other.sums, self.squares + other.squares
         counts = self.nonzero + other.nonzero, self.count + other.count
-        return type(self)(np.maximum(self.peaks, other.peaks), *sums, *counts)
+        ends = np.maximum(self.highs, other.highs), np.minimum(self.lows, other.lows)
+        return type(self)(np.maximum(self.peaks, other.peaks), *sums, *counts, *ends)
 
     @property
     def means(self) -> Array:
         return self.sums / self.count
+
+    @property
+    def centres(self) -> Array:
+        """The means, as far as their number of values can be trusted."""
+        return self.means * self.count / (self.count + _EVIDENCE_FOR_MEAN)
 
     @property
     def mean_squares(self) -> Array:
@@ -109,6 +120,16 @@ class Calibration:
         for node in reversed(graph.nodes):  # And the input of a clip that changes nothing.
             if ir.does(node, "clip") and self._is_by_row(node.output):
                 self._axes[node.inputs[0]].add(-1)
+        rows = [node for node in graph.nodes if isinstance(node, ir.RowNode)]
+        for axes in self._axes.values() if rows else ():
+            axes.add(-1)
+        #: The operands that have no scale for each row, and so must be fitted closely.
+        self._with_ends = {n.output for n in graph.nodes if ir.moves(n, ir.Patches)}
+        for node in filter(ir.is_product, rows):
+            self._with_ends.update(node.inputs, node.outputs)
+        for node in rows:
+            if isinstance(node, ir.Scores):  # They are the largest, and always add up to one.
+                del self._axes[node.output]
 
     def _is_by_row(self, name: str) -> bool:
         return -1 in self._axes.get(name, ())
@@ -130,7 +151,7 @@ class Calibration:
             if name in to_keep:
                 self.first[name] = array
             for axis in self._axes.get(name, ()) if np.size(array) else ():
-                found[name, axis] = Statistics.of(array, axis)
+                found[name, axis] = Statistics.of(array, axis, axis < 0 and name in self._with_ends)
             if name in outputs and array.dtype.kind == "f":
                 are_finite &= bool(np.isfinite(array).all())
         return found, None if are_finite else feed
@@ -177,5 +198,5 @@ class Calibration:
             shape = self._graph.shape(name)
             for axis in axes:
                 ones = np.ones(shape[axis] if len(shape) > 1 else 1)
-                self._found[name, axis] = Statistics(ones, 0 * ones, ones, 0 * ones, 1)
+                self._found[name, axis] = Statistics(ones, 0 * ones, ones, 0 * ones, 1, ones, -ones)
         return self

@@ -23,17 +23,21 @@ def find_curves(job: Job) -> Job:
     if "lookup" not in job.config.extensions:
         return job
     replaced: dict[Node, Node | None] = {}
-    for curve in _curves(job.graph):
+    for curve in curves_in(job.graph):
         last, seen = curve.nodes[-1], job.calibration
         is_seen = seen.has(curve.source) and seen.has(last.output)
         peak = seen.of(curve.source).peak if is_seen else np.inf
         if np.isfinite(peak) and np.isfinite(on_curve(curve, np.linspace(-peak, peak, 257))).all():
-            whole = ir.Elementwise("curve", activation=ir.Activation(curve=curve), name=last.name)
-            whole = replace(whole, inputs=(curve.source,), outputs=last.outputs, precision=ir.INT8)
-            label = "+".join(dict.fromkeys(node.label for node in curve.nodes))
             replaced |= dict.fromkeys(curve.nodes)
-            replaced[last] = replace(whole, label=label)
+            replaced[last] = as_node(curve)
     return job.with_nodes(filter(None, (replaced.get(node, node) for node in job.graph.nodes)))
+
+
+def as_node(curve: ir.Curve) -> ir.Elementwise:
+    last, label = curve.nodes[-1], "+".join(dict.fromkeys(node.label for node in curve.nodes))
+    whole = ir.Elementwise("curve", activation=ir.Activation(curve=curve), name=last.name)
+    whole = replace(whole, inputs=(curve.source,), outputs=last.outputs)
+    return replace(whole, label=label, precision=ir.INT8)
 
 
 def is_scale_free(curve: ir.Curve) -> bool:
@@ -41,7 +45,7 @@ def is_scale_free(curve: ir.Curve) -> bool:
     return len(curve.nodes) == 1 and ir.does(curve.nodes[0], "leak")
 
 
-def _curves(graph: Graph) -> Iterator[ir.Curve]:
+def curves_in(graph: Graph) -> Iterator[ir.Curve]:
     """The longest chains that do more than scale and clip, and that nothing else reads into."""
     readers, outputs = graph.readers(), set(graph.outputs.values())
     chains: dict[str, tuple[str, list[Node]]] = {}

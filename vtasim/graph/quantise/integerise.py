@@ -1,6 +1,6 @@
 """Rewriting a fused float graph in integers, with conversions where tensors change sides.
 
-Each kind of node has its rule in `rules/`.
+Each kind of node has its rule in `rules/`, or for a transformer's, in `rows/`.
 """
 
 from dataclasses import replace
@@ -8,16 +8,27 @@ from dataclasses import replace
 from vtasim.graph import ir
 from vtasim.graph.quantise.job import Job
 from vtasim.graph.quantise.roles import Role, role
+from vtasim.graph.quantise.rows import maps, products
+from vtasim.graph.quantise.rows.tensors import RowTensors
 from vtasim.graph.quantise.rules import calls, driven, glue, layers, own
 from vtasim.graph.quantise.rules.quantiser import Quantiser
 
 
 def integerise(job: Job) -> Job:
     q = Quantiser(job)
+    rows = RowTensors(q)
     for node in job.graph.nodes:
         match node:
             case _ if node.is_on_host:
                 q.add_on_floats(node)
+            case ir.RowProduct():
+                products.dense(rows, node)
+            case ir.Scores():
+                products.scores(rows, node)
+            case ir.Mix():
+                products.mix(rows, node)
+            case ir.RowMap():
+                maps.row_map(rows, node)
             case _ if node.precision == ir.OWN:
                 own.keep(q, replace(node, precision=ir.EXACT))
             case ir.Call():

@@ -7,6 +7,7 @@ from vtasim.graph.ir import Arrays, Graph
 from vtasim.graph.ir.passes import run_passes
 from vtasim.graph.quantise.calibrate import calibrate
 from vtasim.graph.quantise.choose_precisions import choose_precisions
+from vtasim.graph.quantise.choose_rows import choose_rows
 from vtasim.graph.quantise.find_curves import find_curves
 from vtasim.graph.quantise.fold import fold
 from vtasim.graph.quantise.fuse import fuse
@@ -28,6 +29,7 @@ PASSES = (
     match_pins,
     calibrate,
     choose_precisions,  # From here on, `auto` runs them again for each choice that it tries.
+    choose_rows,
     keep_integers,
     find_curves,
     place,

@@ -57,7 +57,7 @@ class _Placement:
         self._for_host = {name for name, verdict in verdicts.items() if verdict}
 
     def _obstacle(self, node: Node) -> str:
-        if node.is_on_host or node.precision == ir.OWN:
+        if node.is_on_host or node.precision == ir.OWN or isinstance(node, ir.RowNode):
             return node.reason
         if lacking := lacking_operator(node):
             return lacking

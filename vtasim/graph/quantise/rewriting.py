@@ -10,7 +10,7 @@ from vtasim.graph import ir
 from vtasim.graph.ir import Array, Graph, Node
 
 #: A larger constant is a mask, which must stay in floats.
-_LARGEST_CONSTANT = 1e8
+LARGEST_CONSTANT = 1e8
 _Node = TypeVar("_Node", bound=Node)
 
 
@@ -34,7 +34,7 @@ def affine_vector(node: Node, graph: Graph, axis: int) -> Array | None:
     constant = next(graph.constants[n] for n in node.inputs if n in graph.constants)
     shape = graph.shape(node.output)
     sizes = (1,) * (len(shape) - constant.ndim) + constant.shape
-    is_usable = sizes[axis] == constant.size and np.abs(constant).max() < _LARGEST_CONSTANT
+    is_usable = sizes[axis] == constant.size and np.abs(constant).max() < LARGEST_CONSTANT
     if not is_usable or (ir.does(node, "div") and not constant.all()):
         return None
     return np.broadcast_to(constant.ravel(), shape[axis])

@@ -22,7 +22,7 @@ class Role(enum.Enum):
 
 
 def role(node: Node) -> Role:
-    if node.precision == ir.OWN:
+    if node.precision == ir.OWN or isinstance(node, ir.RowNode):
         return Role.DRIVEN  # Its integers are of no use to the int8 layers around it.
     if ir.is_product(node):
         return Role.LAYER if ir.has_kernel(node) or isinstance(node, ir.Call) else Role.DRIVEN

@@ -15,7 +15,7 @@ def unclip_scores(job: Job) -> Job:
     """Each conversion of a last layer's result gains that layer's recipe and its inputs."""
     graph = job.graph
     last = {node for node in last_layers(graph) if node.precision == ir.INT8}
-    last -= {node for node in last if node.is_driven or isinstance(node, ir.Call)}
+    last -= {node for node in last if node.is_driven or isinstance(node, ir.Call | ir.RowNode)}
     # The host has the floats that it sent, so it need not read those back.
     last |= {node for node in graph.nodes if (how := ir.quantising(node)) and not how.is_exact}
     makers = [node for node in graph.nodes if node in last]

@@ -10,7 +10,7 @@ from vtasim.errors import InputError, ModelError
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Arrays, Graph, Node
 from vtasim.graph.ir.loops import unrolled
-from vtasim.graph.reference import attention, driven, kernels, layers, noise, recurrence, windows
+from vtasim.graph.reference import attention, driven, kernels, layers, noise, recurrence, row_tensors, rows, unrounded_rows, windows
 from vtasim.graph.reference.integer import at_ends, to_int8
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, run_node
 
@@ -61,6 +61,8 @@ def function_of(node: Node, rounds: bool = True) -> Callable[..., Any]:
             return partial(_converted, node, rounds)
         case ir.Move():
             return partial(layers.moved, node)
+        case ir.RowNode(out_bytes=1 | 2):
+            return partial(rows.in_integers if rounds else unrounded_rows.unrounded, node)
         case ir.RowNode():
             return partial(attention.in_floats, node)
         case ir.Scan():
@@ -117,6 +119,10 @@ def _converted(node: ir.Convert, rounds: bool, x: Array, *others: Array) -> Any:
             return driven.operands(of, x, *others)
         case ir.Results(of):
             return driven.results(of, x, *others)
+        case ir.ToRows() as how:
+            return row_tensors.to_rows(how, x, rounds)
+        case ir.FromRows() as back:
+            return row_tensors.from_rows(back, x)
         case ir.Snap((scale, zero, least, most)):
             return np.rint(x / scale).clip(least - zero, most - zero).astype(np.float32) * scale
         case ir.Quantise(shape, scales, zero, is_exact, is_lenient):

@@ -84,9 +84,14 @@ def moved(node: ir.Move, x: Array, *others: Array) -> Array:
             return np.pad(x, [(0, 0), (0, 0), *(pads[0::2], pads[1::2])[4 - x.ndim :]])
         case ir.Unfold(window):
             return windows.unfold(x, window).transpose(0, 2, 3, 1, 4, 5)
-        case ir.Patches(size, lead):
-            seen = windows.unfold(x, ir.Window(size, size)).transpose(0, 2, 3, 1, 4, 5)
-            rows = seen.reshape(len(x), -1, x.shape[1] * math.prod(size))
-            return np.pad(rows, [(0, 0), (lead, 0), (0, 0)])
+        case ir.Patches() as patches:
+            return patches_of(x, patches)
         case ir.Overlap(window):
             return windows.overlap(x, window)
+
+
+def patches_of(x: Array, patches: ir.Patches) -> Array:
+    size, lead = patches
+    seen = windows.unfold(x, ir.Window(size, size)).transpose(0, 2, 3, 1, 4, 5)
+    rows = seen.reshape(len(x), -1, x.shape[1] * math.prod(size))
+    return np.pad(rows, [(0, 0), (lead, 0), (0, 0)]) if lead else rows

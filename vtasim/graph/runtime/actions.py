@@ -15,7 +15,7 @@ from vtasim.graph.ir import Array
 from vtasim.graph.reference.interpreter import FAULTS, blamed
 from vtasim.graph.reference.recurrence import turns
 from vtasim.graph.runtime.converts import Extremes, converter
-from vtasim.graph.runtime.executable import Conversion, Executable, HostStep, Launch, Loop, Step
+from vtasim.graph.runtime.executable import Conversion, Executable, HostStep, Launch, Loop, Slot, Step
 from vtasim.graph.runtime.host import HostSteps
 from vtasim.graph.runtime.report import Account
 from vtasim.graph.runtime.residence import Residence
@@ -36,6 +36,12 @@ Action = Callable[[Run], None]
 def bound(executable: Executable, residence: Residence, watched: Container[str] | None) -> Action:
     """All the steps. Unless `watched` is None, they keep those tensors, and note saturation."""
     return _Binder(executable, residence, watched).in_turn(executable.steps)
+
+
+def _highest_bytes(slot: Slot, packed: Array) -> Array:
+    assert slot.layout
+    integers = slot.layout.unpack(packed)
+    return integers[-1] if slot.value.heads else integers
 
 
 class _Binder:
@@ -167,7 +173,7 @@ class _Binder:
         def note(counted: Extremes, arrays: Sequence[Array], seen: Sighting) -> None:
             for name, slot, packed in zip(names, slots, arrays, strict=True):
                 if slot.layout and (layer.is_driven or name not in seen.saturated):
-                    ends = counted.get(name) or extremes(slot.layout.unpack(packed))
+                    ends = counted.get(name) or extremes(_highest_bytes(slot, packed))
                     if layer.is_driven:  # Its buffers count together, as its output.
                         seen.add(layer.output, sum(ends), math.prod(slot.layout.shape))
                     else:

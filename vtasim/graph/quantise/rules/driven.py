@@ -26,8 +26,6 @@ _MAX_INT8_DEPTH = 1 << 16
 _QUIETEST = 0.25
 #: Small groups share a matrix until it has this many columns, the default design's lanes.
 _LANES = 16
-#: The values of a channel that earn half the trust in its mean.
-_EVIDENCE = 16
 #: A wide layer's integers stand while these fields of it do.
 _DECIDING = ("kernel", "steps", "inputs", "precision")
 
@@ -73,7 +71,7 @@ def _widened(q: Quantiser, node: ir.Product) -> ir.Product:
         form, node = form._replace(grids=grids), replace(node, precision=EXACT)
     else:
         seen = q.calibration.of(node.inputs[0], node.channel_axis)
-        centres = seen.means * seen.count / (seen.count + _EVIDENCE)
+        centres = seen.centres
         spreads = np.sqrt((seen.mean_squares - 2 * centres * seen.means + centres**2).clip(0))
         taps = stack * depth // len(centres)
         by_depth = (values.repeat(taps).reshape(stack, 1, depth) for values in (centres, spreads))
@@ -154,13 +152,11 @@ def _quantised_rows(matrices: Array, bits: int) -> ir.Operand:
     return ir.Operand(pieces, total + depth * zero, zero.astype("f"), scale.astype("f"), depth)
 
 
-def _balanced(
-    precision: str, sizes: Shape, result: ir.Value, matrices: Array, centres: Array, spreads: Array
-) -> ir.Wide:
-    """For inputs whose channels have these `centres` and `spreads`, [stack, 1, depth].
+def balancing(matrices: Array, spreads: Array) -> Array:
+    """What to divide an input's channels by, given their `spreads`, [stack, 1, depth].
 
-    The input and the weights share each channel's size evenly, so that an outlier in either does
-    not take all the steps of its row.
+    The input and the weights then share each channel's size evenly, so that an outlier in either
+    does not take all the steps of its row.
     """
     peaks = np.abs(matrices).max(-1, keepdims=True)
     relative = matrices / np.where(peaks, peaks, 1)
@@ -169,8 +165,16 @@ def _balanced(
     # Weights that are large where the input is quiet say that it is meant to be.
     expected = typical * np.minimum(np.median(shares) / shares.clip(1e-6), 1)
     spreads = np.maximum(spreads, _QUIETEST * expected).clip(1e-6 * typical)
-    divisors = np.sqrt(spreads / typical / shares.clip(1e-3)).astype(np.float32)
-    weights = _quantised_rows(np.multiply(matrices, divisors, out=relative), _BITS[precision][1])
+    return np.asarray(np.sqrt(spreads / typical / shares.clip(1e-3)), np.float32)
+
+
+def _balanced(
+    precision: str, sizes: Shape, result: ir.Value, matrices: Array, centres: Array, spreads: Array
+) -> ir.Wide:
+    """For inputs whose channels have these `centres` and `spreads`."""
+    divisors = balancing(matrices, spreads)
+    balanced = np.multiply(matrices, divisors, out=np.empty_like(matrices))
+    weights = _quantised_rows(balanced, _BITS[precision][1])
     centres = centres.astype(np.float32)
     offsets = np.zeros((len(matrices), 1, matrices.shape[1]))
     if centres.any():

@@ -35,15 +35,20 @@ class Quantiser:
         graph = self.graph = job.graph
         self.calibration, self.config, self.widened = job.calibration, job.config, job.widened
         self.result = replace(graph, nodes=[], values=dict(graph.values))
+        self.result.constants = dict(graph.constants)
         self.stored: dict[str, Stored] = {}
         #: The tensors that lie in device memory on a pre-quantised model's own grid.
         self.own: dict[str, Stored] = {}
+        #: For those that lie there as rows, their name and what makes floats of them.
+        self.ways_back: dict[str, tuple[str, ir.FromRows]] = {}
         self._on_host = {*graph.inputs, *graph.constants}
-        self._names, self._readers = ir.Names(self.result.values), graph.readers()
+        self.names, self._readers = ir.Names(self.result.values), graph.readers()
         self._peaks: dict[str, float] = {}
         #: The tensors that int8 nodes read, and those whose scales reach a user's kernel.
         self._read_on_device, self._for_kernels = set[str](), set[str]()
         for node in (node for node in reversed(graph.nodes) if not node.is_on_host):
+            if isinstance(node, ir.RowNode):
+                continue
             self._find_peaks(node)
             is_read = node.output in self._read_on_device or not ir.moves(node, ir.Reshape)
             if node.precision == INT8 and role(node) is not Role.DRIVEN and is_read:
@@ -105,12 +110,18 @@ class Quantiser:
         self._on_host.update(node.outputs)
 
     def to_host(self, name: str) -> None:
-        if name not in self._on_host:
+        if name in self._on_host:
+            return
+        how: ir.Dequantise | ir.FromRows
+        if name in self.ways_back:
+            source, how = self.ways_back[name]
+        else:
             x = self.stored.get(name) or self.own[name]
+            source = x.name
             how = ir.Dequantise(self.graph.shape(name), x.scales.astype(np.float32), x.zero)
-            node = ir.Convert(how, name=name, label="dequantise", inputs=(x.name,), outputs=(name,))
-            self.result.nodes.append(node.on_host("the host works in floats"))
-            self._on_host.add(name)
+        node = ir.Convert(how, name=name, label="dequantise", inputs=(source,), outputs=(name,))
+        self.result.nodes.append(node.on_host("the host works in floats"))
+        self._on_host.add(name)
 
     def to_device(self, name: str, shape: Shape | None = None, is_own: bool = False) -> Stored:
         """With `is_own`, on the model's own grid. Its values all lie there, so none is rounded."""
@@ -145,7 +156,7 @@ class Quantiser:
         return self.own[name]
 
     def _declare(self, name: str, shape: Shape, scales: Array, uniform: bool, zero: int) -> Stored:
-        stored = Stored(self._names.unused(f"{name}.int8"), shape, scales, uniform, zero)
+        stored = Stored(self.names.unused(f"{name}.int8"), shape, scales, uniform, zero)
         grid = ir.Grid(ir.along(scales.astype(np.float32), 1, 4), np.array(zero, np.int8))
         self.result.values[stored.name] = ir.Value(shape, "int8", grid, ir.Place.DEVICE, name)
         return stored

@@ -1,0 +1,125 @@
+"""Attention's scores, from the product of its queries and keys to their softmax."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vtasim.compiler.lang import Tracer, WorkloadError, setting
+from vtasim.compiler.ops.built_in import MAX_EXTENT
+from vtasim.compiler.ops.row_product import MAX_DEPTH
+from vtasim.compiler.ops.row_tensors import (
+    BYTE,
+    ROW_PEAK,
+    RowOperator,
+    Sums,
+    for_each_row,
+    shared_records,
+    store,
+)
+from vtasim.isa import Config
+from vtasim.isa.rows import OCTAVE, SEGMENT, SEGMENTS
+
+#: Each head's factor has this many bits after the point.
+FACTOR_BITS = 12
+SEGMENT_BITS = 8
+#: What one step of a score stands for. The table then spans all that 16 bits can tell from zero.
+SCORE_STEP = 0.18 / (1 << SEGMENT_BITS)
+#: A step of the mask, in those. Its 16 bits reach 368 either way.
+MASK_STEPS = 16
+#: Where in the table a row's greatest score falls, and its exponential.
+TOP, TOP_VALUE = (SEGMENTS - 1) << SEGMENT_BITS, ROW_PEAK * BYTE
+#: A row's logarithm is this, less that of its exponentials' sum. So it is never above 7 octaves.
+LOG_BIAS = 22 * OCTAVE
+
+
+def share_step(byte_count: int) -> float:
+    """What one step of the result stands for, apart from its row's scale."""
+    return float(BYTE ** (2 - byte_count) / 2 ** (LOG_BIAS / OCTAVE))
+
+
+def _exponentials() -> NDArray[np.int8]:
+    places = (np.arange(SEGMENTS) << SEGMENT_BITS) - TOP
+    segments = np.zeros(SEGMENTS, SEGMENT)
+    segments["value"][2:] = np.rint(TOP_VALUE * np.exp(places[2:] * SCORE_STEP))
+    segments["slope"][:-1] = np.diff(segments["value"])
+    return segments.view(np.int8)
+
+
+#: Its first segment is flat at zero, so a masked score counts for nothing.
+EXPONENTIALS = _exponentials()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSoftmax(RowOperator):
+    """For each head, the softmax of `queries @ keys.T` times a factor, plus a mask.
+
+    It gives the exponentials, scaled by one over their sum. The mask has `mask_heads` heads: none,
+    one for them all, or one for each.
+    """
+
+    kind: ClassVar[str] = "row_softmax"
+    heads: int = setting(1, MAX_EXTENT, 1)
+    depth: int = setting(1, MAX_DEPTH)
+    keys: int = setting(1, MAX_DEPTH)
+    data_bytes: int = setting(1, 2, 1)
+    mask_heads: int = setting(0, MAX_EXTENT, 0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mask_heads not in (0, 1, self.heads):
+            raise WorkloadError(f"mask_heads is {self.mask_heads}; use 0, 1 or {self.heads}")
+
+    @property
+    def sources(self) -> list[str]:
+        return ["queries", "keys", "mask"][: 3 if self.mask_heads else 2]
+
+    @property
+    def operations(self) -> int:
+        sizes = self.samples, self.tokens, self.heads, self.depth, self.keys
+        return 2 * math.prod(sizes) * (2 * self.data_bytes - 1)
+
+    def parameters(self, config: Config, factors: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Each head's factor takes its sums to steps of a score."""
+        return {
+            "factors": for_each_row(config, factors.repeat(config.block)),
+            "exponentials": EXPONENTIALS[None],
+            "records": shared_records(config, BYTE ** (self.out_bytes - 2.0), LOG_BIAS),
+        }
+
+    def define(self, k: Tracer) -> None:
+        heads, block, each_byte = self.heads, k.config.block, range(self.data_bytes)
+        queries = self._input(k, "queries", self.data_bytes, heads, self.depth)
+        keys = self._weights(k, "keys", self.data_bytes, heads, self.depth, self.keys)
+        mask = self._input(k, "mask", 2, self.mask_heads, self.keys) if self.mask_heads else None
+        factors = k.per_channel("factors", heads * block, within=(1, (1 << 23) - 1))
+        records, table = k.records("records", 2 * block), k.table("exponentials")
+        for_values, for_logs = k.requant(records[0]), k.requant(records[1])
+        output, logs = self._output(k, heads, self.keys), self._logs_output(k, heads)
+        j = k.span(output.blocks[2], "j")
+
+        rows = k.split(self.samples, "tile_h"), k.split(queries.blocks[4], "tile_b")
+        for h, s, i in k.loop(k.split(heads, 1), *rows):
+            sums = Sums(k, self.data_bytes > 1, j, s, i)
+            for r in k.loop(k.split(queries.blocks[2], "tile_ci")):
+                sums.add(
+                    [k.inp(queries[b, h, r, s, i], buffers="load_buffers") for b in each_byte],
+                    [
+                        k.wgt(keys[b, h, r, s, j], buffers="load_buffers", keep="keep_wgt")
+                        for b in each_byte
+                    ],
+                )
+            scores, factor = sums.total(), k.acc(factors[h], whole=True)
+            line = scores.along(j, length=self.keys).multiply(factor, shift=FACTOR_BITS)
+            for b in range(2) if mask else ():
+                part = mask[b, h if self.mask_heads > 1 else 0, j, s, i]
+                scores += k.inp(part, keep="keep_inp") * (MASK_STEPS * BYTE**b)
+            line.curve(table, SEGMENT_BITS, SEGMENT_BITS, minus=line.max(), plus=TOP)
+            exponents = line.sum().along().log_peak()
+            exponents.along(s, i).multiply(-1)
+            store(output, (h, j, s, i), scores, for_values)
+            store(logs, (h, 0, s, i), exponents, for_logs)
