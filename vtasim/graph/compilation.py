@@ -24,7 +24,7 @@ from vtasim.graph.accuracy.validity import Sighting, Validity
 from vtasim.graph.auto.widening import WORST_OVER_MEAN, Trial, ever_wider, excess, widen
 from vtasim.graph.errors import AccuracyError, AccuracyWarning
 from vtasim.graph.gradient.marks import GRADIENTS
-from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Names, Product, Scan
+from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Names, Product, RowNode, Scan
 from vtasim.graph.model import CompiledModel, Original, listed
 from vtasim.graph.plan.choices import Choices, fresh_choices
 from vtasim.graph.quantise.job import Job, can_keep_integers, require_mode
@@ -179,13 +179,15 @@ class _Compilation:
         #: The samples' outputs, as exported and as the float graph gives them.
         self._expected = {False: Samples(), True: Samples()}
 
-    def calibrated(self, precision: str, feeds: Iterable[Arrays]) -> Job:
+    def calibrated(self, precision: str, feeds: Iterable[Arrays], may_use_rows: bool = True) -> Job:
         if not self.samples:
             feeds = self.samples.keeping(self._digests.noting(feeds))
         job = imported(self._source, self._inputs, precision, self._config)
         # A pre-quantised model has several graphs, of which only one will be reported on.
         keeps_first = self._is_for_a_report and not self._source.is_prequantised
-        job = replace(job, workers=self._workers, keeps_first=keeps_first)
+        job = replace(
+            job, workers=self._workers, keeps_first=keeps_first, may_use_rows=may_use_rows
+        )
         job = calibrated(job, self._pins, feeds)
         if len(self.samples) > MAX_LAYER_SAMPLES:  # Then one run more or less hardly counts.
             job.calibration.first.clear()
@@ -210,6 +212,9 @@ class _Compilation:
         original = original or self._original(job)
         search = self._with_own_rounding if self._source.is_prequantised else self._search
         trial = search(job, original, narrowest)
+        if not self._holds(trial) and any(isinstance(node, RowNode) for node in job.graph.nodes):
+            # Sixteen bits on the device are not enough, so the host's floats go between the layers.
+            return self.automatic(self.calibrated(job.mode, self.samples, False), narrowest)
         self._require_promise(trial)
         are_few = len(self.samples) * self._batch < _FEWEST_TO_FIX_RANGES
         if are_few and narrowest == INT8 and _has_calibrated_ranges(job.graph, trial.graph):

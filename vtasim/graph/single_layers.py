@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from vtasim.caching import cached_property
-from vtasim.compiler.operator import OUTPUT
 from vtasim.fsim import Fsim
 from vtasim.graph import ir
 from vtasim.graph.accuracy.validity import Sighting
 from vtasim.graph.ir import Array
-from vtasim.graph.plan.operators import input_buffers
+from vtasim.graph.plan.operators import OUTPUT_BUFFERS, input_buffers
 from vtasim.graph.reference import interpreter
 from vtasim.graph.runtime.actions import Run, bound
 from vtasim.graph.runtime.executable import Executable, Launch, Layer, Step, flattened
@@ -41,8 +40,8 @@ class SingleLayers(contextlib.ExitStack):
 
     def evaluate(self, node: ir.Node, inputs: Sequence[Array]) -> Sequence[Array]:
         layer = self._layers.get(node)
-        if layer and isinstance(node, ir.Product | ir.Pool) and not node.is_driven:
-            return [self._int8(layer, inputs)]
+        if layer and isinstance(node, ir.Product | ir.Pool | ir.RowNode) and not node.is_driven:
+            return self._in_device_memory(layer, inputs)
         if layer and isinstance(node, ir.Product | ir.Scan):
             return self._driven(layer, inputs)
         return interpreter.evaluate(node, inputs)
@@ -62,14 +61,15 @@ class SingleLayers(contextlib.ExitStack):
             bound(part, self._residence, None)(run)
         return [live[name] for name in node.outputs]
 
-    def _int8(self, layer: Layer, inputs: Sequence[Array]) -> Array:
+    def _in_device_memory(self, layer: Layer, inputs: Sequence[Array]) -> Sequence[Array]:
         assert layer.program
         node, device, slots = layer.node, self._device, self._executable.tensors
-        *given, result = (slots[name].layout for name in (*node.inputs, node.output))
         with Loaded(device, layer.program) as loaded:
-            for buffer, layout, x in zip(input_buffers(layer.task), given, inputs, strict=False):
-                assert layout
-                device.write(loaded.region(buffer), layout.pack(x))
+            for buffer, name, x in zip(
+                input_buffers(layer.task), node.inputs, inputs, strict=False
+            ):
+                if slots[name].layout:  # A constant is in the program already.
+                    device.write(loaded.region(buffer), slots[name].pack(x))
             loaded.run()
-            assert result
-            return result.unpack(device.read(loaded.region(OUTPUT)))
+            results = zip(OUTPUT_BUFFERS, node.outputs, strict=False)
+            return [slots[name].unpack(device.read(loaded.region(at))) for at, name in results]

@@ -244,7 +244,9 @@ class LayerMeter:
             self._last = feed, dict(resumed(self.graph, known, needed))
         return self._last[1]
 
-    def _with_expected(self, node: Node, results: Sequence[Array], feed: Arrays) -> tuple[Node, Array, Array]:
+    def _with_expected(
+        self, node: Node, results: Sequence[Array], feed: Arrays
+    ) -> tuple[Node, Array, Array]:
         expected = self.floats(feed)[source_of(self.quantised, node.output)]
         return node, expected, _to_floats(self.quantised.values[node.output], expected, *results)
 

@@ -144,7 +144,9 @@ def _stray_shares(graph: Graph, judged: frozenset[str]) -> dict[str, float]:
             share = after if mixes or _converts(node, ir.Dequantise) else after * min(kept, 1)
             shares[name] = min(shares.get(name, share), share)
     # Sixteen bits leave so much room that a value at their end is far beyond calibration.
-    return shares | {name: 0 for name, value in graph.values.items() if value.dtype == "int16" and value.heads}
+    return shares | {
+        name: 0 for name, value in graph.values.items() if value.dtype == "int16" and value.heads
+    }
 
 
 class Validity:

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from vtasim.compiler.operator import OUTPUT
-from vtasim.compiler.ops.row_tensors import LOGS
 from vtasim.graph import ir
 from vtasim.graph.ir.loops import unrolled
-from vtasim.graph.plan.operators import input_buffers
+from vtasim.graph.plan.operators import OUTPUT_BUFFERS, input_buffers
 from vtasim.graph.plan.state import Plan
 from vtasim.graph.reference.driven import buffer_names
 from vtasim.graph.runtime import executable as ex
@@ -55,7 +54,7 @@ class _Lowering:
                 buffers = use.buffers if use else input_buffers(layer.task)
                 pairs = zip(buffers, node.inputs, strict=False)
                 tensors = {buffer: name for buffer, name in pairs if self.slots[name].layout}
-                tensors |= zip((OUTPUT, LOGS), node.outputs, strict=False)
+                tensors |= zip(OUTPUT_BUFFERS, node.outputs, strict=False)
                 yield ex.Launch((layer,), layer.program, tensors)
 
     def _loop(self, layer: Layer, scan: ir.Scan) -> Iterator[Step]:

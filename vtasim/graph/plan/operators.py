@@ -9,6 +9,8 @@ import numpy as np
 
 from vtasim import compiler
 from vtasim.compiler import Conv2D, Conv2DTranspose, Dense, Epilogue, Operator
+from vtasim.compiler.operator import OUTPUT
+from vtasim.compiler.ops.row_tensors import LOGS
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Arrays, Graph, Shape
 from vtasim.graph.plan import row_operators
@@ -18,6 +20,8 @@ from vtasim.isa import Config
 
 Weighted = Conv2D | Conv2DTranspose | Dense
 _USUAL_WIDE_SHIFT = 6
+#: For each output of a node whose tensors stay in device memory.
+OUTPUT_BUFFERS = OUTPUT, LOGS
 
 
 class Selected(NamedTuple):

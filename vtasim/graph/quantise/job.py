@@ -25,6 +25,8 @@ class Job:
     config: Config
     mode: str
     is_gradient: bool = False
+    #: Whether a design with `rows` is to keep a transformer's tensors in device memory.
+    may_use_rows: bool = True
     #: By pattern, and after `match_pins` by layer.
     pins: Mapping[str, str] = field(default_factory=dict)
     #: The samples. Without any, a calibration is assumed.

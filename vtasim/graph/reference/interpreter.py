@@ -10,7 +10,18 @@ from vtasim.errors import InputError, ModelError
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Arrays, Graph, Node
 from vtasim.graph.ir.loops import unrolled
-from vtasim.graph.reference import attention, driven, kernels, layers, noise, recurrence, row_tensors, rows, unrounded_rows, windows
+from vtasim.graph.reference import (
+    attention,
+    driven,
+    kernels,
+    layers,
+    noise,
+    recurrence,
+    row_tensors,
+    rows,
+    unrounded_rows,
+    windows,
+)
 from vtasim.graph.reference.integer import at_ends, to_int8
 from vtasim.graph.reference.onnx_runtime import OnnxRuntimeError, run_node
 

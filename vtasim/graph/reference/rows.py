@@ -66,7 +66,11 @@ def _softmax(node: ir.Scores, queries: Array, keys: Array, *masks: Array) -> tup
 
 
 def _mapped(node: ir.RowMap, steps: ir.RowSteps, inputs: list[Array]) -> Any:
-    x: Any = inputs[0] * inputs[1] if steps.factors is None else sum(map(np.multiply, inputs, steps.factors))
+    x: Any = (
+        inputs[0] * inputs[1]
+        if steps.factors is None
+        else sum(map(np.multiply, inputs, steps.factors))
+    )
     if steps.table is not None:
         x = rows.curve(x + row_map.MIDDLE, steps.table, row_map.SEGMENT_BITS, row_map.SEGMENT_BITS)
     if node.function == "layer norm":

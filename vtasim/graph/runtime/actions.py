@@ -15,7 +15,15 @@ from vtasim.graph.ir import Array
 from vtasim.graph.reference.interpreter import FAULTS, blamed
 from vtasim.graph.reference.recurrence import turns
 from vtasim.graph.runtime.converts import Extremes, converter
-from vtasim.graph.runtime.executable import Conversion, Executable, HostStep, Launch, Loop, Slot, Step
+from vtasim.graph.runtime.executable import (
+    Conversion,
+    Executable,
+    HostStep,
+    Launch,
+    Loop,
+    Slot,
+    Step,
+)
 from vtasim.graph.runtime.host import HostSteps
 from vtasim.graph.runtime.report import Account
 from vtasim.graph.runtime.residence import Residence

@@ -14,7 +14,6 @@ from vtasim.graph import ir
 from vtasim.graph.ir import Array
 from vtasim.graph.reference import driven, interpreter
 from vtasim.graph.reference.integer import require_finite
-from vtasim.graph.reference.row_tensors import as_planes, from_planes
 from vtasim.graph.runtime import descriptions
 from vtasim.graph.runtime.descriptions import Dequantising, Joining, Quantising, Splitting
 from vtasim.graph.runtime.executable import Slot
@@ -59,17 +58,14 @@ def _by_reference(node: ir.Node, slots: Mapping[str, Slot]) -> Converter:
     function = interpreter.function_of(node)
 
     def unpacked(x: Array, slot: Slot) -> Array:
-        x = slot.layout.unpack(x.copy()) if slot.layout else x
-        return from_planes(x, slot.value.shape) if slot.layout and slot.value.heads else x
+        return slot.unpack(x.copy()) if slot.layout else x
 
     def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
         results = function(*map(unpacked, inputs, (slots[name] for name in node.inputs)))
         unfilled, on_host = iter(targets), []
         for name, result in zip(node.outputs, interpreter.as_tuple(results), strict=True):
-            if layout := slots[name].layout:
-                value = slots[name].value
-                admitted = as_planes(result, value) if value.heads else slots[name].terms.admit(result)
-                next(unfilled)[:] = layout.pack(admitted.reshape(layout.shape))
+            if slots[name].layout:
+                next(unfilled)[:] = slots[name].pack(result)
             else:
                 interpreter.require_shape(node, slots[name].value, result)
                 on_host.append(result)

@@ -13,6 +13,7 @@ import numpy as np
 from vtasim.caching import cached_property
 from vtasim.compiler import Operator
 from vtasim.graph import ir
+from vtasim.graph.reference.row_tensors import as_planes, from_planes
 from vtasim.isa import Config, Program, Tensor, count
 from vtasim.isa.terms import Terms
 from vtasim.timing import PynqTiming, RtlTiming
@@ -44,6 +45,17 @@ class Slot(NamedTuple):
     def nbytes(self) -> int:
         """On the device."""
         return self.layout.nbytes if self.layout else 0
+
+    def pack(self, x: ir.Array) -> ir.Array:
+        """The bytes that the device holds for the reference's integers."""
+        assert self.layout
+        x = as_planes(x, self.value) if self.value.heads else self.terms.admit(x)
+        return self.layout.pack(x.reshape(self.layout.shape))
+
+    def unpack(self, packed: ir.Array) -> ir.Array:
+        assert self.layout
+        x = self.layout.unpack(packed)
+        return from_planes(x, self.value.shape) if self.value.heads else x
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,7 +44,7 @@ def row_map(t: RowTensors, node: ir.RowMap) -> None:
 
 
 def scaled(t: RowTensors, name: str, layer: str) -> Held:
-    """For the dense layers that read the tensor. If its own node has not scaled it, one is added."""
+    """For the dense layers that read it. If its own node has not scaled it, another is added."""
     if name not in t.scaled:
         node = ir.RowMap("sum", (1.0,), inputs=(name,), outputs=(name,), precision=ir.INT16)
         _quantised(t, replace(node, name=f"{layer}.rows", label="scale rows"), is_scaled=True)
@@ -94,7 +94,9 @@ def _start(t: RowTensors, node: ir.RowMap, inputs: list[Form]) -> _Start:
     if node.is_norm:
         factors = np.rint(first.scales / first.unit).astype(np.int32)[None]
         epsilon = min(round(node.epsilon * count / first.unit**2), np.iinfo(np.int32).max)
-        return _Start(ir.RowSteps(factors, None, epsilon), np.full(count, math.sqrt(count)) * node.gains[0])
+        return _Start(
+            ir.RowSteps(factors, None, epsilon), np.full(count, math.sqrt(count)) * node.gains[0]
+        )
     terms = np.stack([form.scales * gain for form, gain in zip(inputs, node.gains, strict=True)])
     units = np.abs(terms).max(0) / _MOST_FACTOR
     return _Start(ir.RowSteps(np.rint(terms / np.where(units, units, 1)).astype(np.int32)), units)

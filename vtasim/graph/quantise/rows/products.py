@@ -12,7 +12,7 @@ from vtasim.graph.quantise.rows import forms, maps
 from vtasim.graph.quantise.rows.forms import Form
 from vtasim.graph.quantise.rows.tensors import Held, RowTensors, operand_bytes
 
-#: A step of the residual is at most this many of the sums' own, so that its 16 bits fit beside them.
+#: A step of the residual is at most this many of the sums' own, so that both fit in 32 bits.
 _MOST_RESIDUAL_FACTOR = 1 << 14
 #: No sum needs to be finer than this share of a step of its result.
 _FINEST = 2.0**-20

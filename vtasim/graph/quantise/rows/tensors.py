@@ -98,7 +98,9 @@ class RowTensors:
         if name not in self._streams:
             made = self.made.get(name)
             is_usable = made and made.form.unit and made.form.heads == 1
-            self._streams[name] = made if made and is_usable else self.sent(name, self.form_for(name))
+            self._streams[name] = (
+                made if made and is_usable else self.sent(name, self.form_for(name))
+            )
         return self._streams[name]
 
     def mask(self, name: str, keys: int) -> Held:
