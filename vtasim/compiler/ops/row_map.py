@@ -130,7 +130,7 @@ class RowMap(RowOperator):
             if factors is None:
                 other = k.acc.zeros(c, s, i)
                 for tile, data in zip((total, other), inputs, strict=True):
-                    add_whole(k, tile, data, 0, c, s, i, buffers="load_buffers")
+                    add_whole(k, tile, data, (0, c, s, i), buffers="load_buffers")
                 total.along().multiply(other)
                 return total
             for at, data in enumerate(inputs):
@@ -140,12 +140,13 @@ class RowMap(RowOperator):
             return total
 
         reduces = self.norm or self.scaled
-        across = k.split(blocks, blocks if reduces else "tile_co")
         rows = k.split(self.samples, "tile_h"), k.split(output.blocks[4], "tile_b")
-        for c, s, i in k.loop(across, *rows):
+        across = () if reduces else (k.split(blocks, "tile_co"),)
+        for *some, s, i in k.loop(*across, *rows):
+            c = some[0] if some else k.span(blocks, "c")
             total = combined(c, s, i)
             line = total.along(c, length=channels if reduces else None)
-            if table:
+            if table is not None:
                 line.curve(table, SEGMENT_BITS, SEGMENT_BITS, plus=MIDDLE)
             if self.centres:
                 means = line.sum()

@@ -90,14 +90,14 @@ class RowProduct(RowOperator):
             factors = k.weights("factors", (2, blocks * block, block), blocked=(1, 2))
         records = k.records("records", heads * blocks * block)
         output = self._output(k, heads, self.columns)
-        of_data = {"buffers": "load_buffers", "keep": "keep_inp"}
-        of_kernel = {"buffers": "load_buffers", "keep": "keep_wgt"}
+        of_data: dict[str, Any] = {"buffers": "load_buffers", "keep": "keep_inp"}
+        of_kernel: dict[str, Any] = {"buffers": "load_buffers", "keep": "keep_wgt"}
 
         rows = k.split(self.samples, "tile_h"), k.split(data.blocks[4], "tile_b")
         for h, s, i in k.loop(k.split(heads, 1), *rows):
             if logs:
                 exponents = k.acc.zeros(s, i)
-                add_whole(k, exponents, logs, h, 0, s, i)
+                add_whole(k, exponents, logs, (h, 0, s, i))
             for j in k.loop(k.split(blocks, "tile_co")):
                 sums = Sums(k, self.data_bytes + self.kernel_bytes > 2, j, s, i)
                 for r in k.loop(k.split(data.blocks[2], "tile_ci")):

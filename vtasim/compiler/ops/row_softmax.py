@@ -17,6 +17,7 @@ from vtasim.compiler.ops.row_tensors import (
     ROW_PEAK,
     RowOperator,
     Sums,
+    add_whole,
     for_each_row,
     shared_records,
     store,
@@ -115,9 +116,9 @@ class RowSoftmax(RowOperator):
                 )
             scores, factor = sums.total(), k.acc(factors[h], whole=True)
             line = scores.along(j, length=self.keys).multiply(factor, shift=FACTOR_BITS)
-            for b in range(2) if mask else ():
-                part = mask[b, h if self.mask_heads > 1 else 0, j, s, i]
-                scores += k.inp(part, keep="keep_inp") * (MASK_STEPS * BYTE**b)
+            if mask:
+                place = h if self.mask_heads > 1 else 0, j, s, i
+                add_whole(k, scores, mask, place, MASK_STEPS, keep="keep_inp")
             line.curve(table, SEGMENT_BITS, SEGMENT_BITS, minus=line.max(), plus=TOP)
             exponents = line.sum().along().log_peak()
             exponents.along(s, i).multiply(-1)

@@ -26,6 +26,8 @@ BYTE = 256
 #: A scaled row's peak. It stops short of 127, which would look like saturation.
 ROW_PEAK = 126
 _BLOCKED = 4, 2
+#: A tensor's indices, but for its byte.
+Place = tuple[Span | int, ...]
 
 
 def peak_log(byte_count: int) -> int:
@@ -64,7 +66,7 @@ class RowOperator(BuiltIn):
         return k.output(shape, name=LOGS, blocked=_BLOCKED, like_weights=True)
 
 
-def store(output: Tensor, place: tuple[Span | int, ...], tile: AccTile, records: Any) -> None:
+def store(output: Tensor, place: Place, tile: AccTile, records: Any) -> None:
     """Requantised, to as many bytes as the output has."""
     if output.shape[0] == 1:
         output[0, *place] = tile.requantise(records)
@@ -73,10 +75,12 @@ def store(output: Tensor, place: tuple[Span | int, ...], tile: AccTile, records:
         output[byte, *place] = tile.requantise(records, byte=byte)
 
 
-def add_whole(k: Tracer, total: AccTile, tensor: Tensor, *place: Span | int, **how: Any) -> None:
-    """Adds a 16-bit tensor's values as they are."""
+def add_whole(
+    k: Tracer, total: AccTile, tensor: Tensor, place: Place, factor: int = 1, **loading: Any
+) -> None:
+    """Adds both bytes of a 16-bit tensor's values."""
     for byte in range(2):
-        total += k.inp(tensor[byte, *place], **how) * BYTE**byte
+        total += k.inp(tensor[byte, *place], **loading) * (factor * BYTE**byte)
 
 
 def shared_records(config: Config, multiplier: float, log_bias: int) -> NDArray[Any]:

@@ -117,8 +117,7 @@ def _beside_fixed_ranges(graph: Graph) -> set[str]:
     """The host's tensors that go to an int8 layer, or come from one."""
     nodes = [n for n in graph.nodes if n.precision == INT8]
     nodes += [n for n in graph.nodes if _converts(n, ir.Quantise, ir.Dequantise)]
-    sending = (n for n in graph.nodes if isinstance(n, ir.Convert) and isinstance(n.how, ir.ToRows))
-    nodes += [node for node in sending if not node.how.is_mask]
+    nodes += [n for n in graph.nodes if (how := ir.sending_rows(n)) and not how.is_mask]
     return {name for node in nodes for name in (*node.inputs, *node.outputs)}
 
 

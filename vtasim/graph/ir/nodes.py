@@ -280,3 +280,8 @@ def is_onnx(node: Node | None) -> TypeGuard[Host]:
 def quantising(node: Node | None) -> records.Quantise | None:
     """How the node turns floats into int8, if it does."""
     return node.how if isinstance(node, Convert) and type(node.how) is records.Quantise else None
+
+
+def sending_rows(node: Node) -> records.ToRows | None:
+    """How the node turns floats into rows, if it does."""
+    return node.how if isinstance(node, Convert) and type(node.how) is records.ToRows else None

@@ -55,12 +55,13 @@ def result_shapes(node: Node, *inputs: Shape) -> list[Shape]:
         case ir.Move():
             return [_moved(node, *inputs)]
         case ir.Norm() | ir.RowMap():
-            return [inputs[0], (*inputs[0][:-1], 1)]
+            return [inputs[0], (*inputs[0][:-1], 1)][: len(node.outputs) or 1]
         case ir.RowProduct(kernel):
             require(inputs[0][-1] == kernel.shape[1], "its kernel does not suit its input")
             return [(*inputs[0][:-1], len(kernel))]
         case ir.Scores(heads):
-            return [(*inputs[0][:-1], heads * inputs[1][-2]), (*inputs[0][:-1], heads)]
+            tokens, keys = inputs[0][:-1], inputs[1][-2]
+            return [(*tokens, heads * keys), (*tokens, heads)][: len(node.outputs) or 1]
         case ir.Mix():
             return [(*inputs[0][:-1], inputs[-1][-1])]
         case ir.Convert(ir.ToRows(patches=ir.Patches() as patches)):
@@ -122,7 +123,8 @@ def _moved(node: ir.Move, x: Shape, *others: Shape) -> Shape:
         case ir.Unfold(window):
             require(min(size := window.positions(x[2:])) > 0, _TOO_LARGE)
             return (x[0], *size, x[1], *window.size)
-        case ir.Patches((height, width), lead):
+        case ir.Patches(size, lead):
+            height, width = size
             return (x[0], lead + (x[2] // height) * (x[3] // width), x[1] * height * width)
         case ir.Overlap(window):
             require(min(size := window.covered(x[1:3])) > 0, "its pads leave no output")

@@ -73,7 +73,7 @@ class Statistics:
     @property
     def centres(self) -> Array:
         """The means, as far as their number of values can be trusted."""
-        return self.means * self.count / (self.count + _EVIDENCE_FOR_MEAN)
+        return np.asarray(self.means * self.count / (self.count + _EVIDENCE_FOR_MEAN))
 
     @property
     def mean_squares(self) -> Array:

@@ -91,8 +91,9 @@ class _Offers:
                 layer = ir.RowProduct(kernel, bias).standing_for(node)
                 return replace(layer, precision=self._precision(node))
             case ir.Norm(centres, epsilon, gain, bias):
-                affine = ((1.0,), 0.0) if gain is None or bias is None else ((gain,), bias)
-                offer = ir.RowMap("layer norm" if centres else "rms norm", *affine, epsilon)
+                offer = ir.RowMap("layer norm" if centres else "rms norm", (1.0,), epsilon=epsilon)
+                if gain is not None and bias is not None:
+                    offer = replace(offer, gains=(gain,), bias=bias)
                 offer = offer.standing_for(node)
             case ir.Elementwise() if node.function in ir.ARITHMETIC:
                 offer = self._arithmetic(node)

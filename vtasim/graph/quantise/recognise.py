@@ -8,7 +8,8 @@ from vtasim.graph.quantise.job import Job
 
 
 def recognise(job: Job) -> Job:
-    if "rows" not in job.config.extensions or job.mode == "exact" or job.is_gradient:
+    has_rows = job.may_use_rows and "rows" in job.config.extensions
+    if not has_rows or job.mode == "exact" or job.is_gradient:
         return job
     # These import onnx, which a saved model runs without.
     from vtasim.graph.quantise.recognisers import attention, fused, layouts, norms, patches, repeats

@@ -60,6 +60,7 @@ def as_floats(value: ir.Value, x: Array, *logs: Array) -> Array:
     return floats * _powers(logs[0], value) if logs else floats
 
 
+@np.errstate(all="ignore")
 def from_floats(value: ir.Value, floats: Array, is_scaled: bool) -> tuple[Array, ...]:
     """The integers that a node would give for these floats, and if it scales them, their logs."""
     assert value.grid

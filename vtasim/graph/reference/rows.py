@@ -41,7 +41,8 @@ def _sums(left: Array, right: Array) -> Array:
     pairs = [(low, right_high) for low in left_low] + [(left_high, low) for low in right_low]
     sums: Array = exact_product(left_high, right_high).astype(np.int64)
     if pairs:
-        sums += rows.multiply(sum(exact_product(*pair).astype(np.int64) for pair in pairs), 1, 8)
+        low = np.sum([exact_product(*pair) for pair in pairs], 0, np.int64)
+        sums = sums + rows.multiply(low, 1, 8)
     return sums
 
 

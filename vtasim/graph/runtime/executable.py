@@ -149,8 +149,8 @@ class _OnHost:
     def minds_saturation(self) -> bool:
         """Whether a value at an end of int8, in the device's tensors, may have been clipped."""
         layer, how = self.layer.node, ir.quantising(self.node)
-        if isinstance(self.node, ir.Convert) and isinstance(self.node.how, ir.ToRows):
-            return not self.node.how.is_mask
+        if rows := ir.sending_rows(self.node):
+            return not rows.is_mask
         return layer.precision == ir.INT8 if layer.is_driven else not (how and how.is_exact)
 
 

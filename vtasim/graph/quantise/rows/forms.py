@@ -50,6 +50,13 @@ def peak_of(seen: Statistics) -> float:
     return seen.peak if seen.peak > _SILENT else 1.0
 
 
+def _own_peaks(seen: Statistics) -> Array:
+    """Half way to the tensor's, unless a channel is so small that it is clearly meant to be."""
+    peak = peak_of(seen)
+    own = seen.peaks.clip(np.finfo(np.float32).tiny * MOST_WIDE)
+    return np.where(seen.peaks > 0, np.minimum(np.sqrt(own * peak), _MOST_UNITS * own), peak)
+
+
 def stream(seen: Statistics, epsilon: float = 0) -> Form:
     """16 bits that any node can read. A quiet channel's range lies half way to the tensor's, in
     logarithms, which leaves it room for other inputs. A norm's `epsilon` must fit as well."""
@@ -60,6 +67,11 @@ def stream(seen: Statistics, epsilon: float = 0) -> Form:
     unit = max(largest_step / units, math.sqrt(epsilon * count / _MOST_EPSILON))
     multiples = np.ceil(shares * largest_step / unit).clip(1, units)
     return Form(multiples * unit, np.zeros(count), unit=unit)
+
+
+def for_host(seen: Statistics) -> Form:
+    """16 bits that only the host reads, which can take any scale for each channel."""
+    return Form.centred(HEADROOM * _own_peaks(seen) / MOST_WIDE, 0, 2)
 
 
 def uniform(seen: Statistics) -> Form:

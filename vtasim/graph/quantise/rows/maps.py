@@ -90,7 +90,9 @@ def _start(t: RowTensors, node: ir.RowMap, inputs: list[Form]) -> _Start:
     if node.curve:
         fit = fitted(node.curve, peak_of(t.seen(node.inputs[0])))
         assert fit
-        return _Start(ir.RowSteps(np.int32([[fit.factor]]), fit.table), np.full(count, fit.unit))
+        return _Start(
+            ir.RowSteps(np.array([[fit.factor]], np.int32), fit.table), np.full(count, fit.unit)
+        )
     if node.is_norm:
         factors = np.rint(first.scales / first.unit).astype(np.int32)[None]
         epsilon = min(round(node.epsilon * count / first.unit**2), np.iinfo(np.int32).max)

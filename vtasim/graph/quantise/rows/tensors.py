@@ -85,6 +85,10 @@ class RowTensors:
                 return self.attention_forms(scores)[:2][scores.inputs.index(name)]
             case ir.Mix() as mix:
                 return self.values_form(mix)
+        if not any(
+            isinstance(node, ir.RowNode) and not node.is_on_host for node in self._readers[name]
+        ):
+            return forms.for_host(self.seen(name))
         maps = [node for node in self._readers[name] if isinstance(node, ir.RowMap)]
         if any(node.curve for node in maps):
             return forms.uniform(self.seen(name))
