@@ -12,13 +12,21 @@ def recognise(job: Job) -> Job:
     if not has_rows or job.mode == "exact" or job.is_gradient:
         return job
     # These import onnx, which a saved model runs without.
-    from vtasim.graph.quantise.recognisers import attention, fused, layouts, norms, patches, repeats
+    from vtasim.graph.quantise.recognisers import (
+        attention,
+        fused,
+        layouts,
+        norms,
+        patches,
+        repeats,
+        slices,
+    )
 
     # What a fused operator held is folded first, so that attention finds whole layers.
     graph = fold(replace(job, graph=fused.unfused(job.graph))).graph
     graph = attention.with_attention(norms.with_norms(graph))
     if not any(isinstance(node, ir.RowNode) for node in graph.nodes):
         return job
-    graph = fold(replace(job, graph=layouts.in_one_layout(graph))).graph
+    graph = fold(replace(job, graph=layouts.in_one_layout(slices.with_gates_apart(graph)))).graph
     graph = patches.with_patches(norms.with_gains_folded(graph))
     return replace(job, graph=repeats.without_repeats(graph))

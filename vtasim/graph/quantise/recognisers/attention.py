@@ -11,6 +11,7 @@ from vtasim.graph.frontend.builder import Builder
 from vtasim.graph.ir import Array, Graph, Node, Shape
 from vtasim.graph.quantise.recognisers import masks, views
 from vtasim.graph.quantise.recognisers.editing import UNPLACED, edited, is_dense, made_by, number
+from vtasim.graph.quantise.recognisers.slices import own_layer
 from vtasim.graph.quantise.recognisers.views import View
 from vtasim.graph.reference.attention import side_by_side
 
@@ -98,13 +99,6 @@ def _by_sample(b: Builder, operands: Sequence[View], stack: Shape) -> Array:
 
 def _rows(b: Builder, view: View, stacks: Array, role: str) -> str:
     """As `[samples, tokens, heads x width]`, and from a dense layer of its own if it can be."""
-    index, layer = side_by_side(view.places[stacks]), b.draft.makers.get(view.source)
+    index = side_by_side(view.places[stacks])
     b = replace(b, name=f"{b.name}.{role}")
-    if not is_dense(layer) or not (found := views.rows_and_columns(index, len(layer.kernel))):
-        return views.taken(b, view.source, index)
-    rows, columns = found
-    name = layer.name if len(columns) >= len(layer.kernel) else f"{layer.name}.{role}"
-    steps = None if layer.steps is None else layer.steps[columns]
-    own = replace(layer, kernel=layer.kernel[columns], bias=layer.bias[columns], steps=steps)
-    result = replace(b, name=name, label=layer.label).add(own, *layer.inputs)
-    return views.taken(b, result, rows[..., None] * len(columns) + views.numbered(columns.shape))
+    return own_layer(b, view.source, index, role) or views.taken(b, view.source, index)

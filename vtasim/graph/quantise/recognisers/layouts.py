@@ -12,20 +12,18 @@ import numpy as np
 from vtasim.graph import ir
 from vtasim.graph.frontend.builder import Builder
 from vtasim.graph.ir import Array, Graph, Node
-from vtasim.graph.ir.activations import ACTIVATIONS
 from vtasim.graph.quantise.recognisers import views
-from vtasim.graph.quantise.recognisers.editing import edited, is_dense, opened
+from vtasim.graph.quantise.recognisers.editing import edited, is_dense, is_pointwise, opened
 
 
 def in_one_layout(graph: Graph) -> Graph:
     orders = _orders(graph)
 
     def rule(b: Builder, node: Node) -> str | None:
-        if isinstance(node, ir.Scores | ir.Mix):
-            inputs = [_straight(b, name) for name in node.inputs[:2]]
-            return _again(b, node, [*inputs, *node.inputs[2:]])
         if node.output in orders and _treats_rows_alike(node, b.graph):
             return _reordered(b, node, orders[node.output])
+        if ir.moves(node, ir.Reshape, ir.Transpose):
+            return _straight(b, node.output)
         return None
 
     return edited(graph, rule)
@@ -34,10 +32,8 @@ def in_one_layout(graph: Graph) -> Graph:
 def _treats_rows_alike(node: Node, graph: Graph) -> bool:
     if is_dense(node) or isinstance(node, ir.Norm):
         return True
-    is_pointwise = isinstance(node, ir.Elementwise) or node.label in ACTIVATIONS
     shapes = {graph.shape(name) for name in node.inputs if name not in graph.constants}
-    is_known = isinstance(node, ir.Elementwise) or ir.is_onnx(node)
-    return is_known and is_pointwise and shapes == {graph.shape(node.output)} != {()}
+    return is_pointwise(node) and shapes == {graph.shape(node.output)} != {()}
 
 
 def _orders(graph: Graph) -> dict[str, Array]:
@@ -53,7 +49,7 @@ def _orders(graph: Graph) -> dict[str, Array]:
             if is_alike and name not in graph.constants:
                 ties[name].append((node.output, None))
                 ties[node.output].append((name, None))
-            if ir.moves(b.draft.makers.get(name), ir.Reshape, ir.Transpose):
+            if views.shuffles(b, name):
                 source, index, _ = views.shuffle_of(b, name)
                 width = graph.shape(name)[-1:]
                 if width and graph.shape(source)[-1:] == width:
@@ -80,7 +76,7 @@ def _orders(graph: Graph) -> dict[str, Array]:
 def _reordered(b: Builder, node: Node, order: Array) -> str | None:
     shape = b.graph.shape(node.output)
     if np.array_equal(order, views.numbered(shape[:-1])):
-        return _again(b, node, [_straight(b, name) for name in node.inputs])
+        return None
     inputs = []
     for name in node.inputs:
         if (values := b.graph.constants.get(name)) is None:
@@ -95,16 +91,13 @@ def _reordered(b: Builder, node: Node, order: Array) -> str | None:
 
 
 def _straight(b: Builder, name: str) -> str:
-    """The same tensor, by the fewest moves."""
-    if not ir.moves(b.draft.makers.get(name), ir.Reshape, ir.Transpose):
-        return name
-    return views.taken(b, *views.shuffle_of(b, name)[:2])
+    """The same tensor, by fewer moves if there can be."""
+    new = views.taken(b, *views.shuffle_of(b, name)[:2])
+    return new if len(views.shuffles(b, new)) < len(views.shuffles(b, name)) else name
 
 
 def _again(b: Builder, node: Node, inputs: list[str]) -> str:
     """The node on other inputs."""
-    if inputs == [*node.inputs]:
-        return node.output
     if not ir.is_onnx(node):
         return b.moved(node.output, b.add(node, *inputs))
     host, renamed = opened(b, node, node.label), dict(zip(node.inputs, inputs, strict=True))

@@ -52,6 +52,10 @@ def logits_of(b: Builder, name: str, steps: int = _LONGEST) -> Logits | None:
         if found := before(x):
             term = b.scaled(other, -1 if differences else 1)
             return found._replace(mask=summed(b, found.mask, term))
+    if floor := made_by(b, name, "Max"):  # It keeps the sum of two masks from overflowing.
+        is_floor = len(floor.inputs) == 2 and number(b, floor.inputs[1]) == LOWEST
+        if is_floor and (found := before(floor.x)):
+            return found._replace(mask=finite(b, found.mask))
     if choice := made_by(b, name, "Where"):
         for kept, filled in ((1, 2), (2, 1)):
             fill = number(b, choice.inputs[filled]) or 0

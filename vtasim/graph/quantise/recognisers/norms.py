@@ -32,17 +32,39 @@ def _from_pieces(b: Builder, node: Node) -> str | None:
     quotients = [(x, _base(b, root, 0.5)) for x, root in operands(b, node.output, "div")]
     quotients += [(x, _base(b, root, -0.5)) for x, root in operands(b, node.output, "mul")]
     for x, radicand in quotients:
-        for mean, small in operands(b, radicand, "add"):
-            squared, epsilon = _base(b, _averaged(b, mean), 2), number(b, small)
-            if not squared or not epsilon or epsilon < 0:
-                continue
-            # Some exporters subtract the mean twice over, once for each use.
-            whole = _before_centring(b, x)
-            is_same = x == squared or (whole and whole == _before_centring(b, squared))
-            if is_same and b.graph.shape(x) == b.graph.shape(node.output):
-                label = f"{'Sub+' if whole else ''}ReduceMean+Sqrt+{node.label}"
-                return norm(replace(b, label=label), whole or x, bool(whole), epsilon)
+        squared, epsilon = _mean_square(b, radicand)
+        # Some exporters subtract the mean twice over, once for each use.
+        whole = _before_centring(b, x)
+        is_same = x == squared or (whole and whole == _before_centring(b, squared))
+        if is_same and b.graph.shape(x) == b.graph.shape(node.output):
+            label = f"{'Sub+' if whole else ''}ReduceMean+Sqrt+{node.label}"
+            return norm(replace(b, label=label), whole or x, bool(whole), epsilon)
+    return _multiplied_out(b, node)
+
+
+def _multiplied_out(b: Builder, node: Node) -> str | None:
+    """TensorFlow's `x * factor + (bias - mean * factor)`, where the factor has the gain in it."""
+    for scaled, offset in operands(b, node.output, "add"):
+        for bias, shift in operands(b, offset, "sub"):
+            for mean, factor in operands(b, shift, "mul"):
+                if (x := _averaged(b, mean), factor) not in operands(b, scaled, "mul"):
+                    continue
+                for root, gain in operands(b, factor, "mul"):
+                    squared, epsilon = _mean_square(b, _base(b, root, -0.5))
+                    if x == _before_centring(b, squared):
+                        x = norm(replace(b, label="Sub+ReduceMean+Sqrt+Mul"), x, True, epsilon)
+                        x = replace(b, label="Mul").arithmetic("mul", x, gain)
+                        return b.arithmetic("add", x, bias)
     return None
+
+
+def _mean_square(b: Builder, name: str) -> tuple[str, float]:
+    """The tensor whose mean square plus some epsilon this is, or nothing, and that epsilon."""
+    for mean, small in operands(b, name, "add"):
+        squared, epsilon = _base(b, _averaged(b, mean), 2), number(b, small) or 0
+        if squared and epsilon > 0:
+            return squared, epsilon
+    return "", 0
 
 
 def _base(b: Builder, name: str, exponent: float) -> str:
@@ -61,10 +83,13 @@ def _base(b: Builder, name: str, exponent: float) -> str:
 
 def _averaged(b: Builder, name: str) -> str:
     """The tensor of whose rows this one is the means, or nothing. The shapes tell the axes."""
-    mean = made_by(b, name, "ReduceMean")
-    if mean and mean.has_constant_settings and b.dtype(name) == "float32":
-        return mean.x if b.graph.shape(name) == (*mean.shape[:-1], 1) else ""
-    return ""
+    node = b.draft.makers.get(name)
+    is_mean = ir.is_onnx(node) or isinstance(node, ir.Pool)
+    if not (node and is_mean and node.label in ("ReduceMean", "GlobalAveragePool")):
+        return ""
+    x, *axes = node.inputs
+    has_rows = b.graph.shape(name) == (*b.graph.shape(x)[:-1], 1) and b.dtype(x) == "float32"
+    return x if has_rows and all(one in b.graph.constants for one in axes) else ""
 
 
 def _before_centring(b: Builder, name: str) -> str:

@@ -58,16 +58,23 @@ def view_of(b: Builder, name: str, scales: bool = False) -> View:
     return View(name, index, factor)
 
 
-def shuffle_of(b: Builder, name: str) -> View:
-    """The same through reshapes and transposes alone, which keep each value once."""
-    steps = []
+def shuffles(b: Builder, name: str) -> list[Node]:
+    """The reshapes and transposes that give a tensor, in order. They keep each value once."""
+    steps = list[Node]()
     while ir.moves(node := b.draft.makers.get(name), ir.Reshape, ir.Transpose):
-        steps.append(node)
+        steps.insert(0, node)
         name = node.inputs[0]
-    index = numbered(b.graph.shape(name))
-    for node in reversed(steps):
+    return steps
+
+
+def shuffle_of(b: Builder, name: str) -> View:
+    """As far back as those go."""
+    steps = shuffles(b, name)
+    source = steps[0].inputs[0] if steps else name
+    index = numbered(b.graph.shape(source))
+    for node in steps:
         (index,) = evaluate(node, [index])
-    return View(name, index)
+    return View(source, index)
 
 
 def rows_and_columns(index: Array, width: int) -> tuple[Array, Array] | None:
