@@ -40,6 +40,8 @@ class Rates:
     alu_two_tensor: float = 2
     #: How many cycles take the energy of a byte of traffic, or 0 to choose by time.
     byte_price: float = 0
+    #: How long a ROWS waits for the GEMM or ALU steps before it to finish.
+    pipeline_depth: float = 9
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ def rates_for(timing: Timing) -> Rates:
             reads_in_flight=profile.reads_in_flight,
             load_overhead=usual.load_overhead + extra,
             store_overhead=usual.store_overhead + extra,
+            pipeline_depth=profile.pipeline_depth,
             alu_immediate=immediate or usual.alu_immediate,
             alu_two_tensor=tensor or usual.alu_two_tensor,
             alu_multiply=multiply or usual.alu_multiply,

@@ -18,7 +18,7 @@ from vtasim.compiler.errors import Line
 from vtasim.compiler.lang.indices import Choice, Digit, Index, Span
 from vtasim.compiler.schedule import MAX_BUFFERS, MAX_TILE
 from vtasim.isa import AluOp, Config, Memory, Opcode, Tensor
-from vtasim.isa.table import RowMap, RowReduce
+from vtasim.isa.table import RowMap, RowReduce, RowSource
 from vtasim.isa.terms import Terms
 
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
@@ -291,9 +291,15 @@ class MapLines(Statement):
         return tuple(ref for ref in (self.operand, self.table) if ref)
 
     @property
+    def source(self) -> RowSource:
+        if self.operand is None:
+            return RowSource.NONE
+        return RowSource.EACH if self.operand.spans else RowSource.SHARED
+
+    @property
     def ignores_lines(self) -> bool:
         """Whether it does the same to every element."""
-        return not (self.shape.lanes or (self.operand and self.operand.spans))
+        return not self.shape.lanes and self.source != RowSource.EACH
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ Amounts are those of an average tile, so ragged edges count for what they hold.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vtasim.compiler.folding import WRITE_DISTANCE
 from vtasim.compiler.lang.indices import Amount, Span
@@ -25,10 +25,11 @@ from vtasim.compiler.lang.ir import (
 )
 from vtasim.compiler.lang.passes.allocate import Allocation, Ring, dim_length
 from vtasim.compiler.lang.passes.copies import span_of_rows
-from vtasim.compiler.lang.passes.rows import lines_of
+from vtasim.compiler.lang.passes.rows import lines_of, map_of
 from vtasim.compiler.lang.passes.tiling import least, most, product, where
 from vtasim.compiler.space import Rates, ceil_div
-from vtasim.isa import AluOp, Memory, Unit
+from vtasim.isa import AluOp, Memory, RowMap, Unit
+from vtasim.isa.row_cycles import row_cycles
 from vtasim.isa.table import STORE_STAGES
 
 #: The read port asks for at most this many beats at a time.
@@ -65,8 +66,10 @@ class Workload:
         self._turns: dict[object, Amount] = {}
         self._mean_elements: dict[frozenset[Span], Amount] = {}
         self.setup: Amount = rates.load_overhead
-        works = (self._work(site) for site in allocation.trace.sites())
-        self.works = [work for work in works if work]
+        self.works: list[Work] = []
+        for site in allocation.trace.sites():
+            if work := self._work(site):
+                self.works.append(work)
 
     def turns(self, site: Site) -> Amount:
         """How many times its loop body runs."""
@@ -134,7 +137,16 @@ class Workload:
             for spans in (shape.before, shape.along, shape.after)
         )
         instructions = where(after > 1, before, 1)
-        cycles = before * after * (length + 1) + instructions * 16
+        fields: dict[str, Any] = {"map": RowMap.KEEP}
+        if mapped := map_of(statement):
+            fields = {"map": mapped.map, "source": mapped.source}
+        if isinstance(statement, ReduceLines):
+            fields |= {"reduce": statement.reduce, "accumulate": statement.accumulate}
+        lines = where(after > 1, after, before)
+        cycles = instructions * row_cycles(self.config, lines, length, **fields)
+        computed = (w.site.statement for w in reversed(self.works) if w.unit == Unit.COMPUTE)
+        if isinstance(next(computed, None), Alu | Clear | Product):
+            cycles = cycles + self.rates.pipeline_depth
         return Work(site, Unit.COMPUTE, self.turns(site), cycles, instructions)
 
     def _stepping(self, site: Site, per_step: float) -> Work:

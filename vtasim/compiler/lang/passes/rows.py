@@ -25,7 +25,7 @@ from vtasim.compiler.lang.ir import (
 from vtasim.compiler.lang.lines import lies_in_order
 from vtasim.compiler.lang.passes.places import Places
 from vtasim.isa import Memory, Opcode
-from vtasim.isa.table import RowMap, RowReduce, RowSource
+from vtasim.isa.table import RowMap, RowReduce
 
 
 def line_up(trace: Trace) -> Trace:
@@ -89,6 +89,10 @@ def _go_together(mapped: MapLines, reduction: ReduceLines) -> bool:
     return mapped.shape == reduction.shape or (mapped.ignores_lines and not reduction.shape.lanes)
 
 
+def map_of(statement: MapLines | ReduceLines) -> MapLines | None:
+    return statement.mapped if isinstance(statement, ReduceLines) else statement
+
+
 def lines_of(statement: MapLines | ReduceLines) -> LineShape:
     """The lines that its instructions have. One long line is quickest, where it will do."""
     if isinstance(statement, MapLines) and statement.ignores_lines:
@@ -104,20 +108,17 @@ def emit_rows(emitter: Emitter, statement: MapLines | ReduceLines, at: Places) -
     )
     count, lines = (before, after) if after > 1 else (1, before)
     fixed = {"lines": lines, "length": length, "lanes": shape.lanes, "interleaved": int(after > 1)}
-    mapped: MapLines | None
     #: For each field that is an address, its tile and how far each instruction moves it on.
     places: dict[str, tuple[Ref, int]]
     if isinstance(statement, ReduceLines):
-        mapped = statement.mapped
         fixed |= {"reduce": statement.reduce, "accumulate": statement.accumulate}
         places = {"base": (statement.source, lines * length), "result": (statement.target, lines)}
     else:
-        mapped, places = statement, {"base": (statement.target, lines * length)}
-    if mapped:
-        copied = "map", "negate", "shift", "segment_bits", "imm"
+        places = {"base": (statement.target, lines * length)}
+    if mapped := map_of(statement):
+        copied = "map", "source", "negate", "shift", "segment_bits", "imm"
         fixed |= {name: getattr(mapped, name) for name in copied}
         if operand := mapped.operand:
-            fixed["source"] = RowSource.EACH if operand.spans else RowSource.SHARED
             places["operand"] = operand, lines if operand.spans else 0
     for number in range(count):
         moved = {name: at.address(ref) + number * step for name, (ref, step) in places.items()}
