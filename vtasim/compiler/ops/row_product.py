@@ -97,7 +97,7 @@ class RowProduct(RowOperator):
         for h, s, i in k.loop(k.split(heads, 1), *rows):
             if logs:
                 exponents = k.acc.zeros(s, i)
-                add_whole(k, exponents, logs, (h, 0, s, i))
+                add_whole(k, exponents, logs, (h, 0, s, i), buffers="acc_buffers")
             for j in k.loop(k.split(blocks, "tile_co")):
                 sums = Sums(k, self.data_bytes + self.kernel_bytes > 2, j, s, i)
                 for r in k.loop(k.split(data.blocks[2], "tile_ci")):
@@ -113,6 +113,7 @@ class RowProduct(RowOperator):
                 if logs:
                     total.along(j).grow(exponents)
                 for b in range(2 * self.residual):
-                    total += k.inp(residual[b, 0, j, s, i]) * k.wgt(factors[b, j, 0])
+                    plane = k.inp(residual[b, 0, j, s, i], buffers="acc_buffers")
+                    total += plane * k.wgt(factors[b, j, 0], buffers="acc_buffers")
                 rescaling = k.requant(records[h * blocks + j], whole=True, buffers="acc_buffers")
                 store(output, (h, j, s, i), total, rescaling)

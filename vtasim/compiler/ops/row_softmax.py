@@ -118,7 +118,7 @@ class RowSoftmax(RowOperator):
             line = scores.along(j, length=self.keys).multiply(factor, shift=FACTOR_BITS)
             if mask:
                 place = h if self.mask_heads > 1 else 0, j, s, i
-                add_whole(k, scores, mask, place, MASK_STEPS, keep="keep_inp")
+                add_whole(k, scores, mask, place, MASK_STEPS, buffers="load_buffers")
             line.curve(table, SEGMENT_BITS, SEGMENT_BITS, minus=line.max(), plus=TOP)
             exponents = line.sum().along().log_peak()
             exponents.along(s, i).multiply(-1)

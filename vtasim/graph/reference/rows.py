@@ -42,7 +42,7 @@ def _sums(left: Array, right: Array) -> Array:
     sums: Array = exact_product(left_high, right_high).astype(np.int64)
     if pairs:
         low = np.sum([exact_product(*pair) for pair in pairs], 0, np.int64)
-        sums = sums + rows.multiply(low, 1, 8)
+        sums = sums + rows.multiply(np.asarray(low), 1, 8)
     return sums
 
 
