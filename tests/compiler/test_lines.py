@@ -436,6 +436,21 @@ def test_a_program_is_packed_again_for_another_accumulator():
         assert np.array_equal(again.insn, operator.compile(config, knobs).insn)
 
 
+def test_tiles_that_could_share_a_slot_take_spare_ones_to_hide_their_loads():
+    @kernel
+    def planes(k, rows=1):
+        x, out = k.input("x", (2, 4 * rows, 16), blocked=(1, 2)), k.output((4 * rows, 16))
+        for i in k.loop(k.split(4 * rows, rows)):
+            total = k.acc.zeros(i)
+            for byte in range(2):
+                total += k.inp(x[byte, i, 0]) * 256**byte
+            out[i, 0] = total >> 4
+
+    for rows, config, slots in ((100, ROWS, 2), (100, PLUS, 1), (1500, ROWS, 1)):
+        assert f"x_tile, x_tile2: {slots} x" in planes(rows=rows).explain(config)["allocate"]
+        verified(planes(rows=rows), config)
+
+
 @pytest.mark.parametrize("operator", [attention.softmax(tokens=196), attention.mix(tokens=196)])
 def test_the_derived_cost_predicts_the_timing_model(operator):
     space = operator.space(ROWS)

@@ -147,7 +147,9 @@ class Allocation:
         source, axes = ring.tiles[0].source, self.tiling.axes
         sharers = [axes[s].threads for s in ring.steady if s.split and s.split.threads != 1]
         wants_whole = source and ring.tiles[0].whole and not any(source.overhangs())
-        if not (wants_whole or (sharers and ring.memory.row.loader == Unit.LOAD)):
+        # Designs without `rows` keep the slots for which their shipped schedules were tuned.
+        is_crowded = len(ring.tiles) > 1 and "rows" in self.trace.config.extensions
+        if not (wants_whole or ((sharers or is_crowded) and ring.memory.row.loader == Unit.LOAD)):
             return
         room = self.capacity[ring.memory] - self._need(ring.memory, ring.nest)
         before = ring.slots * ring.size
@@ -157,6 +159,9 @@ class Allocation:
             ring.size = where(ring.resident, everything, ring.size)
             ring.sets = where(ring.resident, 1, ring.sets)
             ring.threads = where(ring.resident, 1, ring.threads)
+        elif is_crowded:  # With slots of its own, a tile loads while the one before it is in use.
+            sets = least(ring.sets * len(ring.tiles), ring.rounds)
+            ring.sets = where(sets * ring.threads * ring.size - before <= room, sets, ring.sets)
         else:  # Threads that share a tile cannot hide each other's loads, so it takes a second set.
             single = (product(sharers) > 1) & (ring.sets == 1) & (ring.rounds > 1)
             ring.sets = ring.sets + (single & (before <= room))
