@@ -43,7 +43,10 @@ _Placements = dict[tuple[tuple[str, Region], ...], _Placement]
 
 @dataclass(frozen=True)
 class WatchedResult(Result):
-    """`extremes` has a row for each STORE that wrote 127 or -128: its index, and the two counts."""
+    """`extremes` has a row for each STORE that wrote 127 or -128: its index, and the two counts.
+
+    A STORE of the low bytes of wide values has none, since those bytes take every value.
+    """
 
     extremes: NDArray[np.uint32] = field(compare=False, repr=False)
 
