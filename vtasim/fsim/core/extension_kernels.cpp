@@ -9,6 +9,9 @@
 #include "intrinsics.h"
 #include "rows_tables.h"
 
+// GCC unrolls a short loop before it would vectorise it, and then does not.
+#define VTASIM_KEEP_LOOP _Pragma("GCC unroll 1")
+
 namespace vtasim::fsim {
 
 Requant::Requant(size_t block) {
@@ -367,6 +370,22 @@ struct DepthwiseVnni {
   }
 };
 
+// For blocks of 16, of which GCC would make four narrow vectors.
+struct ScaleVnni {
+  using Input = uint8_t;
+  __m512i factors;
+
+  VTASIM_VNNI ScaleVnni(const int8_t* tile, size_t)
+      : factors(_mm512_loadu_si512(Scale<Input, kUsualLanes>(tile, kUsualLanes).factors.data())) {}
+
+  VTASIM_VNNI void operator()(int32_t* acc, const uint8_t* inp, size_t) const {
+    const __m128i held = _mm_loadu_si128(reinterpret_cast<const __m128i*>(inp));
+    const __m512i inputs = _mm512_cvtepi8_epi32(held ^ _mm_set1_epi8(-128));
+    const __m512i products = _mm512_mullo_epi32(inputs, factors);
+    _mm512_storeu_si512(acc, _mm512_add_epi32(_mm512_loadu_si512(acc), products));
+  }
+};
+
 template <class Step>
 [[gnu::flatten]] VTASIM_AVX2 void run_avx2(const Steps& steps, const Operands& m) {
   run_steps<Step>(steps, m);
@@ -387,9 +406,10 @@ ExtensionKernel for_block([[maybe_unused]] const Kernel& kernel) {
   const std::string_view name = kernel.name;
   if (name == "avx512vnni") {
     using Taps = std::conditional_t<kBlock == kUsualLanes, DepthwiseVnni, Depthwise<uint8_t, kBlock>>;
+    using Factors = std::conditional_t<kBlock == kUsualLanes, ScaleVnni, Scale<uint8_t, kBlock>>;
     const bool narrow = kBlock != kAnyBlock && kBlock < kUsualLanes;
     return {narrow ? VTASIM_EACH_BYTE(requantise_avx2) : VTASIM_EACH_BYTE(requantise_vnni),
-            look_up_avx2, run_vnni<Taps>, run_vnni<Scale<uint8_t, kBlock>>,
+            look_up_avx2, run_vnni<Taps>, run_vnni<Factors>,
             narrow ? rows_avx2 : rows_avx512, transpose<kBlock>};
   }
   if (name == "avx2" && __builtin_cpu_supports("fma"))

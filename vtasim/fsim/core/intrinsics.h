@@ -11,6 +11,3 @@
 #define VTASIM_AVX2 __attribute__((target("avx2,fma")))
 #define VTASIM_VNNI __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni")))
 #endif
-
-// GCC unrolls a short loop before it would vectorise it, and then does not.
-#define VTASIM_KEEP_LOOP _Pragma("GCC unroll 1")

@@ -1,5 +1,9 @@
 #include "rows_kernels.h"
 
+#if defined(__AARCH64EL__)
+#include <arm_neon.h>
+#endif
+
 #include "intrinsics.h"
 #include "rows_tables.h"
 
@@ -36,6 +40,18 @@ namespace portable {
 constexpr size_t kLanes = 4;
 #include "rows_loops.h"
 
+#if defined(__AARCH64EL__)
+Signed scaled(Signed values, Signed factors, const Rounding& rounding) {
+  const int32x4_t a = int32x4_t(values), b = int32x4_t(factors);
+  const int64x2_t shifts = vdupq_n_s64(-int64_t(rounding.shift));
+  const int64x2_t low = vrshlq_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), shifts);
+  return Signed(vqmovn_high_s64(vqmovn_s64(low), vrshlq_s64(vmull_high_s32(a, b), shifts)));
+}
+
+Wide even_products(Signed a, Signed b) {
+  return Wide(vmull_s32(vmovn_s64(int64x2_t(a)), vmovn_s64(int64x2_t(b))));
+}
+#else
 Signed scaled(Signed values, Signed factors, const Rounding& rounding) {
   return scaled_lane_by_lane(values, factors, rounding.shift);
 }
@@ -43,6 +59,7 @@ Signed scaled(Signed values, Signed factors, const Rounding& rounding) {
 Wide even_products(Signed a, Signed b) {
   return Wide{uint64_t(int64_t{a[0]} * b[0]), uint64_t(int64_t{a[2]} * b[2])};
 }
+#endif
 
 Signed odd_lanes(Signed a) { return Signed{a[1], a[1], a[3], a[3]}; }
 
@@ -78,8 +95,16 @@ VTASIM_TARGET Wide even_products(Signed a, Signed b) {
 
 VTASIM_TARGET Signed odd_lanes(Signed a) { return Signed(_mm256_shuffle_epi32(__m256i(a), 0xF5)); }
 
+// Many processors take longer over a gather.
 VTASIM_TARGET Signed look_up(const int8_t* table, Signed places) {
-  return Signed(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(places), 4));
+  asm("" : "+m"(places));  // Loading its lanes is quicker than extracting them.
+  const auto* words = reinterpret_cast<const float*>(table);
+#define VTASIM_WORD(lane) _mm256_broadcast_ss(words + places[lane])
+#define VTASIM_PAIR(lane) _mm256_blend_ps(VTASIM_WORD(lane), VTASIM_WORD(lane + 1), 0xAA)
+  return Signed(_mm256_blend_ps(_mm256_blend_ps(VTASIM_PAIR(0), VTASIM_PAIR(2), 0xCC),
+                                _mm256_blend_ps(VTASIM_PAIR(4), VTASIM_PAIR(6), 0xCC), 0xF0));
+#undef VTASIM_PAIR
+#undef VTASIM_WORD
 }
 #undef VTASIM_TARGET
 }  // namespace avx2

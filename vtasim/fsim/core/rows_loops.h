@@ -145,10 +145,11 @@ VTASIM_INLINE void prepare(const Rows& rows, const int32_t* row, size_t lane, Li
 
 template <class T, class Join>
 VTASIM_INLINE T fold(const Signed& total, T result, Join join) {
-  T lanes[sizeof total / sizeof(T)];
-  std::memcpy(lanes, &total, sizeof lanes);
-  VTASIM_KEEP_LOOP
-  for (const T lane : lanes) result = join(result, lane);
+  typedef T Part __attribute__((vector_size(16)));
+  Part parts[sizeof total / sizeof(Part)];
+  std::memcpy(parts, &total, sizeof parts);
+  for (size_t at = 1; at < std::size(parts); ++at) parts[0] = join(parts[0], parts[at]);
+  for (size_t at = 0; at < sizeof(Part) / sizeof(T); ++at) result = join(result, parts[0][at]);
   return result;
 }
 
