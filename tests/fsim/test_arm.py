@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import arm, tile_programs
-from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, ODD, PLUS, ROWS, SMALL, WIDE
+from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, ODD, ROWS, SMALL, WIDE
 from tests.support.epilogue_programs import ELEMENTS, epilogue_program
 from tests.support.interpreter import Interpreter
 from tests.support.matrix_programs import matrix_program
@@ -14,8 +14,8 @@ from tests.support.random_programs import random_image
 from vtasim.isa import AluOp, Builder, Config, Memory
 
 NARROW = Config(0, 3, 15, 14, 16, 16)  # An element is half of a vector.
-DESIGNS = [DEFAULT, BATCHED, WIDE, SMALL, NARROW, ODD, PLUS, BATCHED_PLUS]
-DESIGNS += [WIDE.with_extensions("plus"), ROWS]
+DESIGNS = [DEFAULT, BATCHED, WIDE, SMALL, NARROW, ODD, ROWS, BATCHED_PLUS]
+DESIGNS += [WIDE.with_extensions("plus", "rows")]
 SEEDS = int(os.environ.get("VTASIM_FUZZ_SEEDS", "10"))
 EXTREMES = np.array([-128, -127, 127], np.int8)
 

@@ -13,11 +13,8 @@ import pytest
 from tests.support import tile_programs
 from tests.support.designs import (
     BATCHED,
-    BATCHED_PLUS,
-    BATCHED_ROWS,
     DEFAULT,
     SMALL,
-    SMALL_PLUS,
     SMALL_ROWS,
     WIDE,
 )
@@ -89,10 +86,8 @@ def corrupted(program, rng):
         BATCHED,
         WIDE,
         SMALL,
-        SMALL_PLUS,
-        BATCHED_PLUS,
         SMALL_ROWS,
-        BATCHED_ROWS,
+        BATCHED.with_extensions("plus", "rows"),
         Config(0, 4, 15, 10, 14, 17, "0.0.1"),
         Config(1, 1, 8, 8, 8, 10),
     ],

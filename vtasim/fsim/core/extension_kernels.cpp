@@ -47,19 +47,16 @@ void requantise_portably(int8_t* to, const int32_t* from, size_t rows, const Req
   const size_t block = r.bias.size();
   for (size_t o = 0; o < block; ++o) {
     const uint32_t bias = r.bias[o], shift = r.shift[o];
-    const int64_t multiplier = r.multiplier[o], zero_point = r.zero_point[o];
-    const int64_t low = r.low[o], high = r.high[o];
+    constexpr bool kWide = kByte != Byte::kOnly;
+    const int64_t multiplier = r.multiplier[o], zero_point = kWide ? 0 : r.zero_point[o];
+    const int64_t low = kWide ? kLeastWide : r.low[o], high = kWide ? kMostWide : r.high[o];
     // Without a shift there is nothing to round.
     const int64_t rounds = shift != 0, nearly_half = rounds ? (int64_t{1} << (shift - 1)) - 1 : 0;
     for (size_t at = o; at < rows * block; at += block) {
       const int64_t product = int32_t(uint32_t(from[at]) + bias) * multiplier;
       const int64_t rounded = (product + nearly_half + (product >> shift & rounds)) >> shift;
-      if constexpr (kByte == Byte::kOnly) {
-        to[at] = int8_t(std::min(std::max(rounded + zero_point, low), high));
-      } else {
-        const int64_t wide = std::clamp<int64_t>(rounded, kLeastWide, kMostWide);
-        to[at] = int8_t(kByte == Byte::kLow ? wide : (wide + kHalfByte) >> 8);
-      }
+      const int64_t value = std::min(std::max(rounded + zero_point, low), high);
+      to[at] = int8_t(kByte == Byte::kHigh ? (value + kHalfByte) >> 8 : value);
     }
   }
 }

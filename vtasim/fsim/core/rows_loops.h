@@ -58,7 +58,7 @@ VTASIM_INLINE void map_as(const Rows& rows, const Vectors vectors, const Line* _
   const Rounding usual = kMap == kMapGrow ? line->rounding : Rounding::by(rows.shift);
   const Signed first_operand = line->operand;
   const int segment_bits = rows.segment_bits;
-  const int8_t* const table = rows.table;
+  [[maybe_unused]] const int8_t* const table = rows.table;
   int32_t* at = vectors.first;
   for (size_t left = vectors.count; left; --left, at += vectors.stride, line += kAcross) {
     const Signed x = load(at), operand = kAcross ? line->operand : first_operand;
