@@ -93,6 +93,8 @@ def test_assembly_text(line):
 def test_a_mistyped_code_is_refused():
     with pytest.raises(ProgramError, match="reduce is 'MIN'; use one of NONE, SUM, MAX"):
         assemble("ROWS reduce=MIN", ROWS)
+    with pytest.raises(ProgramError, match="map takes a RowMap, not <RowReduce"):
+        Builder(ROWS).rows(RowReduce.SUM)
 
 
 def test_an_undeclared_rows_is_an_error_and_the_bitstream_has_none():
@@ -185,6 +187,7 @@ def test_a_curve_from_its_values_and_slopes():
         (starts[1:], "must be 64 numbers"),
         (starts * 1000, "from -32,768 to 32,767"),
         (starts / 2, "whole numbers"),
+        ([[1], [2, 3]], "rows of one length"),
     ):
         with pytest.raises(ProgramError, match=message):
             curve_table(values, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from vtasim.errors import ProgramError
 from vtasim.isa.codec import from_numbers, lacks_extension, pack, pack_micro_op
 from vtasim.isa.config import Config
 from vtasim.isa.program import Buffer, Program, raw_bytes
-from vtasim.isa.table import AluOp, Memory, Opcode, RowMap, RowReduce, RowSource
+from vtasim.isa.table import ROW_CODES, AluOp, Memory, Opcode, RowMap, RowReduce, RowSource
 from vtasim.isa.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -114,6 +115,9 @@ class Builder(AddressSpace):
     ) -> int:
         """A ROWS, for the extension `rows`. By default it has one line of one element."""
         codes = {"map": map, "reduce": reduce, "source": source}
+        for name, code in codes.items():
+            if isinstance(code, Enum) and not isinstance(code, ROW_CODES[name]):
+                raise ProgramError(f"{name} takes a {ROW_CODES[name].__name__}, not {code!r}")
         return self.instruction(Opcode.ROWS, **{**codes, "lines": 1, "length": 1, **fields})
 
     def finish(self, **fields: int) -> int:

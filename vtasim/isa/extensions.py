@@ -79,7 +79,10 @@ def from_bits(bits: int) -> tuple[str, ...]:
 
 
 def _whole(name: str, values: ArrayLike, low: int, high: int) -> NDArray[np.int64]:
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ProgramError(f"{name} must be an array, with rows of one length") from None
     if array.dtype.kind not in "iu" or (array < low).any() or (array > high).any():
         raise ProgramError(f"{name} must be whole numbers from {low:,} to {high:,}")
     return array.astype(np.int64)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, ODD, PLUS, SMALL, WIDE
+from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, ODD, PLUS, ROWS, SMALL, WIDE
 from tests.support.matrix_programs import matrix_program
 from tests.support.random_programs import random_image
 from tests.support.shared import recorded
@@ -127,7 +127,7 @@ def test_libraries_of_several_designs_share_a_process_and_agree_with_fsim(driver
 
 
 @on_every_toolchain
-@pytest.mark.parametrize("config", [BATCHED, ODD, PLUS, BATCHED_PLUS], ids=lambda c: c.name)
+@pytest.mark.parametrize("config", [BATCHED, ODD, ROWS, BATCHED_PLUS], ids=lambda c: c.name)
 def test_every_toolchain_agrees_with_fsim_and_survives_noise(tmp_path, toolchain, config):
     write_simulator(tmp_path, config)
     shutil.copy(Path(__file__).with_name("drive.c"), tmp_path / "run.c")

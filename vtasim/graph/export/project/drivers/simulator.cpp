@@ -76,7 +76,8 @@ void require_in_time(const uint8_t* instructions, uint32_t count, uint32_t wait_
   for (uint32_t index = 0; index < count; ++index) {
     const Bits bits = Bits::at(instructions, index);
     if (built.common.opcode.get(bits) <= kStore) continue;
-    if ((steps += decode(built, bits).steps()) > wait_cycles)
+    const Instruction insn = decode(built, bits);
+    if ((steps += insn.steps() + insn.row_elements()) > wait_cycles)
       throw std::runtime_error("instruction " + to_string(index) + " cannot finish within " +
                                to_string(wait_cycles) + " cycles; allow more");
   }
