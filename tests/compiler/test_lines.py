@@ -388,6 +388,24 @@ def test_a_design_without_rows_refuses_it_by_name(operator):
         operator.compile(PLUS)
 
 
+def test_tables_take_turns():
+    @kernel
+    def two_curves(k, together=0):
+        x, out = k.input("x", (8, 16)), k.output((2, 8, 16), blocked=(1, 2))
+        early = k.table("table1") if together else None
+        for half in range(2):
+            table = early if half and together else k.table(f"table{half}")
+            for i in k.loop(k.split(8, "tile", threads="threads")):
+                tile = k.acc(x[i, 0])
+                tile.along().curve(table, 2, 9, plus=128)
+                out[half, i, 0] = tile.lookup(table)
+
+    for knobs in (None, Knobs(tile=3, threads=2)):
+        verified(two_curves(), ROWS, knobs)
+        with pytest.raises(ScheduleError, match="one table at a time"):
+            two_curves(together=1).compile(ROWS, knobs)
+
+
 def test_a_slice_of_an_inlined_kernel_may_not_cut_its_lines():
     def outer(along_columns):
         @kernel

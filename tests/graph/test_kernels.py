@@ -69,9 +69,16 @@ def test_a_standard_operator_runs_on_vta_where_the_function_takes_it(config):
     assert relative_error(inference.output, run_onnxruntime(model, net.feed)[0]) < 0.05
 
 
+@kernel
+def with_logs(k):
+    i = k.span(2)
+    k.output((2, 8))[i, 0] = k.output((2, 8), name="logs")[i, 0] = k.acc(k.input("x", (2, 8))[i, 0])
+
+
 @pytest.mark.parametrize(
     ("lower", "message"),
     [
+        (lambda node: KernelCall(with_logs(), ["x"]), "has the outputs output, logs"),
         (lambda node: node.attributes["beta"], "KeyError: 'beta'"),
         (lambda node: leaky_eighth(rows=2, columns=8), "not a KernelCall"),
         (lambda node: KernelCall(leaky_eighth, ["x"]), "call the kernel with its settings"),

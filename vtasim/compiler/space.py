@@ -87,6 +87,8 @@ def fits(usable: Mapping[Memory, Any], needs: Mapping[Memory, Any]) -> Any:
 
 def require_fit(config: Config, needs: Mapping[Memory, Any], what: str, remedy: str) -> None:
     if not fits(usable := capacities(config), needs):
+        if needs.get(Memory.TABLE, 0) > 1:
+            remedy = "it holds one table at a time, so give each table a loop of its own"
         lines = [
             f"  {memory.name} needs {need} elements and holds {usable[memory]}"
             + (": overflows" if need > usable[memory] else "")

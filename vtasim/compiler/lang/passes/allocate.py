@@ -207,7 +207,9 @@ def _rings(trace: Trace) -> list[Ring]:
     """Still with no sizes, which depend on the schedule."""
     rings: list[Ring] = []
     transient = _transient(trace)
-    has_vectors = any(isinstance(site.statement, ReduceLines) for site in trace.sites())
+    has_vectors = "rows" in trace.config.extensions and any(
+        isinstance(site.statement, ReduceLines) for site in trace.sites()
+    )
     open_rings: dict[object, list[Ring]] = {}
     for tile, (first_use, _) in trace.lifetimes.items():
         around = spans_of(tile.loops)

@@ -50,8 +50,7 @@ def work_in_place(trace: Trace) -> Trace:
     stored = {site.statement.target.tile for site in sites if isinstance(site.statement, Store)}
     for statement, _ in sites:  # A copy takes its original's buffers, which only a store needs.
         tile = statement.target.tile
-        is_new = isinstance(statement, ReduceLines) and not statement.accumulate
-        if is_new or (isinstance(statement, Assign) and statement not in dropped):
+        if isinstance(statement, Assign | ReduceLines) and statement not in dropped:
             tile.buffers = tile.buffers if tile.pinned or tile in stored else 1
     _rewrite(trace.body, lambda statement: [] if statement in dropped else [statement])
     return trace

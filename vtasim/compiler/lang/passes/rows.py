@@ -30,7 +30,7 @@ from vtasim.isa.table import RowMap, RowReduce
 
 def line_up(trace: Trace) -> Trace:
     """ROWS has no strides, so what it reads is copied unless it lies in order, and apart."""
-    for site in trace.sites():
+    for site in _sites(trace):
         match site.statement:
             case MapLines(target=target, shape=shape, operand=Ref() as operand):
                 spans = shape.across if operand.spans else ()
@@ -39,6 +39,10 @@ def line_up(trace: Trace) -> Trace:
             case ReduceLines(source=source, shape=shape) if not lies_in_order(source, shape.spans):
                 _read_a_copy(trace, site, "source", source.spans)
     return trace
+
+
+def _sites(trace: Trace) -> list[Site]:
+    return trace.sites() if "rows" in trace.config.extensions else []
 
 
 def _read_a_copy(trace: Trace, site: Site, field: str, spans: Sequence[Span]) -> None:
@@ -51,7 +55,7 @@ def _read_a_copy(trace: Trace, site: Site, field: str, spans: Sequence[Span]) ->
 
 def fuse(trace: Trace) -> Trace:
     """A map waits for the reduction that next reads its lines, and the two are one instruction."""
-    for reduction, loops in trace.sites():
+    for reduction, loops in _sites(trace):
         if isinstance(reduction, ReduceLines):
             body = trace.body_of(loops)
             place = body.index(reduction)

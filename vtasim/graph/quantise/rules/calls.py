@@ -64,7 +64,7 @@ def _checked(wanted: KernelCall, node: KernelNode) -> ir.KernelUse:
     require(isinstance(wanted, KernelCall), f"it gave {type(wanted).__name__}, not a KernelCall")
     require(isinstance(wanted.kernel, Kernel), "call the kernel with its settings")
     outputs = ", ".join(trace(wanted.kernel, node.config).outputs)
-    require(outputs == OUTPUT, f"its kernel has the outputs {outputs}; a node's may have only one")
+    require(outputs == OUTPUT, f"its kernel has the outputs {outputs}; give it only the main one")
     count = len(node.shapes)
     require(len(wanted.inputs) == count, f"name a tensor for each of the {count} computed inputs")
     scale = float(node.output_scale if wanted.output_scale is None else wanted.output_scale)
