@@ -8,7 +8,7 @@ import pytest
 from tests.check.mutations import broken_pairs, outcome, quirky_edits
 from tests.check.programs import edited
 from tests.support.convolutions import gives_expected, ragged_schedule
-from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL, WIDE
+from tests.support.designs import BATCHED, DEFAULT, OLD, SMALL, SMALL_ROWS, WIDE
 from tests.support.random_programs import random_image
 from vtasim.check import check
 from vtasim.compiler import Conv2D, resnet18_layer
@@ -27,7 +27,7 @@ def all_flagged(flags, at_least):
     return len(flags) >= at_least and all(flags)
 
 
-@DESIGNS
+@pytest.mark.parametrize("config", [DEFAULT, BATCHED, SMALL, SMALL_ROWS], ids=lambda c: c.name)
 def test_removing_a_pair_from_a_random_program(config):
     images = (random_image(config, seed, instructions=30, expected=False) for seed in range(4))
     assert all_flagged((flag for image in images for flag in broken_pairs(image.program)), 20)

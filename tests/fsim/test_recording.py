@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.designs import BATCHED_PLUS, DEFAULT, PLUS, WIDE
+from tests.support.designs import BATCHED_PLUS, DEFAULT, ROWS, WIDE
 from tests.support.interpreter import Interpreter
 from tests.support.random_programs import random_image
 from tests.support.tile_programs import tile_program
@@ -44,7 +44,7 @@ def test_new_inputs_weights_and_shifts_count(config):
         agrees_on_new_data_each_time(Fsim(config, kernel=kernel), program, varied, rng)
 
 
-@pytest.mark.parametrize("config", [DEFAULT, PLUS, BATCHED_PLUS], ids=lambda config: config.name)
+@pytest.mark.parametrize("config", [DEFAULT, ROWS, BATCHED_PLUS], ids=lambda config: config.name)
 @pytest.mark.parametrize("interleave", [None, 1])
 def test_every_instruction_can_be_played(config, interleave):
     device, rng = Fsim(config, interleave=interleave), np.random.default_rng(0)
