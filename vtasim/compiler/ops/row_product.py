@@ -13,6 +13,7 @@ from vtasim.compiler.lang import Tracer, WorkloadError, setting
 from vtasim.compiler.ops.built_in import MAX_EXTENT, ceil_div
 from vtasim.compiler.ops.row_tensors import (
     BYTE,
+    USUAL_LOG,
     RowOperator,
     Sums,
     add_whole,
@@ -23,6 +24,12 @@ from vtasim.isa import Config, requant_records
 
 #: A longer sum of two products of bytes could overflow 32 bits.
 MAX_DEPTH = (1 << 16) - 1
+
+
+def growth(is_wide: bool) -> int:
+    """The logarithm of what sums grow by if their rows have no scales. Wide ones would otherwise be
+    too coarse for a residual's low bytes."""
+    return USUAL_LOG * is_wide
 
 
 def byte_factors(high: NDArray[Any]) -> NDArray[Any]:
@@ -93,13 +100,14 @@ class RowProduct(RowOperator):
         of_data: dict[str, Any] = {"buffers": "load_buffers", "keep": "keep_inp"}
         of_kernel: dict[str, Any] = {"buffers": "load_buffers", "keep": "keep_wgt"}
 
+        is_wide = self.data_bytes + self.kernel_bytes > 2
         rows = k.split(self.samples, "tile_h"), k.split(data.blocks[4], "tile_b")
         for h, s, i in k.loop(k.split(heads, 1), *rows):
             if logs:
                 exponents = k.acc.zeros(s, i)
                 add_whole(k, exponents, logs, (h, 0, s, i), buffers="acc_buffers")
             for j in k.loop(k.split(blocks, "tile_co")):
-                sums = Sums(k, self.data_bytes + self.kernel_bytes > 2, j, s, i)
+                sums = Sums(k, is_wide, j, s, i)
                 for r in k.loop(k.split(data.blocks[2], "tile_ci")):
                     left = [k.inp(data[b, h, r, s, i], **of_data) for b in range(self.data_bytes)]
                     right = [
@@ -112,6 +120,8 @@ class RowProduct(RowOperator):
                 total = sums.total()
                 if logs:
                     total.along(j).grow(exponents)
+                elif is_wide:
+                    total.along(j).grow(plus=growth(is_wide))
                 for b in range(2 * self.residual):
                     plane = k.inp(residual[b, 0, j, s, i], buffers="acc_buffers")
                     total += plane * k.wgt(factors[b, j, 0], buffers="acc_buffers")

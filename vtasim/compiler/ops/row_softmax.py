@@ -30,8 +30,11 @@ FACTOR_BITS = 12
 SEGMENT_BITS = 8
 #: What one step of a score stands for. The table then spans all that 16 bits can tell from zero.
 SCORE_STEP = 0.18 / (1 << SEGMENT_BITS)
-#: A step of the mask, in those. Its 16 bits reach 368 either way.
+#: A step of the mask, in those. Its 16 bits span 737.
 MASK_STEPS = 16
+#: The integer of a mask's zero. No masked score goes below zero, so where every key is masked they
+#: come out equal, as they do in floats once the mask has swamped them.
+MASK_ZERO = 3 << 13
 #: Where in the table a row's greatest score falls, and its exponential.
 TOP, TOP_VALUE = (SEGMENTS - 1) << SEGMENT_BITS, ROW_PEAK * BYTE
 #: A row's logarithm is this, less that of its exponentials' sum. So it is never above 7 octaves.
@@ -119,6 +122,7 @@ class RowSoftmax(RowOperator):
             if mask:
                 place = h if self.mask_heads > 1 else 0, j, s, i
                 add_whole(k, scores, mask, place, MASK_STEPS, buffers="load_buffers")
+                scores.maximise(0)
             line.curve(table, SEGMENT_BITS, SEGMENT_BITS, minus=line.max(), plus=TOP)
             exponents = line.sum().along().log_peak()
             exponents.along(s, i).multiply(-1)

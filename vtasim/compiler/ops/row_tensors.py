@@ -25,6 +25,9 @@ LOGS = "output_logs"
 BYTE = 256
 #: A scaled row's peak. It stops short of 127, which would look like saturation.
 ROW_PEAK = 126
+#: The logarithm of the largest row that is expected. A product's sums grow by that much, which
+#: keeps the precision of far quieter rows, and still leaves room for larger ones.
+USUAL_LOG = 6 * OCTAVE
 _BLOCKED = 4, 2
 #: A tensor's indices, but for its byte.
 Place = tuple[Span | int, ...]

@@ -180,7 +180,9 @@ def _from_floats(quantised: Graph, names: Sequence[str], floats: Arrays) -> Iter
     values = [quantised.values[name] for name in names]
     for name, value, following in zip(names, values, [*values[1:], None], strict=True):
         array = floats[source_of(quantised, name)]
-        if value.heads and value.grid:
+        if value.heads and name in quantised.constants:
+            yield quantised.constants[name]
+        elif value.heads and value.grid:
             is_scaled = bool(following and not following.grid)
             yield from row_tensors.from_floats(value, array, is_scaled)
         elif value.is_on_device and value.grid:

@@ -9,20 +9,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from vtasim.compiler.ops.row_softmax import MASK_STEPS, SCORE_STEP
+from vtasim.compiler.ops.row_softmax import MASK_STEPS, MASK_ZERO, SCORE_STEP
 from vtasim.graph import ir
 from vtasim.graph.ir import Graph, Node
 from vtasim.graph.quantise.find_curves import as_node, curves_in
 from vtasim.graph.quantise.job import Job
 from vtasim.graph.quantise.rewriting import LARGEST_CONSTANT, Rewriter, affine_vector
 from vtasim.graph.quantise.rows.curves import fitted
-from vtasim.graph.quantise.rows.forms import HEADROOM, peak_of
+from vtasim.graph.quantise.rows.forms import peak_of
 from vtasim.isa.rows import MOST_WIDE
 
 #: An activation stays in floats if its table is further from it than this share of its usual size.
 _WORST_FIT = 0.1
-#: Only a mask's least values may saturate.
-_MOST_MASK = MOST_WIDE * MASK_STEPS * SCORE_STEP / HEADROOM
+#: Only a mask's least values may saturate, so its greatest must leave some room.
+_MOST_MASK = 0.75 * (MOST_WIDE - MASK_ZERO) * MASK_STEPS * SCORE_STEP
 
 
 def choose_rows(job: Job) -> Job:

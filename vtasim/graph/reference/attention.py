@@ -25,10 +25,13 @@ def normalised(x: Any, centres: bool, epsilon: float) -> Any:
     return x / np.sqrt(np.sum(x * x, -1, keepdims=True) / width + np.float32(epsilon))
 
 
-def softmax(scores: Any, mask: Any = None) -> Any:
-    """`scores` are by head, and the mask and the result are side by side."""
-    if mask is not None:
-        scores = scores + by_head(mask, mask.shape[-1] // scores.shape[-1])
+def masked(scores: Any, mask: Any) -> Any:
+    """`scores` are by head, and the mask's heads are side by side."""
+    return scores + by_head(mask, mask.shape[-1] // scores.shape[-1])
+
+
+def softmax(scores: Any) -> Any:
+    """From scores by head to shares side by side."""
     shares = np.exp(scores - np.max(scores, -1, keepdims=True))
     return side_by_side(shares / np.sum(shares, -1, keepdims=True))
 
@@ -40,6 +43,7 @@ def in_floats(node: ir.RowNode, x: Array, *others: Array) -> Any:
             return x if gain is None else x * gain + bias
         case ir.Scores(heads, scale):
             keys = by_head(others[0], heads).swapaxes(-1, -2)
-            return softmax(by_head(x * np.float32(scale), heads) @ keys, *others[1:])
+            scores = by_head(x * np.float32(scale), heads) @ keys
+            return softmax(masked(scores, others[1]) if others[1:] else scores)
         case ir.Mix(heads):
             return side_by_side(by_head(x, heads) @ by_head(others[0], heads))

@@ -23,7 +23,7 @@ def rounded(steps: Any, byte_count: int) -> Array:
 def to_rows(how: ir.ToRows, x: Any, rounds: bool = True) -> Any:
     x = patches_of(x, how.patches) if how.patches else x
     if how.is_mask:  # Its least values only mean that a key counts for nothing.
-        x = np.maximum(x, how.scales[0] * np.float32(LEAST_WIDE))
+        x = np.maximum(x, how.scales[0] * (np.float32(LEAST_WIDE) - how.zeros[0]))
     if rounds:
         require_finite(x)
     steps = x * (np.float32(1) / how.scales) + how.zeros

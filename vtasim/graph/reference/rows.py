@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from vtasim.compiler.ops import row_map, row_softmax
-from vtasim.compiler.ops.row_product import byte_factors
+from vtasim.compiler.ops.row_product import byte_factors, growth
 from vtasim.compiler.ops.row_tensors import BYTE, peak_log
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
-from vtasim.graph.reference.attention import by_head, side_by_side
+from vtasim.graph.reference.attention import by_head, masked, side_by_side
 from vtasim.graph.reference.integer import exact_product
 from vtasim.graph.reference.row_tensors import planes_of, rounded
 from vtasim.isa import rows
@@ -19,7 +19,8 @@ def in_integers(node: ir.RowNode, *inputs: Array) -> Any:
     match node:
         case ir.RowProduct(kernel, _, is_scaled, ir.RowRescale() as rescale):
             sums = _sums(inputs[0], kernel)
-            sums = rows.grow(sums, inputs[1].astype(np.int64)) if is_scaled else sums
+            is_wide = max(node.operand_bytes) > 1
+            sums = rows.grow(sums, inputs[1].astype(np.int64) if is_scaled else growth(is_wide))
             if rescale.residual_factors is not None:
                 factors = byte_factors(rescale.residual_factors.astype(np.int64))
                 sums += sum(map(np.multiply, planes_of(inputs[-1]), factors))
@@ -56,8 +57,8 @@ def _softmax(node: ir.Scores, queries: Array, keys: Array, *masks: Array) -> tup
     sums = _sums(by_head(queries, node.heads), by_head(keys, node.heads))
     scores = rows.multiply(sums, node.factors[:, None, None], row_softmax.FACTOR_BITS)
     for mask in masks:
-        by_key = by_head(mask, mask.shape[-1] // scores.shape[-1]).astype(np.int64)
-        scores = rows.wrapped(scores + by_key * row_softmax.MASK_STEPS)
+        steps = mask.astype(np.int64) * row_softmax.MASK_STEPS
+        scores = rows.wrapped(masked(scores, steps)).clip(0)
     places = rows.wrapped(scores - scores.max(-1, keepdims=True) + row_softmax.TOP)
     bits = row_softmax.SEGMENT_BITS
     shares = rows.curve(places, row_softmax.EXPONENTIALS, bits, bits)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from vtasim.compiler.ops import row_map, row_softmax
+from vtasim.compiler.ops.row_product import growth
 from vtasim.compiler.ops.row_tensors import BYTE, peak_log
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
-from vtasim.graph.reference.attention import by_head, normalised, side_by_side, softmax
+from vtasim.graph.reference.attention import by_head, masked, normalised, side_by_side, softmax
 from vtasim.isa.rows import OCTAVE, SEGMENT, SEGMENTS
 
 
@@ -24,7 +25,8 @@ def unrounded(node: ir.RowNode, *given: Any) -> Any:
     to_high_bytes = float(BYTE) ** (len(node.operand_bytes) - sum(node.operand_bytes))
     match node:
         case ir.RowProduct(kernel, rescale=ir.RowRescale(multipliers, bias, factors)):
-            sums = (x @ kernel.T) * np.float32(to_high_bytes)
+            grown = 0 if node.is_scaled else growth(max(node.operand_bytes) > 1)
+            sums = (x @ kernel.T) * np.float32(to_high_bytes * 2 ** (grown / OCTAVE))
             if factors is not None:
                 sums = sums + others[-1] * _floats(factors / BYTE)
             return (sums + _floats(bias)) * multipliers
@@ -35,8 +37,10 @@ def unrounded(node: ir.RowNode, *given: Any) -> Any:
             step = row_softmax.SCORE_STEP * to_high_bytes / (1 << row_softmax.FACTOR_BITS)
             queries = by_head(x, heads) * _floats(factors * step)[:, None, None]
             mask_step = np.float32(row_softmax.MASK_STEPS * row_softmax.SCORE_STEP)
-            masks = (mask * mask_step for mask in others[1:])
-            shares = softmax(queries @ by_head(others[0], heads).swapaxes(-1, -2), *masks)
+            scores = queries @ by_head(others[0], heads).swapaxes(-1, -2)
+            for mask in others[1:]:
+                scores = np.maximum(masked(scores, mask * mask_step), np.float32(0))
+            shares = softmax(scores)
             whole = np.float32(1 / row_softmax.share_step(node.out_bytes))
             return shares * whole, np.zeros((*x.shape[:-1], heads), np.float32)
         case ir.RowMap(steps=ir.RowSteps() as steps):

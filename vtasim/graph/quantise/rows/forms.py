@@ -82,7 +82,7 @@ def uniform(seen: Statistics) -> Form:
 
 def mask(channels: int, heads: int) -> Form:
     step = row_softmax.MASK_STEPS * row_softmax.SCORE_STEP
-    return Form(np.full(channels, step), np.zeros(channels), heads=heads)
+    return Form(np.full(channels, step), np.full(channels, row_softmax.MASK_ZERO), heads=heads)
 
 
 def reaches(seen: Statistics, centres: Array | float, byte_count: int) -> Array:

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from vtasim.compiler.ops.row_product import growth
 from vtasim.compiler.ops.row_softmax import share_step
 from vtasim.compiler.ops.row_tensors import BYTE
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
+from vtasim.graph.quantise.calibration import Statistics
 from vtasim.graph.quantise.rows import forms, maps
 from vtasim.graph.quantise.rows.forms import Form
 from vtasim.graph.quantise.rows.tensors import Held, RowTensors, operand_bytes
+from vtasim.isa.rows import OCTAVE
 
 #: A step of the residual is at most this many of the sums' own, so that both fit in 32 bits.
 _MOST_RESIDUAL_FACTOR = 1 << 14
@@ -20,26 +23,36 @@ _FINEST = 2.0**-20
 
 def dense(t: RowTensors, node: ir.RowProduct) -> None:
     x, form = _multiplicand(t, node), t.form_for(node.output)
-    residuals = [*map(t.stream, node.inputs[1:])]
-    widths = x.form.bytes, operand_bytes(node)[1]
+    widths, is_scaled = (x.form.bytes, operand_bytes(node)[1]), len(x.names) > 1
+    bias, residuals = _bias_and_residuals(t, node)
     kernel = node.kernel * x.form.scales.astype(np.float32)
-    # The sums count in the product of the operands' high bytes.
-    per_step, most = BYTE ** (sum(widths) - 2), forms.most(widths[1])
-    offset = node.bias + form.zeros * form.scales
-    centres = t.seen(node.inputs[0]).means / x.form.scales
+    # The sums count in the product of the operands' high bytes, and then grow.
+    per_step = BYTE ** (sum(widths) - 2) / 2 ** (
+        0 if is_scaled else growth(max(widths) > 1) / OCTAVE
+    )
+    offset, most = bias + form.zeros * form.scales - kernel @ x.form.zeros, forms.most(widths[1])
     units = np.maximum(np.abs(kernel).max(1) / most * per_step, form.scales * _FINEST)
-    units = np.maximum(units, np.abs(offset - kernel @ x.form.zeros) / maps.MOST_BIAS)
-    factors = None
+    units, factors = np.maximum(units, np.abs(offset) / maps.MOST_BIAS), None
     if residuals:
         units, factors = _with_residual(units, residuals[0].form.scales)
     steps = (units / per_step).astype(np.float32)[:, None]
     integers = np.rint(kernel / steps).clip(-most, most)
-    # The bias takes up what rounding the weights does to the usual input.
-    offset = offset + kernel @ centres - integers @ (centres + x.form.zeros) * steps[:, 0]
+    if not t.patches_for(node.inputs[0]):  # A class token's row of zeros must stay as it is.
+        # The bias takes up what rounding the weights does to the usual input.
+        usual = t.seen(node.inputs[0]).centres / x.form.scales + x.form.zeros
+        offset += (kernel - integers * steps) @ usual
     rescale = _rescale(units, offset, form)._replace(residual_factors=factors)
-    done = ir.RowProduct(integers.astype(f"i{widths[1]}"), is_scaled=len(x.names) > 1)
-    done = replace(done.standing_for(node), rescale=rescale, operand_bytes=widths)
-    t.emit(done, [x, *residuals], form)
+    done = ir.RowProduct(integers.astype(f"i{widths[1]}"), is_scaled=is_scaled).standing_for(node)
+    t.emit(replace(done, rescale=rescale, operand_bytes=widths), [x, *residuals], form)
+
+
+def _bias_and_residuals(t: RowTensors, node: ir.RowProduct) -> tuple[Array | float, list[Held]]:
+    """A constant residual takes in the bias, so that what cancels does so before any rounding."""
+    match node.inputs:
+        case _, name if name in t.graph.constants:
+            whole = t.graph.constants[name] + node.bias
+            return 0.0, [t.constant(name, whole, forms.stream(Statistics.of(whole, -1)))]
+    return node.bias, [*map(t.stream, node.inputs[1:])]
 
 
 def _multiplicand(t: RowTensors, node: ir.RowProduct) -> Held:

@@ -31,6 +31,11 @@ def operand_bytes(node: Node) -> tuple[int, int]:
     return first, second if isinstance(node, ir.RowProduct) else first
 
 
+def _conversion(form: Form, is_mask: bool) -> ir.ToRows:
+    scales, zeros = form.scales.astype(np.float32), form.zeros.astype(np.float32)
+    return ir.ToRows(scales, zeros, form.bytes, is_mask)
+
+
 class RowTensors:
     def __init__(self, q: Quantiser) -> None:
         self._q, self.graph = q, q.graph
@@ -119,18 +124,20 @@ class RowTensors:
 
     def sent(self, name: str, form: Form, is_mask: bool = False) -> Held:
         """Quantised by the host, or once and for all if it is a constant."""
-        held, result, source = self._declare(name, form), self._q.result, name
-        scales, zeros = form.scales.astype(np.float32), form.zeros.astype(np.float32)
-        how = ir.ToRows(scales, zeros, form.bytes, is_mask)
         if name in self.graph.constants:
-            result.constants[held.names[0]] = to_rows(how, self.graph.constants[name])
-            return held
+            return self.constant(name, self.graph.constants[name], form, is_mask)
+        held, how, source = self._declare(name, form), _conversion(form, is_mask), name
         if cutting := self.patches_for(name):
             assert isinstance(cutting.how, ir.Patches)
             how, source = how._replace(patches=cutting.how), cutting.inputs[0]
         self._q.to_host(source)
         node = ir.Convert(how, name=name, label="quantise", inputs=(source,), outputs=held.names)
-        result.nodes.append(node.on_host("VTA works in integers"))
+        self._q.result.nodes.append(node.on_host("VTA works in integers"))
+        return held
+
+    def constant(self, name: str, values: Array, form: Form, is_mask: bool = False) -> Held:
+        held = self._declare(name, form)
+        self._q.result.constants[held.names[0]] = to_rows(_conversion(form, is_mask), values)
         return held
 
     def _declare(self, name: str, form: Form, is_scaled: bool = False) -> Held:
