@@ -4,7 +4,7 @@
 
 // GCC 9 cannot bind a reference to an array of one of these vectors.
 #if defined(__x86_64__) && (defined(__clang__) || __GNUC__ >= 10)
-#include "kernel_avx2_bytes.h"
+#include "kernel_avx2_light.h"
 #include "kernel_extremes.h"
 #include "kernel_passes.h"
 
@@ -206,7 +206,8 @@ struct Diagonal {
 };
 
 VTASIM_INLINE void multiply_dense(const Product& p, const Operands& m) {
-  if (!multiply_unsigned(p, m)) multiply_by_panels<Always<Packed<16>>>(p, m);
+  constexpr auto as_int16 = multiply_by_panels<Always<Packed<16>>>;
+  if (!multiply_unsigned(p, m) && !multiply_light(p, m, as_int16)) as_int16(p, m);
 }
 
 struct Shapes {
