@@ -37,6 +37,8 @@ def row_operator(node: ir.RowNode, graph: Graph, config: Config) -> Chosen:
         pairs = zip(operator.sources, node.inputs, strict=True)
         given = {buffer: name for buffer, name in pairs if name in graph.constants}
         planes = {b: as_planes(graph.constants[n], graph.values[n]) for b, n in given.items()}
+        if isinstance(node, ir.RowProduct):  # It counts its channels in whole blocks.
+            planes = {b: _in_whole_blocks(x, 1, config, axis=2) for b, x in planes.items()}
         return {**parameters(), **planes}
 
     return operator, constants
