@@ -15,6 +15,7 @@ from vtasim.errors import InputError
 from vtasim.graph import compile_model, ir
 from vtasim.graph.accuracy.validity import extremes
 from vtasim.graph.reference.interpreter import evaluate
+from vtasim.graph.reference.layers import patches_of
 from vtasim.graph.runtime import converts
 from vtasim.graph.runtime.converts import converter
 from vtasim.graph.runtime.executable import Conversion, Memory, Slot, flattened
@@ -201,6 +202,61 @@ def test_any_image_goes_to_any_layout_and_back(seed, monkeypatch):
             np.testing.assert_array_equal(got, wanted)
 
 
+def rows_case(random, seed):
+    """A convert to rows, its slots, and floats for it. Some are masks, and some are images."""
+    samples, heads, width, tokens = random.integers(1, [4, 5, 70, 40]).tolist()
+    shape = given = samples, tokens, heads * width
+    patches = None
+    if seed % 3 == 1:
+        patch = tuple(random.choice([1, 2, 3, 4, 8, 14], 2).tolist())
+        given = samples, heads, *(int(random.integers(side, 4 * side)) for side in patch)
+        patches = ir.Patches(patch, int(random.integers(3)))
+        shape = patches_of(np.zeros(given), patches).shape
+    count, is_mask = 1 + seed % 2, seed % 3 == 2
+    scales = (random.uniform(0.01, 0.1, shape[-1]) / 256 ** (count - 1)).astype(F)
+    zeros = random.uniform(-50, 50, shape[-1]).astype(F)
+    if is_mask or seed % 5 == 0:  # These make ties.
+        scales[:], zeros[:] = 1 if seed % 5 == 0 else 0.01, 0
+    value = ir.Value(shape, f"int{8 * count}", place=ir.Place.DEVICE, heads=heads)
+    layout = ir.layout_for(value, DESIGNS[seed // 6 % len(DESIGNS)])
+    slots = {
+        "x": Slot(ir.Value(given, "float32"), Memory.HOST),
+        "q": Slot(value, Memory.SCRATCH, 0, layout),
+        "y": Slot(ir.Value(shape, "float32"), Memory.HOST),
+    }
+    x = floats(random, given)
+    if is_mask:
+        x.flat[random.integers(x.size, size=9)] = [-np.inf, np.finfo(F).min, -1e4] * 3
+    how = ir.ToRows(scales, zeros, count, is_mask, patches)
+    return ir.Convert(how, inputs=("x",), outputs=("q",)), slots, x
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_any_rows_go_to_planes_and_back(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    there, slots, x = rows_case(random, seed)
+    how, slot = there.how, slots["q"]
+    back = ir.Convert(ir.FromRows(how.scales, how.zeros), inputs=("q",), outputs=("y",))
+    (integers,), (steps,) = evaluate(there, [x]), evaluate(there, [x], rounds=False)
+    beyond = 0 if how.is_mask else np.mean(np.abs(steps) > F(1.1 * [127, 32639][how.bytes - 1]))
+    for _ in each_build(monkeypatch):
+        packed = noise(random, slot)
+        _, counted, saturated = converter(there, slots)([x], [packed])
+        np.testing.assert_array_equal(packed, slot.pack(integers))
+        assert (counted, saturated) == ({"q": extremes(slot.layout.unpack(packed)[-1])}, beyond)
+
+        packed = noise(random, slot)
+        (got,), counted, _ = converter(back, slots)([packed], [])
+        assert got.tobytes() == evaluate(back, [slot.unpack(packed)])[0].tobytes()
+        assert counted == {"q": extremes(slot.layout.unpack(packed)[-1])}
+
+        for bad in (math.nan, -math.nan, math.inf, -math.inf)[: 4 - how.is_mask]:
+            spoilt = x.copy()
+            spoilt.flat[0 if how.patches else random.integers(x.size)] = bad
+            with pytest.raises(InputError, match="NaN or infinity"):
+                converter(there, slots)([spoilt], [packed])
+
+
 @pytest.mark.parametrize("precision", ["int8", "wide"])
 @pytest.mark.parametrize("build", [dense, attention])
 def test_nan_and_infinity_are_refused_wherever_they_lie(build, precision, monkeypatch):
@@ -225,6 +281,15 @@ def test_sizes_that_do_not_agree_are_refused():
             build.dequantise(how, np.zeros(packed, np.uint8), np.zeros(result, F))
     with pytest.raises(ValueError, match="do not agree"):
         native.Dequantise((1, 3, 21, 1, 1, 16), ones, 0)
+    planes = 2, 2, 10, 1, 7, 16
+    native.ToRows(planes, ones, ones, 0, 1, (5, 5, 6, 2, 2, 1))
+    for patches in ((5, 5, 6, 2, 2, 0), (4, 5, 6, 2, 2, 1), (5, 5, 6, 0, 2, 1)):
+        with pytest.raises(ValueError, match="do not agree"):
+            native.ToRows(planes, ones, ones, 0, 1, patches)
+    with pytest.raises(ValueError, match="do not agree"):
+        build.from_rows(
+            native.FromRows(planes, ones, ones), np.zeros(1023, np.uint8), ones.repeat(7)
+        )
 
 
 def test_the_c_is_c99_and_needs_next_to_no_library(tmp_path):

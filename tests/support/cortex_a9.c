@@ -7,7 +7,7 @@
 
 #include "converts.h"
 
-enum { QUANTISE, DEQUANTISE, SPLIT, JOIN, MOMENTS, WORK };
+enum { QUANTISE, DEQUANTISE, SPLIT, JOIN, TO_ROWS, FROM_ROWS, MOMENTS, WORK };
 enum { ARENA = 1 << 28, PAGE = 4096, MOST_ARRAYS = 32, ARGUMENTS = 6 };
 
 typedef struct {
@@ -27,6 +27,8 @@ static void allow(Array array, int access) {
 static size_t work_bytes(size_t convert, const void* how) {
   if (convert == QUANTISE) return vta_quantise_work(how);
   if (convert == DEQUANTISE) return vta_dequantise_work(how);
+  if (convert == TO_ROWS) return vta_to_rows_work(how);
+  if (convert == FROM_ROWS) return vta_from_rows_work(how);
   return convert == SPLIT ? vta_split_work(how) : vta_join_work(how);
 }
 
@@ -38,6 +40,8 @@ static VtaTally call(size_t function, void** a) {
   if (function == DEQUANTISE) result = build->dequantise(a[0], a[1], a[2], a[3]);
   if (function == SPLIT) result.highest = build->split((size_t)a[0], a[1], a[2], a[3], a[4], a[5]);
   if (function == JOIN) build->join(a[0], a[1], a[2], a[3], a[4], a[5]);
+  if (function == TO_ROWS) result = build->to_rows(a[0], a[1], a[2], a[3]);
+  if (function == FROM_ROWS) result = build->from_rows(a[0], a[1], a[2], a[3]);
   if (function == MOMENTS) vta_moments(a[0], (size_t)a[1], a[2]);
   if (function == WORK) result.highest = work_bytes((size_t)a[0], a[1]);
   return result;

@@ -19,7 +19,7 @@ _CORE = ROOT / "vtasim/graph/runtime/core"
 _COMPILER = "arm-linux-gnueabihf-gcc"
 _FLAGS = "-std=c99 -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Werror"
 _NEON = "-pedantic -mfpu=neon -mtune=cortex-a9 -static"
-_QUANTISE, _DEQUANTISE, _SPLIT, _JOIN, _MOMENTS, _WORK = range(6)
+_QUANTISE, _DEQUANTISE, _SPLIT, _JOIN, _TO_ROWS, _FROM_ROWS, _MOMENTS, _WORK = range(8)
 _PAGE, _ARGUMENTS = 4096, 6
 _TYPES = [np.float32, np.float64, np.int32]
 
@@ -61,7 +61,7 @@ class CortexA9:
         self._arrays, self._free, self._random = [], self._arena, np.random.default_rng(0)
         #: Stands in for `vtasim._native.converts`, whose descriptions it keeps as they are given.
         self.module = SimpleNamespace(BUILDS={"neon": self}, FACTS=native.FACTS)
-        for name in ("Quantise", "Dequantise", "Operand", "Sums"):
+        for name in ("Quantise", "Dequantise", "Operand", "Sums", "ToRows", "FromRows"):
             setattr(self.module, name, lambda *fields: fields)
 
     def close(self):
@@ -141,6 +141,15 @@ class CortexA9:
     def join(self, described, packed, left, right, result):
         how = self._words(described[:-1], _TYPES.index(result.dtype), described[-1])
         self._call(_JOIN, how, packed, left, right, result, self._work(_JOIN, how))
+
+    def to_rows(self, described, x, packed):
+        *plain, patches = described
+        how, source = self._words(plain, patches or [0] * 6), self._words(self._matrices(x))
+        return self._call(_TO_ROWS, how, source, packed, self._work(_TO_ROWS, how))
+
+    def from_rows(self, described, packed, result):
+        how = self._words(described)
+        return self._call(_FROM_ROWS, how, packed, result, self._work(_FROM_ROWS, how))
 
     def moments(self, x):
         found = np.empty(4)

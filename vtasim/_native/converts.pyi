@@ -50,6 +50,21 @@ class Sums:
         /,
     ) -> None: ...
 
+class ToRows:
+    def __init__(
+        self,
+        planes: _Sizes,
+        gains: _Array,
+        zeros: _Array,
+        least: float,
+        limit: float,
+        patches: _Sizes | None,
+        /,
+    ) -> None: ...
+
+class FromRows:
+    def __init__(self, planes: _Sizes, scales: _Array, zeros: _Array, /) -> None: ...
+
 class Build:
     def quantise(self, how: Quantise, x: _Array, packed: _Array, /) -> _Tally: ...
     def dequantise(self, how: Dequantise, packed: _Array, result: _Array, /) -> _Tally: ...
@@ -64,6 +79,8 @@ class Build:
     def join(
         self, how: Sums, packed: _Array, left: _Array, right: _Array, result: _Array, /
     ) -> None: ...
+    def to_rows(self, how: ToRows, x: _Array, packed: _Array, /) -> _Tally: ...
+    def from_rows(self, how: FromRows, packed: _Array, result: _Array, /) -> _Tally: ...
 
 #: Those that this processor can run, by name, from the fastest.
 BUILDS: dict[str, Build]

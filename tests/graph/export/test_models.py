@@ -1,17 +1,31 @@
 """Exported models against a session, on a PC, under the sanitisers, and on a Cortex-A9."""
 
+import functools
+
 import numpy as np
 import pytest
 
 from tests.formats.models import released_kernels  # noqa: F401  It defines the kernels.
-from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, ODD, OLD, PLUS, SMALL
+from tests.support.designs import (
+    BATCHED,
+    BATCHED_PLUS,
+    BATCHED_ROWS,
+    DEFAULT,
+    ODD,
+    OLD,
+    PLUS,
+    ROWS,
+    SMALL,
+)
 from tests.support.exported import Exported, samples, session_outputs
 from tests.support.networks import Net, relative_error, run_onnxruntime, small_resnet
 from tests.support.random_networks import random_network, random_sequence_network
 from tests.support.shared import ROOT
-from tests.support.toolchains import make, on_every_toolchain
-from vtasim.graph import CompiledModel, compile_model
+from tests.support.small_encoders import of_pictures, of_sentences
+from tests.support.toolchains import ARM, NATIVE, SANITISED, make, on_every_toolchain
+from vtasim.graph import CompiledModel, compile_model, ir
 from vtasim.graph.export import memory, spelling
+from vtasim.graph.reference import interpreter
 
 F = np.float32
 #: Floats differ in their last bits, and now and then that moves an int8 by a step.
@@ -100,6 +114,52 @@ def test_host_operators_agree_to_their_rounding(network, toolchain, folders):
     assert max(relative_error(*pair) for pair in pairs) < 0.1
     for path in exported.folder.glob("generated/*"):
         assert max(map(len, path.read_text().splitlines())) <= spelling.WIDTH, path
+
+
+def unrounded_by(exported, feed):
+    """What `floats.c` computes, which for once replaces the output that it would judge."""
+    path = exported.folder / "generated/floats.c"
+    source, last = path.read_text(), '#include "runtime/runtime.h"\n'
+    replacing = "(void)judged, memcpy((void*)got, wanted, 4 * samples * length)"
+    macro = f"#define vta_compare(watch, judged, wanted, got, samples, length) {replacing}\n"
+    path.write_text(source.replace(last, last + macro))
+    make(exported.folder, toolchain=exported.toolchain)
+    try:
+        return exported.outputs(feed, "--check", "always")
+    finally:
+        path.write_text(source)
+
+
+@pytest.mark.parametrize(
+    ("network", "pin", "config", "toolchain"),
+    [
+        (of_pictures, "int8", ROWS, ARM),
+        (of_pictures, "exact", BATCHED_ROWS, SANITISED),
+        (of_sentences, "int8", ROWS, NATIVE),
+        (of_sentences, "int16", ROWS, ARM),
+    ],
+)
+def test_an_encoder_in_rows_gives_the_sessions_bits(network, pin, config, toolchain, folders):
+    onnx, feeds = network()
+    model, feed = compile_model(onnx, feeds, config, pins={"*": pin}), feeds[0]
+    assert len(model._executable.launches) == 1
+    exported = Exported(model, folders / toolchain.name, toolchain=toolchain)
+    assert_identical(exported, feed)
+    unrounded = functools.partial(interpreter.evaluate, rounds=False)
+    floats = dict(interpreter.tensors(model._graph, feed, unrounded))
+    for name, got in unrounded_by(exported, feed).items():
+        assert relative_error(got, floats[model._graph.outputs[name]]) < 1e-5
+
+
+@pytest.mark.parametrize(("network", "toolchain"), [(of_pictures, NATIVE), (of_sentences, ARM)])
+def test_norms_attention_and_patches_run_on_the_host(network, toolchain, folders):
+    onnx, feeds = network()
+    pins = dict.fromkeys(("second", "scores", *["patches"] * (network is of_pictures)), "host")
+    model = compile_model(onnx, feeds, ROWS, pins=pins)
+    on_host = [node for node in model._graph.nodes if node.is_on_host]
+    assert {ir.Norm, ir.Scores, ir.Mix} <= {*map(type, on_host)}
+    assert any(ir.moves(node, ir.Patches) for node in on_host) == ("patches" in pins)
+    assert_near(Exported(model, folders / toolchain.name, toolchain=toolchain), feeds[0])
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -7,15 +7,19 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.support.designs import ROWS
 from tests.support.exported import Exported, samples
 from tests.support.leaky_kernel import lower_leaky
 from tests.support.networks import Net, hidden_saturation, small_resnet
 from tests.support.random_networks import F, random_network, random_sequence_network, strayed
 from tests.support.shared import ROOT
+from tests.support.small_encoders import of_sentences
 from tests.support.toolchains import SANITISED, make
+from vtasim.compiler import WorkloadError
 from vtasim.errors import ModelError
 from vtasim.fsim import Fsim
 from vtasim.graph import AccuracyError, CompiledModel, compile_model, register_operator
+from vtasim.graph.plan import row_operators
 from vtasim.graph.reference import kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore::vtasim.graph.AccuracyWarning")
@@ -70,6 +74,36 @@ def test_stray_inputs_are_refused_as_on_the_pc(folder, tmp_path):
             assert gist(got.err if got.code else "") == gist(wanted)
             verdicts.append(bool(wanted))
     assert 10 <= sum(verdicts) <= 50
+
+
+def test_an_encoder_in_rows_is_refused_as_on_the_pc(folder, tmp_path):
+    onnx, feeds = of_sentences()
+    feed = feeds[0]
+    compile_model(onnx, feeds, ROWS).save(tmp_path / "model.vta")
+    exported, verdicts = Exported(CompiledModel.load(tmp_path / "model.vta"), folder), []
+    x, mask = feed.values()
+    for strayed_x in (x, 2 * x, 30 * x, x + 40, x / 3000, x * (1 + 9 * (np.arange(40) == 3))):
+        given = {**feed, "x0": strayed_x.astype(F)}
+        wanted, got = refusal_on_the_pc(tmp_path / "model.vta", given), exported.run(given)
+        assert gist(got.err if got.code else "") == gist(wanted)
+        verdicts.append(wanted)
+    assert not verdicts[0] and "saturates" in verdicts[2]
+    warning = "beyond the range that calibration saw"
+    assert warning in exported.run({**feed, "x0": 30 * x}, "--check", "never").err
+    assert warning not in exported.run(feed, "--check", "never").err
+    assert "NaN or infinity" in exported.run({**feed, "x1": -mask}).err
+
+
+def test_a_row_node_that_vta_could_not_hold_is_refused_by_name(tmp_path, monkeypatch):
+    def too_long(*_):
+        raise WorkloadError("its rows are too long")
+
+    monkeypatch.setattr(row_operators, "_softmax", too_long)
+    model = compile_model(*of_sentences(), ROWS, precision="fast")
+    with pytest.raises(
+        ModelError, match=r"Softmax.* cannot be exported: its rows are too long; pin"
+    ):
+        model.export(tmp_path / "out")
 
 
 def test_the_simulator_reports_saturation_that_the_host_cannot_see(folder):

@@ -24,6 +24,8 @@ from vtasim.graph.runtime.report import MOST_SATURATED, clipping_warning
 from vtasim.isa import Tensor
 
 _SUM_TYPES = {"float32": "VTA_FLOAT32", "float64": "VTA_FLOAT64", "int32": "VTA_INT32"}
+#: Those of a struct of `converts.h`.
+_Fields = dict[str, Any]
 
 
 def unpacked(x: Traced, layout: Tensor) -> Traced:
@@ -69,6 +71,10 @@ class Exchange:
                 self._split(node, splitting)
             case Joining() as joining:
                 self._join(node, joining)
+            case descriptions.ToRows() as to_rows:
+                self._to_rows(node, to_rows, layer)
+            case descriptions.FromRows() as from_rows:
+                self._from_rows(node, from_rows)
             case None:
                 self._by_reference(node)
         for name in node.outputs:
@@ -98,21 +104,21 @@ class Exchange:
             return unpacked(self._packed[name], self._layout(name))
         return Traced.lifted(self._listing, self._tracer.live[name])
 
-    def _describe(self, kind: str, work: str, fields: dict[str, Any]) -> str:
+    def _describe(self, kind: str, convert: str, fields: _Fields) -> str:
         """Gives a call of a function that gives the struct, since its arrays' places can vary."""
         listing = self._listing
         for key, value in fields.items():
             if isinstance(value, np.ndarray):
                 fields[key] = listing.constant(value).address
-        name = f"{kind.removeprefix('Vta').lower()}_{len(listing.work)}"
+        name = f"{convert}_{len(listing.work)}"
         body = listed(fields, depth=2)
         heading = f"static {kind} {name}(const VtaModel* model)"
         listing.unit.functions.append(function(heading, [f"  return ({kind}){body};"]))
-        listing.work.append(f"{work}((const {kind}[]){{{name}(model)}})")
+        listing.work.append(f"vta_{convert}_work((const {kind}[]){{{name}(model)}})")
         return f"{name}(model)"
 
     def _quantise(self, node: ir.Node, quantising: Quantising, layer: str) -> None:
-        listing, inputs = self._listing, [*map(self._plain, node.inputs)]
+        inputs = [*map(self._plain, node.inputs)]
         sources: Sequence[Any] = driven.stacked(*inputs) if quantising.is_matmul else inputs  # type: ignore[arg-type]
         for how, x, name in zip(quantising.operands, sources, node.outputs, strict=True):
             native.Quantise(*how)  # It checks the sizes.
@@ -121,45 +127,65 @@ class Exchange:
                 (channels, height, width), down, across = how.folds
                 fields |= {"channels": channels, "height": height, "width": width}
                 fields |= {"down": down, "across": across}
-            described = self._describe("VtaQuantise", "vta_quantise_work", fields)
             x = x.astype(np.float32)
-            x = (x.contiguous() if how.takes_images else x).reshape(*how.layout[:2], -1).in_memory()
-            tally = self._tallies[name] = f"tally_{len(self._tallies)}"
-            listing.add(
-                f"const VtaTally {tally} = model->converts->quantise(",
-                f"    (VtaQuantise[]){{{described}}},",
-                f"    &(VtaMatrices){_matrices(x)}, {self._room_for(name).pointer}, model->work);",
-            )
-            if quantising.is_lenient:
-                listing.add(f"(void){tally};")
-            else:
-                listing.refuse_if(f"{tally}.has_non_finite", message(NOT_FINITE))
+            x = (x.contiguous() if how.takes_images else x).reshape(*how.layout[:2], -1)
+            self._from_floats("VtaQuantise", "quantise", fields, x, name, quantising.is_lenient)
             if ir.quantising(node):
-                warning = (
-                    f'vta_tell(model->error, VTA_OK, "%s", {message(clipping_warning(layer))})'
-                )
-                most = math.floor(MOST_SATURATED * x.size)
-                listing.add(f"if ({tally}.beyond > {most})", f"  {warning};")
+                self._warn_of_clipping(name, x.size, layer)
+
+    def _to_rows(self, node: ir.Node, how: descriptions.ToRows, layer: str) -> None:
+        native.ToRows(*how)
+        fields = how._asdict() | {"least": np.float32(how.least), "limit": np.float32(how.limit)}
+        x = self._plain(node.inputs[0]).astype(np.float32)
+        x = how.as_source(x.contiguous() if how.patches else x)
+        self._from_floats("VtaToRows", "to_rows", fields, x, node.output)
+        self._warn_of_clipping(node.output, math.prod(self._slots[node.output].value.shape), layer)
+
+    def _from_floats(
+        self, kind: str, convert: str, fields: _Fields, x: Traced, name: str, lenient: bool = False
+    ) -> None:
+        source = f"&(VtaMatrices){_matrices(x.in_memory())}"
+        tally = self._tallied(kind, convert, fields, name, source, self._room_for(name).pointer)
+        if not lenient:
+            self._listing.refuse_if(f"{tally}.has_non_finite", message(NOT_FINITE))
+
+    def _tallied(self, kind: str, convert: str, fields: _Fields, name: str, *arrays: str) -> str:
+        """Calls a convert that counts the ends of this tensor of the device."""
+        tally = self._tallies[name] = f"tally_{len(self._tallies)}"
+        self._listing.add(
+            f"const VtaTally {tally} = model->converts->{convert}(",
+            f"    ({kind}[]){{{self._describe(kind, convert, fields)}}},",
+            f"    {', '.join(arrays)}, model->work);",
+            f"(void){tally};",
+        )
+        return tally
+
+    def _warn_of_clipping(self, name: str, size: int, layer: str) -> None:
+        warning = f'vta_tell(model->error, VTA_OK, "%s", {message(clipping_warning(layer))})'
+        most = math.floor(MOST_SATURATED * size)
+        self._listing.add(f"if ({self._tallies[name]}.beyond > {most})", f"  {warning};")
+
+    def _to_floats(
+        self, kind: str, convert: str, fields: _Fields, node: ir.Node, shape: ir.Shape
+    ) -> Traced:
+        name, result = node.inputs[0], Traced.empty(self._listing, shape, np.float32, node.output)
+        self._tallied(kind, convert, fields, name, self._packed[name].pointer, result.pointer)
+        self._tracer.keep(node, [result])
+        return result
+
+    def _from_rows(self, node: ir.Node, how: descriptions.FromRows) -> None:
+        native.FromRows(*how)
+        shape = self._slots[node.output].value.shape
+        self._to_floats("VtaFromRows", "from_rows", how._asdict(), node, shape)
 
     def _dequantise(self, node: ir.Node, dequantising: Dequantising) -> None:
-        listing, name = self._listing, node.inputs[0]
-        native.Dequantise(*dequantising.how)
-        described = self._describe(
-            "VtaDequantise", "vta_dequantise_work", dequantising.how._asdict()
-        )
-        result = Traced.empty(listing, dequantising.shape, np.float32, node.output)
-        tally = self._tallies[name] = "tally"
-        listing.add(
-            f"const VtaTally {tally} = model->converts->dequantise(",
-            f"    (VtaDequantise[]){{{described}}},",
-            f"    {self._packed[name].pointer}, {result.pointer}, model->work);",
-        )
-        if dequantising.has_recipe:
-            with listing.block(f"if ({tally}.highest || {tally}.lowest)"):
+        how, shape, has_recipe = dequantising
+        native.Dequantise(*how)
+        result = self._to_floats("VtaDequantise", "dequantise", how._asdict(), node, shape)
+        if has_recipe:
+            tally = self._tallies[node.inputs[0]]
+            with self._listing.block(f"if ({tally}.highest || {tally}.lowest)"):
                 self._unclip(node, result)
-        else:
-            listing.add(f"(void){tally};")
-        self._tracer.keep(node, [result])
 
     def _unclip(self, node: ir.Node, result: Traced) -> None:
         """Makes the scores at the ends of int8 again, as `interpreter._unclipped` does."""
@@ -192,14 +218,14 @@ class Exchange:
         described, facts = [], []
         for how, name in zip(operands, node.outputs[len(operands) :], strict=True):
             native.Operand(*how)
-            fields: dict[str, Any] = {"layout": how.layout}
+            fields: _Fields = {"layout": how.layout}
             fields |= zip(("stack", "rows", "depth"), how.sizes, strict=True)
             if how.grid:
                 fields["is_on_grid"] = 1
                 fields |= zip(("step", "low", "high"), map(np.float32, how.grid), strict=True)
             fields |= {"divisors": how.divisors, "centres": how.centres, "towards": how.towards}
             fields |= zip(("down", "across"), how.slides or (), strict=False)
-            described.append(self._describe("VtaOperand", "vta_split_work", fields))
+            described.append(self._describe("VtaOperand", "split", fields))
             facts.append(Traced.empty(listing, (native.FACTS, *how.sizes[:2]), np.float64, name))
             self._tracer.live[name] = facts[-1]
         matrices = [_matrices(x.in_memory()) for x in sources]
@@ -215,11 +241,11 @@ class Exchange:
     def _join(self, node: ir.Node, joining: Joining) -> None:
         listing, how = self._listing, joining.how
         native.Sums(*how)
-        fields: dict[str, Any] = {"layout": how.layout}
+        fields: _Fields = {"layout": how.layout}
         fields |= zip(("stack", "rows", "depth", "columns"), how.sizes, strict=True)
         fields |= {"bytes": how.sum_bytes, "shift": how.shift, "area": how.area}
         fields |= {"offsets": how.offsets, "bias": how.bias, "type": _SUM_TYPES[joining.dtype]}
-        described = self._describe("VtaSums", "vta_join_work", fields)
+        described = self._describe("VtaSums", "join", fields)
         facts = [*map(self._plain, node.inputs[1:])]
         facts += [Traced.lifted(listing, x, np.float64) for x in joining.facts]
         result: Any = Traced.empty(listing, joining.shape, joining.dtype, node.output)

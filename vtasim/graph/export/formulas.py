@@ -131,6 +131,17 @@ def write_loops(
             listing.add(f"{nest.place(target)} = {value};")
 
 
+def write_calls(
+    listing: Listing, function: str, views: Sequence[View], settings: Sequence[str]
+) -> None:
+    """For each row, a call with where it starts in each view, its length, and the settings."""
+    starts = [view[..., 0] for view in views]
+    nest = _Nest(listing, starts[0].shape, starts, starts[0].rank)
+    with listing.block(*nest.headers(nest.outer)):
+        arguments = *(f"&{nest.place(one)}" for one in starts), str(views[0].shape[-1]), *settings
+        listing.add(f"{function}({', '.join(arguments)});")
+
+
 def write_reduction(
     listing: Listing, shape: Shape, target: View, kept: int, first: str, step: Formula
 ) -> None:

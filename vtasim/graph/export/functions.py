@@ -9,10 +9,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from vtasim.graph.export.formulas import Formula
-from vtasim.graph.export.spelling import message
+from vtasim.graph.export.spelling import message, number
 from vtasim.graph.export.traced import FUNCTIONS, Traced
 from vtasim.graph.ir import Array, Shape, Window
-from vtasim.graph.reference import integer, windows
+from vtasim.graph.reference import attention, integer, unrounded_rows, windows
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -99,6 +99,26 @@ def _take(table: Array, x: Traced) -> Traced:
 def _interpolate(x: Traced, points: Array, values: Array) -> Traced:
     template = f"vta_interpolate({{0}}, {{1}}, {{2}}, {len(points)})"
     return _looked_up(template, np.dtype(float), x, points.astype(float), values.astype(float))
+
+
+@implements(unrounded_rows.on_segments)
+def _on_segments(x: Traced, points: Array, values: Array) -> Traced:
+    slopes, width = np.diff(values) / np.diff(points), points[2] - points[1]
+    inner = np.arange(len(slopes)).clip(1)  # Of each segment's points, one that is not far out.
+    lines = values[inner] - slopes * points[inner], slopes
+    tables = (x.listing.name(x.listing.constant(one.astype(np.float32))) for one in lines)
+    spacing = (number(np.float32(one)) for one in (points[1] - width, width))
+    return x.mapped("vta_on_segments", *tables, str(len(slopes)), *spacing)
+
+
+@implements(attention.normalised)
+def _normalised(x: Traced, centres: bool, epsilon: float) -> Traced:
+    return x.mapped_by_row("vta_normalise", str(int(centres)), number(np.float32(epsilon)))
+
+
+@implements(attention.shares_of)
+def _shares_of(rows: Traced) -> Traced:
+    return rows.mapped_by_row("vta_softmax")
 
 
 def count_of(marked: Any) -> Traced:

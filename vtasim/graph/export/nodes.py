@@ -113,7 +113,7 @@ class Tracer:
                 )
             case ir.Host():
                 raise Unsupported("an earlier release saved it; compile the ONNX file again")
-            case ir.Product(is_driven=True) if self._rounds:
+            case ir.Product(is_driven=True) | ir.RowNode(out_bytes=1 | 2) if self._rounds:
                 raise Unsupported(f"{node.reason}; pin it to the host, which then uses floats")
         return interpreter.function_of(node, self._rounds)(*inputs)
 

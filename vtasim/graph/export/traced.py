@@ -169,6 +169,14 @@ class Traced(NDArrayOperatorsMixin):
         self.listing.add(f"{function}({', '.join(arguments)});")
         return result
 
+    def mapped_by_row(self, function: str, *settings: str) -> Traced:
+        """The same, by one that takes a row of floats at a time."""
+        is_in_rows = isinstance(self.term, View) and self.term.strides[-1] == 1
+        source = self if is_in_rows else self.stored()
+        result = self.empty(self.listing, self.shape, self.dtype)
+        formulas.write_calls(self.listing, function, [result.view, source.view], settings)
+        return result
+
     def reduced(self, ufunc: np.ufunc, axes: int | None = None) -> Traced:
         """The sum, maximum or minimum over the last so many axes, or over all, in their order."""
         kept = 0 if axes is None else self.ndim - axes

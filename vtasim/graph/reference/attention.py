@@ -1,5 +1,6 @@
 """Norms and attention in floats."""
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ def side_by_side(x: Array) -> Array:
     return x.swapaxes(-2, -3).reshape(*x.shape[:-3], x.shape[-2], -1)
 
 
+@singledispatch
 def normalised(x: Any, centres: bool, epsilon: float) -> Any:
     width = np.float32(x.shape[-1])
     if centres:
@@ -30,10 +32,17 @@ def masked(scores: Any, mask: Any) -> Any:
     return scores + by_head(mask, mask.shape[-1] // scores.shape[-1])
 
 
+@singledispatch
+def shares_of(rows: Any) -> Any:
+    """The softmax of each."""
+    shares = np.exp(rows - np.max(rows, -1, keepdims=True))
+    return shares / np.sum(shares, -1, keepdims=True)
+
+
 def softmax(scores: Any) -> Any:
     """From scores by head to shares side by side."""
-    shares = np.exp(scores - np.max(scores, -1, keepdims=True))
-    return side_by_side(shares / np.sum(shares, -1, keepdims=True))
+    shares = shares_of(scores.swapaxes(-2, -3))
+    return shares.reshape(*shares.shape[:-2], -1)
 
 
 def in_floats(node: ir.RowNode, x: Array, *others: Array) -> Any:

@@ -20,10 +20,16 @@ def rounded(steps: Any, byte_count: int) -> Array:
     return integers
 
 
+def least_of(how: ir.ToRows) -> np.float32:
+    """What lower floats are raised to. A mask's only mean that a key counts for nothing."""
+    least = how.scales[0] * (np.float32(LEAST_WIDE) - how.zeros[0]) if how.is_mask else -np.inf
+    return np.float32(least)
+
+
 def to_rows(how: ir.ToRows, x: Any, rounds: bool = True) -> Any:
     x = patches_of(x, how.patches) if how.patches else x
-    if how.is_mask:  # Its least values only mean that a key counts for nothing.
-        x = np.maximum(x, how.scales[0] * (np.float32(LEAST_WIDE) - how.zeros[0]))
+    if how.is_mask:
+        x = np.maximum(x, least_of(how))
     if rounds:
         require_finite(x)
     steps = x * (np.float32(1) / how.scales) + how.zeros

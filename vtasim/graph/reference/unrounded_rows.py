@@ -3,6 +3,7 @@
 A scaled tensor then holds its integers times their rows' scales, and its logarithms are zeros.
 """
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,12 @@ def unrounded(node: ir.RowNode, *given: Any) -> Any:
     raise ValueError("it has no integers")
 
 
+@singledispatch
+def on_segments(x: Any, points: Array, values: Array) -> Any:
+    """The line through these points. They are evenly spaced, but the two ends are far out."""
+    return np.interp(x, points, values).astype(np.float32)
+
+
 def _on_table(places: Any, table: Array) -> Any:
     """The first and the last segment go on as far as any float that a run could give."""
     segments, far = table.view(SEGMENT), 2.0**40
@@ -56,7 +63,7 @@ def _on_table(places: Any, table: Array) -> Any:
     at = knots.clip(0, SEGMENTS - 1).astype(int)
     values = segments["value"][at] + segments["slope"][at] * (knots - at)
     points = knots * (1 << row_map.SEGMENT_BITS) - row_map.MIDDLE
-    return np.interp(places, points, values).astype(np.float32)
+    return on_segments(places, points, values)
 
 
 def _mapped(node: ir.RowMap, steps: ir.RowSteps, inputs: list[Any]) -> Any:

@@ -42,9 +42,18 @@ VtaLayout layout_of(const Sizes<6>& sizes) {
   return {stack, rows, channels, area, block_rows, lanes};
 }
 
-template <typename T>
-auto* bytes_of(const Flat<T>& packed, const VtaLayout& layout) {
-  require(packed.size() == vta_packed_bytes(&layout));
+VtaPlanes planes_of(const Sizes<6>& sizes) {
+  const auto [bytes, heads, width, samples, tokens, lanes] = sizes;
+  require(product(bytes, heads, width, samples, tokens, lanes, lanes) && bytes <= 2);
+  return {bytes, heads, width, samples, tokens, lanes};
+}
+
+size_t size_of(const VtaLayout& layout) { return vta_packed_bytes(&layout); }
+size_t size_of(const VtaPlanes& planes) { return vta_planes_bytes(&planes); }
+
+template <typename T, typename Layout>
+auto* bytes_of(const Flat<T>& packed, const Layout& layout) {
+  require(packed.size() == size_of(layout));
   return reinterpret_cast<std::conditional_t<std::is_const_v<T>, const int8_t, int8_t>*>(
       packed.data());
 }
@@ -239,6 +248,64 @@ void join(const VtaConverts& build, const Sums& convert, const Flat<const uint8_
              work_of(vta_join_work(&how)).get());
 }
 
+struct ToRows {
+  VtaToRows how{};
+  std::array<Flat<const float>, 2> vectors;
+
+  ToRows(const Sizes<6>& sizes, Flat<const float> gains, Flat<const float> zeros, float least,
+         float limit, const std::optional<Sizes<6>>& patches)
+      : vectors{gains, zeros} {
+    const VtaPlanes& planes = how.planes = planes_of(sizes);
+    const size_t depth = planes.heads * planes.width;
+    how.gains = values_of(gains, depth), how.zeros = values_of(zeros, depth);
+    how.least = least, how.limit = limit;
+    if (patches) {
+      const auto [channels, height, width, down, across, lead] = *patches;
+      how.patches = {channels, height, width, down, across, lead};
+      require(product(channels, down, across) == depth && product(channels, height, width));
+      require(lead + product(height / down, width / across) == planes.tokens);
+    }
+  }
+};
+
+// Images come as one row.
+Tally to_rows(const VtaConverts& build, const ToRows& convert, const Matrices& x,
+              const Flat<uint8_t>& packed) {
+  const VtaToRows& how = convert.how;
+  const VtaPlanes& planes = how.planes;
+  const size_t pixels =
+      product(planes.samples, how.patches.channels, how.patches.height, how.patches.width);
+  const VtaMatrices source =
+      pixels ? matrices_of(x, 1, 1, pixels)
+             : matrices_of(x, planes.samples, planes.tokens, planes.heads * planes.width);
+  require(!pixels || source.depth_step == 1);
+  int8_t* bytes = bytes_of(packed, planes);
+  nb::gil_scoped_release unlocked;
+  return tally_of(build.to_rows(&how, &source, bytes, work_of(vta_to_rows_work(&how)).get()));
+}
+
+struct FromRows {
+  VtaFromRows how{};
+  std::array<Flat<const float>, 2> vectors;
+
+  FromRows(const Sizes<6>& sizes, Flat<const float> scales, Flat<const float> zeros)
+      : vectors{scales, zeros} {
+    how.planes = planes_of(sizes);
+    const size_t depth = how.planes.heads * how.planes.width;
+    how.scales = values_of(scales, depth), how.zeros = values_of(zeros, depth);
+  }
+};
+
+Tally from_rows(const VtaConverts& build, const FromRows& convert,
+                const Flat<const uint8_t>& packed, const Flat<float>& result) {
+  const VtaFromRows& how = convert.how;
+  const VtaPlanes& planes = how.planes;
+  float* floats = values_of(result, planes.samples * planes.tokens * planes.heads * planes.width);
+  const int8_t* bytes = bytes_of(packed, planes);
+  nb::gil_scoped_release unlocked;
+  return tally_of(build.from_rows(&how, bytes, floats, work_of(vta_from_rows_work(&how)).get()));
+}
+
 }  // namespace
 
 VTASIM_BINDINGS(converts, module) {
@@ -258,11 +325,19 @@ VTASIM_BINDINGS(converts, module) {
       .def(nb::init<const Sizes<6>&, const Sizes<4>&, uint32_t, uint32_t, Maybe<double>,
                     Maybe<double>, uint32_t>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), maybe, maybe, nb::arg());
+  nb::class_<ToRows>(module, "ToRows")
+      .def(nb::init<const Sizes<6>&, Flat<const float>, Flat<const float>, float, float,
+                    const std::optional<Sizes<6>>&>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), maybe);
+  nb::class_<FromRows>(module, "FromRows")
+      .def(nb::init<const Sizes<6>&, Flat<const float>, Flat<const float>>());
   nb::class_<VtaConverts>(module, "Build")
       .def("quantise", &quantise)
       .def("dequantise", &dequantise)
       .def("split", &split)
-      .def("join", &join);
+      .def("join", &join)
+      .def("to_rows", &to_rows)
+      .def("from_rows", &from_rows);
   nb::dict builds;
   for (size_t place = 0; const VtaConverts* build = vta_converts(place); place++)
     builds[build->name] = nb::cast(build, nb::rv_policy::reference);

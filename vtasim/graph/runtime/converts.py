@@ -4,6 +4,7 @@
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -22,7 +23,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 #: For the device's tensors in which they were counted, how many values are highest and lowest.
 Extremes = Mapping[str, tuple[int, int]]
-#: The outputs that stay on the host, those counts, and the share of floats well beyond int8.
+#: The outputs that stay on the host, those counts, and the share of floats well beyond range.
 Converted = tuple[Sequence[Array], Extremes, float]
 #: It takes the node's inputs, with the device's as their bytes, and the bytes that it is to fill.
 Converter = Callable[[Sequence[Array], Sequence[Array]], Converted]
@@ -42,6 +43,10 @@ def converter(node: ir.Node, slots: Mapping[str, Slot]) -> Converter:
             return _splitter(splitting)
         case Joining() as joining:
             return _joiner(joining)
+        case descriptions.ToRows() as to_rows:
+            return _row_sender(node.output, to_rows, slots[node.output].value.shape)
+        case descriptions.FromRows() as from_rows:
+            return _row_fetcher(node.inputs[0], from_rows, slots[node.output].value.shape)
     return _by_reference(node, slots)
 
 
@@ -112,6 +117,29 @@ def _dequantiser(name: str, dequantising: Dequantising, unclipped: Converter | N
         if unclipped and any(extremes):
             (result,) = unclipped(inputs, targets)[0]
         return (result,), {name: extremes}, 0.0
+
+    return convert
+
+
+def _row_sender(name: str, how: descriptions.ToRows, shape: ir.Shape) -> Converter:
+    to_rows, described, size = _build().to_rows, native.ToRows(*how), math.prod(shape)
+
+    def convert(inputs: Sequence[Array], targets: Sequence[Array]) -> Converted:
+        x = _aligned(np.ascontiguousarray(inputs[0]) if how.patches else inputs[0])
+        highest, lowest, beyond, has_non_finite = to_rows(described, how.as_source(x), targets[0])
+        if has_non_finite:
+            require_finite(np.array(np.nan))
+        return (), {name: (highest, lowest)}, beyond / size
+
+    return convert
+
+
+def _row_fetcher(name: str, how: descriptions.FromRows, shape: ir.Shape) -> Converter:
+    from_rows, described = _build().from_rows, native.FromRows(*how)
+
+    def convert(inputs: Sequence[Array], _: Sequence[Array]) -> Converted:
+        result = np.empty(shape, np.float32)
+        return (result,), {name: from_rows(described, inputs[0], result)[:2]}, 0.0
 
     return convert
 

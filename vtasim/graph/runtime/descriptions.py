@@ -1,20 +1,21 @@
 """Describes each conversion to `core/converts.c`, for a session and for an exported project.
 
-The first four records are the C's structs, with the fields in the order that the bindings take.
+The records up to `FromRows` are the C's structs, with their fields in the bindings' order.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from vtasim.graph import ir
 from vtasim.graph.ir import Array, Shape
+from vtasim.graph.reference.row_tensors import LIMITS, least_of
 from vtasim.graph.runtime.executable import Slot
 
 #: A value is said to saturate if clipping takes over a tenth off it.
-_SATURATING_STEPS = 1.1 * ir.INT8_MAX
+_SATURATING = 1.1
 
 
 class Layout(NamedTuple):
@@ -65,6 +66,35 @@ class Sums(NamedTuple):
     area: int
 
 
+class Planes(NamedTuple):
+    bytes: int
+    heads: int
+    width: int
+    samples: int
+    tokens: int
+    lanes: int
+
+
+class ToRows(NamedTuple):
+    planes: Planes
+    gains: Array
+    zeros: Array
+    least: float
+    limit: float
+    #: The image's shape, a patch's, and the rows of zeros that lead.
+    patches: Shape | None
+
+    def as_source(self, x: Any) -> Any:
+        """The floats in the shape that the C takes. Images come as one row."""
+        return x.reshape(1, 1, -1) if self.patches else x.reshape(*self.planes[3:5], -1)
+
+
+class FromRows(NamedTuple):
+    planes: Planes
+    scales: Array
+    zeros: Array
+
+
 class Quantising(NamedTuple):
     """Each input fills an output. Those of a matmul are first made into stacks of matrices."""
 
@@ -98,13 +128,19 @@ class Joining(NamedTuple):
     overlaps: bool
 
 
-Description = Quantising | Dequantising | Splitting | Joining
+Description = Quantising | Dequantising | Splitting | Joining | ToRows | FromRows
 
 
 def described(node: ir.Node, slots: Mapping[str, Slot]) -> Description | None:
     """For a node of the host that reads or writes the device's memory. The C has no convert for a
     layer that VTA could not hold, nor for a kernel with a layout or terms of its own."""
     on_device = [slots[name] for name in (*node.inputs, *node.outputs) if slots[name].layout]
+    match node:
+        case ir.Convert(ir.ToRows() as to_rows):
+            return _to_rows(to_rows, _planes_of(*on_device), slots[node.inputs[0]].value.shape)
+        case ir.Convert(ir.FromRows() as from_rows):
+            planes = _planes_of(*on_device)
+            return FromRows(planes, *_by_channel(planes, *from_rows))
     layouts = [layout for slot in on_device if (layout := _layout_of(slot))]
     if not isinstance(node, ir.Convert) or len(layouts) < len(on_device):
         return None
@@ -147,11 +183,29 @@ def _each(values: Array | float, shape: Shape, dtype: type = np.float32) -> Arra
 
 
 def _quantise(layout: Layout, how: ir.Quantise) -> Quantise:
-    limit = math.inf if how.is_exact else float(np.max(how.scales) * _SATURATING_STEPS)
+    limit = math.inf if how.is_exact else float(np.max(how.scales) * (_SATURATING * ir.INT8_MAX))
     with np.errstate(all="ignore"):
         gains = _each(np.float32(1) / how.scales, how.shape[1:2])
     folds = (how.shape[1:], *how.folds) if how.folds else None
     return Quantise(layout, gains, how.zero, limit, folds)
+
+
+def _planes_of(slot: Slot) -> Planes:
+    assert slot.layout
+    return Planes(*slot.layout.shape, slot.layout.packed_shape[-1])  # type: ignore[call-arg]
+
+
+def _by_channel(planes: Planes, *vectors: Array) -> list[Array]:
+    return [_each(vector, (planes.heads * planes.width,)) for vector in vectors]
+
+
+def _to_rows(how: ir.ToRows, planes: Planes, shape: Shape) -> ToRows:
+    with np.errstate(all="ignore"):
+        gains, zeros = _by_channel(planes, np.float32(1) / how.scales, how.zeros)
+    limit = math.inf if how.is_mask else _SATURATING * LIMITS[planes.bytes][1]
+    cut = how.patches
+    patches = (*ir.as_image(shape)[1:], *cut.size, cut.lead) if cut else None
+    return ToRows(planes, gains, zeros, float(least_of(how)), limit, patches)
 
 
 def _fixed(layouts: Sequence[Layout], scales: Sequence[float]) -> list[Quantise]:

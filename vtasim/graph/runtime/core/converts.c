@@ -5,13 +5,17 @@
 #include "fixed.h"
 #include "moments.h"
 #include "operands.h"
+#include "planes.h"
 #include "sums.h"
 
 size_t vta_packed_bytes(const VtaLayout* layout) { return packed_bytes(layout); }
+size_t vta_planes_bytes(const VtaPlanes* planes) { return planes_bytes(planes); }
 size_t vta_quantise_work(const VtaQuantise* how) { return quantise_work(how); }
 size_t vta_dequantise_work(const VtaDequantise* how) { return dequantise_work(how); }
 size_t vta_split_work(const VtaOperand* how) { return split_work(how); }
 size_t vta_join_work(const VtaSums* how) { return join_work(how); }
+size_t vta_to_rows_work(const VtaToRows* how) { return rows_work(&how->planes); }
+size_t vta_from_rows_work(const VtaFromRows* how) { return rows_work(&how->planes); }
 
 void vta_moments(const float* values, size_t count, double found[4]) {
   moments(values, count, found);
@@ -36,8 +40,16 @@ void vta_moments(const float* values, size_t count, double found[4]) {
                                      void* work) {                                               \
     join(how, packed, left, right, result, work);                                                \
   }                                                                                              \
+  attributes static VtaTally to_rows_##name(const VtaToRows* how, const VtaMatrices* source,     \
+                                            int8_t* packed, void* work) {                        \
+    return to_rows(how, source, packed, work);                                                   \
+  }                                                                                              \
+  attributes static VtaTally from_rows_##name(const VtaFromRows* how, const int8_t* packed,      \
+                                              float* result, void* work) {                       \
+    return from_rows(how, packed, result, work);                                                 \
+  }                                                                                              \
   static const VtaConverts name = {#name, quantise_##name, dequantise_##name, split_##name,      \
-                                   join_##name}
+                                   join_##name, to_rows_##name, from_rows_##name}
 
 #if defined(__GNUC__) && defined(__x86_64__)
 #define HAS_X86_BUILDS

@@ -97,6 +97,34 @@ typedef struct {
   size_t area;
 } VtaSums;
 
+// A tensor of [samples][tokens][heads x width], with one or two `bytes` to a value. A device holds
+// it as [bytes][heads][width / lanes][samples][tokens][lanes], with the low bytes first, and with
+// zeros up to a multiple of `lanes` tokens. A value is 256 times its high int8 plus its low one.
+typedef struct {
+  size_t bytes, heads, width, samples, tokens, lanes;
+} VtaPlanes;
+
+// Images of `channels` by `height` by `width`. Each whole patch of `down` by `across` is a token,
+// after `lead` tokens of zeros.
+typedef struct {
+  size_t channels, height, width, down, across, lead;
+} VtaPatches;
+
+// Floats to planes: `round(max(x, least) * gain + zero)`, clipped. The tally's ends are those of
+// the high bytes, and its `limit` is on the size of what is rounded.
+typedef struct {
+  VtaPlanes planes;
+  const float *gains, *zeros;  // For each channel.
+  float least, limit;
+  VtaPatches patches;  // Unless it has no channels, the source is such images.
+} VtaToRows;
+
+// Planes to floats: `(x - zero) * scale`.
+typedef struct {
+  VtaPlanes planes;
+  const float *scales, *zeros;  // For each channel.
+} VtaFromRows;
+
 typedef struct {
   const char* name;
   // Images and their steps must be contiguous: only a matrix may have any steps.
@@ -108,16 +136,21 @@ typedef struct {
                double* const* facts, void* work);
   void (*join)(const VtaSums*, const int8_t* packed, const double* left_facts,
                const double* right_facts, void* result, void* work);
+  VtaTally (*to_rows)(const VtaToRows*, const VtaMatrices*, int8_t* packed, void* work);
+  VtaTally (*from_rows)(const VtaFromRows*, const int8_t* packed, float* result, void* work);
 } VtaConverts;
 
 // The builds that this processor can run, from the fastest at 0. Past the last, it gives null.
 const VtaConverts* vta_converts(size_t place);
 
 size_t vta_packed_bytes(const VtaLayout*);
+size_t vta_planes_bytes(const VtaPlanes*);
 size_t vta_quantise_work(const VtaQuantise*);
 size_t vta_dequantise_work(const VtaDequantise*);
 size_t vta_split_work(const VtaOperand*);
 size_t vta_join_work(const VtaSums*);
+size_t vta_to_rows_work(const VtaToRows*);
+size_t vta_from_rows_work(const VtaFromRows*);
 
 // Finds the highest value, the lowest, their sum and that of their squares. A NaN among them makes
 // all four NaN.

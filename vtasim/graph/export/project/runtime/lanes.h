@@ -44,6 +44,13 @@ IN_LOOP Lanes over(Lanes a, Lanes b) {
   inverse = times(inverse, vrecpsq_f32(b, inverse));
   return times(a, times(inverse, vrecpsq_f32(b, inverse)));
 }
+IN_LOOP Lanes picked(const float* table, Lanes places) {
+  const uint32x4_t at = vcvtq_u32_f32(places);  // What is negative or NaN becomes 0.
+  Lanes x = vld1q_dup_f32(table + vgetq_lane_u32(at, 0));
+  x = vld1q_lane_f32(table + vgetq_lane_u32(at, 1), x, 1);
+  x = vld1q_lane_f32(table + vgetq_lane_u32(at, 2), x, 2);
+  return vld1q_lane_f32(table + vgetq_lane_u32(at, 3), x, 3);
+}
 IN_LOOP float first_lane(Lanes x) { return vgetq_lane_f32(x, 0); }
 IN_LOOP float sum_of_lanes(Lanes x) {
   const float32x2_t pair = vadd_f32(vget_low_f32(x), vget_high_f32(x));
@@ -75,6 +82,7 @@ IN_LOOP Lanes low_bits_as_exponent(Lanes x) {
   return x;
 }
 IN_LOOP Lanes over(Lanes a, Lanes b) { return a / b; }
+IN_LOOP Lanes picked(const float* table, Lanes place) { return table[place > 0 ? (int)place : 0]; }
 IN_LOOP float first_lane(Lanes x) { return x; }
 IN_LOOP float sum_of_lanes(Lanes x) { return x; }
 IN_LOOP float highest_lane(Lanes x) { return x; }
@@ -135,6 +143,10 @@ IN_LOOP Lanes tanh_gelu_of(Lanes x) {
   return times(x, then(tanh_of(times(x, then(times(x, x), all(cubic), linear))), all(0.5f), 0.5f));
 }
 
+IN_LOOP Lanes on_line(Lanes x, const float* intercepts, const float* slopes, Lanes places) {
+  return plus(picked(intercepts, places), times(x, picked(slopes, places)));
+}
+
 IN_LOOP Lanes square_of(Lanes x) { return times(x, x); }
 
 // Sets `count` values of `y` to a formula of `a`, which comes from `x`. The two may be one array.
@@ -189,6 +201,13 @@ static inline void vta_square(float* y, const float* x, int count) {
   MAP(y, x, count, square_of(a));
 }
 
+// A line for each of so many segments, which are `width` wide from `start`. The outer two go on.
+static inline void vta_on_segments(float* y, const float* x, int count, const float* intercepts,
+                                   const float* slopes, int segments, float start, float width) {
+  const Lanes density = all(1 / width), last = all((float)(segments - 1));
+  MAP(y, x, count, on_line(a, intercepts, slopes, at_most(then(a, density, -start / width), last)));
+}
+
 static inline void vta_raise_to(float* y, const float* x, int count) {
   for (int left = count / LANES; left > 0; --left, x += LANES, y += LANES) {
     store(y, at_least(load(y), load(x)));
@@ -231,6 +250,12 @@ static inline void vta_softmax(float* y, const float* x, int count) {
   MAP(y, x, count, decay(minus(a, peak)));
   const Lanes share = all(1 / vta_sum(y, count));
   MAP(y, y, count, times(a, share));
+}
+
+static inline void vta_normalise(float* y, const float* x, int count, int centres, float epsilon) {
+  const float mean = centres ? vta_sum(x, count) / (float)count : 0;
+  const Lanes inverse = all(1 / sqrtf(vta_squares_about(x, count, mean) / (float)count + epsilon));
+  MAP(y, x, count, times(minus(a, all(mean)), inverse));
 }
 
 // y = (x - mean) * inverse * gain + offset
