@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from benchmarks.counting import Step, count, require_tools
-from benchmarks.counting.networks import FITTED
+from benchmarks.counting.networks import FITTED, FITTED_WITH_ROWS, Case
 from vtasim.estimate.host import PRICES, Work
 from vtasim.graph import CompiledModel
 from vtasim.graph.profiling.arm_work import float_check, host_steps
@@ -44,27 +44,32 @@ def samples_of(model: CompiledModel, steps: list[Step]) -> Iterator[Sample]:
     yield Sample(float_check(model._executable), floats, floats)
 
 
-def fitted(samples: list[Sample]) -> dict[str, float]:
-    """By least squares, with no price below zero.
+def fitted(samples: list[Sample], known: dict[str, float]) -> dict[str, float]:
+    """The prices that are not `known` yet, by least squares, with none below zero.
 
     An error counts against the geometric mean of its step and its network. So every network has
     the same say, and within one, large steps have more than small ones but not all of it.
     """
-    kinds = sorted({kind for sample in samples for kind in sample.work})
+    kinds = sorted({kind for sample in samples for kind in sample.work} - known.keys())
     amounts = np.array([[sample.work.get(kind, 0) for kind in kinds] for sample in samples])
     counted, wholes = np.array([sample[1:] for sample in samples], float).T
     scales = np.sqrt(np.maximum(counted, amounts.max(1)) * wholes)
-    prices, _ = nnls(amounts / scales[:, None], counted / scales)
+    priced = [sum(known.get(kind, 0) * n for kind, n in one.work.items()) for one in samples]
+    prices, _ = nnls(amounts / scales[:, None], (counted - priced) / scales)
     return {kind: float(f"{price:.3g}") for kind, price in zip(kinds, prices, strict=True)}
+
+
+def measured(case: Case) -> Iterator[Sample]:
+    model, feed = case.compiled(is_input_new=False)  # No score of it is computed again.
+    return samples_of(model, count(model, feed, "always"))
 
 
 def main() -> None:
     require_tools()
-    samples = []
-    for case in FITTED.values():
-        model, feed = case.compiled(is_input_new=False)  # No score of it is computed again.
-        samples += samples_of(model, count(model, feed, "always"))
-    PRICES.write_text(json.dumps(fitted(samples), indent=2) + "\n")
+    prices: dict[str, float] = {}
+    for cases in FITTED, FITTED_WITH_ROWS:  # So an extension moves no other design's figures.
+        prices |= fitted([sample for case in cases.values() for sample in measured(case)], prices)
+    PRICES.write_text(json.dumps(prices, indent=2, sort_keys=True) + "\n")
     print(PRICES.read_text())
 
 

@@ -11,7 +11,7 @@ from vtasim.estimate.host import ArmInstructions, instructions
 from vtasim.graph.profiling.arm_work import arm_alone, float_check
 
 #: In milliseconds.
-GOALS = {"ResNet-18": 4}
+GOALS = {"ResNet-18": 4, "ViT-Tiny with `rows`": 15}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ import numpy as np
 import onnx
 
 from benchmarks import models
+from tests.support.designs import BATCHED_ROWS, ROWS
 from tests.support.networks import Net
+from tests.support.small_encoders import Sizes, of_pictures, of_sentences
 from vtasim.graph import CompiledModel, compile_model
 from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES
 from vtasim.isa import Config
@@ -165,6 +167,14 @@ FITTED = {
     "encoder, int8": Case(_encoder(64, 3, 48, True)),
     "encoder, exact": Case(_encoder(32, 2, 64, False), "exact"),
 }
+FITTED_WITH_ROWS = {
+    "encoder": Case(_encoder(96, 4, 64, True), design=ROWS.name),
+    "encoder, 4x8": Case(_encoder(50, 3, 24, False), design=BATCHED_ROWS.name),
+    "pictures": Case(functools.partial(of_pictures, Sizes(1, 65, 2, 96, 256), 8), design=ROWS.name),
+    "pictures, int16": Case(functools.partial(of_pictures, Sizes(2, 33), 12), "int16", ROWS.name),
+    "sentences": Case(functools.partial(of_sentences, Sizes(1, 80, 8, 512, 512)), design=ROWS.name),
+    "short sentences": Case(functools.partial(of_sentences, Sizes(8, 20)), design=ROWS.name),
+}
 LEFT_OUT = {
     "ResNet-18": Case(_built_in("resnet18"), None),
     "ResNet-18, wide": Case(_built_in("resnet18"), "wide"),
@@ -173,4 +183,6 @@ LEFT_OUT = {
     "an LSTM of 256, 50 steps": Case(_recurrent("LSTM", 50, 1, 80, 256), "wide"),
     "MiniLM, 64 tokens": Case(_minilm, "wide"),
     "ViT-Tiny": Case(_built_in("vit_tiny"), "wide"),
+    "MiniLM with `rows`": Case(_minilm, "int8", ROWS.name),
+    "ViT-Tiny with `rows`": Case(_built_in("vit_tiny"), "int8", ROWS.name),
 }

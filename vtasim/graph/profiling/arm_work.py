@@ -115,20 +115,32 @@ def _converting(node: ir.Convert, slots: Slots) -> Work:
             kind = "image joined" if product.is_convolution else "joined"
             sums = stack * rows * columns
             return {"joined row": stack * rows, kind: sums, "joined byte": slots[first].nbytes}
+        case ir.ToRows(patches=patches):
+            size = _size(result, slots)
+            cutting = {"patch line": size // patches.size[1]} if patches else {}
+            return {"to rows": size, **_in_planes(slots[result]), **cutting}
+        case ir.FromRows():
+            return {"from rows": _size(first, slots), **_in_planes(slots[first])}
         case ir.Quantise() | ir.Operands():
             values = sum(_size(name, slots) for name in node.inputs)
             return {"quantised": values, "packed byte": sum(slots[n].nbytes for n in node.outputs)}
     return {"unpacked byte": slots[first].nbytes}
 
 
+def _in_planes(slot: Slot) -> Work:
+    return {"token": math.prod(slot.value.shape[:-1]), "plane byte": slot.nbytes}
+
+
 def _in_floats(node: ir.Node, slots: Slots, is_plain: bool = False) -> Work:
-    """With `is_plain`, a wide convolution takes the work of any other."""
+    """With `is_plain`, a wide convolution takes the work of any other, and rows count in floats."""
     results = _size(node.output, slots)
     match node:
         case ir.Move(ir.Reshape() | ir.Transpose()):
             return {}
         case ir.Move():
             return {"copied": results}
+        case ir.RowNode():
+            return _of_rows(node, slots, is_plain)
         case ir.Pool():
             return _pooling(node.window, results)
         case ir.Product():
@@ -149,6 +161,31 @@ def _in_floats(node: ir.Node, slots: Slots, is_plain: bool = False) -> Work:
         case ir.Elementwise() | ir.Convert():
             return {"value": results}
     return _of_operator(node, slots)
+
+
+def _of_rows(node: ir.RowNode, slots: Slots, is_plain: bool) -> Work:
+    """Counting in the device's steps takes further passes over a node's values."""
+    x, *others = (slots[name].value.shape for name in node.inputs)
+    results, rows, work = _size(node.output, slots), math.prod(x[:-1]), Counter[str]()
+    samples, passes = math.prod(x[:-2]), int(bool(node.out_bytes) and not is_plain)
+    match node:
+        case ir.RowProduct(kernel):
+            work.update(_multiplying(1, rows, x[-1], len(kernel)))
+        case ir.Scores(heads):
+            work.update(_multiplying(samples * heads, x[-2], x[-1] // heads, others[0][-2]))
+            work["NEON function"] = results
+            work["value"] = math.prod(x) + results * (len(others) - 1 + passes)
+        case ir.Mix(heads):
+            keys, width = others[-1][-2:]
+            work.update(_multiplying(samples * heads, x[-2], keys, width // heads))
+            work["value"] = results
+        case ir.RowMap("curve"):
+            work["NEON function"], work["value"] = results, 2 * passes * results
+        case ir.Norm() | ir.RowMap(is_norm=True):
+            work["value"] = (2 + passes) * results
+        case _:  # A sum of one term only changes its scale.
+            work["value"] = (len(others) + passes) * results
+    return work
 
 
 def _of_operator(node: ir.Node, slots: Slots) -> Work:

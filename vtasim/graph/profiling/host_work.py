@@ -46,9 +46,10 @@ def host_work(layer: Layer, executable: Executable) -> HostWork:
     read, written = [*map(math.prod, inputs)], [*map(math.prod, outputs)]
     if isinstance(node, ir.Convert) and isinstance(node.how, ir.Dequantise):
         del read[1:]  # These are read only for the rare value that was clipped.
+    is_costly = operators & FUNCTIONS or isinstance(node, ir.Scores)
     return HostWork(
         values=sum(written) + sum(written if operators <= PICKING else read),
-        functions=max(read + written) if operators & FUNCTIONS else 0,
+        functions=max(read + written) if is_costly else 0,
         multiply_adds=0 if layer.program else _multiply_adds(node, written[0], *inputs),
     )
 
@@ -60,6 +61,10 @@ def _multiply_adds(
     match node.product if isinstance(node, ir.Scan) else node:
         case ir.Product(rows=ir.Wide(bits, sizes)):
             return math.prod((*sizes, *(count // 8 for count in bits)))
+        case ir.RowProduct(weights):
+            kernel = weights.shape
+        case ir.Scores(heads) | ir.Mix(heads):
+            kernel = (1, x[-1] // heads)
         case ir.Product(form, weights) if form != "matmul":
             kernel = weights.shape
         case _ if other and operator in ("Conv", "ConvTranspose"):
