@@ -17,6 +17,7 @@ from vtasim.graph.quantise.job import Job
 from vtasim.graph.quantise.rewriting import LARGEST_CONSTANT, Rewriter, affine_vector
 from vtasim.graph.quantise.rows.curves import fitted
 from vtasim.graph.quantise.rows.forms import peak_of
+from vtasim.graph.reference.resuming import downstream
 from vtasim.isa.rows import MOST_WIDE
 
 #: An activation stays in floats if its table is further from it than this share of its usual size.
@@ -29,7 +30,7 @@ def choose_rows(job: Job) -> Job:
     if not any(isinstance(node, ir.RowNode) for node in job.graph.nodes):
         return job
     graph, offers = job.graph, dict(_Offers(job).all())
-    chosen = _worthwhile(_joined_to_transformer([*offers]))
+    chosen = _worthwhile(_joined_to_transformer([*offers], graph))
     replaced: dict[Node, Node | None] = {}
     for node in chosen:
         replaced |= dict.fromkeys(offers[node])
@@ -146,13 +147,16 @@ class _Offers:
         return None if function == "div" and at else ir.RowMap("sum", (gain,)).standing_for(alone)
 
 
-def _joined_to_transformer(offers: list[ir.RowNode]) -> list[ir.RowNode]:
-    """Those that share a tensor with a norm or attention, however indirectly."""
+def _joined_to_transformer(offers: list[ir.RowNode], graph: Graph) -> list[ir.RowNode]:
+    """Those that come after a norm or attention, as a classifier does, and those that share a
+    tensor with one of these, however indirectly."""
     users: dict[str, list[ir.RowNode]] = {}
     for node in offers:
         for name in (*node.inputs, node.output):
             users.setdefault(name, []).append(node)
-    waiting = [node for node in offers if isinstance(node, ir.Scores) or _is_norm(node)]
+    anchors = [node.output for node in offers if isinstance(node, ir.Scores) or _is_norm(node)]
+    after = downstream(graph, anchors)
+    waiting = [node for node in offers if node.output in after]
     reached = set(waiting)
     for node in waiting:
         for name in (*node.inputs, node.output):
