@@ -27,16 +27,18 @@ def best_times(*actions) -> list[float]:
     return times.min(axis=0).tolist()
 
 
-def warm_seconds(path: str, rival: str, samples: str, precision: str) -> list[float]:
+def warm_seconds(
+    path: str, rival: str, samples: str, precision: str, design: str = ""
+) -> list[float]:
     """Of a run on fsim, and of onnxruntime's run of the rival, both on the first sample."""
     warnings.simplefilter("ignore")  # Random weights leave some channels far off.
     with np.load(samples) as arrays:
         feeds = [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
-    options = onnxruntime.SessionOptions()
+    options, config = onnxruntime.SessionOptions(), Config.load(design) if design else Config()
     options.intra_op_num_threads = 1
-    model, feed = compile_model(path, feeds, precision=precision), feeds[0]
+    model, feed = compile_model(path, feeds, config, precision=precision), feeds[0]
     theirs = onnxruntime.InferenceSession(rival, options)
-    with Fsim() as device, model.open(device) as session:
+    with Fsim(config) as device, model.open(device) as session:
         times = best_times(lambda: session.run(feed), lambda: theirs.run(None, feed))
         assert model.verify(feed, session.run(feed)), "fsim differs from NumPy"
     return times

@@ -41,10 +41,24 @@ def _beside_onnxruntime(what: str, folder: Path, goal: float, was: float, *case:
         return _ratio(what, *CHECKOUT.call(folder, goal_calls.warm_seconds, *case), at_most=goal)
 
 
-def encoder(folder: Path, wide: bool, goal: float, was: float) -> Figure:
-    path = models.write_wide_minilm(folder) if wide else models.minilm()
+def _write_sentences(folder: Path) -> Path:
     feeds, samples = models.sentences()[:_SENTENCES], folder / "samples.npz"
     np.savez(samples, **{name: [feed[name] for feed in feeds] for name in feeds[0]})
+    return samples
+
+
+def encoder_with_rows(folder: Path, precision: str, goal: float) -> Figure:
+    path = models.minilm()
+    case = path, path, _write_sentences(folder), precision, models.ROWS_DESIGN
+    with on_cores(1):
+        times = CHECKOUT.call(folder, goal_calls.warm_seconds, *case)
+    what = f"MiniLM with `rows` at `{precision}`, over onnxruntime's floats"
+    return _ratio(what, *times, at_most=goal)
+
+
+def encoder(folder: Path, wide: bool, goal: float, was: float) -> Figure:
+    path = models.write_wide_minilm(folder) if wide else models.minilm()
+    samples = _write_sentences(folder)
     name = "an encoder four times its size" if wide else "MiniLM"
     what = f"{name} at `auto`, over onnxruntime's floats"
     return _beside_onnxruntime(what, folder, goal, was, path, path, samples, "auto")
@@ -122,6 +136,8 @@ def many_inputs(folder: Path) -> Figure:
 GOALS = {
     "minilm": partial(encoder, wide=False, goal=1.5, was=2.8),
     "wide_minilm": partial(encoder, wide=True, goal=1, was=2.8),
+    "minilm_rows": partial(encoder_with_rows, precision="fast", goal=1),
+    "minilm_rows_auto": partial(encoder_with_rows, precision="auto", goal=1),
     "resnet18": partial(cnn, name="resnet18", title="ResNet-18", goal=1.1, was=1.26),
     "resnet50": partial(cnn, name="resnet50", title="ResNet-50", goal=1.15, was=1.46),
     "mobilenet_v2": partial(cnn, name="mobilenet_v2", title="MobileNetV2", goal=1.3, was=2.05),

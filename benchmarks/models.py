@@ -17,6 +17,8 @@ from vtasim.graph.frontend.shapes.architectures import ARCHITECTURES
 #: It gives the four CNNs other random weights than the built-in ones.
 REFERENCE = SHARED / "architectures.py"
 TOKENS = 64
+#: With half the weights' scratchpad of `plus`, it fits an XC7Z020.
+ROWS_DESIGN = "1x16_i8w8a32_15_15_17_17+plus+rows"
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _HEAD, _HIDDEN, _INNER = 32, 384, 1536  # MiniLM's widths
 

@@ -45,7 +45,7 @@ def spectrograms(count: int, seed: int) -> list[dict]:
     return feeds
 
 
-def _embedding(output: np.ndarray, feed: dict) -> np.ndarray:
+def embedding(output: np.ndarray, feed: dict) -> np.ndarray:
     """A sentence's is the mean over its tokens."""
     return output[feed["attention_mask"] > 0].mean(0) if "attention_mask" in feed else output
 
@@ -69,7 +69,7 @@ def figures(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     floats = onnxruntime.InferenceSession(path, options)
-    expected = [_embedding(floats.run(None, feed)[0], feed) for feed in tests]
+    expected = [embedding(floats.run(None, feed)[0], feed) for feed in tests]
     targets = {
         "fast": (None, None),
         "auto": (least_cosine, most_cycles),
@@ -81,7 +81,7 @@ def figures(
         with _CheckingFsim() as device, model.open(device) as session:
             for feed, wanted in zip(tests, expected, strict=True):
                 inference = session.run(feed)
-                cosines.append(cosine(_embedding(inference.output, feed), wanted))
+                cosines.append(cosine(embedding(inference.output, feed), wanted))
         hosted = (layer for layer in inference.layers if layer.placement == "host")
         faults += sum(bool(_PRODUCTS.search(layer.operator)) for layer in hosted)
         faults += sum(device.findings.values()) + (not model.verify(feed, inference))
@@ -106,14 +106,18 @@ def cases(folder: Path) -> Iterator[tuple]:
     yield "Whisper's encoder", folder / "whisper.onnx", *sounds, 0.98, 144_875_000
 
 
-def measure() -> list[Figure]:
-    warnings.simplefilter("ignore", AccuracyWarning)  # fast is measured to show what it loses.
+def exports() -> Path:
     folder = Path(os.environ.get("VTASIM_TRANSFORMERS", "transformers"))
     if not (folder / "whisper.onnx").exists():
         way_out = "run benchmarks/export_transformers.py, and set VTASIM_TRANSFORMERS to its folder"
         print(way_out, file=sys.stderr)
         sys.exit(SKIPPED)
-    return [figure for case in cases(folder) for figure in figures(*case)]
+    return folder
+
+
+def measure() -> list[Figure]:
+    warnings.simplefilter("ignore", AccuracyWarning)  # fast is measured to show what it loses.
+    return [figure for case in cases(exports()) for figure in figures(*case)]
 
 
 if __name__ == "__main__":

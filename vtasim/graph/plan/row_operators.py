@@ -18,6 +18,8 @@ Chosen = tuple[RowOperator, Callable[[], Arrays]]
 
 def row_operator(node: ir.RowNode, graph: Graph, config: Config) -> Chosen:
     """Calibration chooses none of its settings, so layers of one shape share their instructions."""
+    if config.batch > config.block:
+        raise compiler.WorkloadError("rows need a design whose batch is at most its block")
     inputs, result = [graph.values[name] for name in node.inputs], graph.values[node.output]
     *_, samples, tokens = ir.planes_shape(result)
     sizes: dict[str, Any] = {"samples": samples, "tokens": tokens, "out_bytes": node.out_bytes}

@@ -55,7 +55,7 @@ class Slot(NamedTuple):
     def unpack(self, packed: ir.Array) -> ir.Array:
         assert self.layout
         x = self.layout.unpack(packed)
-        return from_planes(x, self.value.shape) if self.value.heads else x
+        return from_planes(x, self.value.shape).copy() if self.value.heads else x
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,7 @@ def dense(t: RowTensors, node: ir.RowProduct) -> None:
         units, factors = _with_residual(units, residuals[0].form.scales)
     steps = (units / per_step).astype(np.float32)[:, None]
     integers = np.rint(kernel / steps).clip(-most, most)
-    if not t.patches_for(node.inputs[0]):  # A class token's row of zeros must stay as it is.
+    if node.inputs[0] in t.after_norms:  # Elsewhere, this could swamp a quiet row.
         # The bias takes up what rounding the weights does to the usual input.
         usual = t.seen(node.inputs[0]).centres / x.form.scales + x.form.zeros
         offset += (kernel - integers * steps) @ usual

@@ -12,6 +12,7 @@ from vtasim.graph.quantise.rows import forms
 from vtasim.graph.quantise.rows.forms import Form
 from vtasim.graph.quantise.rules.driven import balancing
 from vtasim.graph.quantise.rules.quantiser import Quantiser
+from vtasim.graph.reference.resuming import downstream
 from vtasim.graph.reference.row_tensors import to_rows
 
 #: By a layer's precision, the bytes of its input and of its weights.
@@ -41,6 +42,8 @@ class RowTensors:
         self._q, self.graph = q, q.graph
         self._readers, self._outputs = q.graph.readers(), set(q.graph.outputs.values())
         self._makers = {node.output: node for node in q.graph.nodes}
+        norms = [n.output for n in q.graph.nodes if isinstance(n, ir.RowMap) and n.is_norm]
+        self.after_norms = downstream(q.graph, norms)
         #: By the float tensor, as its node gave it, as 16 bits that any node reads, and scaled.
         self.made: dict[str, Held] = {}
         self._streams: dict[str, Held] = {}
