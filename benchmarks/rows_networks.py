@@ -37,16 +37,14 @@ class Run:
         model = compile_model(path, calibration, Config.load(design), precision=precision)
         with Fsim(model.config) as device, model.open(device) as session:
             runs = [session.run(feed) for feed in tests]
-        assert model.verify(tests[-1], last := runs[-1]), "fsim differs from NumPy"
+        last = runs[-1]
+        assert model.verify(tests[-1], last), "fsim differs from NumPy"
         pairs = zip(runs, map(model.float_outputs, tests), tests, strict=True)
         self.cosine = np.mean(
             [cosine(*(embedding(x, f) for x in (r.output, *y.values()))) for r, y, f in pairs]
         )
-        self.cycles, self.launches, self.host = (
-            last.cycles,
-            last.launches,
-            1e3 * last.board.host_seconds,
-        )
+        self.cycles, self.launches = last.cycles, last.launches
+        self.host = 1e3 * last.board.host_seconds
         is_goal = design == ROWS_DESIGN and precision == "fast" and name in GOALS
         self.goals = GOALS[name] if is_goal else None
         if is_goal and self.goals[0]:

@@ -1,4 +1,4 @@
-"""The eight kinds of node. Each is frozen, and serves both in floats and once it is quantised."""
+"""The kinds of node, but for those of `rows.py`. Each is frozen, and serves in floats too."""
 
 import math
 from abc import ABC, abstractmethod

@@ -4,32 +4,20 @@ Norms and attention do, with the dense layers that are joined to them through su
 activations follow only where they lie between those.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from vtasim.compiler.ops.row_softmax import MASK_STEPS, MASK_ZERO, SCORE_STEP
 from vtasim.graph import ir
 from vtasim.graph.ir import Graph, Node
-from vtasim.graph.quantise.find_curves import as_node, curves_in
 from vtasim.graph.quantise.job import Job
-from vtasim.graph.quantise.rewriting import LARGEST_CONSTANT, Rewriter, affine_vector
-from vtasim.graph.quantise.rows.curves import fitted
-from vtasim.graph.quantise.rows.forms import peak_of
+from vtasim.graph.quantise.rewriting import Rewriter
+from vtasim.graph.quantise.rows.offers import Offers
 from vtasim.graph.reference.resuming import downstream
-from vtasim.isa.rows import MOST_WIDE
-
-#: An activation stays in floats if its table is further from it than this share of its usual size.
-_WORST_FIT = 0.1
-#: Only a mask's least values may saturate, so its greatest must leave some room.
-_MOST_MASK = 0.75 * (MOST_WIDE - MASK_ZERO) * MASK_STEPS * SCORE_STEP
 
 
 def choose_rows(job: Job) -> Job:
     if not any(isinstance(node, ir.RowNode) for node in job.graph.nodes):
         return job
-    graph, offers = job.graph, dict(_Offers(job).all())
+    graph, offers = job.graph, dict(Offers(job).all())
     chosen = _worthwhile(_joined_to_transformer([*offers], graph))
     replaced: dict[Node, Node | None] = {}
     for node in chosen:
@@ -41,110 +29,6 @@ def choose_rows(job: Job) -> Job:
 
 def _left_in_floats(node: Node) -> Node:
     return node.on_host(node.reason) if isinstance(node, ir.RowNode) else node
-
-
-class _Offers:
-    """Each node as it would be on VTA, with the nodes that it would take the place of."""
-
-    def __init__(self, job: Job) -> None:
-        self._job, self._graph, self._seen = job, job.graph, job.calibration
-        self._readers = job.graph.readers()
-        self._makers = {node.output: node for node in job.graph.nodes}
-
-    def all(self) -> Iterator[tuple[ir.RowNode, tuple[Node, ...]]]:
-        graph, pins = self._graph, self._job.pins
-        # A curve is only found among nodes at int8.
-        free = {
-            replace(node, precision=ir.HOST if pins.get(node.name) == ir.HOST else ir.INT8): node
-            for node in graph.nodes
-        }
-        curves = {free[curve.nodes[-1]]: curve for curve in curves_in(graph.with_nodes(free))}
-        within = {free[node] for curve in curves.values() for node in curve.nodes}
-        for node in (node for node in graph.nodes if pins.get(node.name) != ir.HOST):
-            curve = curves.get(node)
-            if not curve and ir.does(node, "clip") and node not in within:
-                curve = ir.Curve(node.inputs[0], len(graph.shape(node.output)), (node,), ())
-            if curve and (offer := self._curve(curve)):
-                yield offer, tuple(free.get(part, part) for part in curve.nodes)
-            elif node not in within and self._fits(node) and (offer := self._offer(node)):
-                yield replace(offer, place=ir.Place.DEVICE, reason=""), (node,)
-
-    def _fits(self, node: Node) -> bool:
-        masks = node.inputs[2:] if isinstance(node, ir.Scores) else ()
-        names = [n for n in (*node.inputs, *node.outputs) if n not in masks]
-        values = [self._graph.values[n] for n in names if n not in self._graph.constants]
-        are_rows = all(x.dtype == "float32" and x.fixed and len(x.shape) > 1 for x in values)
-        masks_fit = all(np.max(self._seen.of(name, -1).highs) <= _MOST_MASK for name in masks)
-        return are_rows and masks_fit and all(map(self._seen.is_finite, names))
-
-    def _precision(self, node: Node) -> str:
-        """int8 has a scale for each row here, so it is wide already."""
-        if node.precision != ir.WIDE:
-            return node.precision
-        return ir.INT16 if node.name in {*self._job.pins, *self._job.chosen} else ir.INT8
-
-    def _offer(self, node: Node) -> ir.RowNode | None:
-        offer: ir.RowNode | None
-        match node:
-            case ir.Scores() | ir.Mix() if self._attends(node):
-                return replace(node, precision=self._precision(node))
-            case ir.Product("dense", kernel, bias, is_whole=False):
-                layer = ir.RowProduct(kernel, bias).standing_for(node)
-                return replace(layer, precision=self._precision(node))
-            case ir.Norm(centres, epsilon, gain, bias):
-                offer = ir.RowMap("layer norm" if centres else "rms norm", (1.0,), epsilon=epsilon)
-                if gain is not None and bias is not None:
-                    offer = replace(offer, gains=(gain,), bias=bias)
-                offer = offer.standing_for(node)
-            case ir.Elementwise() if node.function in ir.ARITHMETIC:
-                offer = self._arithmetic(node)
-            case _:
-                return None
-        return offer and replace(offer, precision=ir.INT16)
-
-    def _attends(self, node: Node) -> bool:
-        """Attention's two nodes go together, since only `Mix` can read the scores."""
-        name = node.output if isinstance(node, ir.Scores) else node.inputs[0]
-        pair = [self._makers[name], *self._readers[name]]
-        match pair:
-            case [ir.Scores(scale=scale), ir.Mix()] if scale > 0:
-                is_free = all(self._job.pins.get(n.name) != ir.HOST for n in pair)
-                is_inner = name not in self._graph.outputs.values()
-                return is_free and is_inner and all(map(self._fits, pair))
-        return False
-
-    def _curve(self, curve: ir.Curve) -> ir.RowNode | None:
-        node = as_node(curve)
-        if not (self._fits(node) and all(map(self._seen.has, (curve.source, node.output)))):
-            return None
-        if any(isinstance(one, ir.Norm) for one in self._readers[curve.source]):
-            return None  # The two need their input on different scales.
-        fit = fitted(curve, peak_of(self._seen.of(curve.source, -1)))
-        usual = np.sqrt(self._seen.of(node.output, -1).mean_squares.mean())
-        if not fit or fit.error > _WORST_FIT * usual:
-            return None
-        return replace(ir.RowMap("curve", curve=curve).standing_for(node), precision=ir.INT16)
-
-    def _arithmetic(self, node: ir.Elementwise) -> ir.RowMap | None:
-        graph, shape, function = self._graph, self._graph.shape(node.output), node.function
-        computed = [name for name in node.inputs if name not in graph.constants]
-        signs = (1.0, -1.0 if function == "sub" else 1.0)
-        if any(graph.shape(name) != shape for name in computed):
-            return None
-        if computed[1:]:
-            both = ir.RowMap("product") if function == "mul" else ir.RowMap("sum", signs)
-            return None if function == "div" else both.standing_for(node)
-        at = node.inputs.index(computed[0])
-        alone, constant = replace(node, inputs=(computed[0],)), graph.constants[node.inputs[1 - at]]
-        if (vector := affine_vector(node, graph, -1)) is None:
-            is_a_term = function == "add" and np.abs(constant).max() < LARGEST_CONSTANT
-            if not is_a_term or constant.shape != shape:
-                return None
-            return ir.RowMap("sum", signs).standing_for(node)
-        if function in ("add", "sub"):
-            return ir.RowMap("sum", (signs[at],), signs[1 - at] * vector).standing_for(alone)
-        gain = vector if function == "mul" else 1 / vector
-        return None if function == "div" and at else ir.RowMap("sum", (gain,)).standing_for(alone)
 
 
 def _joined_to_transformer(offers: list[ir.RowNode], graph: Graph) -> list[ir.RowNode]:

@@ -43,8 +43,8 @@ def row_map(t: RowTensors, node: ir.RowMap) -> None:
 def scaled(t: RowTensors, name: str, layer: str) -> Held:
     """For the dense layers that read it. If its own node has not scaled it, another is added."""
     if name not in t.scaled:
-        node = ir.RowMap("sum", (1.0,), inputs=(name,), outputs=(name,), precision=ir.INT16)
-        _quantised(t, replace(node, name=f"{layer}.rows", label="scale rows"), is_scaled=True)
+        node = ir.RowMap("sum", (1.0,), inputs=(name,), outputs=(name,))
+        _quantised(t, replace(node, name=layer, label="scale rows"), is_scaled=True)
     return t.scaled[name]
 
 

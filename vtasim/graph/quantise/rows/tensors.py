@@ -17,6 +17,7 @@ from vtasim.graph.reference.row_tensors import to_rows
 
 #: By a layer's precision, the bytes of its input and of its weights.
 _BYTES = {ir.INT8: (1, 1), ir.INT16: (2, 1), ir.EXACT: (2, 2)}
+_PRECISIONS: dict[tuple[int, ...], str] = {widths: name for name, widths in _BYTES.items()}
 
 
 class Held(NamedTuple):
@@ -63,7 +64,9 @@ class RowTensors:
         return name not in self._outputs and layers == self._readers[name]
 
     def bytes_for_layers(self, name: str) -> int:
-        return max(operand_bytes(layer)[0] for layer in self.layers_of(name))
+        maker = self._makers.get(name)
+        asking = [*self.layers_of(name), *([maker] if isinstance(maker, ir.RowMap) else [])]
+        return max(operand_bytes(node)[0] for node in asking)
 
     def balance(self, name: str, spreads: Array) -> Array:
         """What its channels are divided by, to share their sizes with its layers' weights."""
@@ -166,4 +169,6 @@ class RowTensors:
             self._q.ways_back[name] = held.names[0], ir.FromRows(grid.scale, grid.zero)
         names = tuple(one for operand in inputs for one in operand.names)
         done = replace(node, inputs=names, outputs=held.names, out_bytes=form.bytes)
+        if not isinstance(done, ir.Scores | ir.Mix):  # It may be wider than it asked to be.
+            done = replace(done, precision=_PRECISIONS[done.operand_bytes or (form.bytes, 1)])
         self._q.result.nodes.append(done)
