@@ -90,7 +90,7 @@ def mostly_small(rng, shape):
 @pytest.mark.parametrize(
     ("name", "rows", "columns", "taps"),
     [
-        ("plus", 13, 8, 80),
+        ("plus", 13, 10, 80),
         ("plus", 131, 9, 15),
         ("plus", 100, 17, 20),
         ("2x32_i8w8a32_15_17_18_18+plus", 8, 5, 3),

@@ -31,9 +31,16 @@ void Requant::decode(const int8_t* element) {
     multiplier[o] = record.multiplier & 0xFFFFFF;
     shift[o] = record.shift & 63;
     zero_point[o] = record.zero_point, low[o] = record.low, high[o] = record.high;
-    scale[o] = multiplier[o] / double(uint64_t{1} << shift[o]);
-    lowest[o] = kRounder + (record.low - record.zero_point);
-    highest[o] = kRounder + (record.high - record.zero_point);
+  }
+  // Apart from the loop above, this one becomes vectors.
+  for (size_t o = 0, block = bias.size(); o < block; ++o) {
+    constexpr int kExponentOfOne = 1023, kFractionBits = 52;
+    const uint64_t bits = uint64_t(uint32_t(kExponentOfOne - shift[o])) << kFractionBits;
+    double unit;
+    std::memcpy(&unit, &bits, sizeof unit);
+    scale[o] = multiplier[o] * unit;
+    lowest[o] = kRounder + (low[o] - zero_point[o]);
+    highest[o] = kRounder + (high[o] - zero_point[o]);
   }
 }
 

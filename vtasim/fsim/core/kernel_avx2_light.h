@@ -14,7 +14,8 @@ namespace {
 // With more heavy fours than this among so many slices, the short cut would not pay. The more
 // columns there are, the less it matters how long they take to find.
 constexpr size_t most_heavy(size_t slices, size_t columns) {
-  return 4 + slices * std::min<size_t>(columns, 24) / 48;
+  columns = std::min<size_t>(columns, 64);
+  return 4 + slices * (columns - 2) / (2 * columns + 4);
 }
 
 // The inputs of a product, as bytes, row after row.
@@ -160,8 +161,10 @@ struct Light {
 // out to be too heavy.
 VTASIM_TARGET __attribute__((noinline)) bool multiply_light(
     const Product& p, const Operands& operands, void (*otherwise)(const Product&, const Operands&)) {
-  constexpr size_t kFewestRows = 12, kFewestColumns = 8, kFewestTaps = 4;
-  if (p.rows.size < kFewestRows || p.columns.size < kFewestColumns || p.taps.size < kFewestTaps)
+  // With fewer sums, even a look at the first row's inputs would cost too much.
+  constexpr size_t kFewestSums = 128, kFewestRows = 12, kFewestColumns = 4, kFewestTaps = 4;
+  if (p.rows.size * p.columns.size < kFewestSums || p.rows.size < kFewestRows ||
+      p.columns.size < kFewestColumns || p.taps.size < kFewestTaps)
     return false;
   if (operands.finish) return false;  // It would come before the outliers.
   // The largest of some equal parts.

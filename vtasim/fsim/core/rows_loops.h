@@ -185,10 +185,10 @@ VTASIM_TARGET void run_ragged(const Rows& rows, const Vectors& ends, int belongi
 
 // `count` lines from `first` on, and of each the row that starts at value `row` of its elements.
 VTASIM_TARGET void run_group(const Rows& rows, size_t first, size_t count, size_t row) {
-  // Values are visited as they lie in memory, unless that would make the loops very short.
-  constexpr size_t kFewest = 4;
+  // Values are visited as they lie in memory, unless the other way has the only long loops.
+  const size_t enough = std::min<size_t>(16, std::max<size_t>(count, rows.length));
   const size_t line_stride = rows.line_stride, element_stride = rows.element_stride;
-  const bool across = line_stride < element_stride ? count >= kFewest : rows.length < kFewest;
+  const bool across = line_stride < element_stride ? count >= enough : rows.length < enough;
   const bool maps = rows.map != kMapKeep, reduces = rows.reduce != kReduceNone;
   Line lines[kGroup];
   for (size_t i = 0; reduces && i < count; ++i) lines[i].total = Signed{} + neutral(rows);
