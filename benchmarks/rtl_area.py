@@ -1,18 +1,23 @@
-"""Area and the slowest path on an XC7Z020 by Yosys, for the default design and for `plus`."""
+"""Area and the slowest path on an XC7Z020 by Yosys, for the default design, `plus` and `rows`."""
 
 from benchmarks.harness import Figure, report
 from hw.syn.synthesise import PERIOD_NS, RESOURCES, XC7Z020, synthesise
-from vtasim.isa import Config
+from tests.support.designs import DEFAULT, PLUS, ROWS
+
+MOST_LUTS_WITH_ROWS = 45_000
 
 
 def measure() -> list[Figure]:
-    figures = []
-    for name, config in (("default", Config()), ("plus", Config.load("plus"))):
+    figures, slowest = [], {}
+    for name, config in (("default", DEFAULT), ("plus", PLUS), ("rows", ROWS)):
         found = synthesise(config)
-        for resource, used, there in zip(RESOURCES, found.area, XC7Z020, strict=True):
-            figures.append(Figure(f"{name}: {resource}", used, at_most=there))
-        slowest = found.paths[0].nanoseconds
-        figures.append(Figure(f"{name}: the slowest path", slowest, "ns", at_most=PERIOD_NS))
+        slowest[name] = found.paths[0].nanoseconds
+        limits, period = XC7Z020, PERIOD_NS
+        if config == ROWS:
+            limits, period = [MOST_LUTS_WITH_ROWS, *XC7Z020[1:]], min(period, slowest["plus"])
+        for resource, used, most in zip(RESOURCES, found.area, limits, strict=True):
+            figures.append(Figure(f"{name}: {resource}", used, at_most=most))
+        figures.append(Figure(f"{name}: the slowest path", slowest[name], "ns", at_most=period))
     return figures
 
 

@@ -1,21 +1,33 @@
-"""Random programs on tsim, fsim and the timing model: 10,000 without extensions, 10,000 with."""
+"""Random programs on tsim, fsim and the timing model: 10,000 each for three kinds of design."""
 
+import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from benchmarks.harness import Figure, report
-from hw.tb.campaign import DESIGNS, EXTENDED_DESIGNS, Trial
+from hw.tb.campaign import DESIGNS, EXTENDED_DESIGNS, ROWS_DESIGNS, Trial
 from tests.support.verilator import provide_verilator
+from vtasim.isa import Opcode, decode
 
 PROGRAMS = 10_000
 FAILURES_SHOWN = 10
+#: The words for each kind, and its designs with their buses.
+KINDS = {
+    "none": ("without extensions", [(design, 64) for design in DESIGNS]),
+    "plus": ("with `plus`", [(design, 64) for design in EXTENDED_DESIGNS]),
+    "rows": ("with `rows`", ROWS_DESIGNS),
+}
 
 
 def attempt(designs, seed: int) -> tuple[int, bool, str | None]:
-    trial = Trial(designs[seed % len(designs)], seed)
-    as_meant = bool(trial.program.config.extensions) == bool(trial.config.extensions)
-    return len(trial.program), as_meant and trial.overlaps(), trial.failure()
+    config, bus_bits = designs[seed % len(designs)]
+    trial = Trial(config, seed, bus_bits)
+    program = trial.program
+    as_meant = bool(program.config.extensions) == bool(config.extensions)
+    if config.has(Opcode.ROWS):
+        as_meant = Opcode.ROWS in decode(program.config, program.insn)["opcode"]
+    return len(program), as_meant and trial.overlaps(), trial.failure()
 
 
 def campaign(kind: str, designs, workers: int | None = None) -> list[Figure]:
@@ -40,10 +52,14 @@ def campaign(kind: str, designs, workers: int | None = None) -> list[Figure]:
     ]
 
 
-def measure() -> list[Figure]:
+def measure(kinds=KINDS, workers: int | None = None) -> list[Figure]:
     provide_verilator()
-    return campaign("without extensions", DESIGNS) + campaign("with extensions", EXTENDED_DESIGNS)
+    return [figure for kind in kinds for figure in campaign(*KINDS[kind], workers)]
 
 
 if __name__ == "__main__":
-    report(measure())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=KINDS, help="the designs with these extensions")
+    parser.add_argument("--workers", type=int, help="by default, one for each core")
+    options = parser.parse_args()
+    report(measure([options.only] if options.only else KINDS, options.workers))

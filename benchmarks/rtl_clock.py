@@ -7,7 +7,7 @@ from vtasim.isa import Config
 
 def measure() -> list[Figure]:
     plain = Config.from_name(DESIGN)
-    designs = {"1x8": plain, "1x8 with every extension": plain.with_extensions("plus")}
+    designs = {"1x8": plain, "1x8 with the extensions of `plus`": plain.with_extensions("plus")}
     return [
         Figure(f"{name}, routed", route(config).mhz, "MHz", at_least=LEAST_MHZ)
         for name, config in designs.items()

@@ -20,6 +20,8 @@ CORNERS = (
     (BATCHED.with_extensions("plus"), 512),
     (Config.from_name("1x32_i8w8a32_12_12_15_13+requantise+depthwise"), 128),
     (Config.from_name("2x8_i8w8a32_10_9_10_9+lookup+scale+fresh+pad"), 64),
+    # Three stages in the tree of ROWS, and few accumulators.
+    (Config.from_name("1x32_i8w8a32_12_12_15_13+rows"), 128),
 )
 
 

@@ -19,6 +19,7 @@ module vta_chunks
     output logic   busy_o,
     output logic   valid_o,
     output chunk_t chunk_o,
+    output logic   last_o,
     input  logic   ready_i
 );
   addr_t addr_q, row_addr_q, stride_q;
@@ -28,6 +29,7 @@ module vta_chunks
   logic first_q, row_ends_q;
 
   assign busy_o  = first_q || valid_o;
+  assign last_o  = row_ends_q && rows_q == '0;
   assign chunk_o = '{addr: addr_q, len: row_ends_q ? len_q[3:0] : 4'hf, size: size_q};
 
   always_ff @(posedge clk_i) begin

@@ -27,12 +27,14 @@ module vta_control
 
   logic [LogPatience:0] still_q;
 
-  assign halt_o = resetting_o || fault_o != FaultNone;
-  assign go_o   = start_i && !running_o && !halt_o && !core_rst_o;
+  assign go_o = start_i && !running_o && !halt_o && !core_rst_o;
 
   always_ff @(posedge clk_i) begin
     running_o <= go_o || (running_o && !empty_i && !halt_o);
     still_q   <= running_o && !moving_i && bus_idle_i ? still_q + 1'b1 : '0;
+
+    // A register of its own, since the bus's arbiter looks at it.
+    halt_o <= soft_reset_i || (!core_rst_o && (halt_o || still_q[LogPatience] || fault_i != '0));
 
     if (fault_o == FaultNone) begin
       if (still_q[LogPatience]) fault_o <= FaultDeadlock;
@@ -57,4 +59,10 @@ module vta_control
   // up in reset, so that its assertions hold from the very first cycle.
   initial core_rst_o = 1'b1;
   always @(posedge clk_i) core_rst_o <= rst_i || (resetting_o && bus_idle_i && !core_rst_o);
+
+`ifdef VTA_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (!core_rst_o) halts_for_a_reason : assert (halt_o == (resetting_o || fault_o != FaultNone));
+  end
+`endif
 endmodule

@@ -63,7 +63,10 @@ module vta_loader
   logic [4:0] left_q;  // elements of padding before this row's data; negative once past it
   logic data_row_q;
   beat_t beat_q, last_beat_q;
-  logic empty, on_data, first_row_q, row_ends, pad_ends, element, chunk_valid, unused_busy;
+  logic empty, on_data, first_row_q, row_ends, pad_ends, element, chunks_left, last_chunk;
+  /* verilator lint_off UNUSEDSIGNAL */  // request_o is the same, but for its wait for the pads
+  logic chunk_valid;
+  /* verilator lint_on UNUSEDSIGNAL */
 
   assign memory_o  = 3'(insn_q.memory_type);
   assign busy_o    = state_q != Idle || retire_o.valid;
@@ -79,8 +82,7 @@ module vta_loader
   assign pad_value_o = insn_q[PadValueBit+:8];
   assign transpose_o = has_rows_i && insn_q[TransposeBit];
 
-  assign request_o = chunk_valid && state_q == Data;
-  assign element   = beat_i && beat_q == last_beat_q;
+  assign element = beat_i && beat_q == last_beat_q;
 
   vta_chunks #(
       .BusBits(BusBits)
@@ -94,9 +96,10 @@ module vta_loader
       .y_size_i   (insn_q.y_size),
       .x_size_i   (insn_q.x_size),
       .x_stride_i (insn_q.x_stride),
-      .busy_o     (unused_busy),
+      .busy_o     (chunks_left),
       .valid_o    (chunk_valid),
       .chunk_o,
+      .last_o     (last_chunk),
       .ready_i    (grant_i)
   );
 
@@ -105,6 +108,7 @@ module vta_loader
     fault_e fault;
     ends  = 1'b0;
     fault = FaultNone;
+    request_o <= 1'b0;
     write_o   <= 1'b0;
     counted_o <= 1'b0;
     index_o   <= index_q;
@@ -156,11 +160,13 @@ module vta_loader
           x_q     <= 17'(insn_q.x_size);
           y_q     <= 17'(insn_q.y_size);
           ends = insn_q.y_size == '0;
+          request_o <= !ends;
         end
         if ((index_q & beyond_q) != '0) fault = FaultIndex;
       end
 
       Data: begin
+        request_o <= chunks_left && !(grant_i && last_chunk);
         if (beat_i) beat_q <= element ? '0 : beat_q + 1'b1;
         if (element) begin
           write_o   <= 1'b1;
@@ -187,9 +193,10 @@ module vta_loader
     retire_o <= '{valid: ends, push: ends ? {insn_q.push_next, insn_q.push_prev} : '0, fault: fault};
 
     if (rst_i) begin
-      state_q  <= Idle;
-      write_o  <= 1'b0;
-      retire_o <= '0;
+      state_q   <= Idle;
+      request_o <= 1'b0;
+      write_o   <= 1'b0;
+      retire_o  <= '0;
     end
   end
 
@@ -197,6 +204,7 @@ module vta_loader
   always_ff @(posedge clk_i) begin
     if (!rst_i) begin
       starts_only_when_idle : assert (!start_i || !busy_o);
+      asks_for_each_chunk : assert (request_o == (chunk_valid && state_q == Data));
       data_comes_only_when_expected : assert (!beat_i || state_q == Data);
       writes_within_the_scratchpad : assert (!write_o || (index_o & beyond_q) == '0);
     end

@@ -137,18 +137,22 @@ package vta_pkg;
   // What stays the same throughout a ROWS.
   typedef struct packed {
     logic [2:0]         map;
-    logic [2:0]         reduce;
     logic               writes;
     logic               adds;
     logic               multiplies;
     logic               squares;
     logic               reduces;
+    logic               compares;         // and does not add
+    logic               flips_sign;       // so that signed values compare as unsigned keys
+    logic               takes_logarithm;
     logic               accumulates;
     logic               has_operand;
     logic               negates;
     logic signed [24:0] addend;        // the immediate, and the 1 that negating adds
     logic [5:0]         shift;
     logic [3:0]         segment_bits;
+    logic [30:0]        segment_mask;  // the bits of a sum that count CURVE's segments; none for another map
+    logic [30:0]        past_mask;     // and those above them
   } row_mode_t;
 
   // One cycle's work in ROWS: what it reads, if anything, and where in the instruction that lies.
@@ -163,11 +167,36 @@ package vta_pkg;
   } row_slot_t;
 
   typedef struct packed {
-    logic [PowerBits:0]         power;     // for stage 2
-    logic [RowProductBits-2:0]  half;      // for stage 3
-    logic [5:0]                 shift;     // for stage 4
-    logic [RowProductBits-2:31] too_high;  // a product's bits that are still beyond int32 after that
+    logic [PowerBits:0]         power;       // for stage 2
+    logic [RowProductBits-2:0]  half;        // for stage 3
+    logic [5:2]                 shift;       // for stage 4
+    logic [RowProductBits-2:31] too_high;    // a product's bits that the shift leaves beyond int32
+    logic [1:0]                 fine_shift;  // for stage 5
   } row_scaling_t;
+
+  /* verilator lint_off UNUSEDSIGNAL */  // the sizes and places are no part of it
+  function automatic row_mode_t row_mode(rows_insn_t insn);
+    return '{
+        map: insn.map,
+        writes: insn.map != MapKeep,
+        adds: insn.map == MapAdd || insn.map == MapCurve,
+        multiplies: insn.map >= MapMultiply,
+        squares: insn.reduce == ReduceLength,
+        reduces: insn.reduce != ReduceNone,
+        compares: insn.reduce != ReduceSum && insn.reduce != ReduceLength,
+        flips_sign: insn.reduce == ReduceMax,
+        takes_logarithm: insn.reduce == ReducePeak || insn.reduce == ReduceLength,
+        accumulates: insn.reduce != ReduceNone && insn.accumulate,
+        has_operand: insn.map != MapKeep && insn.source != SourceNone,
+        negates: insn.negate,
+        addend: 25'(signed'(insn.imm)) + 25'(insn.negate),
+        shift: insn.map >= MapMultiply ? insn.shift : '0,
+        segment_bits: insn.segment_bits,
+        segment_mask: insn.map == MapCurve ? 31'h3f << insn.segment_bits : '0,
+        past_mask: ~31'h3f << insn.segment_bits
+    };
+  endfunction
+  /* verilator lint_on UNUSEDSIGNAL */
 
   // `rows` takes the top bit of a transfer's sram_base.
   function automatic index_t first_index(logic [15:0] sram_base, logic has_rows);

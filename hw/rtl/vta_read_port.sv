@@ -42,13 +42,14 @@ module vta_read_port
   logic [3:0] pace_q;
   logic [2:0] winner, owner;
   logic [LaneBits-1:0] lane;
-  logic valid, ready, in_flight, last;
+  logic pacing_q, is_open, valid, ready, in_flight, last;
   chunk_t chunk;
 
   assign winner  = request_i[0] ? 3'b001 : request_i[1] ? 3'b010 : 3'b100;
   assign chunk   = request_i[0] ? chunk_0_i : request_i[1] ? chunk_1_i : chunk_2_i;
-  assign valid   = |request_i && pace_q == '0 && !halt_i;
-  assign grant_o = valid && ready ? winner : '0;
+  assign is_open = !pacing_q && !halt_i;
+  assign valid   = |request_i && is_open;
+  assign grant_o = is_open && ready ? winner & request_i : '0;
   assign idle_o  = !in_flight;
 
   vta_bursts #(
@@ -74,7 +75,8 @@ module vta_read_port
 
   always_ff @(posedge clk_i) begin
     if (valid && ready) pace_q <= chunk.len;
-    else if (pace_q != '0) pace_q <= pace_q - 1'b1;
+    else if (pacing_q) pace_q <= pace_q - 1'b1;
+    pacing_q <= valid && ready ? chunk.len != '0 : pace_q[3:1] != '0;
 
     beat_o <= r_valid_i ? owner : '0;
     if (r_valid_i) begin
@@ -83,7 +85,7 @@ module vta_read_port
     end
 
     if (rst_i) begin
-      pace_q <= '0;
+      {pace_q, pacing_q} <= '0;
       beat_o <= '0;
     end
   end
@@ -92,6 +94,7 @@ module vta_read_port
   always_ff @(posedge clk_i) begin
     if (!rst_i) begin
       grants_one_that_asks : assert ($countones(grant_o) <= 1 && (grant_o & ~request_i) == '0);
+      paces_until_zero : assert (pacing_q == (pace_q != '0));
       no_beat_comes_unasked : assert (!r_valid_i || in_flight);
     end
   end

@@ -13,7 +13,6 @@ module vta_row_steps
     input logic start_i,
     /* verilator lint_off UNUSEDSIGNAL */  // the arithmetic is the lanes' business
     input rows_insn_t insn_i,
-    input row_mode_t  mode_i,  // of insn_i
     /* verilator lint_on UNUSEDSIGNAL */
 
     output row_slot_t slot_o,
@@ -68,29 +67,33 @@ module vta_row_steps
     was_element_q <= slot_o.element;
 
     if (decode_i) begin : decode
+      /* verilator lint_off UNUSEDSIGNAL */
+      row_mode_t mode;
+      /* verilator lint_on UNUSEDSIGNAL */
       phase_e after_operand;
       place_t operand, result, lines;
       logic each;
-      after_operand = mode_i.accumulates ? Earlier : Element;
-      each = mode_i.has_operand && insn_i.source == SourceEach;
+      mode = row_mode(insn_i);
+      after_operand = mode.accumulates ? Earlier : Element;
+      each = mode.has_operand && insn_i.source == SourceEach;
       {operand, result, lines} = {place_t'(insn_i.operand), place_t'(insn_i.result), place_t'(insn_i.lines)};
 
       running_q       <= start_i;
-      phase_q         <= mode_i.has_operand ? Operand : after_operand;
-      between_q       <= each || (mode_i.writes && mode_i.reduces && !mode_i.accumulates) ? Operand : after_operand;
+      phase_q         <= mode.has_operand ? Operand : after_operand;
+      between_q       <= each || (mode.writes && mode.reduces && !mode.accumulates) ? Operand : after_operand;
       after_operand_q <= after_operand;
       element_q       <= place_t'(insn_i.base);
       line_q          <= place_t'(insn_i.base);
       stride_q        <= insn_i.interleaved ? lines : 1;
       operand_q       <= operand;
       result_q        <= result;
-      operands_q      <= '{operand, mode_i.has_operand ? operand + (each ? lines : 1) : '0};
-      results_q       <= '{result, mode_i.reduces ? result + lines : '0};
+      operands_q      <= '{operand, mode.has_operand ? operand + (each ? lines : 1) : '0};
+      results_q       <= '{result, mode.reduces ? result + lines : '0};
       lines_q         <= insn_i.lines;
       left_q          <= insn_i.length;
       length_q        <= insn_i.length;
       interleaved_q   <= insn_i.interleaved;
-      has_operand_q   <= mode_i.has_operand;
+      has_operand_q   <= mode.has_operand;
       each_q          <= each;
       line_starts_q   <= 1'b1;
     end else if (running_q) begin

@@ -32,29 +32,13 @@ module vta_row_unit
     output logic [AccBits-1:0] write_data_o
 );
   logic decode, valid, has_work, stray;
-  row_mode_t mode, mode_q;
+  row_mode_t mode_q;
 
   // The head of the queue is decoded whether or not it starts, which is known late in the cycle.
   assign decode = next_i && !busy_o;
   assign valid = insn_i.map <= MapCurve && insn_i.reduce <= ReduceLength && insn_i.source <= SourceShared
       && (insn_i.reduce != ReduceLength || insn_i.map <= MapAdd);
   assign has_work = valid && insn_i.lines != '0 && insn_i.length != '0;
-
-  assign mode = '{
-          map: insn_i.map,
-          reduce: insn_i.reduce,
-          writes: insn_i.map != MapKeep,
-          adds: insn_i.map == MapAdd || insn_i.map == MapCurve,
-          multiplies: insn_i.map >= MapMultiply,
-          squares: insn_i.reduce == ReduceLength,
-          reduces: insn_i.reduce != ReduceNone,
-          accumulates: insn_i.reduce != ReduceNone && insn_i.accumulate,
-          has_operand: insn_i.map != MapKeep && insn_i.source != SourceNone,
-          negates: insn_i.negate,
-          addend: 25'(signed'(insn_i.imm)) + 25'(insn_i.negate),
-          shift: insn_i.map >= MapMultiply ? insn_i.shift : '0,
-          segment_bits: insn_i.segment_bits
-      };
 
   /* verilator lint_off UNUSEDSIGNAL */  // each stage looks at only a part of its slot
   row_slot_t slot, stage_1_q, stage_2_q, stage_3_q, stage_4_q, stage_5_q, mapped, written_q, keyed;
@@ -66,7 +50,6 @@ module vta_row_unit
       .decode_i(decode),
       .start_i (start_i && has_work),
       .insn_i,
-      .mode_i  (mode),
       .slot_o  (slot),
       .stray_o (stray)
   );
@@ -111,7 +94,7 @@ module vta_row_unit
     vta_row_scaling u_scaling (
         .clk_i,
         .mode_i    (mode_q),
-        .valid_i   (multiplying[3:1]),
+        .valid_i   (multiplying),
         .exponent_i(operands[0]),
         .scaling_o (scaling)
     );
@@ -123,6 +106,7 @@ module vta_row_unit
           .clk_i,
           .constant_i,
           .constant_data_i,
+          .busy_i        (busy_o),
           .mode_i        (mode_q),
           .scaling_i     (scaling),
           .valid_i       (multiplying),
@@ -177,7 +161,7 @@ module vta_row_unit
     if (stray) fault_q <= FaultIndex;
     if (writes_result) result_index_q <= result_index_q + 1'b1;
     if (decode) begin
-      mode_q         <= mode;
+      mode_q         <= row_mode(insn_i);
       idles_q        <= !has_work;
       beyond_q       <= insn_i.lanes == '0 ? '0 : '1 << insn_i.lanes;
       result_index_q <= insn_i.result;

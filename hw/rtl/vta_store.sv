@@ -71,7 +71,7 @@ module vta_store
   assign legal = empty || !StoresHaveType || 3'(insn_q.memory_type) == MemOut;
 
   // Addresses
-  logic beat_valid, beat_last, beat, advance, unused_tag;
+  logic beat_valid, beat_last, beat, advance, unused_tag, unused_last;
   logic [LaneBits-1:0] beat_lane;
 
   vta_chunks #(
@@ -89,6 +89,7 @@ module vta_store
       .busy_o       (chunks_left),
       .valid_o      (chunk_valid),
       .chunk_o      (chunk),
+      .last_o       (unused_last),
       .ready_i      (chunk_ready && sending)
   );
 

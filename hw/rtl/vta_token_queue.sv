@@ -18,13 +18,16 @@ module vta_token_queue #(
   logic [CountBits-1:0] reserved_q, tokens_q;
 
   always_ff @(posedge clk_i) begin
-    if (reserve_i != pop_i) begin
-      reserved_q <= pop_i ? reserved_q - 1'b1 : reserved_q + 1'b1;
+    if (reserve_i != pop_i) begin : count
+      // Being used twice, this sum keeps an adder of its own, which need not wait for the late pop_i.
+      logic [CountBits-1:0] one_more;
+      one_more = reserved_q + 1'b1;
+      reserved_q <= pop_i ? reserved_q - 1'b1 : one_more;
       // As on the published design, a unit stops after the instruction whose token does not fit.
-      room_o     <= pop_i || reserved_q != CountBits'(Depth);
+      room_o     <= pop_i || one_more != CountBits'(Depth + 1);
     end
     if (push_i != pop_i) begin
-      tokens_q <= pop_i ? tokens_q - 1'b1 : tokens_q + 1'b1;
+      tokens_q <= push_i ? tokens_q + 1'b1 : tokens_q - 1'b1;
       token_o  <= push_i || tokens_q != 1;
     end
     if (rst_i) begin

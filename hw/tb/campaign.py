@@ -9,7 +9,16 @@ from functools import cached_property
 
 import numpy as np
 
-from tests.support.designs import BATCHED, BATCHED_PLUS, DEFAULT, PLUS, SMALL, SMALL_PLUS
+from tests.support.designs import (
+    BATCHED,
+    BATCHED_PLUS,
+    DEFAULT,
+    PLUS,
+    ROWS,
+    SMALL,
+    SMALL_PLUS,
+    SMALL_ROWS,
+)
 from tests.support.random_programs import random_image
 from vtasim.errors import VtaError
 from vtasim.fsim import Fsim
@@ -19,6 +28,14 @@ from vtasim.tsim import Tsim
 
 DESIGNS = (DEFAULT, BATCHED, SMALL)
 EXTENDED_DESIGNS = (PLUS, BATCHED_PLUS, SMALL_PLUS)
+BATCHED_WITH_ALL = BATCHED.with_extensions("plus", "rows")
+#: Each with the bits of its bus.
+ROWS_DESIGNS = (
+    (ROWS, 64),
+    (BATCHED_WITH_ALL, 64),
+    (SMALL_ROWS, 256),
+    (Config.from_name("2x8_i8w8a32_12_11_12_13+rows"), 512),
+)
 _EMPTY_INSTRUCTION_CYCLES = 4
 _SHARE_THAT_DECLARE_FEWER = 0.2
 

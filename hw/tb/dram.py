@@ -7,7 +7,7 @@ from vtasim.isa.codec import deposit, words_of
 from vtasim.isa.fields import layout
 
 PAGE = 4096
-SIZE = 8 << 20
+SIZE = 9 << 20
 # High, and just below a carry through most of the address.
 ORIGIN = 0xC000_0000 - (1 << 20) - PAGE
 # Each memory has a base of its own, so that taking another's shows.

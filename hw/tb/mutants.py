@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hw.tb.campaign import Trial
-from tests.support.designs import SMALL, SMALL_PLUS
+from tests.support.designs import SMALL, SMALL_PLUS, SMALL_ROWS
 from vtasim.isa import Config
 from vtasim.tsim.sources import sources, write_sources
 
@@ -92,5 +92,33 @@ MUTANTS = (
         "if (forget_i) in_use_q",
         "if (forget_i && !step_i) in_use_q",
         SMALL_PLUS,
+    ),
+    Mutant(
+        "a line's result is lost if an element is written in its cycle",
+        "vta_row_reduce.sv",
+        "arrives || (valid_o && !ready_i)",
+        "arrives",
+        SMALL_ROWS,
+    ),
+    Mutant(
+        "ROWS takes -2^23 as a factor, unclamped",
+        "vta_row_lane.sv",
+        " || value[22:0] == '0",
+        "",
+        SMALL_ROWS,
+    ),
+    Mutant(
+        "lanes beyond a line take part in its maximum",
+        "vta_row_lane.sv",
+        "if (key_beyond_i)",
+        "if (key_beyond_i && mode_i.squares)",
+        SMALL_ROWS,
+    ),
+    Mutant(
+        "a wide STORE's high byte ignores the sign of its low one",
+        "vta_requantise_lane.sv",
+        " + 8'(wide[7])",
+        "",
+        SMALL_ROWS,
     ),
 )

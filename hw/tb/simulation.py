@@ -10,7 +10,7 @@ import cocotb_tools.config
 from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import get_runner
 
-from tests.support.designs import DEFAULT, SMALL_PLUS
+from tests.support.designs import DEFAULT, SMALL_ROWS
 from tests.support.verilator import modern_verilator
 from vtasim.cli.reports.terminal import note
 from vtasim.isa import Config
@@ -43,7 +43,7 @@ class Model(NamedTuple):
 
 
 # At 256 bits, instructions, inputs and outputs are narrower than the bus.
-MODELS = (Model(DEFAULT, 64), Model(SMALL_PLUS, 256))
+MODELS = (Model(DEFAULT, 64), Model(SMALL_ROWS, 256))
 
 
 class BenchFailure(AssertionError):

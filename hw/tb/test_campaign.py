@@ -3,18 +3,18 @@ import shlex
 import pytest
 
 from hw.tb import campaign
-from hw.tb.campaign import DESIGNS, EXTENDED_DESIGNS, Trial
+from hw.tb.campaign import BATCHED_WITH_ALL, DESIGNS, Trial
 from hw.tb.mutants import MUTANTS
-from tests.support.designs import SMALL
+from tests.support.designs import PLUS, SMALL
 from vtasim.isa import Image
 from vtasim.tsim.sources import sources, write_sources
 
 
 @pytest.mark.parametrize(
-    "config", [*DESIGNS, *EXTENDED_DESIGNS[:2]], ids=lambda config: config.name
+    "config", [*DESIGNS, PLUS, BATCHED_WITH_ALL], ids=lambda config: config.name
 )
 def test_random_programs_agree_with_fsim_and_the_timing_model(config):
-    trials = [Trial(config, seed) for seed in range(60)]
+    trials = [Trial(config, seed) for seed in range(70 if config.extensions else 60)]
     for trial in trials:
         assert len(trial.program) >= 50
         if failure := trial.failure():

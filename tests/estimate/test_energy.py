@@ -3,13 +3,14 @@ import dataclasses
 import pytest
 
 from tests.check.programs import program
+from tests.support.designs import ROWS
 from vtasim.compiler import Conv2D
 from vtasim.errors import FileError
 from vtasim.estimate import Costs
 from vtasim.estimate.area import estimate_area
-from vtasim.estimate.energy import estimate_energy
+from vtasim.estimate.energy import activity_of, estimate_energy
 from vtasim.fsim import Fsim
-from vtasim.isa import Config, execute
+from vtasim.isa import Builder, Config, Memory, RowMap, RowReduce, RowSource, execute
 
 FREE = Costs(100, *[0] * 11)
 PROGRAM = program(
@@ -41,6 +42,23 @@ def test_each_cost_is_charged_for_its_own_events_as_counted_from_the_listing():
     assert picojoules(PROGRAM, scratchpad_pj=1) == {"scratchpads": uop + inp + wgt + acc + out}
     by_size = picojoules(PROGRAM, scratchpad_pj=1, bank_exponent=1)
     assert by_size == {"scratchpads": 4 * uop + 2 * inp + wgt + 2 * acc + 2 * out}
+
+
+def test_rows_and_wide_stores_are_charged_as_counted_from_the_listing():
+    build = Builder(ROWS)
+    sizes = {"lines": 3, "length": 5, "operand": 20, "result": 30}
+    build.rows(RowMap.CURVE, RowReduce.SUM, RowSource.EACH, accumulate=1, **sizes)
+    build.rows(RowMap.KEEP, RowReduce.LENGTH, RowSource.EACH, **sizes)  # It reads no operand.
+    build.rows(RowMap.GROW, RowReduce.NONE, RowSource.SHARED, accumulate=1, **sizes)
+    build.rows(RowMap.ADD, RowReduce.MAX, RowSource.SHARED, lines=3, length=0)
+    for high in (0, 1):
+        build.store(build.buffer(f"plane{high}", 32), requantise=1, wide=1, high=high)
+    found = activity_of(build.build())
+    assert found.multiplies == 16 * (15 * (8 + 9 + 12) + 4 * 12)
+    assert found.lane_operations == 16 * (15 * (3 + 1 + 1) + 4)
+    reads, writes = (15 + 3 + 3) + 15 + (15 + 1), (15 + 3) + 3 + 15
+    stored = {Memory.ACC: reads + writes + 4, Memory.OUT: writes + 4, Memory.REQUANT: 4}
+    assert found.accesses == stored
 
 
 def test_the_counts_agree_with_what_fsim_counted_as_it_ran():

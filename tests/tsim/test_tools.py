@@ -178,6 +178,7 @@ def test_the_generated_packages_are_not_stale():
         (WIDE, 256),
         (SMALL, 512),
         (ODD, 64),
+        (BATCHED.with_extensions("rows"), 512),
     ],
     ids=lambda value: getattr(value, "name", value),
 )

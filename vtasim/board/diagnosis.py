@@ -28,6 +28,10 @@ FAULT_CAUSES = {
         "check that the accelerator can reach the memory that the allocator gives"
     ),
 }
+_ROWS_FAULT_CAUSES = {
+    Fault.INSTRUCTION: f"has an unknown code, or LENGTH with a map that multiplies; {CHECK_ADVICE}",
+    Fault.INDEX: f"has ranges that overlap, or reach beyond the accumulator; {CHECK_ADVICE}",
+}
 
 
 def cycle_limit(program: Program, cycles_per_beat: int) -> int:
@@ -94,6 +98,12 @@ def fault_error(program: Program, status: Status, retired: Sequence[int]) -> Vta
     if status.fault == Fault.DEADLOCK:
         return ProgramError(f"deadlock: {whereabouts(program, retired)}; {CHECK_ADVICE}")
     heads = _next_instructions(program, retired)
-    culprit = _name(program, heads[Unit(status.unit)]) if status.unit in heads else "fetch"
+    culprit, causes = "fetch", FAULT_CAUSES
+    if status.unit in heads:
+        index = heads[Unit(status.unit)]
+        culprit = _name(program, index)
+        opcode = decode(program.config, program.insn[index : index + 1])["opcode"][0]
+        if opcode == Opcode.ROWS and program.config.has(Opcode.ROWS):
+            causes = {**causes, **_ROWS_FAULT_CAUSES}
     kind = DeviceError if status.fault == Fault.BUS else ProgramError
-    return kind(f"{culprit} {FAULT_CAUSES[status.fault]}")
+    return kind(f"{culprit} {causes[status.fault]}")

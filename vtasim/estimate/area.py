@@ -12,7 +12,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from vtasim.isa import AluOp, Config, Memory, Unit
+from vtasim.isa import AluOp, Config, Memory, Unit, rows
 from vtasim.isa.fields import INSTRUCTION_BYTES
 from vtasim.isa.table import COMMAND_QUEUE_DEPTH
 from vtasim.timing import RtlTiming
@@ -23,6 +23,8 @@ FITTED = ("luts", "flip_flops", "dsps")
 _HALF_BRAM_SHAPES = ((36, 512), (18, 1024), (9, 2048), (4, 4096), (2, 8192), (1, 16384))
 #: `depthwise` splits the input scratchpad, so that it can read three elements at once.
 _INPUT_BANKS = 4
+#: Each row of a batch has its own.
+_ROMS = (rows.POWERS, rows.LOGARITHMS)
 
 
 class Area(NamedTuple):
@@ -75,6 +77,10 @@ def parts(config: Config, bus_bits: int) -> dict[str, float]:
         "scale lanes": lanes * has("scale"),
         "fresh words": math.sqrt(config.depth(Memory.ACC)) * has("fresh"),
         "pad lanes": lanes * has("pad"),
+        "row lanes": lanes * has("rows"),
+        "row totals": config.batch * has("rows"),
+        "row table bits": lanes * bus_bits * has("rows"),
+        "transposed weights": config.block**2 * has("rows"),
     }
 
 
@@ -89,6 +95,8 @@ def block_rams(config: Config) -> float:
     memories += [(8 * INSTRUCTION_BYTES, COMMAND_QUEUE_DEPTH)] * len(Unit)
     if "requantise" in config.extensions:  # A store then reads all of each accumulator.
         memories.append((bits(Memory.ACC) - bits(Memory.OUT), config.depth(Memory.ACC)))
+    if "rows" in config.extensions:
+        memories += [(int(rom[-1]).bit_length(), len(rom)) for rom in _ROMS] * config.batch
     return sum(_half_brams(*memory) for memory in memories) / 2
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from vtasim.estimate.area import estimate_area
 from vtasim.estimate.costs import Costs
-from vtasim.isa import AluOp, Config, Memory, Opcode, Program
+from vtasim.isa import AluOp, Config, Memory, Opcode, Program, RowMap, RowReduce, RowSource
 from vtasim.isa.codec import Columns
 from vtasim.isa.extensions import FACTOR_BYTES
 from vtasim.isa.table import DEPTHWISE_TAPS
@@ -20,6 +20,9 @@ _WORD_BYTES = 8
 _PRICED_BANK_BYTES = 8192
 #: Requantising multiplies 32 bits by 24, which is this many products of bytes.
 _REQUANTISE_PRODUCTS = 12
+#: The same for the maps of ROWS, and for LENGTH's squares.
+_MAP_PRODUCTS = {RowMap.MULTIPLY: 12, RowMap.GROW: 12, RowMap.CURVE: 8}
+_SQUARE_PRODUCTS = 9
 #: Where time or traffic is free, it still breaks ties.
 _MOST_PRICE = 1e4
 
@@ -88,6 +91,33 @@ def _access_pj(config: Config, memory: Memory, costs: Costs) -> float:
     return width / _WORD_BYTES * costs.scratchpad_pj * by_size
 
 
+class _RowWork(NamedTuple):
+    """What a program's ROWS do in each lane, and the accumulators that they read and write."""
+
+    products: int = 0
+    operations: int = 0
+    reads: int = 0
+    writes: int = 0
+
+
+def _row_work(column: Columns) -> _RowWork:
+    elements = column["lines"] * column["length"]
+    lines, kind, source = column["lines"] * (elements > 0), column["map"], column["source"]
+    maps, reduces = kind != RowMap.KEEP.value, column["reduce"] != RowReduce.NONE.value
+    products = sum(each * (kind == code.value) for code, each in _MAP_PRODUCTS.items())
+    products = products + _SQUARE_PRODUCTS * (column["reduce"] == RowReduce.LENGTH.value)
+    operands = np.where(source == RowSource.EACH.value, lines, lines > 0)
+    operands *= maps & (source != RowSource.NONE.value)
+    mapped, results = elements @ maps, lines * reduces
+    looked_up = elements @ (kind == RowMap.CURVE.value)
+    return _RowWork(
+        products=int(elements @ products),
+        operations=int(mapped + looked_up + elements @ reduces),
+        reads=int(elements.sum() + operands.sum() + results @ column["accumulate"]),
+        writes=int(mapped + results.sum()),
+    )
+
+
 def activity_of(program: Program) -> Activity:
     config, column = program.config, Columns(program.config, program.insn)
     opcode, lanes = column["opcode"], config.batch * config.block
@@ -113,13 +143,15 @@ def activity_of(program: Program) -> Activity:
     requantised, looked_up = (
         int(moved @ column[f]) if f in column else 0 for f in ("requantise", "lookup")
     )
+    in_rows = _row_work(column) if config.has(Opcode.ROWS) else _RowWork()
+    writes, reads = all_steps + in_rows.writes, working_steps + of_two_tensors + in_rows.reads
 
     accesses = dict.fromkeys(Memory, 0) | {
         Memory.UOP: all_steps,
         Memory.INP: sum(count * code.row.src_span for code, count in products.items()),
         Memory.WGT: sum(products.values()),
-        Memory.ACC: all_steps + working_steps + of_two_tensors + requantised,
-        Memory.OUT: all_steps + int(moved[opcode == Opcode.STORE.value].sum()),  # Steps write both.
+        Memory.ACC: writes + reads + requantised,
+        Memory.OUT: writes + int(moved[opcode == Opcode.STORE.value].sum()),  # Steps write both.
         Memory.REQUANT: requantised,
     }
     loads = np.flatnonzero(opcode == Opcode.LOAD.value)
@@ -128,8 +160,8 @@ def activity_of(program: Program) -> Activity:
         accesses[memory.scratchpad] += int(loaded @ (into == memory.value))
     return Activity(
         multiplies=sum(count * multiplies_in[code] for code, count in products.items())
-        + lanes * (_REQUANTISE_PRODUCTS * requantised + in_alu),
-        lane_operations=lanes * (working_steps + requantised + looked_up),
+        + lanes * (_REQUANTISE_PRODUCTS * requantised + in_alu + in_rows.products),
+        lane_operations=lanes * (working_steps + requantised + looked_up + in_rows.operations),
         accesses={memory: count for memory, count in accesses.items() if count},
         dram_bytes=traffic_of(program),
     )

@@ -83,7 +83,7 @@ class Point:
 
     @property
     def short_name(self) -> str:
-        """The design's name as `--config` takes it, with `+plus` for all the extensions."""
+        """The design's name as `--config` takes it, with `+plus` for its six extensions."""
         return self.design.replace("+".join(PLUS_EXTENSIONS), "plus")
 
     @property

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import re
-import textwrap
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
@@ -21,6 +20,7 @@ COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _STAMP = "// Keep this line. The checksum of the lines above, as generated: "
 _SCRATCHPADS = (Memory.UOP, Memory.INP, Memory.WGT, Memory.ACC)
 _BANKED_INP_ELEMENTS = 8  # Two in each of four banks.
+_WORDS_PER_LINE = 8
 _MOST_SLOTS = 8  # vta_loops counts a step's cycles in three bits.
 
 
@@ -107,8 +107,9 @@ def _rom(name: str, words: list[int], is_used: bool) -> list[str]:
     start = f"localparam logic [{bits - 1}:0] {name}[{len(words)}] = '{{"
     if not is_used:
         return [start + "default: '0};"]
-    text = ", ".join(f"{bits}'d{word}" for word in words)
-    return [start, *textwrap.wrap(text, initial_indent="  ", subsequent_indent="  "), "};"]
+    lines = (words[at : at + _WORDS_PER_LINE] for at in range(0, len(words), _WORDS_PER_LINE))
+    text = ",\n    ".join(", ".join(f"{bits}'d{word}" for word in line) for line in lines)
+    return [start, f"  {text}", "};"]
 
 
 def _rows(config: Config, fields: Mapping[str, Field]) -> list[str]:
