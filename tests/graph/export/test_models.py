@@ -19,6 +19,7 @@ from tests.support.designs import (
 )
 from tests.support.exported import Exported, samples, session_outputs
 from tests.support.networks import Net, relative_error, run_onnxruntime, small_resnet
+from tests.support.random_encoders import random_encoder
 from tests.support.random_networks import random_network, random_sequence_network
 from tests.support.shared import ROOT
 from tests.support.small_encoders import of_pictures, of_sentences
@@ -120,11 +121,11 @@ def unrounded_by(exported, feed):
     """What `floats.c` computes, which for once replaces the output that it would judge."""
     path = exported.folder / "generated/floats.c"
     source, last = path.read_text(), '#include "runtime/runtime.h"\n'
-    replacing = "(void)judged, memcpy((void*)got, wanted, 4 * samples * length)"
+    replacing = "(void)(watch), (void)judged, memcpy((void*)got, wanted, 4 * samples * length)"
     macro = f"#define vta_compare(watch, judged, wanted, got, samples, length) {replacing}\n"
     path.write_text(source.replace(last, last + macro))
-    make(exported.folder, toolchain=exported.toolchain)
     try:
+        make(exported.folder, toolchain=exported.toolchain)
         return exported.outputs(feed, "--check", "always")
     finally:
         path.write_text(source)
@@ -160,6 +161,13 @@ def test_norms_attention_and_patches_run_on_the_host(network, toolchain, folders
     assert {ir.Norm, ir.Scores, ir.Mix} <= {*map(type, on_host)}
     assert any(ir.moves(node, ir.Patches) for node in on_host) == ("patches" in pins)
     assert_near(Exported(model, folders / toolchain.name, toolchain=toolchain), feeds[0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_encoders_in_rows(seed, folders):
+    onnx, feeds = random_encoder(seed)
+    model = compile_model(onnx, feeds, (ROWS, BATCHED_ROWS)[seed % 2])
+    assert_near(Exported(model, folders / "native"), feeds[0])
 
 
 @pytest.mark.parametrize("seed", range(8))
