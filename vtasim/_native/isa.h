@@ -118,10 +118,6 @@ struct Design {
 
 // Every field of any instruction; those that its opcode lacks are zero. Nothing is validated.
 struct Instruction {
-  // These come first, so that the opcode shares a cache line with a transfer's addresses.
-#define VTASIM_DECLARE(name) uint8_t name = 0;
-  VTASIM_BYTE_FIELDS(VTASIM_DECLARE)
-#undef VTASIM_DECLARE
 #define VTASIM_DECLARE(name) uint32_t name = 0;
   VTASIM_UNSIGNED_FIELDS(VTASIM_DECLARE)
 #undef VTASIM_DECLARE

@@ -68,9 +68,8 @@ def _field_lists() -> list[str]:
         kind: [name for name in fields if kind == "common" or name not in kinds["common"]]
         for kind, fields in kinds.items()
     }
-    widths = {name: kinds[kind][name] for kind in own if kind != "uop" for name in own[kind]}
-    widths.update({extra.name: extra.width for extra in EXTRA_FIELDS})
-    unsigned = [name for name in widths if name not in table.SIGNED_FIELDS]
+    every = [name for kind, names in own.items() if kind != "uop" for name in names]
+    every += [extra.name for extra in EXTRA_FIELDS]
     stages = [
         f"{s.flag}, {_memory(s.reads)}, {s.latency}, "
         + ", ".join(f"insn.{field}" if field else "0" for field in (s.base, s.step))
@@ -81,8 +80,7 @@ def _field_lists() -> list[str]:
         _macro(
             "extra_fields", (f"{f.kind}, {_constant(f.kind)}Kind, {f.name}" for f in EXTRA_FIELDS)
         ),
-        _macro("byte_fields", (name for name in unsigned if widths[name] < 8)),
-        _macro("unsigned_fields", (name for name in unsigned if widths[name] >= 8)),
+        _macro("unsigned_fields", dict.fromkeys(n for n in every if n not in table.SIGNED_FIELDS)),
         _macro("signed_fields", table.SIGNED_FIELDS),
         _macro("store_stages", stages),
         _macro("alu_ops", (_constant(op.name) for op in _COMPILED)),

@@ -68,7 +68,7 @@ class DecodeCache {
 
   [[gnu::noinline]] void replace(Decoded& entry, Bits key) const {
     entry.key = key;
-    entry.insn = decode(design_, key);
+    new (&entry.insn) Instruction(decode(design_, key));  // A copy would wait for its stores.
     entry.steps = entry.insn.steps();
     entry.traffic = traffic_of(unit_of(entry.insn), token_bits(design_, key));
     entry.checked = false;
