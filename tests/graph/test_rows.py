@@ -1,5 +1,7 @@
 """Transformers on designs with `rows`, against onnxruntime, NumPy's integers and the RTL."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from tests.support.designs import BATCHED_ROWS, PLUS, ROWS, SMALL_ROWS
 from tests.support.networks import Net, placed, relative_error, run_onnxruntime, small_resnet
 from tests.support.random_encoders import random_encoder
 from vtasim.check import check
+from vtasim.errors import InputError, ModelError
 from vtasim.fsim import Fsim
 from vtasim.graph import AccuracyError, CompiledModel, Network, compile_model, ir
 from vtasim.graph.reference import interpreter
@@ -29,6 +32,14 @@ def error(onnx_model, feed, outputs):
     return max(map(relative_error, outputs.values(), run_onnxruntime(onnx_model, feed)))
 
 
+def unrounded(graph, feed):
+    """This is how a saved model judges a run."""
+    found = interpreter.some(
+        graph, feed, graph.outputs.values(), lambda *given: interpreter.evaluate(*given, False)
+    )
+    return {public: found[name] for public, name in graph.outputs.items()}
+
+
 def fast(onnx_model, feeds, config=ROWS, precision="int8"):
     return compile_model(onnx_model, feeds, config, precision="fast", pins={"*": precision})
 
@@ -47,13 +58,7 @@ def test_a_random_encoder(seed, tmp_path):
     assert not any("MatMul" in operator for operator in placed(inference, "host"))
     assert not any(check(program).findings for program in compiled.programs.values())
     assert max(layer.error for layer in compiled.accuracy([feed]).layers) < TOLERANCES[precision]
-
-    graph = loaded._graph  # With no rounding, it is how a saved model judges a run.
-    unrounded = interpreter.some(
-        graph, feed, graph.outputs.values(), lambda *given: interpreter.evaluate(*given, False)
-    )
-    outputs = {public: unrounded[name] for public, name in graph.outputs.items()}
-    assert error(onnx_model, feed, outputs) < TOLERANCES[precision]
+    assert error(onnx_model, feed, unrounded(loaded._graph, feed)) < TOLERANCES[precision]
 
 
 def attention(net, x, mask=None, width=32):
@@ -99,12 +104,62 @@ def test_rows_of_very_different_sizes_each_keep_their_precision():
     assert max(map(relative_error, ours[0], floats[0])) < 0.04
 
 
-def test_a_query_whose_keys_are_all_masked_gets_what_floats_give():
+@pytest.mark.filterwarnings("ignore:pinning")
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_deep_layer_whose_terms_all_agree_does_not_overflow(precision):
+    net = Net(opset=20)
+    x = net.LayerNormalization(net.input(1, 2, 16), np.ones(16, F))
+    hidden = net.Tanh(net.Add(net.MatMul(x, net.normal(16, 4096, spread=0.1)), F(3)))
+    model = net.model(net.MatMul(hidden, np.ones((4096, 16), F)))
+    inference = run(fast(model, [net.feed], precision=precision), net.feed)
+    assert inference.launches == 1 and error(model, net.feed, inference.outputs) < 0.01
+
+
+def left_padded(fill):
+    """The first two queries see no key. Where the two masks meet, they add up."""
+    with np.errstate(over="ignore"):
+        return np.triu(np.full((1, 6, 6), fill, F), 1) + np.where(np.arange(6) < 2, F(fill), F(0))
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(
+    ("spelling", "mask"),
+    [
+        *(("plain", left_padded(fill)) for fill in (np.finfo(F).min, -1e9, -1e4)),
+        *(("guarded", left_padded(fill)) for fill in (np.finfo(F).min, -np.inf)),
+        ("fused", left_padded(-np.inf)),
+        ("fused", left_padded(-1) == 0),
+        ("plain", 500 + np.eye(6, dtype=F)[None] * np.arange(0, 600, 100, dtype=F)),
+    ],
+)
+def test_a_mask_unlike_calibrations_gives_what_floats_do(spelling, mask, is_constant):
+    net = Net(opset=23)
+    x = net.input(1, 6, 32)
+    given = net.Identity(mask) if is_constant else net.input(values=np.ones_like(mask))
+    operands = [net.Add(net.MatMul(x, net.normal(32, 32, spread=0.2)), F(m)) for m in (0, 0, 5)]
+    if spelling == "fused":
+        y = net.Attention(*operands, net.Squeeze(given, [0]), q_num_heads=2, kv_num_heads=2)
+    else:
+        scores = net.MatMul(operands[0], net.Transpose(operands[1], perm=[0, 2, 1]))
+        shares = net.Softmax(net.Add(net.Mul(scores, F(0.2)), given))
+        shares = net.Where(net.IsNaN(shares), F(0), shares) if spelling == "guarded" else shares
+        y = net.MatMul(shares, operands[2])
+    model = net.model(net.MatMul(y, net.normal(32, 32)))
+    feed, *samples = (net.feed | {x: net.normal(1, 6, 32)} for _ in range(9))
+    feed |= {} if is_constant else {given: mask}
+    compiled = fast(model, samples)
+    inference = run(compiled, feed)
+    assert inference.launches == 1 and "Softmax" in "".join(placed(inference, "vta"))
+    assert error(model, feed, compiled.float_outputs(feed)) < 1e-3
+    assert error(model, feed, inference.outputs) < 0.02
+    assert error(model, feed, unrounded(compiled._graph, feed)) < 0.02
+
+
+def test_a_mask_that_makes_the_models_softmax_nan_is_refused():
     net = Net(opset=20)
     model = net.model(attention(net, net.input(1, 6, 32), net.input(1, 6, 6)))
-    feed, *samples = ({"x0": net.normal(1, 6, 32), "x1": np.zeros((1, 6, 6), F)} for _ in range(9))
-    feed["x1"][0, 4:] = feed["x1"][0, :, 4:] = np.finfo(F).min
-    assert error(model, feed, run(fast(model, samples), feed).outputs) < 0.03
+    with pytest.raises(InputError, match="NaN"):
+        run(fast(model, [net.feed]), net.feed | {"x1": left_padded(-np.inf)})
 
 
 def test_a_class_token_of_zeros_is_not_lost_in_the_rounding_of_a_bias():
@@ -186,7 +241,52 @@ def test_an_activation_that_no_table_can_follow_stays_in_floats():
     root = net.Pow(net.Abs(net.MatMul(x, net.normal(32, 32))), F(0.1))
     model = net.model(net.MatMul(root, net.normal(32, 32)))
     inference = run(fast(model, [net.feed]), net.feed)
-    assert "Pow" in placed(inference, "host") and error(model, net.feed, inference.outputs) < 0.05
+    assert "cannot follow" in reason_for("Pow", inference)
+    assert error(model, net.feed, inference.outputs) < 0.05
+
+
+def reason_for(operator, inference):
+    (reason,) = {layer.reason for layer in inference.layers if layer.operator == operator}
+    return reason
+
+
+def test_the_table_says_why_rows_leaves_attention_to_the_host():
+    onnx_model, (feed, *samples) = encoder()
+    layers = run(fast(onnx_model, samples), feed).layers
+    mix = [layer.name for layer in layers if "MatMul" in layer.operator][-4]
+    pinned = compile_model(onnx_model, samples, ROWS, pins={mix: "host"})
+    assert "only together" in reason_for("MatMul+Softmax", run(pinned, feed))
+    exact = compile_model(onnx_model, samples, ROWS, precision="exact")
+    assert "too few" in reason_for("Softmax", run(exact, feed))
+
+
+def test_a_pin_of_a_softmax_that_has_joined_its_product_is_not_ignored():
+    net = Net(opset=20)
+    model = net.model(attention(net, net.input(1, 6, 32), net.input(1, 6, 6)))
+    with pytest.raises(InputError, match="no layer"):
+        compile_model(model, [net.feed], ROWS, pins={"softmax*": "host"})
+
+
+def test_a_pin_that_only_rows_knows_is_not_disowned_when_the_promise_fails():
+    net = Net(opset=20)
+    parts = net.Split(
+        net.MatMul(net.input(1, 6, 8), net.normal(8, 24), name="all"),
+        axis=2,
+        outputs=3,
+        num_outputs=3,
+    )
+    scores = net.MatMul(parts[0], net.Transpose(parts[1], perm=[0, 2, 1]))
+    model = net.model(net.MatMul(net.Softmax(scores), parts[2]))
+    with pytest.raises(AccuracyError):
+        compile_model(model, [net.feed], ROWS, tolerance=1e-4, pins={"all.keys": "int8"})
+
+
+def test_a_damaged_node_is_named():
+    onnx_model, (feed, *samples) = encoder()
+    graph = fast(onnx_model, samples)._graph
+    damaged = (replace(n, operand_bytes=1) if isinstance(n, ir.Mix) else n for n in graph.nodes)
+    with pytest.raises(ModelError, match="is malformed"):
+        unrounded(graph.with_nodes(damaged), feed)
 
 
 def test_a_cnn_is_compiled_as_it_is_without_rows():

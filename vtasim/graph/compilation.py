@@ -22,7 +22,7 @@ from vtasim.graph.accuracy.measuring import MAX_LAYER_SAMPLES, OutputComparisons
 from vtasim.graph.accuracy.samples import Samples
 from vtasim.graph.accuracy.validity import Sighting, Validity
 from vtasim.graph.auto.widening import WORST_OVER_MEAN, Trial, ever_wider, excess, widen
-from vtasim.graph.errors import AccuracyError, AccuracyWarning
+from vtasim.graph.errors import AccuracyError, AccuracyWarning, UnknownPinError
 from vtasim.graph.gradient.marks import GRADIENTS
 from vtasim.graph.ir import EXACT, INT8, WIDE, Arrays, Graph, Names, Product, RowNode, Scan
 from vtasim.graph.model import CompiledModel, Original, listed
@@ -212,14 +212,23 @@ class _Compilation:
         original = original or self._original(job)
         search = self._with_own_rounding if self._source.is_prequantised else self._search
         trial = search(job, original, narrowest)
-        if not self._holds(trial) and any(isinstance(node, RowNode) for node in job.graph.nodes):
+        if not self._holds(trial) and (without_rows := self._without_rows(job)):
             # Sixteen bits on the device are not enough, so the host's floats go between the layers.
-            return self.automatic(self.calibrated(job.mode, self.samples, False), narrowest)
+            return self.automatic(without_rows, narrowest)
         self._require_promise(trial)
         are_few = len(self.samples) * self._batch < _FEWEST_TO_FIX_RANGES
         if are_few and narrowest == INT8 and _has_calibrated_ranges(job.graph, trial.graph):
             trial.model._to_save = lambda: self.automatic(job, WIDE, original).model
         return trial
+
+    def _without_rows(self, job: Job) -> Job | None:
+        """None if the job does not use them, or a pin names a layer that only they have."""
+        if not any(isinstance(node, RowNode) for node in job.graph.nodes):
+            return None
+        try:
+            return self.calibrated(job.mode, self.samples, may_use_rows=False)
+        except UnknownPinError:
+            return None
 
     def _search(self, job: Job, original: Original, narrowest: str) -> Trial:
         measure = functools.partial(self._measure, original)

@@ -12,6 +12,10 @@ class AccuracyWarning(UserWarning):
     """A model's outputs are far from the float model's, or its inputs far beyond calibration."""
 
 
+class UnknownPinError(InputError):
+    """A pin names no layer of the model."""
+
+
 def malformed(part: object, error: Exception) -> ModelError:
     return ModelError(f"{part} is malformed ({error}); compile the model again")
 

@@ -163,6 +163,16 @@ def test_norms_attention_and_patches_run_on_the_host(network, toolchain, folders
     assert_near(Exported(model, folders / toolchain.name, toolchain=toolchain), feeds[0])
 
 
+@pytest.mark.parametrize("pin", ["int8", "host"])
+def test_queries_that_see_no_key(pin, folders):
+    net = Net(opset=23)
+    x, mask = net.input(1, 4, 16), net.input(4, 4)
+    net.feed[mask][:2] = [[-np.inf], [-1e9]]
+    onnx = net.model(net.Attention(x, x, x, mask, q_num_heads=2, kv_num_heads=2))
+    model = compile_model(onnx, [net.feed], ROWS, pins={"*": pin})
+    assert_near(Exported(model, folders / "native"), net.feed)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_encoders_in_rows(seed, folders):
     onnx, feeds = random_encoder(seed)

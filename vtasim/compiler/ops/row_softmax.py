@@ -23,7 +23,7 @@ from vtasim.compiler.ops.row_tensors import (
     store,
 )
 from vtasim.isa import Config
-from vtasim.isa.rows import OCTAVE, SEGMENT, SEGMENTS
+from vtasim.isa.rows import LEAST_WIDE, MOST_WIDE, OCTAVE, SEGMENT, SEGMENTS
 
 #: Each head's factor has this many bits after the point.
 FACTOR_BITS = 12
@@ -32,11 +32,12 @@ SEGMENT_BITS = 8
 SCORE_STEP = 0.18 / (1 << SEGMENT_BITS)
 #: A step of the mask, in those. Its 16 bits span 737.
 MASK_STEPS = 16
-#: The integer of a mask's zero. No masked score goes below zero, so where every key is masked they
-#: come out equal, as they do in floats once the mask has swamped them.
-MASK_ZERO = 3 << 13
+#: The integer of a mask's zero, which is its greatest value.
+MASK_ZERO = MOST_WIDE
 #: Where in the table a row's greatest score falls, and its exponential.
 TOP, TOP_VALUE = (SEGMENTS - 1) << SEGMENT_BITS, ROW_PEAK * BYTE
+#: A gated row's greatest score counts as at least this, so keys at the mask's least get no share.
+LEAST_TOP = LEAST_WIDE * MASK_STEPS + TOP
 #: A row's logarithm is this, less that of its exponentials' sum. So it is never above 7 octaves.
 LOG_BIAS = 22 * OCTAVE
 
@@ -63,7 +64,8 @@ class RowSoftmax(RowOperator):
     """For each head, the softmax of `queries @ keys.T` times a factor, plus a mask.
 
     It gives the exponentials, scaled by one over their sum. The mask has `mask_heads` heads: none,
-    one for them all, or one for each.
+    one for them all, or one for each. If it is `gated`, each row of the mask has a gate, of 0 or 1,
+    which multiplies that row's products.
     """
 
     kind: ClassVar[str] = "row_softmax"
@@ -72,15 +74,18 @@ class RowSoftmax(RowOperator):
     keys: int = setting(1, MAX_DEPTH)
     data_bytes: int = setting(1, 2, 1)
     mask_heads: int = setting(0, MAX_EXTENT, 0)
+    gated: int = setting(0, 1, 0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.mask_heads not in (0, 1, self.heads):
             raise WorkloadError(f"mask_heads is {self.mask_heads}; use 0, 1 or {self.heads}")
+        if self.gated > self.mask_heads:
+            raise WorkloadError("only a mask has gates; add mask_heads=1")
 
     @property
     def sources(self) -> list[str]:
-        return ["queries", "keys", "mask"][: 3 if self.mask_heads else 2]
+        return ["queries", "keys", "mask", "gates"][: 2 + bool(self.mask_heads) + self.gated]
 
     @property
     def operations(self) -> int:
@@ -100,6 +105,7 @@ class RowSoftmax(RowOperator):
         queries = self._input(k, "queries", self.data_bytes, heads, self.depth)
         keys = self._weights(k, "keys", self.data_bytes, heads, self.depth, self.keys)
         mask = self._input(k, "mask", 2, self.mask_heads, self.keys) if self.mask_heads else None
+        gates = self._input(k, "gates", 1, self.mask_heads, 1) if self.gated else None
         factors = k.per_channel("factors", heads * block, within=(1, (1 << 23) - 1))
         records, table = k.records("records", 2 * block), k.table("exponentials")
         for_values, for_logs = k.requant(records[0]), k.requant(records[1])
@@ -118,12 +124,18 @@ class RowSoftmax(RowOperator):
                     ],
                 )
             scores, factor = sums.total(), k.acc(factors[h], whole=True)
+            of_mask = h if self.mask_heads > 1 else 0
+            if gates:
+                gate = k.acc.zeros(s, i)
+                gate += k.inp(gates[0, of_mask, 0, s, i], buffers="acc_buffers") * 1
+                in_every_lane = gate.along(length=1).max()
+                in_every_lane.along(s, i).multiply(factor)
+                factor = in_every_lane
             line = scores.along(j, length=self.keys).multiply(factor, shift=FACTOR_BITS)
             if mask:
-                place = h if self.mask_heads > 1 else 0, j, s, i
-                add_whole(k, scores, mask, place, MASK_STEPS, buffers="load_buffers")
-                scores.maximise(0)
-            line.curve(table, SEGMENT_BITS, SEGMENT_BITS, minus=line.max(), plus=TOP)
+                add_whole(k, scores, mask, (of_mask, j, s, i), MASK_STEPS, buffers="load_buffers")
+            top = line.max(LEAST_TOP if gates else None)
+            line.curve(table, SEGMENT_BITS, SEGMENT_BITS, minus=top, plus=TOP)
             exponents = line.sum().along().log_peak()
             exponents.along(s, i).multiply(-1)
             store(output, (h, j, s, i), scores, for_values)

@@ -29,7 +29,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "call": (ir.Call, f"{_NODE} operator attributes onnx constants kernel"),
     "host": (ir.Host, f"{_NODE} function"),
     "norm": (ir.Norm, f"{_ROWS} centres epsilon gain bias"),
-    "scores": (ir.Scores, f"{_ROWS} heads scale factors"),
+    "scores": (ir.Scores, f"{_ROWS} heads scale factors is_guarded"),
     "mix": (ir.Mix, f"{_ROWS} heads rescale"),
     "row product": (ir.RowProduct, f"{_ROWS} kernel bias is_scaled rescale"),
     "row map": (ir.RowMap, f"{_ROWS} function gains bias epsilon curve steps"),

@@ -47,7 +47,9 @@ class RowRescale(NamedTuple):
 class Scores(RowNode):
     """For each head, the softmax of `scale * queries @ keys.T`, plus a mask if there is one.
 
-    Its channels are heads x keys. So are the mask's, or else they are the keys, for every head.
+    Its channels are heads x keys. So are the mask's, or else they are the keys, for every head. The
+    greatest value in each row of the mask is zero. A fourth input has a *gate* for each such row,
+    which multiplies its scores, and is zero where the model's own mask swamped them.
     Once it is quantised, each head has one of the `factors` in place of the scale.
     """
 
@@ -55,6 +57,8 @@ class Scores(RowNode):
     heads: int
     scale: float = 1.0
     factors: Array | None = None
+    #: Whether a gated row of the mask may be all minus infinity. It then gets no shares.
+    is_guarded: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,7 +99,8 @@ def _softmax(
     (data_bytes, heads, depth, _, keys), factors = ir.planes_shape(inputs[1]), node.factors
     assert factors is not None
     sizes |= {"heads": heads, "depth": depth, "keys": keys, "data_bytes": data_bytes}
-    operator = compiler.RowSoftmax(**sizes, mask_heads=sum(mask.heads for mask in inputs[2:]))
+    sizes |= {"mask_heads": sum(mask.heads for mask in inputs[2:3]), "gated": len(inputs[3:])}
+    operator = compiler.RowSoftmax(**sizes)
     return operator, lambda: operator.parameters(config, factors)
 
 

@@ -17,18 +17,23 @@ from vtasim.graph.reference.resuming import downstream
 def choose_rows(job: Job) -> Job:
     if not any(isinstance(node, ir.RowNode) for node in job.graph.nodes):
         return job
-    graph, offers = job.graph, dict(Offers(job).all())
+    graph, offering = job.graph, Offers(job)
+    offers = dict(offering.all())
     chosen = _worthwhile(_joined_to_transformer([*offers], graph))
     replaced: dict[Node, Node | None] = {}
     for node in chosen:
         replaced |= dict.fromkeys(offers[node])
         replaced[offers[node][-1]] = node
-    nodes = filter(None, (replaced.get(node, _left_in_floats(node)) for node in graph.nodes))
+    after_rows = downstream(graph, [node.output for node in chosen])
+
+    def left(node: Node) -> Node:
+        refusal = offering.refusals.get(node.output, "")
+        if isinstance(node, ir.RowNode):
+            return node.on_host(refusal or node.reason)
+        return node.on_host(refusal) if refusal and node.output in after_rows else node
+
+    nodes = filter(None, (replaced.get(node, left(node)) for node in graph.nodes))
     return replace(job, graph=_with_residuals(graph.with_nodes(nodes)))
-
-
-def _left_in_floats(node: Node) -> Node:
-    return node.on_host(node.reason) if isinstance(node, ir.RowNode) else node
 
 
 def _joined_to_transformer(offers: list[ir.RowNode], graph: Graph) -> list[ir.RowNode]:

@@ -5,6 +5,7 @@ import warnings
 from dataclasses import replace
 
 from vtasim.errors import InputError, did_you_mean
+from vtasim.graph.errors import UnknownPinError
 from vtasim.graph.ir import HOST, PRECISIONS, is_onnx
 from vtasim.graph.ir.activations import ACTIVATIONS
 from vtasim.graph.quantise.job import Job
@@ -25,7 +26,7 @@ def match_pins(job: Job) -> Job:
             hint = (
                 did_you_mean(pattern, names, quoted=True) or "use a name from the table of layers"
             )
-            raise InputError(f"the model has no layer {pattern!r} to pin; {hint}")
+            raise UnknownPinError(f"the model has no layer {pattern!r} to pin; {hint}")
         if choice != HOST and hosted.issuperset(found):
             remark = f"pinning {pattern!r} to {choice} does nothing, since onnxruntime runs it"
             warnings.warn(remark, stacklevel=3)

@@ -18,6 +18,7 @@ from vtasim.graph.quantise.roles import SCALE_FREE, Role, lacking_operator, misf
 _KEPT_BY_A_RANGE = 0.9
 #: A range is lopsided if one side is shorter than this share of the other.
 _LOPSIDED = 0.9
+NOT_FINITE = "its values include infinities or NaN, which VTA cannot hold"
 
 
 def place(job: Job) -> Job:
@@ -66,7 +67,7 @@ class _Placement:
         if (dtype := self._graph.values[node.inputs[0]].dtype) != "float32":
             return f"its values are {dtype}, and only floats are quantised"
         if not all(map(self._calibration.is_finite, (*node.inputs, *node.outputs))):
-            return "its values include infinities or NaN, which VTA cannot hold"
+            return NOT_FINITE
         return misfit(node, self._graph)
 
     def placed(self, node: Node) -> Iterator[Node]:

@@ -27,9 +27,12 @@ def normalised(x: Any, centres: bool, epsilon: float) -> Any:
     return x / np.sqrt(np.sum(x * x, -1, keepdims=True) / width + np.float32(epsilon))
 
 
-def masked(scores: Any, mask: Any) -> Any:
-    """`scores` are by head, and the mask's heads are side by side."""
-    return scores + by_head(mask, mask.shape[-1] // scores.shape[-1])
+def gates_by_head(gates: Any) -> Any:
+    return by_head(gates, gates.shape[-1])
+
+
+def mask_by_head(mask: Any, scores: Any) -> Any:
+    return by_head(mask, mask.shape[-1] // scores.shape[-1])
 
 
 @singledispatch
@@ -39,9 +42,16 @@ def shares_of(rows: Any) -> Any:
     return shares / np.sum(shares, -1, keepdims=True)
 
 
-def softmax(scores: Any) -> Any:
+def softmax(scores: Any, mask: Any = None, gates: Any = None, *, is_guarded: bool) -> Any:
     """From scores by head to shares side by side."""
+    if gates is not None:
+        scores = scores * gates_by_head(gates)
+    if mask is not None:
+        mask = mask_by_head(mask, scores)
+        scores = scores + (np.maximum(mask, np.finfo(np.float32).min) if is_guarded else mask)
     shares = shares_of(scores.swapaxes(-2, -3))
+    if is_guarded:
+        shares = np.where(mask.swapaxes(-2, -3) > -np.inf, shares, np.float32(0))
     return shares.reshape(*shares.shape[:-2], -1)
 
 
@@ -53,6 +63,6 @@ def in_floats(node: ir.RowNode, x: Array, *others: Array) -> Any:
         case ir.Scores(heads, scale):
             keys = by_head(others[0], heads).swapaxes(-1, -2)
             scores = by_head(x * np.float32(scale), heads) @ keys
-            return softmax(masked(scores, others[1]) if others[1:] else scores)
+            return softmax(scores, *others[1:], is_guarded=node.is_guarded)
         case ir.Mix(heads):
             return side_by_side(by_head(x, heads) @ by_head(others[0], heads))

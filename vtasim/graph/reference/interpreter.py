@@ -8,6 +8,7 @@ import numpy as np
 
 from vtasim.errors import InputError, ModelError
 from vtasim.graph import ir
+from vtasim.graph.errors import DAMAGE, malformed
 from vtasim.graph.ir import Array, Arrays, Graph, Node
 from vtasim.graph.ir.loops import unrolled
 from vtasim.graph.reference import (
@@ -39,6 +40,11 @@ def evaluate(node: Node, inputs: Sequence[Array], rounds: bool = True) -> Sequen
             return _results(node, inputs, rounds)
     except FAULTS as error:
         raise blamed(node, error) from None
+    except DAMAGE as error:
+        if not ((isinstance(node, ir.RowNode) and node.out_bytes) or ir.sending_rows(node)):
+            raise
+        # A saved model runs by its programs, so nothing has used these fields before.
+        raise malformed(node, error) from None
 
 
 def blamed(node: Node, error: Exception) -> InputError:

@@ -9,7 +9,7 @@ from vtasim.compiler.ops.row_product import byte_factors, growth
 from vtasim.compiler.ops.row_tensors import BYTE, peak_log
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
-from vtasim.graph.reference.attention import by_head, masked, side_by_side
+from vtasim.graph.reference.attention import by_head, gates_by_head, mask_by_head, side_by_side
 from vtasim.graph.reference.integer import exact_product
 from vtasim.graph.reference.row_tensors import planes_of, rounded
 from vtasim.isa import rows
@@ -52,14 +52,19 @@ def _stored(sums: Array, multipliers: Array | float, byte_count: int) -> Array:
     return rounded(rows.wrapped(sums) * np.asarray(multipliers, np.float64), byte_count)
 
 
-def _softmax(node: ir.Scores, queries: Array, keys: Array, *masks: Array) -> tuple[Array, Array]:
+def _softmax(
+    node: ir.Scores, queries: Array, keys: Array, mask: Any = None, gates: Any = None
+) -> tuple[Array, Array]:
     assert node.factors is not None
     sums = _sums(by_head(queries, node.heads), by_head(keys, node.heads))
-    scores = rows.multiply(sums, node.factors[:, None, None], row_softmax.FACTOR_BITS)
-    for mask in masks:
+    factors = node.factors[:, None, None] * (1 if gates is None else gates_by_head(gates))
+    scores = rows.multiply(sums, factors, row_softmax.FACTOR_BITS)
+    if mask is not None:
         steps = mask.astype(np.int64) * row_softmax.MASK_STEPS
-        scores = rows.wrapped(masked(scores, steps)).clip(0)
-    places = rows.wrapped(scores - scores.max(-1, keepdims=True) + row_softmax.TOP)
+        scores = rows.wrapped(scores + mask_by_head(steps, scores))
+    tops = scores.max(-1, keepdims=True)
+    tops = tops if gates is None else tops.clip(row_softmax.LEAST_TOP)
+    places = rows.wrapped(scores - tops + row_softmax.TOP)
     bits = row_softmax.SEGMENT_BITS
     shares = rows.curve(places, row_softmax.EXPONENTIALS, bits, bits)
     logs = row_softmax.LOG_BIAS - rows.logarithm(shares.sum(-1, keepdims=True))

@@ -13,8 +13,8 @@ from vtasim.compiler.ops.row_product import growth
 from vtasim.compiler.ops.row_tensors import BYTE, peak_log
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
-from vtasim.graph.reference.attention import by_head, masked, normalised, side_by_side, softmax
-from vtasim.isa.rows import OCTAVE, SEGMENT, SEGMENTS
+from vtasim.graph.reference.attention import by_head, normalised, side_by_side, softmax
+from vtasim.isa.rows import LEAST_WIDE, OCTAVE, SEGMENT, SEGMENTS
 
 
 def _floats(values: Any) -> Array:
@@ -37,16 +37,21 @@ def unrounded(node: ir.RowNode, *given: Any) -> Any:
         case ir.Scores(heads, factors=np.ndarray() as factors):
             step = row_softmax.SCORE_STEP * to_high_bytes / (1 << row_softmax.FACTOR_BITS)
             queries = by_head(x, heads) * _floats(factors * step)[:, None, None]
-            mask_step = np.float32(row_softmax.MASK_STEPS * row_softmax.SCORE_STEP)
             scores = queries @ by_head(others[0], heads).swapaxes(-1, -2)
-            for mask in others[1:]:
-                scores = np.maximum(masked(scores, mask * mask_step), np.float32(0))
-            shares = softmax(scores)
+            masks = map(_mask_in_floats, others[1:2])
+            shares = softmax(scores, *masks, *others[2:], is_guarded=node.is_guarded)
             whole = np.float32(1 / row_softmax.share_step(node.out_bytes))
             return shares * whole, np.zeros((*x.shape[:-1], heads), np.float32)
         case ir.RowMap(steps=ir.RowSteps() as steps):
             return _mapped(node, steps, inputs)
     raise ValueError("it has no integers")
+
+
+def _mask_in_floats(mask: Any) -> Any:
+    """Its least value stands for minus infinity."""
+    step = np.float32(row_softmax.MASK_STEPS * row_softmax.SCORE_STEP)
+    floats = (mask - np.float32(row_softmax.MASK_ZERO)) * step
+    return np.where(mask > LEAST_WIDE + 0.5, floats, np.float32(-np.inf))
 
 
 @singledispatch

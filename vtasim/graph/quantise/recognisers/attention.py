@@ -31,7 +31,7 @@ def _from_pieces(b: Builder, node: Node) -> str | None:
     softmax, is_guarded = _softmax_behind(b, b.x)
     if not softmax or shares[:-1] != shape[:-1]:
         return None
-    masking = replace(b, name=f"{softmax.name}.mask", label="Add")
+    masking = replace(b, name=f"{node.name}.mask", label="Add")
     if not (logits := masks.logits_of(masking, softmax.x)):
         return None
     first = logits.product
@@ -45,7 +45,8 @@ def _from_pieces(b: Builder, node: Node) -> str | None:
     scoring = replace(b, name=first.name, label=f"{first.label}+Softmax")
     inputs = [_rows(scoring, queries, stacks, "queries"), _rows(scoring, keys, stacks, "keys")]
     inputs += masks.for_scores(masking, logits.mask, softmax.shape, stacks, is_guarded)
-    scores = scoring.add(ir.Scores(heads, scale).on_host(UNPLACED), *inputs)
+    scorer = ir.Scores(heads, scale, is_guarded=is_guarded and bool(inputs[3:]))
+    scores = scoring.add(scorer.on_host(UNPLACED), *inputs)
     mixed = b.add(ir.Mix(heads).on_host(UNPLACED), scores, _rows(b, values, stacks, "values"))
     order = side_by_side(views.numbered(shape).reshape(-1, *shape[-2:])[stacks])
     return views.taken(b, b.scaled(mixed, values.factor), views.inverse(order).reshape(shape))

@@ -1,6 +1,7 @@
 """Fused operators, taken apart into the pieces that the other steps know."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -85,6 +86,39 @@ def _bias_and_gelu(b: Builder) -> list[str]:
     return b.standard(b.op_type.removeprefix("Bias"), x, domain=MICROSOFT).on_host()
 
 
+@_unfuses("Einsum", knowing="equation")
+def _einsum(b: Builder) -> list[str]:
+    terms = re.split(",|->", b.attrs["equation"].replace(" ", ""))
+    require(
+        len(b.inputs) == 2 and all(map(str.isalpha, terms)), "it does not name two operands' axes"
+    )
+    left, right, result = terms
+    axes = [*zip(left + right, (*b.shape, *b.graph.shape(b.inputs[1])), strict=True)]
+    sizes = dict(axes)
+    is_product = all(one.count(a) == 1 < "".join(terms).count(a) for one in terms for a in one)
+    require(is_product and len(set(axes)) == len(sizes), "it is no plain product of matrices")
+    operands = b.inputs
+    if result[-1] not in right:  # Then the product needs no transposing, as attention's must not.
+        left, right, operands = right, left, operands[::-1]
+    stack = [a for a in result if a in left and a in right]
+    rows, columns = ([a for a in result if a not in other] for other in (right, left))
+    depth = [a for a in left if a not in result]
+
+    def arranged(x: str, old: Sequence[str], new: Sequence[str]) -> str:
+        return x if [*old] == [*new] else b.transpose(x, [*map(old.index, new)])
+
+    def matrices(x: str, term: str, *sides: list[str]) -> str:
+        x = arranged(x, term, sum(sides, stack))
+        lengths = (math.prod(sizes[a] for a in side) for side in sides)
+        return b.reshape(x, [*(sizes[a] for a in stack), *lengths])
+
+    x = product(
+        b, matrices(operands[0], left, rows, depth), matrices(operands[1], right, depth, columns)
+    )
+    order = stack + rows + columns
+    return [arranged(b.reshape(x, [sizes[a] for a in order]), order, result)]
+
+
 @_unfuses(
     "Attention",
     knowing="is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap "
@@ -101,7 +135,7 @@ def _standard_attention(b: Builder) -> list[str]:
         mask = _hiding(b, mask, -math.inf) if b.dtype(mask) == "bool" else mask
     if b.attrs.get("is_causal"):
         mask = _plus(b, mask, _hiding(b, _causal(b, queries, keys, past), -math.inf))
-    mixed = _attended(b, queries, keys, values, masks.finite(replace(b, label="Clip"), mask))
+    mixed = _attended(b, queries, keys, values, mask, is_guarded=True)
     return [mixed if len(b.shape) == 4 else _side_by_side(b, mixed), keys, values]
 
 
@@ -189,7 +223,10 @@ def _side_by_side(b: Builder, x: str) -> str:
     return b.reshape(b.transpose(x, _SWAP_HEADS_AND_TOKENS), (samples, tokens, heads * width))
 
 
-def _attended(b: Builder, queries: str, keys: str, values: str, mask: str) -> str:
+def _attended(
+    b: Builder, queries: str, keys: str, values: str, mask: str, is_guarded: bool = False
+) -> str:
+    """If it is guarded, a query that may see no key gives zeros."""
     samples, heads, _, width = b.graph.shape(queries)
 
     def for_each_head(x: str) -> str:
@@ -203,4 +240,8 @@ def _attended(b: Builder, queries: str, keys: str, values: str, mask: str) -> st
     logits = scoring.add(ir.Product("matmul"), queries, keys)
     logits = scoring.scaled(logits, b.attrs.get("scale") or width**-0.5)
     shares = scoring.part("Softmax", _plus(scoring, logits, mask))
+    if is_guarded:
+        shares = scoring.part(
+            "Where", scoring.part("IsNaN", shares), b.constant(0, "float32"), shares
+        )
     return b.add(ir.Product("matmul"), shares, for_each_head(values))

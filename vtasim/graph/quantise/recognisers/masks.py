@@ -1,6 +1,7 @@
 """What lies between attention's first product and its softmax, as a scale and one mask to add."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ LOWEST = float(np.finfo(np.float32).min)
 _HIDES = -1e4
 #: Any score vanishes when it is added to this, so adding it is as good as setting it.
 _SWAMPS = -1e30
+#: Below this, float32's steps are coarser than the differences between scores.
+_LEAST_UNSWAMPED = -(2.0**25)
 #: No exporter puts more nodes there, and a limit keeps the search short.
 _LONGEST = 10
 
@@ -55,7 +58,7 @@ def logits_of(b: Builder, name: str, steps: int = _LONGEST) -> Logits | None:
     if floor := made_by(b, name, "Max"):  # It keeps the sum of two masks from overflowing.
         is_floor = len(floor.inputs) == 2 and number(b, floor.inputs[1]) == LOWEST
         if is_floor and (found := before(floor.x)):
-            return found._replace(mask=finite(b, found.mask))
+            return found._replace(mask=_finite(b, found.mask))
     if choice := made_by(b, name, "Where"):
         for kept, filled in ((1, 2), (2, 1)):
             fill = number(b, choice.inputs[filled]) or 0
@@ -78,17 +81,20 @@ def summed(b: Builder, mask: str, other: str) -> str:
     return b.arithmetic("add", mask, other) if mask and other else mask or other
 
 
-def finite(b: Builder, mask: str) -> str:
-    """So that a query that may see no key gets equal shares, and not NaN."""
-    return mask and b.add(ir.Elementwise("clip").clipped_to(LOWEST, math.inf), mask)
+def _finite(b: Builder, mask: str) -> str:
+    return mask and _clipped(b, mask, LOWEST, math.inf)
+
+
+def _clipped(b: Builder, name: str, least: float, most: float) -> str:
+    return replace(b, label="Clip").add(ir.Elementwise("clip").clipped_to(least, most), name)
 
 
 def _for_each_matrix(b: Builder, mask: str, logits: Shape) -> str:
     return expanded(b, mask, (*logits[:-2], *(1, 1, *b.graph.shape(mask))[-2:]))
 
 
-def for_scores(b: Builder, mask: str, logits: Shape, stacks: Array, is_finite: bool) -> list[str]:
-    """The mask as `Scores` takes it, unless it is all zeros.
+def for_scores(b: Builder, mask: str, logits: Shape, stacks: Array, is_guarded: bool) -> list[str]:
+    """The mask and the gates that `Scores` takes, as far as they do anything.
 
     `stacks` has the number of a matrix of the logits for each sample and head.
     """
@@ -100,15 +106,24 @@ def for_scores(b: Builder, mask: str, logits: Shape, stacks: Array, is_finite: b
     else:
         view = view_of(b, mask)
         mask = taken(b, view.source, _compact(view.places, stacks))
-    mask = finite(b, mask) if is_finite else mask
-    (queries, keys), heads = logits[-2:], b.graph.shape(mask)[2]
+    # A softmax is the same if its row is shifted, and the mask then fits VTA's 16 bits.
+    (tops,) = b.standard("ReduceMax", mask, axes=[3]).on_host()
+    # Without a guard, a row of minus infinity becomes NaN, as it does in the model.
+    mask = b.arithmetic("sub", mask, _finite(b, tops) if is_guarded else tops)
+    margins = b.arithmetic("add", tops, b.constant(-_LEAST_UNSWAMPED, "float32"))
+    gates = _clipped(b, margins, 0, 1)
+    shape = len(stacks), logits[-2], b.graph.shape(mask)[2]
+    found = [_as_rows(b, mask, (*shape, logits[-1]))]
+    return found if number(b, gates) == 1 else [*found, _as_rows(b, gates, (*shape, 1))]
+
+
+def _as_rows(b: Builder, name: str, shape: Shape) -> str:
+    """Broadcast to `[samples, queries, heads, columns]`, with its heads side by side."""
+    samples, queries, heads, columns = shape
     if heads == 1:
-        samples, rows, _, columns = b.graph.shape(mask)
-        return [
-            expanded(b, b.reshape(mask, (samples, rows, columns)), (len(stacks), queries, keys))
-        ]
-    mask = expanded(b, mask, (len(stacks), queries, heads, keys))
-    return [b.reshape(mask, (len(stacks), queries, heads * keys))]
+        own = b.graph.shape(name)
+        return expanded(b, b.reshape(name, (*own[:2], own[3])), (samples, queries, columns))
+    return b.reshape(expanded(b, name, shape), (samples, queries, heads * columns))
 
 
 def _compact(matrices: Array, stacks: Array) -> Array:

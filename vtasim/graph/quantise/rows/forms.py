@@ -85,6 +85,10 @@ def mask(channels: int, heads: int) -> Form:
     return Form(np.full(channels, step), np.full(channels, row_softmax.MASK_ZERO), heads=heads)
 
 
+def gates(heads: int) -> Form:
+    return Form(np.ones(heads), np.zeros(heads), 1, heads)
+
+
 def reaches(seen: Statistics, centres: Array | float, byte_count: int) -> Array:
     """How far from its centre each channel of a product's operand is taken to go."""
     far = np.maximum(seen.highs - centres, centres - seen.lows)
@@ -92,10 +96,10 @@ def reaches(seen: Statistics, centres: Array | float, byte_count: int) -> Array:
     return np.asarray(far * (_OPERAND_HEADROOM[byte_count] + _DOUBT / math.sqrt(seen.count)))
 
 
-def values(seen: Statistics, byte_count: int, heads: int) -> Form:
-    """Attention's. Their means are taken out, since a mix of them keeps those."""
-    scales = reaches(seen, seen.centres, byte_count) / most(byte_count)
-    return Form.centred(scales, seen.centres, byte_count, heads)
+def values(seen: Statistics, centres: Array | float, byte_count: int, heads: int) -> Form:
+    """Attention's."""
+    scales = reaches(seen, centres, byte_count) / most(byte_count)
+    return Form.centred(scales, centres, byte_count, heads)
 
 
 def queries_and_keys(

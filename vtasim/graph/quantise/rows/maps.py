@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vtasim.compiler.ops.row_map import LENGTH_BITS, gain_bits
-from vtasim.compiler.ops.row_tensors import USUAL_LOG, peak_log
+from vtasim.compiler.ops.row_tensors import ROW_PEAK, USUAL_LOG, peak_log
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
 from vtasim.graph.quantise.rows.curves import fitted
@@ -18,6 +18,8 @@ from vtasim.isa.rows import MOST_FACTOR, OCTAVE
 #: The largest factor of a sum, at which two terms of 16 bits leave the accumulator room for a bias.
 _MOST_FACTOR = 1 << 14
 MOST_BIAS = 1 << 29
+#: A product's sums may grow to this, which leaves the accumulator room for a residual and a bias.
+MOST_SUM = 1 << 30
 #: So many bits of a multiplier times a 32-bit sum are exact in the reference's float64.
 _MULTIPLIER_BITS = 22
 
@@ -120,6 +122,8 @@ def _to_scaled(
         gains, units = _balancing(units, balance, MOST_FACTOR)
         steps, units = steps._replace(gains=gains), units * (1 << gain_bits(node.is_norm))
     peak = (t.seen(node.output).peaks / np.abs(units)).max() or 1.0
-    log_bias = USUAL_LOG - round(OCTAVE * math.log2(peak))
+    deepest_sum = len(units) * ROW_PEAK * ir.INT8_MAX
+    usual_log = min(USUAL_LOG, round(OCTAVE * math.log2(MOST_SUM / deepest_sum)))
+    log_bias = usual_log - round(OCTAVE * math.log2(peak))
     scales = units * 2 ** (-(peak_log(byte_count) + log_bias) / OCTAVE)
     return steps._replace(log_bias=log_bias), Form(scales, np.zeros(len(scales)), byte_count)

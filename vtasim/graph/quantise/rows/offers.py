@@ -1,24 +1,22 @@
 """What each float node would be on a design with `rows`, if its operators can take it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from vtasim.compiler.ops.row_softmax import MASK_STEPS, MASK_ZERO, SCORE_STEP
 from vtasim.graph import ir
 from vtasim.graph.ir import Node
 from vtasim.graph.quantise.find_curves import as_node, curves_in
 from vtasim.graph.quantise.job import Job
+from vtasim.graph.quantise.place import NOT_FINITE
 from vtasim.graph.quantise.rewriting import LARGEST_CONSTANT, affine_vector
 from vtasim.graph.quantise.rows.curves import fitted
 from vtasim.graph.quantise.rows.forms import peak_of
-from vtasim.isa.rows import MOST_WIDE
+from vtasim.isa.rows import SEGMENTS
 
 #: An activation stays in floats if its table is further from it than this share of its usual size.
 _WORST_FIT = 0.1
-#: Only a mask's least values may saturate, so its greatest must leave some room.
-_MOST_MASK = 0.75 * (MOST_WIDE - MASK_ZERO) * MASK_STEPS * SCORE_STEP
 
 
 class Offers:
@@ -28,6 +26,8 @@ class Offers:
         self._job, self._graph, self._seen = job, job.graph, job.calibration
         self._readers = job.graph.readers()
         self._makers = {node.output: node for node in job.graph.nodes}
+        #: By the tensor that it gives, why a node has had no offer.
+        self.refusals: dict[str, str] = {}
 
     def all(self) -> Iterator[tuple[ir.RowNode, tuple[Node, ...]]]:
         graph, pins = self._graph, self._job.pins
@@ -52,8 +52,13 @@ class Offers:
         names = [n for n in (*node.inputs, *node.outputs) if n not in masks]
         values = [self._graph.values[n] for n in names if n not in self._graph.constants]
         are_rows = all(x.dtype == "float32" and x.fixed and len(x.shape) > 1 for x in values)
-        masks_fit = all(np.max(self._seen.of(name, -1).highs) <= _MOST_MASK for name in masks)
-        return are_rows and masks_fit and all(map(self._seen.is_finite, names))
+        if are_rows and not all(map(self._seen.is_finite, names)):
+            return self._refused([node], NOT_FINITE)
+        return are_rows
+
+    def _refused(self, nodes: Iterable[Node], reason: str) -> bool:
+        self.refusals |= {node.output: reason for node in nodes}
+        return False
 
     def _precision(self, node: Node) -> str:
         """int8 has a scale for each row here, so it is wide already."""
@@ -93,18 +98,21 @@ class Offers:
             case [ir.Scores(scale=scale), ir.Mix()] if scale > 0:
                 is_free = all(self._job.pins.get(n.name) != ir.HOST for n in pair)
                 is_inner = name not in self._graph.outputs.values()
-                return is_free and is_inner and all(map(self._fits, pair))
-        return False
+                if is_free and is_inner and all(map(self._fits, pair)):
+                    return True
+        return self._refused([node], "its scores and its mix go to VTA only together")
 
     def _curve(self, curve: ir.Curve) -> ir.RowNode | None:
         node = as_node(curve)
         if not (self._fits(node) and all(map(self._seen.has, (curve.source, node.output)))):
             return None
         if any(isinstance(one, ir.Norm) for one in self._readers[curve.source]):
-            return None  # The two need their input on different scales.
+            self._refused(curve.nodes, "a norm needs its input on other scales")
+            return None
         fit = fitted(curve, peak_of(self._seen.of(curve.source, -1)))
         usual = np.sqrt(self._seen.of(node.output, -1).mean_squares.mean())
         if not fit or fit.error > _WORST_FIT * usual:
+            self._refused(curve.nodes, f"{SEGMENTS} straight segments cannot follow it")
             return None
         return self._as_pinned(ir.RowMap("curve", curve=curve).standing_for(node))
 

@@ -17,8 +17,6 @@ from vtasim.isa.rows import OCTAVE
 
 #: A step of the residual is at most this many of the sums' own, so that both fit in 32 bits.
 _MOST_RESIDUAL_FACTOR = 1 << 14
-#: No sum needs to be finer than this share of a step of its result.
-_FINEST = 2.0**-20
 
 
 def dense(t: RowTensors, node: ir.RowProduct) -> None:
@@ -31,7 +29,9 @@ def dense(t: RowTensors, node: ir.RowProduct) -> None:
         0 if is_scaled else growth(max(widths) > 1) / OCTAVE
     )
     offset, most = bias + form.zeros * form.scales - kernel @ x.form.zeros, forms.most(widths[1])
-    units = np.maximum(np.abs(kernel).max(1) / most * per_step, form.scales * _FINEST)
+    # With finer units, a sum could overflow although its result is in range.
+    finest = form.scales * forms.most(form.bytes) / maps.MOST_SUM
+    units = np.maximum(np.abs(kernel).max(1) / most * per_step, finest)
     units, factors = np.maximum(units, np.abs(offset) / maps.MOST_BIAS), None
     if residuals:
         units, factors = _with_residual(units, residuals[0].form.scales)
@@ -88,7 +88,7 @@ def _attended(t: RowTensors, name: str, form: Form) -> Held:
 def scores(t: RowTensors, node: ir.Scores) -> None:
     of_queries, of_keys, factors = t.attention_forms(node)
     inputs = [_attended(t, node.inputs[0], of_queries), _attended(t, node.inputs[1], of_keys)]
-    inputs += [t.mask(name, t.graph.shape(node.inputs[1])[-2]) for name in node.inputs[2:]]
+    inputs += t.masks(node)
     byte_count = operand_bytes(t.reader_of(node.output))[0]
     scales = np.full(t.graph.shape(node.output)[-1], share_step(byte_count))
     done = replace(node, scale=1.0, factors=factors, operand_bytes=operand_bytes(node))
@@ -98,13 +98,12 @@ def scores(t: RowTensors, node: ir.Scores) -> None:
 def mix(t: RowTensors, node: ir.Mix) -> None:
     name, widths = node.output, operand_bytes(node)
     shares, values = t.scaled[node.inputs[0]], _attended(t, node.inputs[1], t.values_form(node))
-    seen = t.seen(name)
     if t.is_only_multiplied(name):
-        byte_count = t.bytes_for_layers(name)
-        reaches = forms.reaches(seen, seen.centres, byte_count)
+        byte_count, centres = t.bytes_for_layers(name), t.centres(node, name)
+        reaches = forms.reaches(t.seen(name), centres, byte_count)
         balance = t.balance(name, reaches)
         scales = balance * (reaches / balance).max() / forms.most(byte_count)
-        form = Form.centred(scales, seen.centres, byte_count, node.heads)
+        form = Form.centred(scales, centres, byte_count, node.heads)
     else:
         form = t.form_for(name)._replace(heads=node.heads)
     units = values.form.scales * share_step(widths[0]) * BYTE ** (sum(widths) - 2)

@@ -1,5 +1,6 @@
 """Where the rules find their operands and leave their results."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ class RowTensors:
         self.made: dict[str, Held] = {}
         self._streams: dict[str, Held] = {}
         self.scaled: dict[str, Held] = {}
-        self._masks: dict[tuple[str, int], Held] = {}
+        self._masks: dict[tuple[str, int, int], Held] = {}
 
     def seen(self, name: str) -> Statistics:
         return self._q.calibration.of(name, -1)
@@ -77,8 +78,17 @@ class RowTensors:
         queries, keys = map(self.seen, node.inputs[:2])
         return forms.queries_and_keys(node, queries, keys, operand_bytes(node)[0])
 
+    def centres(self, node: ir.Mix, name: str) -> Array | float:
+        """What its values or its result lose. A mix keeps the values' means, unless it is guarded:
+        then it may have no shares, and must give zeros."""
+        scores = self._makers[node.inputs[0]]
+        return (
+            0.0 if isinstance(scores, ir.Scores) and scores.is_guarded else self.seen(name).centres
+        )
+
     def values_form(self, node: ir.Mix) -> Form:
-        return forms.values(self.seen(node.inputs[1]), operand_bytes(node)[1], node.heads)
+        name, byte_count = node.inputs[1], operand_bytes(node)[1]
+        return forms.values(self.seen(name), self.centres(node, name), byte_count, node.heads)
 
     def attending(self, name: str) -> ir.Scores | ir.Mix | None:
         """The node that alone reads a dense layer's result, as queries, keys or values."""
@@ -118,11 +128,15 @@ class RowTensors:
             )
         return self._streams[name]
 
-    def mask(self, name: str, keys: int) -> Held:
-        channels = self.graph.shape(name)[-1]
-        if (name, keys) not in self._masks:
-            self._masks[name, keys] = self.sent(name, forms.mask(channels, channels // keys), True)
-        return self._masks[name, keys]
+    def masks(self, node: ir.Scores) -> Iterator[Held]:
+        """Its mask and its gates, as far as it has them."""
+        keys = self.graph.shape(node.inputs[1])[-2]
+        for is_gates, name in enumerate(node.inputs[2:]):
+            channels = self.graph.shape(name)[-1]
+            form = forms.gates(channels) if is_gates else forms.mask(channels, channels // keys)
+            if (key := (name, form.bytes, form.heads)) not in self._masks:
+                self._masks[key] = self.sent(name, form, is_mask=True)
+            yield self._masks[key]
 
     def patches_for(self, name: str) -> ir.Move | None:
         maker = self._makers.get(name)
