@@ -64,8 +64,7 @@ def is_direct(graph):
 
 
 def linear(net, x, inputs=CHANNELS, outputs=CHANNELS):
-    kernel = net.normal(inputs, outputs, spread=inputs**-0.5)
-    return net.Add(net.MatMul(x, kernel), net.normal(outputs))
+    return net.linear(x, inputs, outputs, bias=1)
 
 
 def layer_norm(net, x):
@@ -73,18 +72,14 @@ def layer_norm(net, x):
 
 
 def by_head(net, x, order=(0, 2, 1, 3), heads=HEADS):
-    return net.Transpose(net.Reshape(x, [0, 0, heads, -1]), perm=order)
-
-
-def joined(net, x, order=(0, 2, 1, 3)):
-    return net.Reshape(net.Transpose(x, perm=order), [0, 0, -1])
+    return net.by_head(x, heads, order)
 
 
 def attention(net, x, masked=lambda logits: logits, softmax=None, order=(0, 2, 1, 3)):
     queries, values = by_head(net, linear(net, x)), by_head(net, linear(net, x))
     logits = net.Div(net.MatMul(queries, by_head(net, linear(net, x), (0, 2, 3, 1))), f(2))
     shares = (softmax or net.Softmax)(masked(logits))
-    return linear(net, joined(net, net.MatMul(shares, values), order))
+    return linear(net, net.heads_joined(net.MatMul(shares, values), order))
 
 
 def spelt_norm(net, x, spelling, axis=-1, power=2, epsilon=0.1):
@@ -309,7 +304,7 @@ def test_a_packed_layer_is_sliced(cut):
         parts = [net.Gather(packed, at) for at in range(3)]
     keys = net.Mul(net.Transpose(parts[1], perm=(0, 1, 3, 2)), f(0.5))
     shares = net.Softmax(net.MatMul(net.Mul(f(0.5), parts[0]), keys))
-    graph = recognised(net, linear(net, joined(net, net.MatMul(shares, parts[2]))))
+    graph = recognised(net, linear(net, net.heads_joined(net.MatMul(shares, parts[2]))))
     assert kinds(graph) == {"dense": 4, "Scores": 1, "Mix": 1} and is_direct(graph)
     assert len({node.name for node in graph.nodes}) == len(graph.nodes)
 
@@ -321,7 +316,7 @@ def test_shared_heads_other_tokens_and_another_width():
     values = net.Unsqueeze(by_head(net, linear(net, memory), heads=2), [2])
     values = net.Reshape(net.Expand(values, [SAMPLES, 2, 2, 7, 6]), [SAMPLES, HEADS, 7, 6])
     shares = net.Softmax(net.MatMul(by_head(net, linear(net, x)), keys))
-    graph = recognised(net, linear(net, joined(net, net.MatMul(shares, values)), HEADS * 6))
+    graph = recognised(net, linear(net, net.heads_joined(net.MatMul(shares, values)), HEADS * 6))
     assert kinds(graph) == {"dense": 4, "Scores": 1, "Mix": 1}
 
 
@@ -447,7 +442,7 @@ def test_onnxs_attention(is_by_head, mask, past, settings):
     inputs.append(mask and net.input(values=values > 0 if mask == "bool" else values))
     inputs += [net.input(SAMPLES, 2, past, width) for width in (WIDTH, 5) if past]
     y, *cache = net.Attention(*inputs, outputs=3, **settings)
-    y = linear(net, joined(net, y) if is_by_head else y, inputs=HEADS * 5)
+    y = linear(net, net.heads_joined(y) if is_by_head else y, inputs=HEADS * 5)
     graph = recognised(net, y, *cache[:past])
     assert is_direct(graph) != bool(past) and "Attention" not in {
         n.label for n in every(ir.Host, graph)

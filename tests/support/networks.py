@@ -61,6 +61,17 @@ class Net:
         kernel = self.normal(outputs, inputs, spread=inputs**-0.5)
         return self.Gemm(x, kernel, self.normal(outputs, spread=0.1), transB=1)
 
+    def linear(self, x, inputs, outputs, bias=0.1, name=None):
+        """A dense layer as transformers spell it. `bias` is its spread."""
+        weights = self.normal(inputs, outputs, spread=inputs**-0.5)
+        return self.Add(self.MatMul(x, weights, name=name), self.normal(outputs, spread=bias))
+
+    def by_head(self, x, heads, order=(0, 2, 1, 3)):
+        return self.Transpose(self.Reshape(x, [0, 0, heads, -1]), perm=order)
+
+    def heads_joined(self, x, order=(0, 2, 1, 3)):
+        return self.Reshape(self.Transpose(x, perm=order), [0, 0, -1])
+
     def model(self, *outputs):
         declared = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, declared, self.weights)

@@ -18,9 +18,7 @@ class _Encoder:
         return choices[self.net.random.integers(len(choices))]
 
     def dense(self, x, inputs, outputs):
-        net = self.net
-        weights = net.normal(inputs, outputs, spread=inputs**-0.5)
-        return net.Add(net.MatMul(x, weights), net.normal(outputs, spread=0.2))
+        return self.net.linear(x, inputs, outputs, bias=0.2)
 
     def norm(self, x):
         net, (gain, bias) = self.net, self.net.normal(2, self.width, spread=0.3)
@@ -37,13 +35,13 @@ class _Encoder:
         def by_head(source, size, *order):
             y = self.dense(source, self.width, self.heads * size)
             y = self.pick(y, y, y, net.Sin(y))  # Like a rotary embedding, this needs the host.
-            return net.Transpose(net.Reshape(y, [0, 0, self.heads, size]), perm=order)
+            return net.by_head(y, self.heads, order)
 
         scores = net.MatMul(by_head(x, depth, 0, 2, 1, 3), by_head(memory, depth, 0, 2, 3, 1))
         scores = net.Mul(scores, F(depth**-0.5))
         shares = net.Softmax(scores if mask is None else net.Add(scores, mask))
         mixed = net.MatMul(shares, by_head(memory, columns, 0, 2, 1, 3))
-        mixed = net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
+        mixed = net.heads_joined(mixed)
         self.outputs += self.pick([], [], [], [mixed])
         return self.dense(mixed, self.heads * columns, self.width)
 

@@ -19,14 +19,13 @@ class Sizes(NamedTuple):
 
 
 def _block(net, sizes, x, mask=None):
-    batch, tokens, heads, width, hidden = sizes
+    _, _, heads, width, hidden = sizes
 
     def dense(x, inputs=width, outputs=width, name=None):
-        weights = net.normal(inputs, outputs, spread=inputs**-0.5)
-        return net.Add(net.MatMul(x, weights, name=name), net.normal(outputs, spread=0.1))
+        return net.linear(x, inputs, outputs, name=name)
 
     def by_head(x, *order):
-        return net.Transpose(net.Reshape(dense(x), [batch, tokens, heads, -1]), perm=order)
+        return net.by_head(dense(x), heads, order)
 
     def norm(x, name):
         gain, bias = net.normal(2, width, spread=0.1)
@@ -36,8 +35,8 @@ def _block(net, sizes, x, mask=None):
     scores = net.MatMul(by_head(y, 0, 2, 1, 3), by_head(y, 0, 2, 3, 1), name="scores")
     scores = net.Mul(scores, np.float32((width / heads) ** -0.5))
     shares = net.Softmax(net.Add(scores, mask) if mask else scores)
-    mixed = net.Transpose(net.MatMul(shares, by_head(y, 0, 2, 1, 3)), perm=[0, 2, 1, 3])
-    x = net.Add(x, dense(net.Reshape(mixed, [batch, tokens, width])))
+    mixed = net.heads_joined(net.MatMul(shares, by_head(y, 0, 2, 1, 3)))
+    x = net.Add(x, dense(mixed))
     y = norm(x, "second")
     y = net.Mul(net.Gelu(dense(y, outputs=hidden, name="up")), dense(y, outputs=hidden))
     return norm(net.Add(x, dense(y, hidden)), "last")
