@@ -10,7 +10,7 @@ from examples import attention
 from tests.support.designs import BATCHED_ROWS, PLUS, ROWS, SMALL_ROWS
 from vtasim.autotune import measure
 from vtasim.check import check
-from vtasim.compiler import Dense, KernelError, ScheduleError
+from vtasim.compiler import KernelError, ScheduleError
 from vtasim.compiler.lang import Kernel, Knobs, Within, kernel, link
 from vtasim.compiler.lang.definition import agrees_with
 from vtasim.compiler.lang.fingerprint import fingerprint
@@ -292,15 +292,16 @@ def test_a_kernel_s_outputs_are_another_s_weights(config, place, tokens):
     )
 
 
-def test_only_a_kernel_that_ignores_padding_is_linked_as_it_is():
+def test_a_kernel_that_ignores_its_data_s_padding_still_has_zeros_in_its_weights():
     class Careless(Gram):
         ignores_padding = True
 
-    first = raised().compile(ROWS), {"output": "y"}
-    second = Careless(21, False).compile(ROWS), {"x": "y", "w": "y"}
-    assert not any("cleared" in buffer.name for buffer in link([first, second]).buffers)
-    weights = Dense(in_features=20, out_features=21).compile(ROWS).buffer("kernel")
-    assert not weights.terms.ignores_padding  # Its zeros are what hide the padding of its data.
+    first = raised().compile(ROWS), {"x": "x", "output": "y", "beside": "w"}
+    second = Careless(21, False).compile(ROWS), {"x": "y", "w": "w", "output": "gram"}
+    program, x = link([first, second]), np.random.default_rng(0).integers(-128, 128, (20, 21))
+    assert {b.name.split(".")[1] for b in program.buffers if "cleared" in b.name} == {"w"}
+    y = (x >> 5) + 1
+    assert np.array_equal(execute(Fsim(ROWS), program, {"x": x})[0]["gram"], np.int8(y.T @ y))
 
 
 def test_every_output_is_verified():

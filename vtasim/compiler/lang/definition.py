@@ -52,10 +52,10 @@ class Kernel(Operator):
 
     #: `Schedule` for a kernel whose knobs are among those of the built-in operators.
     schedule_type: ClassVar[type[Schedule]] = Knobs
-    #: Whether no result depends on the padding of its int8 tensors, so `link` need not clear it.
+    #: Whether no result depends on the padding of its int8 data, so that `link` need not clear it.
     ignores_padding: ClassVar[bool] = False
-    #: Whether it ignores the padding of its data only because zeros in its weights multiply that.
-    _needs_zeros_in_weights: ClassVar[bool] = False
+    #: The same of its weights. Most kernels ignore their data's padding only thanks to zeros there.
+    _ignores_padding_of_weights: ClassVar[bool] = False
     #: NumPy's answer, from the kernel and its inputs by name. Without one, the interpreter's.
     _reference: ClassVar[Callable[..., arrays.Answer] | None] = None
 
@@ -170,10 +170,8 @@ class Kernel(Operator):
         return Program(config, program.insn, tuple(buffers))
 
     def _terms(self, array: Array) -> Terms:
-        ignored = (Memory.INP,) if self._needs_zeros_in_weights else (Memory.INP, Memory.WGT)
-        return array.terms._replace(
-            ignores_padding=self.ignores_padding and array.memory in ignored
-        )
+        ignored = {Memory.INP: self.ignores_padding, Memory.WGT: self._ignores_padding_of_weights}
+        return array.terms._replace(ignores_padding=ignored.get(array.memory, False))
 
     def explain(self, config: Config, schedule: Schedule | None = None) -> dict[str, str]:
         """The kernel as text after each pass, by the pass's name."""

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -42,6 +42,7 @@ def peak_log(byte_count: int) -> int:
 class RowOperator(BuiltIn):
     """`tile_h` tiles its samples, and `tile_b` their tokens."""
 
+    _ignores_padding_of_weights: ClassVar[bool] = True
     samples: int = setting(1, MAX_EXTENT, 1)
     tokens: int = setting(1, MAX_EXTENT)
     #: Of each value of its result.

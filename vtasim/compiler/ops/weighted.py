@@ -6,7 +6,7 @@ import dataclasses
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,7 +32,6 @@ class Weighted(BuiltIn):
     With no `epilogue`, it has the benchmark's, with a shift that keeps random data unclipped.
     """
 
-    _needs_zeros_in_weights: ClassVar[bool] = True
     epilogue: Epilogue | None = None
 
     # In the operator's text, the epilogue's settings stand among the others.

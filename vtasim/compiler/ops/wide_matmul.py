@@ -26,7 +26,6 @@ class WideMatMul(BuiltIn):
     """
 
     kind: ClassVar[str] = "wide_matmul"
-    _needs_zeros_in_weights: ClassVar[bool] = True
     stack: int = setting(1, _MAX_SIZE, 1)
     rows: int = setting(1, _MAX_SIZE, 1)
     depth: int = setting(1, _MAX_DEPTH)
