@@ -358,7 +358,10 @@ MISTAKES = {
     "shift is 64": lambda k, t, i, j: t.along(j).multiply(1, 64),
     "plus is 8388608": lambda k, t, i, j: t.along().add(t, 1 << 23),
     "start is -1": lambda k, t, i, j: t.along(j).log_peak(-1),
-    "not float": lambda k, t, i, j: t.along(j).multiply(0.5),
+    "lines are a view": lambda k, t, i, j: t.along(j).add(1).clip(0, 9),
+    "use that tile here": lambda k, t, i, j: t.along().add(t.along(j)),
+    "it is no knob": lambda k, t, i, j: k.wgt(np.eye(16), transposed="turned"),
+    "one whole number, not float": lambda k, t, i, j: t.along(j).multiply(0.5),
     "comes from k.table": lambda k, t, i, j: t.along(j).curve([1], 0, 0),
     "nothing uses": lambda k, t, i, j: t.along(j).sum(),
     "change with the schedule": _within_a_loop,
@@ -431,6 +434,42 @@ def test_a_slice_of_an_inlined_kernel_may_not_cut_its_lines():
     assert np.array_equal(sliced.run(case.inputs, Fsim(ROWS)), case.expected)
     with pytest.raises(KernelError, match="would cut its lines"):
         outer(along_columns=True)[1].compile(ROWS)
+
+
+INLINED_SUMS = {
+    "a length": (lambda k, x, j: k.acc(x[0, j]).along(j, length=20), 20),
+    "a map's zeros": (lambda k, x, j: _trimmed(k.acc(x[0, j]), j).along(j), 20),
+    "whole blocks": (lambda k, x, j: k.acc(x[0, 0]).along(), 16),
+    "every block": (lambda k, x, j: k.acc(x[0, j]).along(j), None),
+    "the last block": (lambda k, x, j: k.acc(x[0, 1]).along(), None),
+    "a copy": (lambda k, x, j: (k.acc.zeros(j) + k.acc(x[0, j]) >> 0).along(j), None),
+}
+
+
+def _trimmed(tile, j):
+    tile.along(j, length=20).add(0)
+    return tile
+
+
+@pytest.mark.parametrize("name", INLINED_SUMS)
+def test_no_line_sees_the_padding_of_an_inlined_kernel(name):
+    line_of, expected = INLINED_SUMS[name]
+
+    @kernel
+    def plus_one(k):
+        x, out = k.input("x", (1, 20)), k.output((1, 20))
+        for j in k.loop(k.split(2, "tile")):
+            out[0, j] = k.acc(x[0, j]) + 1
+
+    @kernel
+    def total(k):
+        k.output((1, 1))[0, 0] = line_of(k, k.inline(plus_one()), k.span(2)).sum()
+
+    if expected is None:
+        with pytest.raises(KernelError, match="lanes that pad an inlined"):
+            total().compile(ROWS)
+    else:
+        assert total().run({"x": np.zeros((1, 20), int)}, Fsim(ROWS)) == [[expected]]
 
 
 def test_lines_tell_kernels_apart():

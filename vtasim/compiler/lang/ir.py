@@ -119,6 +119,8 @@ class Tile:
     whole: bool = False
     #: Whether the kernel asked for room of its own, so that no pass may merge it with another.
     pinned: bool = False
+    #: Whether it is of an inlined kernel, and has lanes that pad that output and so hold anything.
+    has_stray_lanes: bool = False
 
     # The passes find out the rest.
     #: What it is a copy of, if nothing changes it after the load.

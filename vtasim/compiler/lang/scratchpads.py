@@ -73,6 +73,9 @@ class _Scratchpad:
         assert part.producer
         covers = _covers(source)
         made = part.producer(covers)
+        (*_, (axis, lanes)), shape = source.array.tensor.cuts().items(), source.array.tensor.shape
+        whole_blocks, rest = divmod(shape[axis], lanes)
+        made.tile.has_stray_lanes = bool(rest) and source.indices[axis].highest >= whole_blocks
         for cover, extent, overhangs in zip(
             covers, source.array.blocks, source.overhangs(), strict=True
         ):
@@ -122,6 +125,8 @@ class WeightScratchpad(_Scratchpad):
 
         With `transposed`, each element's outputs and inputs change places. That needs `rows`.
         """
+        if transposed not in (False, True):
+            raise KernelError(f"transposed is {transposed!r}; it is no knob, so use True or False")
         if transposed:
             self._recorder.require("rows", "a transposing load")
         if isinstance(part, TensorSlice):

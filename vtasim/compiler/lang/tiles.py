@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Container
 from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -402,6 +403,16 @@ class Lines:
         """`1024 * log2` of the root of `start` plus each line's squares."""
         return self._reduce(RowReduce.LENGTH, start)
 
+    def _no_tile(self, *_: object) -> NoReturn:
+        raise KernelError("lines are a view, and their maps change the tile; use that tile here")
+
+    __add__ = __rshift__ = __lshift__ = __mul__ = clip = lookup = requantise = _no_tile
+
+    def _for_each(self, tile: object, kept: Container[Span] = ()) -> Ref:
+        if isinstance(tile, numbers.Number | np.ndarray):
+            raise KernelError(f"lines take a tile or one whole number, not {type(tile).__name__}")
+        return lines.for_each_line(accumulator_ref(tile), self._shape, kept)
+
     def _field(self, name: str, value: int, what: str = "") -> int:
         field = layout(self._recorder.trace.config)["rows"][name]
         return whole_number(what or name, value, field.minimum, field.maximum)
@@ -426,7 +437,7 @@ class Lines:
             operand = operand_for(recorder, number, range(immediate.minimum, immediate.maximum + 1))
             imm, negate = operand if isinstance(operand, int) else 0, False
         else:
-            operand = lines.for_each_line(accumulator_ref(v), shape)
+            operand = self._for_each(v)
             imm = self._field("imm", plus, "plus")
         source = operand if isinstance(operand, Ref) else None
         shifts = self._field("shift", shift), self._field("segment_bits", segment_bits)
@@ -446,8 +457,7 @@ class Lines:
             recorder.add(Clear(current_line(), result))
             AccTile(recorder, result).__iadd__(whole_number("start", start, least, INT32_MAX))
         elif accumulate:
-            source = lines.for_each_line(accumulator_ref(start), shape, kept=set(spans))
-            recorder.add(Assign(current_line(), result, source))
+            recorder.add(Assign(current_line(), result, self._for_each(start, kept=set(spans))))
         recorder.add(ReduceLines(current_line(), result, ref, shape, kind, accumulate))
         return AccTile(recorder, result)
 
@@ -485,6 +495,8 @@ def accumulator_ref(value: object) -> Ref:
 def _in_accumulator(value: object) -> AccTile:
     if isinstance(value, Products):
         value._homeless()
+    if isinstance(value, Lines):
+        value._no_tile()
     if not isinstance(value, AccTile):
         raise KernelError(
             f"this needs a tile in the accumulator, not {type(value).__name__}; "

@@ -53,6 +53,7 @@ def check(trace: Trace) -> Trace:
             )
     _check_stores([site for site in sites if isinstance(site.statement, Store)])
     _check_results_are_used(sites)
+    _check_stray_lanes(sites)
     return trace
 
 
@@ -106,6 +107,23 @@ def _may_meet(one: Slice, other: Slice) -> bool:
         if a.highest < b.lowest or b.highest < a.lowest or (a.lowest - b.lowest) % (step or 1):
             return False
     return True
+
+
+def _check_stray_lanes(sites: list[Site]) -> None:
+    """Loaded from DRAM, a tensor's padding is zero. Inlined, it is whatever was computed there."""
+    stray = {site.statement.target.tile for site in sites}
+    stray = {tile for tile in stray if tile.has_stray_lanes}
+    for statement, _ in sites if stray else []:
+        if isinstance(statement, MapLines | ReduceLines) and statement.shape.lanes:
+            stray.discard(statement.target.tile)
+        elif isinstance(statement, ReduceLines) and statement.source.tile in stray:
+            raise KernelError(
+                "this line takes in the lanes that pad an inlined kernel's output, which are not "
+                "zero; give along() a length=, or join the two kernels with link()",
+                statement.line,
+            )
+        elif any(ref.tile in stray for ref in statement.operands):
+            stray.add(statement.target.tile)
 
 
 def _check_results_are_used(sites: list[Site]) -> None:
