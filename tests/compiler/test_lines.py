@@ -236,7 +236,7 @@ def test_a_wide_store_takes_its_records_by_row_where_it_can(tokens, knobs, store
 
 
 @kernel
-def raised(k, tokens=21, depth=20):
+def raised_twice(k, tokens=21, depth=20):
     x = k.input("x", (depth, tokens), blocked=(1, 0))
     out = k.output((depth, tokens), blocked=(1, 0), like_weights=True)
     beside = k.output((depth, tokens), blocked=(1, 0), like_weights=True, name="beside")
@@ -273,7 +273,7 @@ class Gram(Kernel):
 def test_a_kernel_s_outputs_are_another_s_weights(config, place, tokens):
     numbers = np.random.default_rng(0)
     x, shares = numbers.integers(-128, 128, (20, tokens)), numbers.integers(-2, 3, (1, tokens))
-    first, y = raised(tokens=tokens).compile(config), (x >> 5) + 1
+    first, y = raised_twice(tokens=tokens).compile(config), (x >> 5) + 1
     second, third = (Gram(tokens, transposed).compile(config) for transposed in (False, True))
     program = link(
         [
@@ -296,7 +296,7 @@ def test_a_kernel_that_ignores_its_data_s_padding_still_has_zeros_in_its_weights
     class Careless(Gram):
         ignores_padding = True
 
-    first = raised().compile(ROWS), {"x": "x", "output": "y", "beside": "w"}
+    first = raised_twice().compile(ROWS), {"x": "x", "output": "y", "beside": "w"}
     second = Careless(21, False).compile(ROWS), {"x": "y", "w": "w", "output": "gram"}
     program, x = link([first, second]), np.random.default_rng(0).integers(-128, 128, (20, 21))
     assert {b.name.split(".")[1] for b in program.buffers if "cleared" in b.name} == {"w"}
