@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.designs import BATCHED, DEFAULT, WIDE
 from tests.support.interpreter import Interpreter
-from tests.support.matrix_programs import matrix_program
+from tests.support.matrix_programs import light_product, matrix_program
 from vtasim.fsim import Fsim, kernels
 from vtasim.isa import Builder, Config, Loaded, Memory, execute
 
@@ -75,18 +75,6 @@ def test_large_inputs_by_any_four_weights_of_one_sign_are_exact(kernel):
     assert np.array_equal(found, 127 * tiles.sum(2, np.int32).repeat(rows, 0))
 
 
-def mostly_small(rng, shape):
-    """Inputs with a few fours that are as large as AVX2 can add as int16, or larger."""
-    inputs = rng.integers(-20, 21, shape, np.int8)
-    fours = [(32,) * 4, (32, 32, 32, 33), (64, 64, -64, -64), (127, 1, 0, 0), (127, 2, 0, 0)]
-    fours += [(-128, 0, 0, 0), (-128,) * 4, (127,) * 4, (-128, -1, 127, 2), (65, 0, 64, -90)]
-    for line in inputs.reshape(-1, 16):
-        if rng.random() < 0.1:
-            places = rng.choice([0, 2, 8, 10]) + rng.permutation([0, 1, 4, 5])
-            line[places] = (rng.choice(fours) * rng.choice([1, -1])).clip(-128, 127)
-    return inputs
-
-
 @pytest.mark.parametrize(
     ("name", "rows", "columns", "taps"),
     [
@@ -98,19 +86,8 @@ def mostly_small(rng, shape):
 )
 @pytest.mark.parametrize("ends_large", [False, True])
 def test_mostly_small_inputs_are_exact(name, rows, columns, taps, ends_large):
-    config, rng = Config.load(name), np.random.default_rng(0)
-    inputs = mostly_small(rng, (taps, rows, config.batch, config.block))
-    if ends_large:
-        inputs[-9:, -5:] = rng.choice([-128, 127], inputs[-9:, -5:].shape)
-    weights = rng.choice(np.int8([127] * 5 + [-128, -3]), (columns, taps, *[config.block] * 2))
-    b = Builder(config)
-    b.load(Memory.INP, b.buffer("inp", data=inputs))
-    b.load(Memory.WGT, b.buffer("wgt", data=weights))
-    steps = b.micro_ops([(0, tap * rows, tap) for tap in range(taps)])
-    loops = {"iter_out": columns, "dst_factor_out": rows, "wgt_factor_out": taps}
-    for fresh in (0, 1, 0):
-        b.gemm(steps, iter_in=rows, dst_factor_in=1, src_factor_in=1, fresh=fresh, **loops)
-    expected = 2 * np.einsum("trbi,ctoi->crbo", inputs, weights, dtype=np.int32)
+    config = Config.load(name)
+    b, expected = light_product(config, rows, columns, taps, ends_large)
     for kernel in kernels():
         found = accumulators(Fsim(config, kernel=kernel), b)[: columns * rows]
         assert np.array_equal(found.reshape(expected.shape), expected), kernel

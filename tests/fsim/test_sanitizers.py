@@ -14,15 +14,17 @@ from tests.support import tile_programs
 from tests.support.designs import (
     BATCHED,
     DEFAULT,
+    PLUS,
     SMALL,
     SMALL_ROWS,
     WIDE,
 )
 from tests.support.epilogue_programs import ELEMENTS, epilogue_program
-from tests.support.matrix_programs import matrix_program
+from tests.support.matrix_programs import light_product, matrix_program
 from tests.support.random_programs import random_image
 from tests.support.shared import ROOT
 from tests.support.standalone import SOURCES, standard_input
+from vtasim.compiler import insert_tokens
 from vtasim.isa import Config, Memory, Program
 
 FLAGS = ["-std=c++17", "-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -44,12 +46,12 @@ def sanitized(tmp_path_factory):
     return binary
 
 
-def run_all(binary, config, programs):
+def run_all(binary, config, programs, *options):
     """For each program, its outcome without quirks. Every kernel must leave the same memory."""
     given = standard_input(config, programs)
     # The leak checker needs ptrace, which containers often forbid.
     environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}
-    done = subprocess.run([binary], input=given, capture_output=True, env=environment)
+    done = subprocess.run([binary, *options], input=given, capture_output=True, env=environment)
     assert (done.returncode, done.stderr.decode()) == (0, "")
     lines = [line.split() for line in done.stdout.decode().splitlines()]
     assert len(lines) == len(programs)
@@ -101,9 +103,19 @@ def test_no_program_upsets_the_sanitizers(sanitized, config):
         legal += [epilogue_program(config, seed) for seed in range(0, SEEDS, 2)]
     if tile_programs.fits(config):
         legal += [tile_programs.tile_program(config, seed) for seed in range(0, SEEDS, 3)]
-    assert set(run_all(sanitized, config, legal)) == {"done"}
+    assert set(run_all(sanitized, config, legal, "--to-the-end")) == {"done"}
 
     outcomes = collections.Counter()
     for _ in range(CORRUPTIONS):
         outcomes.update(run_all(sanitized, config, [corrupted(program, rng) for program in legal]))
     assert outcomes["done"] and outcomes["fault"] and outcomes["deadlock"], outcomes
+
+
+def test_the_short_cut_for_small_inputs_stays_in_its_room(sanitized):
+    programs = []
+    for rows, columns, taps in ((13, 10, 80), (128, 4, 12), (131, 4, 15)):
+        for ends_large in (False, True):
+            builder, _ = light_product(PLUS, rows, columns, taps, ends_large)
+            builder.store(builder.buffer("out", rows * columns * PLUS.block))
+            programs.append(insert_tokens(builder.build()))
+    assert set(run_all(sanitized, PLUS, programs, "--to-the-end")) == {"done"}
