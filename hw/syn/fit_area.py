@@ -57,16 +57,22 @@ def write_samples(samples: list[Sample]) -> None:
 
 
 def fit(samples: list[Sample]) -> dict[str, dict[str, float]]:
-    """The prices, none below zero, with the least squared relative error."""
+    """The prices, none below zero, with the least squared relative error.
+
+    Designs with `rows` come second and price only its parts, so they move no other's estimate.
+    """
     used = [sample for sample in samples if sample.use == "fit"]
     sizes = [parts(sample.config, sample.bus_bits) for sample in used]
     matrix, prices = np.array([list(row.values()) for row in sizes], float), {}
+    has_rows = np.array(["rows" in sample.config.extensions for sample in used])
+    of_rows = ~matrix[~has_rows].any(axis=0)
     for resource in FITTED:
-        measured = np.array([getattr(sample.area, resource) for sample in used])
-        found = nnls(matrix / measured[:, None], np.ones(len(used)))[0].round(_DIGITS).tolist()
-        prices[resource] = {
-            part: price for part, price in zip(sizes[0], found, strict=True) if price
-        }
+        shares = matrix / np.array([[getattr(sample.area, resource)] for sample in used])
+        found = np.zeros(len(of_rows))
+        for designs, priced in ((~has_rows, ~of_rows), (has_rows, of_rows)):
+            found[priced] = nnls(shares[designs][:, priced], 1 - shares[designs] @ found)[0]
+        rounded = zip(sizes[0], found.round(_DIGITS).tolist(), strict=True)
+        prices[resource] = {part: price for part, price in rounded if price}
     return prices
 
 

@@ -78,7 +78,7 @@ def parts(config: Config, bus_bits: int) -> dict[str, float]:
         "fresh words": math.sqrt(config.depth(Memory.ACC)) * has("fresh"),
         "pad lanes": lanes * has("pad"),
         "row lanes": lanes * has("rows"),
-        "row totals": config.batch * has("rows"),
+        "row control": has("rows"),
         "row table bits": lanes * bus_bits * has("rows"),
         "transposed weights": config.block**2 * has("rows"),
     }

@@ -7,8 +7,10 @@ from hw.tb.bench import CONFIG, DESIGN, at_every_pace, new_seed
 from hw.tb.host import Host
 from hw.tb.programs import USER_CASES
 from tests.support.random_programs import random_image
+from tests.support.random_rows import random_values
 from vtasim.board.registers import Count
-from vtasim.isa import Memory, Unit, count, decode
+from vtasim.compiler import insert_tokens
+from vtasim.isa import Builder, Memory, Opcode, Unit, count, decode, requant_records
 from vtasim.isa.tokens import units
 
 
@@ -44,3 +46,15 @@ async def reported_cases_run_one_after_another_with_no_reset(dut, pace):
     for case in USER_CASES:
         await host.verify(case(CONFIG))
     assert pace != "gaps" or host.reads.pauses_in_bursts > 0
+
+
+@cocotb.test(skip=not DESIGN.has(Opcode.ROWS))
+async def narrow_and_wide_stores_clamp_values_of_every_size(dut):
+    host, build = await Host.create(dut.core, "pressure"), Builder(DESIGN)
+    values = random_values(np.random.default_rng(new_seed()), 32, DESIGN.batch * DESIGN.block)
+    records = requant_records(np.full(DESIGN.block, 0.75), zero_point=9)
+    build.load(Memory.ACC, build.buffer("values", data=values))
+    build.load(Memory.REQUANT, build.buffer("records", data=records))
+    for name, wide, high in (("narrow", 0, 0), ("low", 1, 0), ("high", 1, 1)):
+        build.store(build.buffer(name, values.size), requantise=1, wide=wide, high=high)
+    await host.verify(insert_tokens(build.build()))
