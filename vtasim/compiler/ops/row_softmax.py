@@ -22,8 +22,8 @@ from vtasim.compiler.ops.row_tensors import (
     shared_records,
     store,
 )
-from vtasim.isa import Config
-from vtasim.isa.rows import LEAST_WIDE, MOST_WIDE, OCTAVE, SEGMENT, SEGMENTS
+from vtasim.isa import Config, curve_table
+from vtasim.isa.rows import LEAST_WIDE, MOST_WIDE, OCTAVE, SEGMENTS
 
 #: Each head's factor has this many bits after the point.
 FACTOR_BITS = 12
@@ -49,10 +49,9 @@ def share_step(byte_count: int) -> float:
 
 def _exponentials() -> NDArray[np.int8]:
     places = (np.arange(SEGMENTS) << SEGMENT_BITS) - TOP
-    segments = np.zeros(SEGMENTS, SEGMENT)
-    segments["value"][2:] = np.rint(TOP_VALUE * np.exp(places[2:] * SCORE_STEP))
-    segments["slope"][:-1] = np.diff(segments["value"])
-    return segments.view(np.int8)
+    values = np.rint(TOP_VALUE * np.exp(places * SCORE_STEP)).astype(int)
+    values[:2] = 0
+    return curve_table(values, np.diff(values, append=values[-1]))
 
 
 #: Its first segment is flat at zero, so a masked score counts for nothing.

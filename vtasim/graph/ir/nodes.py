@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeGuard
 import numpy as np
 
 from vtasim.graph.ir import records
+from vtasim.graph.ir.activations import ACTIVATIONS
 from vtasim.graph.ir.tensors import Array, Place, Shape
 
 #: A layer's precisions, from the narrowest. `docs/precision.md` explains them.
@@ -275,6 +276,11 @@ def is_product(node: Node) -> bool:
 
 def is_onnx(node: Node | None) -> TypeGuard[Host]:
     return isinstance(node, Host) and isinstance(node.function, records.Onnx)
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether its result at each place depends only on its inputs at that place."""
+    return isinstance(node, Elementwise) or (is_onnx(node) and node.label in ACTIVATIONS)
 
 
 def quantising(node: Node | None) -> records.Quantise | None:

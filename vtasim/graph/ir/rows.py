@@ -98,7 +98,7 @@ class RowMap(RowNode):
     """The work between products. Once it is quantised, its `steps` say all.
 
     Until then, a sum takes each input times one of the `gains`, and a norm has just one of those.
-    Both then add the `bias`.
+    Both then add the `bias`. A curve has its first steps already, and its gain is their unit.
     """
 
     function: Literal["sum", "product", "curve", "layer norm", "rms norm"]

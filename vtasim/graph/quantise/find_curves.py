@@ -11,7 +11,6 @@ import numpy as np
 
 from vtasim.graph import ir
 from vtasim.graph.ir import Graph, Node
-from vtasim.graph.ir.activations import ACTIVATIONS
 from vtasim.graph.quantise.job import Job
 from vtasim.graph.reference.interpreter import on_curve
 
@@ -69,9 +68,8 @@ def curves_in(graph: Graph) -> Iterator[ir.Curve]:
 
 
 def _is_pointwise(node: Node, graph: Graph) -> bool:
-    is_known = isinstance(node, ir.Elementwise) or (ir.is_onnx(node) and node.label in ACTIVATIONS)
     shape, dtype, *_ = graph.values[node.output]
-    if not (is_known and shape and node.precision == ir.INT8 and dtype == "float32"):
+    if not (ir.is_pointwise(node) and shape and node.precision == ir.INT8 and dtype == "float32"):
         return False
     return all(
         graph.constants[name].size == 1 if name in graph.constants else graph.shape(name) == shape

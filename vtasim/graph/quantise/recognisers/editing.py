@@ -13,7 +13,6 @@ from vtasim.graph.frontend import types
 from vtasim.graph.frontend.builder import STANDARD_OPSET, Builder
 from vtasim.graph.frontend.draft import Draft
 from vtasim.graph.ir import Graph, Node
-from vtasim.graph.ir.activations import ACTIVATIONS
 
 #: Gives tensors to be read instead of a node's outputs, with "" for any that is to stay. It gives
 #: None or raises `ValueError` to leave the node alone.
@@ -99,10 +98,6 @@ def scaling(b: Builder, name: str) -> tuple[str, float] | None:
         if 0 < factor < ir.NO_BOUND and b.graph.shape(x) == b.graph.shape(name):
             return x, 1 / factor if quotients else factor
     return None
-
-
-def is_pointwise(node: Node) -> bool:
-    return isinstance(node, ir.Elementwise) or (ir.is_onnx(node) and node.label in ACTIVATIONS)
 
 
 def is_dense(node: Node | None) -> TypeGuard[ir.Product]:

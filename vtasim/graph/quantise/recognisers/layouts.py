@@ -13,7 +13,7 @@ from vtasim.graph import ir
 from vtasim.graph.frontend.builder import Builder
 from vtasim.graph.ir import Array, Graph, Node
 from vtasim.graph.quantise.recognisers import views
-from vtasim.graph.quantise.recognisers.editing import edited, is_dense, is_pointwise, opened
+from vtasim.graph.quantise.recognisers.editing import edited, is_dense, opened
 
 
 def in_one_layout(graph: Graph) -> Graph:
@@ -33,7 +33,7 @@ def _treats_rows_alike(node: Node, graph: Graph) -> bool:
     if is_dense(node) or isinstance(node, ir.Norm):
         return True
     shapes = {graph.shape(name) for name in node.inputs if name not in graph.constants}
-    return is_pointwise(node) and shapes == {graph.shape(node.output)} != {()}
+    return ir.is_pointwise(node) and shapes == {graph.shape(node.output)} != {()}
 
 
 def _orders(graph: Graph) -> dict[str, Array]:

@@ -7,7 +7,7 @@ from vtasim.graph import ir
 from vtasim.graph.frontend.builder import Builder
 from vtasim.graph.ir import Array, Graph, Node
 from vtasim.graph.quantise.recognisers import views
-from vtasim.graph.quantise.recognisers.editing import edited, is_dense, is_pointwise
+from vtasim.graph.quantise.recognisers.editing import edited, is_dense
 
 
 def with_gates_apart(graph: Graph) -> Graph:
@@ -15,7 +15,7 @@ def with_gates_apart(graph: Graph) -> Graph:
     readers = graph.readers()
 
     def half(b: Builder, name: str) -> str:
-        if not readers[name] or not all(map(is_pointwise, readers[name])):
+        if not readers[name] or not all(map(ir.is_pointwise, readers[name])):
             return ""
         source, index, _ = views.view_of(b, name)
         shape = b.graph.shape(source)

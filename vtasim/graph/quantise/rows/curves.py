@@ -10,7 +10,8 @@ from vtasim.graph import ir
 from vtasim.graph.ir import Array
 from vtasim.graph.quantise.rows.forms import HEADROOM
 from vtasim.graph.reference.interpreter import on_curve
-from vtasim.isa.rows import LEAST_WIDE, MOST_WIDE, SEGMENT, SEGMENTS
+from vtasim.isa import curve_table
+from vtasim.isa.rows import LEAST_WIDE, MOST_WIDE, SEGMENTS
 
 #: What the input may be multiplied by. With the least, the table spans all that the input holds.
 _FACTORS = np.rint(np.geomspace(16, 1 << 14, 31))
@@ -55,6 +56,5 @@ def fitted(curve: ir.Curve, peak: float) -> Fit | None:
     slopes = np.diff(values)
     in_table = max(np.abs(values).max(), np.abs(slopes).max()) / _MOST_IN_TABLE
     unit = max(in_table, np.abs(heights[best]).max() / _MOST_IN_ACCUMULATOR) or 1.0
-    table = np.zeros(SEGMENTS, SEGMENT)
-    table["value"], table["slope"] = np.rint(values[:-1] / unit), np.rint(slopes / unit)
-    return Fit(int(_FACTORS[best]), table.view(np.int8), float(unit), float(errors[best] + unit))
+    table = curve_table(*(np.rint(x / unit).astype(int) for x in (values[:-1], slopes)))
+    return Fit(int(_FACTORS[best]), table, float(unit), float(errors[best] + unit))

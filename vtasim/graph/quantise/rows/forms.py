@@ -10,6 +10,7 @@ from vtasim.compiler.ops.row_tensors import BYTE
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
 from vtasim.graph.quantise.calibration import Statistics
+from vtasim.graph.reference.row_tensors import LIMITS
 from vtasim.isa.rows import MOST_FACTOR, MOST_WIDE
 
 #: A 16-bit tensor holds this many times calibration's peak.
@@ -43,7 +44,7 @@ class Form(NamedTuple):
 
 
 def most(byte_count: int) -> int:
-    return MOST_WIDE if byte_count > 1 else ir.INT8_MAX
+    return LIMITS[byte_count][1]
 
 
 def peak_of(seen: Statistics) -> float:

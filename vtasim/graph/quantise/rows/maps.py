@@ -10,8 +10,7 @@ from vtasim.compiler.ops.row_map import LENGTH_BITS, gain_bits
 from vtasim.compiler.ops.row_tensors import ROW_PEAK, USUAL_LOG, peak_log
 from vtasim.graph import ir
 from vtasim.graph.ir import Array
-from vtasim.graph.quantise.rows.curves import fitted
-from vtasim.graph.quantise.rows.forms import Form, peak_of
+from vtasim.graph.quantise.rows.forms import Form
 from vtasim.graph.quantise.rows.tensors import Held, RowTensors
 from vtasim.isa.rows import MOST_FACTOR, OCTAVE
 
@@ -59,7 +58,7 @@ def _quantised(t: RowTensors, node: ir.RowMap, is_scaled: bool) -> None:
     if balance is not None and node.function == "sum" and not inputs[1:]:
         start, balance = _balanced_as_loaded(inputs[0].form.scales * node.gains[0], balance), None
     else:
-        start = _start(t, node, [one.form for one in inputs])
+        start = _start(node, [one.form for one in inputs])
     if is_scaled:
         steps, form = _to_scaled(t, node, start, balance)
     else:
@@ -82,16 +81,12 @@ def _balanced_as_loaded(units: Array, balance: Array) -> _Start:
     return _Start(ir.RowSteps(factors[None]), units)
 
 
-def _start(t: RowTensors, node: ir.RowMap, inputs: list[Form]) -> _Start:
+def _start(node: ir.RowMap, inputs: list[Form]) -> _Start:
     first, count = inputs[0], len(inputs[0].scales)
     if node.function == "product":
         return _Start(ir.RowSteps(), first.scales * inputs[1].scales)
-    if node.curve:
-        fit = fitted(node.curve, peak_of(t.seen(node.inputs[0])))
-        assert fit
-        return _Start(
-            ir.RowSteps(np.array([[fit.factor]], np.int32), fit.table), np.full(count, fit.unit)
-        )
+    if node.curve and node.steps:
+        return _Start(node.steps, np.full(count, node.gains[0]))
     if node.is_norm:
         factors = np.rint(first.scales / first.unit).astype(np.int32)[None]
         epsilon = min(round(node.epsilon * count / first.unit**2), np.iinfo(np.int32).max)

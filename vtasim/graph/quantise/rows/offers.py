@@ -114,7 +114,9 @@ class Offers:
         if not fit or fit.error > _WORST_FIT * usual:
             self._refused(curve.nodes, f"{SEGMENTS} straight segments cannot follow it")
             return None
-        return self._as_pinned(ir.RowMap("curve", curve=curve).standing_for(node))
+        steps = ir.RowSteps(np.array([[fit.factor]], np.int32), fit.table)
+        offer = ir.RowMap("curve", (fit.unit,), curve=curve, steps=steps)
+        return self._as_pinned(offer.standing_for(node))
 
     def _arithmetic(self, node: ir.Elementwise) -> ir.RowMap | None:
         graph, shape, function = self._graph, self._graph.shape(node.output), node.function

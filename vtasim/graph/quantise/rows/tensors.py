@@ -42,7 +42,7 @@ def _conversion(form: Form, is_mask: bool) -> ir.ToRows:
 class RowTensors:
     def __init__(self, q: Quantiser) -> None:
         self._q, self.graph = q, q.graph
-        self._readers, self._outputs = q.graph.readers(), set(q.graph.outputs.values())
+        self._readers, self._outputs = q.readers, set(q.graph.outputs.values())
         self._makers = {node.output: node for node in q.graph.nodes}
         norms = [n.output for n in q.graph.nodes if isinstance(n, ir.RowMap) and n.is_norm]
         self.after_norms = downstream(q.graph, norms)

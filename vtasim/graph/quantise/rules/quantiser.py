@@ -42,7 +42,7 @@ class Quantiser:
         #: For those that lie there as rows, their name and what makes floats of them.
         self.ways_back: dict[str, tuple[str, ir.FromRows]] = {}
         self._on_host = {*graph.inputs, *graph.constants}
-        self.names, self._readers = ir.Names(self.result.values), graph.readers()
+        self.names, self.readers = ir.Names(self.result.values), graph.readers()
         self._peaks: dict[str, float] = {}
         #: The tensors that int8 nodes read, and those whose scales reach a user's kernel.
         self._read_on_device, self._for_kernels = set[str](), set[str]()
@@ -95,7 +95,7 @@ class Quantiser:
 
     def can_be_unsigned(self, node: ir.Product) -> bool:
         """Whether its output is never negative, and all its readers can take a zero point."""
-        readers = self._readers[node.output]
+        readers = self.readers[node.output]
         layers = [one for one in readers if ir.has_kernel(one) and one.form != "transposed"]
         takers = [one for one in layers if one.precision == INT8 and not one.activation.slope]
         is_positive = node.bounds[0] == 0 and not node.activation.slope
